@@ -1,0 +1,101 @@
+"""Reading the text and YAML files that people write by hand, keeping the line of every key."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tokparity.errors import TokparityError
+
+Key = tuple[str | int, ...]
+
+MAX_VALUES = 1_000_000  # after aliases are expanded
+MAX_DEPTH = 50
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        # The JSON module's sniffer knows UTF-8, -16 and -32, with and without a byte-order mark.
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise TokparityError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise TokparityError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+
+
+@dataclass
+class Document:
+    """Parsed YAML. Scalars stay as they were typed, so a token such as 007 or `no` is not reinterpreted."""
+
+    path: Path
+    data: Any = None
+    lines: dict[Key, int] = field(default_factory=dict)
+
+    def place(self, key: Key) -> str:
+        """`file:line` of the key, or of its nearest parent that is written down."""
+        while key and key not in self.lines:
+            key = key[:-1]
+        return f"{self.path}:{self.lines.get(key, 1)}"
+
+
+def read_yaml(path: Path) -> Document:
+    text = read_text(path)
+    try:
+        root = yaml.compose(text, Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise TokparityError(f"{path}:{line}: not valid YAML: {error.problem}.{hint}") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise TokparityError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from error
+    document = Document(path)
+    document.data = None if root is None else _convert(root, (), document)
+    return document
+
+
+def _convert(node: yaml.Node, key: Key, document: Document) -> Any:
+    document.lines.setdefault(key, node.start_mark.line + 1)
+    if len(document.lines) > MAX_VALUES or len(key) > MAX_DEPTH:
+        raise TokparityError(
+            f"{document.place(key)}: more than {MAX_VALUES:,} values or {MAX_DEPTH} levels. "
+            "Look for an alias that repeats or contains itself."
+        )
+    if isinstance(node, yaml.SequenceNode):
+        return [_convert(item, (*key, index), document) for index, item in enumerate(node.value)]
+    if isinstance(node, yaml.MappingNode):
+        mapping = {}
+        for name, (name_node, value_node) in _members(node, document.path, set()).items():
+            document.lines[(*key, name)] = name_node.start_mark.line + 1
+            mapping[name] = _convert(value_node, (*key, name), document)
+        return mapping
+    return None if node.tag.endswith(":null") else node.value
+
+
+def _members(node: yaml.MappingNode, path: Path, merged: set[int]) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    """A mapping's own keys, then those that `<<` brings in."""
+    merged.add(id(node))
+    members: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    parents: list[yaml.Node] = []
+    for name_node, value_node in node.value:
+        place = f"{path}:{name_node.start_mark.line + 1}"
+        if name_node.tag.endswith(":merge"):
+            parents += value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]
+        elif not isinstance(name_node, yaml.ScalarNode):
+            raise TokparityError(f"{place}: a key must be text. Put quotes around a value that starts with {{ or [.")
+        elif name_node.value in members:
+            first = members[name_node.value][0].start_mark.line + 1
+            raise TokparityError(f'{place}: "{name_node.value}" is already set on line {first}. Keep one of the two.')
+        else:
+            members[name_node.value] = (name_node, value_node)
+    for parent in parents:
+        if not isinstance(parent, yaml.MappingNode):
+            raise TokparityError(f"{path}:{parent.start_mark.line + 1}: only a mapping can be merged with <<.")
+        if id(parent) not in merged:
+            members = _members(parent, path, merged) | members
+    return members

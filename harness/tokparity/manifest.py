@@ -1,0 +1,184 @@
+"""models.yaml: its format, and errors that name the line."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from tokparity.documents import Document, Key, read_yaml
+from tokparity.errors import TokparityError, suggest
+from tokparity.results import FILES
+
+CONVERT = "convert"
+NOT_YET_SUPPORTED = ("against", "consumers", "python")
+
+T = TypeVar("T")
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Text = Annotated[str, Field(min_length=1)]
+Use = Literal["chat", "completion", "embedding", "training"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Expect(Section):
+    """Each value is a token's text or its id. A role set to null must be absent."""
+
+    bos: Text | None = None
+    eos: Text | None = None
+    unk: Text | None = None
+    pad: Text | None = None
+    stops: OneOrMore[Text] = ()
+
+
+class Known(Section):
+    code: Text
+    reason: Text
+    backend: OneOrMore[Text] = ()
+    check: Text | None = None
+
+    def covers(self, backend: str, check: str) -> bool:
+        return (not self.backend or backend in self.backend) and self.check in (None, check)
+
+
+class Entry(Section):
+    name: Text
+    hf: Text | None = None
+    revision: Text | None = None
+    gguf: OneOrMore[Text] = ()
+    exl2: Text | None = None
+    backends: OneOrMore[Text] = ()
+    use: OneOrMore[Use] = ()
+    reference: Text | None = None
+    trust_remote_code: bool = False
+    expect: Expect | None = None
+    golden: Text | None = None
+    known: tuple[Known, ...] = ()
+
+
+class Column(Section):
+    kind: Text
+
+
+class Contents(Section):
+    backends: dict[str, Column] = {}
+    models: tuple[Entry, ...]
+
+
+class Manifest(BaseModel):
+    """The entries to check. `path` is None for a model named on the command line."""
+
+    model_config = ConfigDict(frozen=True)
+
+    contents: Contents
+    path: Path | None = None
+    folder: Path
+    known_places: dict[str, tuple[str, ...]] = {}
+
+
+_SECTIONS: dict[str, type[Section]] = {"models": Entry, "expect": Expect, "known": Known, "backends": Column}
+
+
+def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
+    if not path.exists():
+        raise TokparityError(f"{path}: no such file. Create it, or name one model: tokparity check OWNER/REPO")
+    document = read_yaml(path)
+    if not isinstance(document.data, dict) or document.data.get("models", ()) in (None, []):
+        raise TokparityError(f'{document.place(("models",))}: expected "models:" and a list of entries below it.')
+    try:
+        contents = Contents.model_validate(document.data)
+    except ValidationError as error:
+        # A mistyped key also makes the intended one missing: the typo is the better message.
+        problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+        raise TokparityError(f"{document.place(problem['loc'])}: {_describe(problem, document)}") from error
+    _check_columns(contents, document, kinds)
+    _check_entries(contents, document, [*kinds, *contents.backends])
+    places = {
+        entry.name: tuple(document.place(("models", index, "known", n)) for n in range(len(entry.known)))
+        for index, entry in enumerate(contents.models)
+    }
+    return Manifest(contents=contents, path=path, folder=path.absolute().parent, known_places=places)
+
+
+def single_model(model: str, *, gguf: tuple[str, ...] = (), revision: str | None = None) -> Manifest:
+    """The manifest for a hub id, folder, GGUF path or URL given on the command line."""
+    if not model or "" in gguf:
+        raise TokparityError("the model's name is empty. Give a hub id, a folder or a .gguf file.")
+    is_gguf = "://" in model or Path(model).is_file() or (model.lower().endswith(".gguf") and not Path(model).is_dir())
+    if is_gguf and CONVERT in gguf:
+        raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
+    entry = Entry(
+        name=Path(model).expanduser().resolve().name or model,
+        hf=None if is_gguf else model,
+        revision=revision,
+        gguf=(model, *gguf) if is_gguf else gguf,
+    )
+    return Manifest(contents=Contents(models=(entry,)), folder=Path.cwd())
+
+
+def _describe(problem: Mapping[str, Any], document: Document) -> str:
+    key: Key = problem["loc"]
+    names = [part for part in key if isinstance(part, str)]
+    name, where = names[-1], _in_model(key, document)
+    match problem["type"]:
+        case "extra_forbidden" if name in NOT_YET_SUPPORTED:
+            return f'"{name}"{where} is not supported by this version of tokparity. Remove it.'
+        case "extra_forbidden":
+            section = Contents if len(key) == 1 else _SECTIONS["backends" if key[0] == "backends" else names[-2]]
+            return f'unknown key "{name}"{where}. {suggest(name, section.model_fields)}'
+        case "missing":
+            return f'"{name}" is missing{where}. Add it.'
+        case _ if problem["input"] in (None, ""):
+            return f'"{name}"{where} is empty. Give it a value, or remove it.'
+        case "string_type":
+            return f'"{name}"{where} must be one piece of text. Put quotes around a value such as "[CLS]".'
+        case "tuple_type":
+            return f'"{name}"{where} must be a list. Start each item with "- ".'
+        case "model_type" | "dict_type":
+            return f'expected keys and values under "{name}"{where}, not {problem["input"]!r}.'
+        case _:
+            return f'"{name}"{where} is {problem["input"]!r}. {problem["msg"]}.'
+
+
+def _in_model(key: Key, document: Document) -> str:
+    if len(key) > 2 and key[0] == "models" and isinstance(name := document.data["models"][key[1]].get("name"), str):
+        return f' in model "{name}"'
+    return ""
+
+
+def _check_columns(contents: Contents, document: Document, kinds: Collection[str]) -> None:
+    for name, column in contents.backends.items():
+        place = document.place(("backends", name))
+        if name in (*kinds, FILES) or "/" in name:
+            raise TokparityError(f'{place}: "{name}" cannot name a new backend: it is taken, or has a slash.')
+        if column.kind not in kinds:
+            raise TokparityError(f'{place}: unknown kind "{column.kind}". {suggest(column.kind, kinds)}')
+
+
+def _check_entries(contents: Contents, document: Document, columns: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for index, entry in enumerate(contents.models):
+        place = document.place(("models", index))
+        if entry.name in seen:
+            raise TokparityError(f'{place}: the name "{entry.name}" is already used at {seen[entry.name]}. Rename one.')
+        seen[entry.name] = place
+        if not entry.hf and not entry.gguf:
+            raise TokparityError(f'{place}: model "{entry.name}" needs "hf" or "gguf".')
+        if not entry.hf and (CONVERT in entry.gguf or entry.revision):
+            needy = "revision" if entry.revision else "gguf: convert"
+            raise TokparityError(f'{place}: "{needy}" in model "{entry.name}" needs "hf". Add it.')
+        named: list[tuple[Key, str, list[str]]] = [(("backends",), name, columns) for name in entry.backends]
+        named += [(("reference",), entry.reference, columns)] if entry.reference else []
+        named += [
+            (("known", n, "backend"), name, [*columns, FILES])
+            for n, known in enumerate(entry.known)
+            for name in known.backend
+        ]
+        for key, name, choices in named:
+            if name not in choices:
+                where = document.place(("models", index, *key))
+                raise TokparityError(f'{where}: unknown backend "{name}". {suggest(name, choices)}')

@@ -1,0 +1,158 @@
+"""Statuses, findings and the report. The classes here define report.json."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FILES = "files"  # the column of the checks that need no engine
+
+Blame = Literal["model", "conversion", "engine", "consumer", "unknown"]
+Profile = Literal["quick", "standard", "deep"]
+
+
+class Status(StrEnum):
+    """From least to most alarming. Findings use note, known, warn and fail; cells use all but note."""
+
+    INAPPLICABLE = "inapplicable"
+    SKIPPED = "skipped"
+    PASS = "pass"
+    NOTE = "note"
+    KNOWN = "known"
+    WARN = "warn"
+    FAIL = "fail"
+    ERROR = "error"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+    @property
+    def ran(self) -> bool:
+        return self not in (Status.INAPPLICABLE, Status.SKIPPED, Status.ERROR)
+
+
+_RANKS = {status: rank for rank, status in enumerate(Status)}
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return max(statuses, key=_RANKS.__getitem__, default=Status.INAPPLICABLE)
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
+
+
+class Example(Frozen):
+    """An input, with the ids or the text that it should give and what it gave."""
+
+    text: str
+    expected: tuple[int, ...] | str | None = None
+    actual: tuple[int, ...] | str | None = None
+    expected_pieces: tuple[str, ...] | None = None
+    actual_pieces: tuple[str, ...] | None = None
+    expected_from: str | None = None
+
+
+class Edit(Frozen):
+    """One change to a release. `file` is a file of its folder, or "gguf"; `rebuild` copies from the source."""
+
+    file: str
+    key: tuple[str | int, ...]
+    action: Literal["set", "remove", "rebuild"] = "set"
+    value: Any = None
+
+
+class Finding(Frozen):
+    """One cause. `proved` means that the fault went when `edits` were applied to a scratch copy."""
+
+    code: str
+    status: Status
+    blame: Blame
+    summary: str
+    cause: str
+    fix: str
+    examples: tuple[Example, ...] = ()
+    reproduce: str | None = None
+    edits: tuple[Edit, ...] = ()
+    proved: bool = False
+    odd_one_out: str | None = None
+    accepted: str | None = Field(default=None, description="The reason that models.yaml gives for a known finding.")
+
+    def but(self, **changes: object) -> Finding:
+        return self.model_copy(update=changes)
+
+
+class Cell(Frozen):
+    """One model, backend and check. A cell that did not run has a reason."""
+
+    model: str
+    backend: str
+    check: str
+    status: Status
+    inputs: int = 0
+    seconds: float = 0.0
+    reason: str | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+def cell_status(findings: Iterable[Finding]) -> Status:
+    status = worst(finding.status for finding in findings)
+    return status if status.rank > Status.NOTE.rank else Status.PASS
+
+
+class Token(Frozen):
+    id: int | None = None
+    text: str | None = None
+
+
+class TokenView(Frozen):
+    """The special tokens and the stop set, as one file or one engine has them."""
+
+    roles: dict[str, Token] = {}
+    stops: tuple[Token, ...] | None = None
+
+
+class ModelInfo(Frozen):
+    source: str
+    revision: str | None = None
+    gguf: str | None = None
+    tokens: dict[str, TokenView] = Field(default={}, description="By file name or backend.")
+
+
+class BackendInfo(Frozen):
+    version: str | None = None
+    install: str | None = Field(default=None, description="How to get a backend that is not installed.")
+
+
+class RunInfo(Frozen):
+    tokparity: str
+    started: str
+    profile: Profile
+    seed: int
+    seconds: float = 0.0
+    shard: str | None = None
+
+
+class StaleKnown(Frozen):
+    """A `known:` entry that matched no finding."""
+
+    model: str
+    code: str
+    place: str
+
+
+class Report(Frozen):
+    """Everything that a run found. Every other output is made from this."""
+
+    schema_version: Literal[1] = Field(alias="schema")
+    complete: bool
+    run: RunInfo
+    backends: dict[str, BackendInfo]
+    models: dict[str, ModelInfo]
+    checks: dict[str, str] = Field(default={}, description="The rule of each check, by id.")
+    results: tuple[Cell, ...]
+    stale: tuple[StaleKnown, ...] = ()

@@ -1,0 +1,36 @@
+"""Where tokparity keeps files, and how it writes them so that a kill leaves none half done."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+from tokparity.errors import TokparityError
+
+
+def cache_dir(*parts: str) -> Path:
+    root = os.environ.get("TOKPARITY_CACHE") or platformdirs.user_cache_dir("tokparity")
+    folder = Path(root).expanduser().absolute().joinpath(*parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise TokparityError(
+            f"{folder}: cannot create the cache: {error.strerror}. Set TOKPARITY_CACHE to a writable folder."
+        ) from error
+    return folder
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise TokparityError(f"{path}: cannot write: {error.strerror}") from error

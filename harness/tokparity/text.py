@@ -1,0 +1,56 @@
+"""Showing untrusted text: tokens, inputs and names stay visible and inert."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+
+_SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+def visible(text: str) -> str:
+    """Escape whatever a terminal or a browser would act on or hide."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
+
+
+def quote(text: str, *, limit: int = 120) -> str:
+    """The text as a string literal, with its middle cut out when it is long."""
+    if len(text) > limit:
+        head, tail = text[: limit // 2], text[-limit // 4 :]
+        return f"{quote(head)} … {quote(tail)} ({len(text):,} characters)"
+    return '"' + visible(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def shell_word(text: str) -> str:
+    """The text as one word for bash or zsh."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escaped = text.replace("\\", "\\\\").replace("'", "\\'")
+    return "$'" + "".join(char if char.isprintable() else _shell_escape(char) for char in escaped) + "'"
+
+
+def listing(items: Iterable[object], *, limit: int = 4) -> str:
+    words = [str(item) for item in items]
+    if len(words) > limit:
+        return f"{', '.join(words[:limit])} and {len(words) - limit:,} more"
+    return ", ".join(words)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def one_line(text: str, *, limit: int = 300) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= limit else line[:limit] + "…"
+
+
+def _escape(char: str) -> str:
+    return _SHORT_ESCAPES.get(char) or char.encode("unicode_escape").decode()
+
+
+def _shell_escape(char: str) -> str:
+    # Bytes, because what \u means in a shell depends on the locale.
+    return _SHORT_ESCAPES.get(char) or "".join(f"\\x{byte:02x}" for byte in char.encode("utf-8", "surrogatepass"))
