@@ -1,0 +1,92 @@
+"""The embedding matrices in local safetensors files: their shape, and single rows."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tokparity.artifacts.impostors import impostor
+from tokparity.errors import BrokenFileError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_INPUT_NAMES = ("embed_tokens", "wte", "word_embeddings", "shared", "tok_embeddings", "embed_in", "embeddings")
+_OUTPUT_NAMES = ("lm_head", "embed_out")
+_OTHER_MODALITIES = ("vision", "visual", "audio", "image", "speech", "codec")
+_STORAGE = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    name: str
+    dtype: str
+    rows: int
+    width: int
+    start: int
+
+    @property
+    def readable(self) -> bool:
+        return self.dtype in _STORAGE
+
+    def read(self, ids: Sequence[int]) -> NDArray[Any]:
+        """These rows as float32. safetensors' own reader needs torch for bfloat16."""
+        import numpy as np
+
+        storage = np.dtype(_STORAGE[self.dtype])
+        row_bytes = self.width * storage.itemsize
+        with self.path.open("rb") as stream:
+            data = bytearray()
+            for token_id in ids:
+                stream.seek(self.start + token_id * row_bytes)
+                data += stream.read(row_bytes)
+        if len(data) < len(ids) * row_bytes:
+            raise BrokenFileError(self.path.name, f"the file is truncated inside {self.name}")
+        rows = np.frombuffer(data, storage).reshape(len(ids), self.width)
+        return (rows.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else rows.astype(np.float32)
+
+
+def embedding_matrices(folder: Path) -> list[Matrix]:
+    """The input matrix, then the output matrix if it is stored apart. Empty where no weights are here."""
+    paths = sorted(
+        path for path in folder.glob("*.safetensors") if not path.name.startswith(("adapter", "consolidated"))
+    )
+    matrices = [matrix for path in paths for matrix in _matrices(path)]
+    found = []
+    for names in (_INPUT_NAMES, _OUTPUT_NAMES):
+        named = (matrix for name in names for matrix in matrices if f".{matrix.name}".endswith(f".{name}.weight"))
+        if matrix := next(named, None):
+            found.append(matrix)
+    return found
+
+
+def _matrices(path: Path) -> list[Matrix]:
+    try:
+        with path.open("rb") as stream:
+            if problem := impostor(path.name, stream.read(256)):
+                raise problem
+            stream.seek(0)
+            (length,) = struct.unpack("<Q", stream.read(8))
+            header = json.loads(stream.read(min(length, _MAX_HEADER_BYTES)))
+        return [
+            Matrix(
+                path,
+                name,
+                info["dtype"],
+                int(info["shape"][0]),
+                int(info["shape"][1]),
+                8 + length + info["data_offsets"][0],
+            )
+            for name, info in header.items()
+            if name != "__metadata__"
+            and len(info["shape"]) == 2
+            and not any(word in name for word in _OTHER_MODALITIES)
+        ]
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError, struct.error) as error:
+        raise BrokenFileError(path.name, "the safetensors header cannot be read") from error
