@@ -1,0 +1,1 @@
+"""One adapter for each engine. These modules run only inside a worker."""

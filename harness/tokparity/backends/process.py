@@ -1,0 +1,173 @@
+"""Starting, calling and ending a worker. A crash or a hang becomes an exception, and the next call restarts it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from tokparity.backends.protocol import receive, send
+from tokparity.errors import InapplicableError, TokparityError, UnavailableError
+from tokparity.text import one_line
+
+TIMEOUT_VARIABLE = "TOKPARITY_TIMEOUT"
+_DEFAULT_TIMEOUT = 60.0
+_START_TIMEOUT = 300.0
+_ENVIRONMENT = {
+    "GGML_NO_BACKTRACE": "1",  # or an abort starts gdb
+    "HF_HUB_OFFLINE": "1",  # every file is local by now
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "OMP_NUM_THREADS": "1",  # a probe is too small to gain from threads
+}
+_handles = itertools.count()
+
+
+class EngineError(Exception):
+    """An engine raised, crashed or hung. `input` is the one input that does it, once that is known."""
+
+    def __init__(self, how: Literal["raised", "crashed", "hung"], detail: str) -> None:
+        super().__init__(f"{how}: {detail}")
+        self.how = how
+        self.detail = detail
+        self.engine = "the engine"
+        self.input: Any = None
+
+
+def call_timeout() -> float:
+    text = os.environ.get(TIMEOUT_VARIABLE)
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(text or _DEFAULT_TIMEOUT)) < 86_400:
+            return seconds
+    raise TokparityError(f"{TIMEOUT_VARIABLE} is {text!r}. Give a number of seconds, less than a day.")
+
+
+class Worker:
+    def __init__(self, target: str, python: str = sys.executable) -> None:
+        self.target = target
+        self.python = python
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log: IO[bytes] | None = None
+        self._ready = False
+        self._import_error: str | None = None
+        self._sources: dict[int, object] = {}
+        self._loaded: set[int] = set()
+
+    def start(self) -> subprocess.Popen[bytes]:
+        """Returns at once, so that several engines can import at the same time."""
+        if self._process and self._process.poll() is not None:
+            self.stop()
+        if self._process is None:
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115 (stop() closes it)
+            self._process = subprocess.Popen(
+                [self.python, str(Path(__file__).with_name("worker.py")), self.target, str(os.getpid())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=os.environ | _ENVIRONMENT,
+                start_new_session=True,  # Ctrl-C must reach us alone, or it would look like a crash
+            )
+        return self._process
+
+    def open(self, source: object) -> int:
+        """A handle for the source, which is loaded on the first call and again after a restart."""
+        handle = next(_handles)
+        self._sources[handle] = source
+        return handle
+
+    def close(self, handle: int) -> None:
+        self._sources.pop(handle, None)
+        if handle in self._loaded:
+            self._loaded.remove(handle)
+            with contextlib.suppress(EngineError):
+                self._exchange((handle, "close", ()), call_timeout())
+
+    def call(self, handle: int, method: str, *arguments: object, timeout: float | None = None) -> Any:
+        self._await_import()
+        if handle not in self._loaded:
+            self._exchange((handle, "load", (self._sources[handle],)), call_timeout())
+            self._loaded.add(handle)
+        return self._exchange((handle, method, arguments), timeout or call_timeout())
+
+    def stop(self) -> None:
+        process, self._process, self._ready = self._process, None, False
+        self._loaded.clear()
+        if process:
+            _kill(process)
+            process.wait()
+            for stream in (process.stdin, process.stdout, self._log):
+                with contextlib.suppress(OSError):
+                    if stream:
+                        stream.close()
+
+    def _await_import(self) -> None:
+        if not self._import_error:
+            self.start()
+            try:
+                if not self._ready:
+                    self._exchange(None, _START_TIMEOUT)
+                    self._ready = True
+                return
+            except EngineError as error:
+                self.stop()
+                if error.how != "raised":
+                    raise TokparityError(
+                        f"the worker for {self.target} {error.how} as it started: {error.detail}"
+                    ) from error
+                self._import_error = error.detail
+        raise UnavailableError(f"the engine cannot be imported: {self._import_error}")
+
+    def _exchange(self, request: object, timeout: float) -> Any:
+        process = self._process
+        assert process and process.stdin and process.stdout
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            _kill(process)
+
+        timer = threading.Timer(timeout, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            if request is not None:
+                send(process.stdin, request)
+            status, result = receive(process.stdout)
+        except (EOFError, OSError):
+            error = EngineError("hung", f"no answer in {timeout:g} s") if expired.is_set() else self._crash(process)
+            self.stop()
+            raise error from None
+        except BaseException:
+            self.stop()  # an interrupted exchange leaves the pipe out of step
+            raise
+        finally:
+            timer.cancel()
+        if status == "unsupported":
+            raise InapplicableError(result)
+        if status == "raised":
+            raise EngineError("raised", one_line(result))
+        return result
+
+    def _crash(self, process: subprocess.Popen[bytes]) -> EngineError:
+        code = process.wait()
+        ending = signal.Signals(-code).name if -code in set(signal.Signals) else f"exit code {code}"
+        last_words = ""
+        if self._log and code not in (-signal.SIGSEGV, -signal.SIGKILL):
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+            lines = self._log.read().decode(errors="replace").strip().splitlines()
+            last_words = f" ({one_line(lines[-1].rpartition('/src/')[2])})" if lines else ""
+        return EngineError("crashed", ending + last_words)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """The whole group, since an engine may have started a compiler."""
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)

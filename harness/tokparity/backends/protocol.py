@@ -1,0 +1,107 @@
+"""What an engine must do, and how messages cross the pipe to its worker."""
+
+from __future__ import annotations
+
+import marshal
+import struct
+from abc import ABC, abstractmethod
+from datetime import datetime
+from typing import IO, Any, TypedDict
+
+Ids = tuple[int, ...]
+
+# Templates that print the date see this time, so that two copies can be compared.
+CLOCK = datetime(2025, 3, 14, 9, 26, 53)
+
+_LENGTH = struct.Struct("<Q")
+_MARSHAL_VERSION = 4  # read by every Python 3 that a worker may run under
+
+
+class Source(TypedDict):
+    path: str  # a folder or a file, whichever the engine reads
+    trust_remote_code: bool
+
+
+class Description(TypedDict, total=False):
+    size: int
+    roles: dict[str, int | None]  # a role that the engine does not have is left out
+    stops: list[int]  # where the engine stops when used with care
+    default_stops: list[int]  # where it stops if the caller says nothing, when that differs
+    stops_error: str
+    never_decoded: list[int]  # ids that decoding drops even when special tokens are kept
+    pipeline: dict[str, Any]  # the loaded tokenizer.json, without vocabulary and merges
+    tokenizer_class: str
+    cannot_generate: str
+    device: str
+
+
+class Chat(TypedDict, total=False):
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
+    add_generation_prompt: bool
+
+
+class Prompt(TypedDict):
+    ids: Ids
+    limit: int
+
+
+class Reply(TypedDict):
+    ids: Ids  # with the token that stopped it
+    chunks: list[str] | None  # the text as it was streamed; None if the settings rule streaming out
+
+
+class UnsupportedError(Exception):
+    """The engine does not claim to run this sort of model."""
+
+
+class Engine(ABC):
+    """One tokenizer, loaded by one engine. Everything returned is made of plain built-in types."""
+
+    @abstractmethod
+    def __init__(self, source: Source) -> None: ...
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    @abstractmethod
+    def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
+        """Markers in the text become their ids. `wrap` adds BOS and the like, as the engine does by default."""
+
+    @abstractmethod
+    def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]: ...
+
+    @abstractmethod
+    def pieces(self, ids: list[int]) -> list[str]:
+        """Each id's entry in the vocabulary, as stored."""
+
+    def normalize(self, texts: list[str], _: bool) -> list[str]:
+        """The texts after the normalizer that the tokenizer declares."""
+        raise UnsupportedError("this engine does not expose its normalizer")
+
+    def encode_chat(self, chat: Chat, rendered: str) -> Ids:
+        """The ids that the model is given for this chat. `rendered` is for engines that apply no template."""
+        return self.encode([rendered], False)[0]
+
+    def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
+        """Run the probe model at this path through the engine's own loop."""
+        raise UnsupportedError("this engine does not generate")
+
+    def close(self) -> None:  # noqa: B027 (most engines hold nothing that needs it)
+        """Free what garbage collection does not."""
+
+
+def send(stream: IO[bytes], message: Any) -> None:
+    # marshal is several times as fast as JSON on lists of ids, and runs no code.
+    data = marshal.dumps(message, _MARSHAL_VERSION)
+    stream.write(_LENGTH.pack(len(data)))
+    stream.write(data)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> Any:
+    """Raises EOFError when the other side has gone."""
+    prefix = stream.read(_LENGTH.size)
+    if len(prefix) < _LENGTH.size:
+        raise EOFError
+    return marshal.loads(stream.read(_LENGTH.unpack(prefix)[0]))
