@@ -1,0 +1,27 @@
+"""The counterexamples that `deep` runs have found, kept so that a failure cannot come and go with the seed."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokparity.storage import cache_dir, write_atomically
+
+
+def remembered(model: str) -> list[str]:
+    return [path.read_bytes().decode(errors="ignore") for path in sorted(_folder(model).glob("*.txt"))]
+
+
+def remember(model: str, texts: Iterable[str]) -> None:
+    # A file each, so that runs at the same time cannot lose each other's.
+    for text in texts:
+        write_atomically(_folder(model) / f"{_digest(text)}.txt", text)
+
+
+def _folder(model: str) -> Path:
+    return cache_dir("counterexamples", _digest(model))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:24]

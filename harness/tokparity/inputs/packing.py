@@ -1,0 +1,64 @@
+"""Joining short inputs into packs, which engines encode many times as fast."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import regex
+
+from tokparity.inputs.rarity import Rarity, rarity
+
+SEPARATOR = "\n"
+PACK_SIZE = 250
+# Only words are packed: a split may join the separator to punctuation or whitespace, and hide what stood there.
+_WORD = regex.compile(r" ?[\p{L}\p{M}]+")
+# A letter joins its neighbours in the first frame, and a digit or a space shows in the second.
+_UNICODE_FRAMES = ("a{}'s", "1 {} 2")
+
+
+@dataclass
+class Inputs:
+    """Single texts and packs. A pack is a text too; all of its members are equally ordinary."""
+
+    singles: list[str] = field(default_factory=list)
+    packs: dict[str, Rarity] = field(default_factory=dict)
+    # The singles that were made at random. They are shown only when no written text has the same fault.
+    random: frozenset[str] = frozenset()
+
+    def __len__(self) -> int:
+        return len(self.singles) + sum(pack.count(SEPARATOR) + 1 for pack in self.packs)
+
+    def add_packed(self, texts: list[str], how_rare: Rarity) -> None:
+        for start in range(0, len(texts), PACK_SIZE):
+            self.packs[SEPARATOR.join(texts[start : start + PACK_SIZE])] = how_rare
+
+    def add_words(self, words: Iterable[str]) -> None:
+        by_rarity: dict[Rarity, list[str]] = defaultdict(list)
+        for word in words:
+            (by_rarity[rarity(word)] if _WORD.fullmatch(word) else self.singles).append(word)
+        for how_rare, texts in by_rarity.items():
+            self.add_packed(texts, how_rare)
+
+    def unpacked(self) -> Inputs:
+        return Inputs(self.singles + [member for pack in self.packs for member in pack.split(SEPARATOR)])
+
+
+def unicode_sweep() -> Inputs:
+    """Every Unicode scalar value, in each frame."""
+    everything = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
+    by_rarity: dict[Rarity, list[str]] = defaultdict(list)
+    by_rarity[Rarity.UNASSIGNED] = regex.findall(r"\p{Cn}", everything)
+    by_rarity[Rarity.UNUSUAL] = regex.findall(r"\p{Co}", everything)
+    for char in regex.findall(r"[^\p{Cn}\p{Co}\n]", everything):
+        by_rarity[rarity(char)].append(char)
+    inputs = Inputs([frame.format(SEPARATOR) for frame in _UNICODE_FRAMES])
+    for frame in _UNICODE_FRAMES:
+        before, after = frame.split("{}")
+        for how_rare, chars in by_rarity.items():
+            for start in range(0, len(chars), PACK_SIZE):
+                inputs.packs[before + (after + SEPARATOR + before).join(chars[start : start + PACK_SIZE]) + after] = (
+                    how_rare
+                )
+    return inputs

@@ -1,0 +1,59 @@
+"""Hypothesis strategies that know the model. Examples are drawn here and compared in batches."""
+
+from __future__ import annotations
+
+import functools
+from unittest import mock
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
+
+from tokparity.inputs import corpus
+from tokparity.storage import cache_dir
+
+
+def texts(markers: tuple[str, ...], words: tuple[str, ...]) -> st.SearchStrategy[str]:
+    prose = " ".join([*corpus.PROSE.values(), *corpus.EMOJI, *corpus.CODE])
+    space = st.sampled_from([space * count for space in corpus.WHITESPACE[:5] for count in (1, 2, 3)])
+    number = st.integers(0, 99_999).map(str)
+    fragments = [
+        space,
+        number,
+        st.tuples(space, number).map("".join),
+        st.sampled_from(prose.split()),
+        st.sampled_from(sorted(set(prose))),
+        st.sampled_from(["'s", "'T", "'ll", "n't", "...", "?!", "--", "://", "_", '"', "(", ")"]),
+        st.characters(codec="utf-8"),
+        *(st.sampled_from(own) for own in (markers, words) if own),
+    ]
+    return st.lists(st.one_of(fragments), min_size=2, max_size=10).map("".join)
+
+
+@functools.lru_cache(maxsize=8)
+def drawn_texts(markers: tuple[str, ...], words: tuple[str, ...], count: int, seed: int) -> tuple[str, ...]:
+    drawn: list[str] = []
+
+    # Every setting is given, since Hypothesis changes its defaults under CI.
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        derandomize=False,
+        verbosity=hypothesis.Verbosity.quiet,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(texts(markers, words))
+    def draw(text: str) -> None:
+        drawn.append(text)
+
+    set_hypothesis_home_dir(cache_dir("hypothesis"))
+    # Hypothesis mixes in literals from whichever local modules are imported, so a seed alone would not repeat a run.
+    with mock.patch.object(providers, "_get_local_constants", Constants):
+        providers.CONSTANTS_CACHE.cache.clear()
+        draw()
+    return tuple(drawn)

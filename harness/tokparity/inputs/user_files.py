@@ -1,0 +1,87 @@
+"""Inputs that the user supplies: a corpus, and golden ids."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tokparity.backends.protocol import Ids
+from tokparity.documents import read_text
+from tokparity.errors import TokparityError
+
+_GOLDEN_SEPARATOR = "\n__ggml_vocab_test__\n"
+
+
+def read_corpus(path: Path) -> list[str]:
+    """JSON Lines give one input each. Plain text is cut into paragraphs, which keep their line ends."""
+    if path.suffix.lower() in (".jsonl", ".ndjson"):
+        texts = [_text(record, place) for place, record in _json_lines(path)]
+    else:
+        texts = _paragraphs(read_text(path))
+    if not any(text.strip() for text in texts):
+        raise TokparityError(f"{path}: the corpus is empty")
+    return texts
+
+
+def read_golden(path: Path) -> list[tuple[str, Ids]]:
+    if path.suffix.lower() in (".inp", ".out"):
+        pairs = _golden_pair(path.with_suffix(".inp"), path.with_suffix(".out"))
+    else:
+        pairs = [(_text(record, place), _ids(record, place)) for place, record in _json_lines(path)]
+    if not pairs:
+        raise TokparityError(f"{path}: there are no golden strings in this file")
+    return pairs
+
+
+def _paragraphs(text: str) -> list[str]:
+    paragraphs, after_blank = [""], False
+    for line in text.splitlines(keepends=True):
+        if line.strip() and (after_blank or len(paragraphs[-1]) > 2000):
+            paragraphs.append("")
+        paragraphs[-1] += line
+        after_blank = not line.strip()
+    return paragraphs
+
+
+def _golden_pair(texts_path: Path, ids_path: Path) -> list[tuple[str, Ids]]:
+    content = read_text(texts_path)
+    if _GOLDEN_SEPARATOR not in content:  # checked out with CRLF
+        content = content.replace("\r\n", "\n")
+    *texts, rest = content.split(_GOLDEN_SEPARATOR)
+    lines = read_text(ids_path).splitlines()
+    if rest.strip() or len(texts) != len(lines):
+        raise TokparityError(
+            f"{texts_path} has {len(texts)} finished strings and {ids_path.name} has {len(lines)} lines. "
+            "End each string with a line __ggml_vocab_test__, and give one line of ids for each."
+        )
+    for number, line in enumerate(lines, start=1):
+        if not all(word.isdecimal() for word in line.split()):
+            raise TokparityError(f"{ids_path}:{number}: expected ids with spaces between them")
+    return [(text, tuple(map(int, line.split()))) for text, line in zip(texts, lines, strict=True)]
+
+
+def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if line.strip():
+            try:
+                yield f"{path}:{number}", json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise TokparityError(f"{path}:{number}: not valid JSON. Write one JSON value on each line.") from error
+
+
+def _text(record: Any, place: str) -> str:
+    text = record.get("text") if isinstance(record, dict) else record
+    if not isinstance(text, str):
+        raise TokparityError(f'{place}: expected an object with a "text" string')
+    if any("\ud800" <= char <= "\udfff" for char in text):
+        raise TokparityError(f"{place}: the text has half of a surrogate pair, which no engine accepts. Remove it.")
+    return text
+
+
+def _ids(record: Any, place: str) -> Ids:
+    ids = record.get("ids") if isinstance(record, dict) else None
+    if not isinstance(ids, list) or not all(type(token_id) is int and 0 <= token_id < 2**31 for token_id in ids):
+        raise TokparityError(f'{place}: expected "ids" with a list of token ids')
+    return tuple(ids)
