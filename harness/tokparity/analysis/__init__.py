@@ -1,0 +1,1 @@
+"""Comparing, shrinking, grading and diagnosing: everything between a check and its findings."""

@@ -1,0 +1,108 @@
+"""Comparing a backend with the reference on text, with the causes that are already known set aside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from tokparity.analysis.findings import ids_example
+from tokparity.analysis.model import Model
+from tokparity.backends.backend import Backend
+from tokparity.backends.protocol import Ids
+from tokparity.results import Edit, Example, Finding
+
+Rewrite = Callable[[str], str]
+Excuse = Callable[["Difference"], bool]
+
+
+@dataclass(frozen=True)
+class Difference:
+    text: str  # as it was compared, after any rewriting
+    expected: Any
+    actual: Any
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A possible cause, with the experiment that confirms it: under that change, the difference must go.
+
+    The finding's status is the worst that this cause can earn; the input that it hits may lower it.
+    """
+
+    finding: Finding
+    edit: Literal["backend", "reference", "both"] = "backend"  # whose files the finding's edits are tried on
+    imitating_edits: tuple[Edit, ...] = ()  # make the reference behave as the engine does
+    imitation: Rewrite | None = None  # the same, by changing the text that the reference alone is given
+    rewrite: Rewrite | None = None  # keeps what triggers the cause from both
+    excuse: Excuse | None = None  # recognises the cause in a result
+    is_guess: bool = False  # not read from the files, so it must also break nothing that agrees now
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Compares ids. Subclasses compare something else."""
+
+    model: Model
+    reference: Backend
+    backend: Backend
+    rewrites: tuple[Rewrite, ...] = ()
+    imitations: tuple[Rewrite, ...] = ()
+    excuses: tuple[Excuse, ...] = ()
+
+    def differences(self, texts: Sequence[str]) -> dict[str, Difference]:
+        """By the text as it was given."""
+        prepared = [_apply(self.rewrites, text) for text in texts] if self.rewrites else list(texts)
+        return {
+            text: difference
+            for text, difference in zip(texts, self.compare(prepared), strict=True)
+            if difference and not any(excuse(difference) for excuse in self.excuses)
+        }
+
+    def compare(self, texts: list[str]) -> list[Difference | None]:
+        # The last cause that was found is the nearest to the text.
+        for_reference = [_apply(reversed(self.imitations), text) for text in texts] if self.imitations else texts
+        results = zip(texts, self.reference.encode(for_reference), self.backend.encode(texts), strict=True)
+        return [
+            None if expected == actual else Difference(text, expected, actual) for text, expected, actual in results
+        ]
+
+    def example(self, difference: Difference) -> Example:
+        expected: Ids = difference.expected
+        source = self.model.name_of(self.reference)
+        return ids_example(
+            difference.text, expected, difference.actual, source=source, reference=self.reference, backend=self.backend
+        )
+
+    def unexplained(self) -> str:
+        """The summary for a difference that no diagnosis accounts for."""
+        return f"{self.backend.kind.title} gives other ids than {self.model.name_of(self.reference)}"
+
+    def without(self, explanation: Explanation) -> Self:
+        """This comparison with one more cause set aside."""
+        reference, backend, edits = self.reference, self.backend, explanation.finding.edits
+        if edits and explanation.edit != "reference":
+            backend = self.model.with_edits(backend, edits)
+        if reference_edits := explanation.imitating_edits or (edits if explanation.edit != "backend" else ()):
+            reference = self.model.with_edits(reference, reference_edits)
+        return replace(
+            self,
+            reference=reference,
+            backend=backend,
+            rewrites=_extended(self.rewrites, explanation.rewrite),
+            imitations=_extended(self.imitations, explanation.imitation),
+            excuses=_extended(self.excuses, explanation.excuse),
+        )
+
+
+Diagnosis = Callable[[Comparison, Difference], Iterable[Explanation]]
+
+
+def _apply(rewrites: Iterable[Rewrite], text: str) -> str:
+    for rewrite in rewrites:
+        text = rewrite(text)
+    return text
+
+
+def _extended(items: tuple[Any, ...], item: object) -> tuple[Any, ...]:
+    return items if item is None else (*items, item)

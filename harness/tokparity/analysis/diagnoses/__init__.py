@@ -1,0 +1,48 @@
+"""Possible causes of a difference, in the order in which they are tried: exact ones first, guesses last."""
+
+from __future__ import annotations
+
+from tokparity.analysis.comparison import Diagnosis
+from tokparity.analysis.diagnoses import characters, decoders, gguf, pipeline, sentencepiece, transformers, wordpiece
+
+ID_DIAGNOSES: tuple[Diagnosis, ...] = (
+    gguf.wrong_kind,
+    gguf.copied_wrongly,
+    pipeline.saved_settings,
+    pipeline.added_token_lists,
+    transformers.config_overrides,
+    transformers.class_overrides,
+    sentencepiece.other_pieces,
+    sentencepiece.other_normalizer,
+    pipeline.marker_flags,
+    characters.missing_bytes,
+    characters.tied_scores,
+    gguf.wrong_switch,
+    pipeline.missing_normalizer_step,
+    pipeline.prefix_space,
+    characters.rare_whitespace,
+    wordpiece.long_words,
+    characters.unicode_age,
+    wordpiece.other_normalization,
+    characters.normalizers_disagree,
+    gguf.retyped_by_name,
+    gguf.wrong_split,
+)
+
+DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
+    decoders.cleaned_spaces,
+    gguf.copied_wrongly,
+    pipeline.added_token_lists,
+    decoders.missing_decoder_step,
+    pipeline.marker_flags,
+    transformers.class_overrides,
+    sentencepiece.other_pieces,
+)
+
+TEXT_DIAGNOSES: tuple[Diagnosis, ...] = (
+    characters.missing_bytes,
+    decoders.swallowed_whitespace,
+    *DECODING_DIAGNOSES,
+    pipeline.saved_settings,
+    characters.dropped_without_unk,
+)

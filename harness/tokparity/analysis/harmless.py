@@ -1,0 +1,67 @@
+"""The ways in which text may come back changed from a healthy tokenizer."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tokparity.analysis.model import Model, per_model
+from tokparity.backends.backend import Backend
+from tokparity.errors import InapplicableError
+
+_INVALID = re.compile("\ufffd+")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Learned by asking the reference, so that a tokenizer is excused only what it is built to do."""
+
+    reference: Backend
+    markers: re.Pattern[str]
+    adds_prefix_space: bool
+    collapses_whitespace: bool
+    forgets_spacing: bool  # "a,b" and "a , b" get the same ids
+    unknown_id: int | None
+
+    def alike(self, first: str, second: str) -> bool:
+        first, second = _INVALID.sub("\ufffd", first), _INVALID.sub("\ufffd", second)
+        if self.adds_prefix_space or self.reference.encode(["▁"]) == self.reference.encode([" "]):
+            first, second = first.replace("▁", " "), second.replace("▁", " ")
+        if self.forgets_spacing:
+            return "".join(first.split()) == "".join(second.split())
+        first_parts, second_parts = self.markers.split(first), self.markers.split(second)
+        return len(first_parts) == len(second_parts) and all(
+            map(self._alike_between_markers, first_parts, second_parts)
+        )
+
+    def alike_once_normalized(self, pairs: list[tuple[str, str]]) -> list[bool]:
+        """Whether each pair differs only by a loss that the normalizer declares."""
+        texts = [text for pair in pairs for text in pair]
+        try:
+            forms = self.reference.normalize(texts)
+        except InapplicableError:
+            # With no normalizer to ask, a tokenizer that discards whitespace is taken to declare its other losses too.
+            ids = self.reference.encode(texts)
+            return [self.collapses_whitespace and ids[at] == ids[at + 1] for at in range(0, len(ids), 2)]
+        return [self.alike(*forms[at : at + 2]) for at in range(0, len(forms), 2)]
+
+    def _alike_between_markers(self, first: str, second: str) -> bool:
+        if self.collapses_whitespace:
+            return first.split() == second.split()
+        return first == second or (self.adds_prefix_space and (first == f" {second}" or second == f" {first}"))
+
+
+@per_model
+def tolerance(model: Model) -> Tolerance:
+    reference, vocabulary = model.reference, model.vocabulary
+    letter, one_space, two_spaces, tight, loose = reference.encode(["a", "a b", "a  b", "a,b", "a , b"])
+    unknown = model.release.role_id("unk")
+    markers = vocabulary.marker_pattern.pattern
+    return Tolerance(
+        reference=reference,
+        markers=re.compile(f"({markers}|{markers.replace('▁', ' ')})"),
+        adds_prefix_space="".join(reference.pieces(letter))[:1] in ("▁", "Ġ", " "),
+        collapses_whitespace=one_space == two_spaces,
+        forgets_spacing=tight == loose,
+        unknown_id=unknown,
+    )

@@ -1,0 +1,78 @@
+"""Encoding and then decoding with one engine, against the text that went in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tokparity.analysis.comparison import Comparison, Difference, Explanation
+from tokparity.analysis.decoding import removed_by_class, undecoded_ids
+from tokparity.analysis.diagnoses import TEXT_DIAGNOSES
+from tokparity.analysis.harmless import tolerance
+from tokparity.analysis.model import Model
+from tokparity.analysis.parity import id_differences, keep_counterexamples, marker_rewrites
+from tokparity.analysis.search import search
+from tokparity.backends.backend import Backend
+from tokparity.backends.protocol import Ids
+from tokparity.inputs.packing import Inputs
+from tokparity.results import Example, Finding
+
+
+@dataclass(frozen=True)
+class RoundTrip(Comparison):
+    def compare(self, texts: list[str]) -> list[Difference | None]:
+        harmless = tolerance(self.model)
+        sequences = self.backend.encode(texts)
+        results = zip(texts, sequences, self.backend.decode(sequences), strict=True)
+        changed = [
+            (text, back)
+            for text, ids, back in results
+            if text != back and not harmless.alike(text, back) and not self._is_unknown_to_all(text, ids)
+        ]
+        declared = harmless.alike_once_normalized(changed)
+        lost = {text: back for (text, back), is_declared in zip(changed, declared, strict=True) if not is_declared}
+        return [Difference(text, text, lost[text]) if text in lost else None for text in texts]
+
+    def example(self, difference: Difference) -> Example:
+        return Example(text=difference.text, expected=difference.expected, actual=difference.actual)
+
+    def unexplained(self) -> str:
+        return f"{self.backend.kind.title} does not give back what it encoded"
+
+    def _is_unknown_to_all(self, text: str, ids: Ids) -> bool:
+        unknown = tolerance(self.model).unknown_id
+        if unknown not in ids or ids.count(unknown) <= text.count(self.model.vocabulary.tokens.get(unknown, "\0")):
+            return False
+        return unknown in self.reference.encode([text])[0]
+
+
+def lost_text(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> list[Finding]:
+    markers = model.vocabulary.marker_ids
+    dropped = {markers[token_id].text for token_id in undecoded_ids(model, backend) if token_id in markers}
+
+    def without_dropped(text: str) -> str:
+        return model.vocabulary.marker_pattern.sub(lambda match: "" if match[0] in dropped else match[0], text)
+
+    rewrites = marker_rewrites(model, backend) + ((without_dropped,) if dropped else ())
+    findings = search(
+        RoundTrip(model, model.reference, backend, rewrites),
+        inputs,
+        (_encoded_wrongly, *TEXT_DIAGNOSES),
+        all_ordinary=all_ordinary,
+    )
+    keep_counterexamples(model, findings)
+    return [*findings, *removed_by_class(model, backend)]
+
+
+def _encoded_wrongly(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """Text that got the wrong ids is lost for that reason, so it shares that finding."""
+    model, backend = comparison.model, comparison.backend
+    reference = model.marker_reference if model.vocabulary.markers_in(difference.text) else model.reference
+    if backend.name == reference.name or RoundTrip(model, reference, reference).differences([difference.text]):
+        return
+    for finding in id_differences(model, backend, Inputs([difference.text]), reference=reference)[:1]:
+        if finding.edits:
+            yield Explanation(finding)
+        yield Explanation(
+            finding.but(edits=()), excuse=lambda item: backend.encode([item.text]) != reference.encode([item.text])
+        )

@@ -1,0 +1,91 @@
+"""The texts that one model is tried on."""
+
+from __future__ import annotations
+
+import random
+from contextlib import suppress
+
+from tokparity.analysis.model import Model, per_model
+from tokparity.artifacts import folder as hf
+from tokparity.artifacts.gguf_source import differing_ids
+from tokparity.artifacts.vocabulary import gguf_vocabulary, listed_markers, named_tokens
+from tokparity.backends.renderer import RefusalError, TemplateError
+from tokparity.inputs import corpus, counterexamples
+from tokparity.inputs.chats import CHATS
+from tokparity.inputs.markers import marker_inputs, plain_frames, representatives
+from tokparity.inputs.packing import Inputs
+from tokparity.inputs.profiles import EFFORTS
+
+_WORDS_FOR_STRATEGIES = 500
+_MOST_SUSPECTS = 300
+
+
+@per_model
+def text_inputs(model: Model) -> Inputs:
+    from tokparity.inputs.strategies import drawn_texts
+
+    plan, effort = model.plan, EFFORTS[model.plan.profile]
+    markers = [marker for marker in model.vocabulary.markers.values() if marker.text]
+    words = vocabulary_words(model)
+    sample = random.Random(plan.seed).sample(list(words.values()), min(len(words), _WORDS_FOR_STRATEGIES))
+    own_markers = tuple(marker.text for marker in representatives(markers))
+    inputs = Inputs(counterexamples.remembered(model.name) if plan.profile == "deep" else [])
+    inputs.singles += corpus.fixed_corpus()
+    inputs.singles += marker_inputs(markers, every=effort.vocabulary_sample is None)
+    inputs.singles += [text for name in _named_elsewhere(model) for text in plain_frames(name)]
+    inputs.singles += _rendered_chats(model)
+    inputs.singles += [words[token_id] for token_id in suspect_ids(model) if token_id in words]
+    drawn = drawn_texts(own_markers, tuple(sample), effort.random_texts, plan.seed)
+    inputs.random = frozenset(drawn).difference(inputs.singles)
+    inputs.singles += drawn
+    inputs.add_words(words.values())
+    inputs.singles += [text for length in effort.run_lengths for text in corpus.long_inputs(length)]
+    return inputs
+
+
+@per_model
+def suspect_ids(model: Model) -> list[int]:
+    """Where the GGUF differs from its source. Every profile tries these, each on its own."""
+    return differing_ids(model.release)[:_MOST_SUSPECTS]
+
+
+@per_model
+def chosen_ids(model: Model) -> list[int]:
+    """The ids of the ordinary tokens that this profile tries."""
+    vocabulary = model.vocabulary
+    ids = sorted(vocabulary.tokens.keys() - vocabulary.marker_ids.keys())
+    count = EFFORTS[model.plan.profile].vocabulary_sample
+    if count is None or count >= len(ids):
+        return ids
+    return sorted({*random.Random(model.plan.seed).sample(ids, count), *set(suspect_ids(model)).intersection(ids)})
+
+
+@per_model
+def vocabulary_words(model: Model) -> dict[int, str]:
+    """Each token's text, where it has one of its own."""
+    ids, reference = chosen_ids(model), model.reference
+    # Decoding after a letter keeps the leading space that a token alone would lose.
+    anchor = reference.encode(["a"])[0]
+    start, *texts = reference.decode([anchor, *[(*anchor, token_id) for token_id in ids]])
+    words = {token_id: text.removeprefix(start) for token_id, text in zip(ids, texts, strict=True)}
+    return {token_id: word for token_id, word in words.items() if word and "\ufffd" not in word}
+
+
+def _named_elsewhere(model: Model) -> list[str]:
+    """What other files take for markers, and the reference does not."""
+    release, names = model.release, []
+    for folder in filter(None, (release.folder, release.exl2)):
+        names += [marker.text for markers in listed_markers(folder).values() for marker in markers]
+        names += named_tokens(folder.json(hf.TOKENIZER_CONFIG)).values()
+    names += gguf_vocabulary(release.gguf).markers if release.gguf else []
+    return [name for name in dict.fromkeys(names) if name not in release.vocabulary.markers and name.isprintable()]
+
+
+def _rendered_chats(model: Model) -> list[str]:
+    texts = []
+    if template := model.release.template:
+        with suppress(TemplateError):  # the chat checks report it
+            for chat in CHATS:
+                with suppress(RefusalError):
+                    texts.append(model.render(template, chat))
+    return texts

@@ -1,0 +1,117 @@
+"""The ids that an engine puts around plain text, such as BOS."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tokparity.analysis.findings import ids_example
+from tokparity.analysis.gguf_defects import gguf_role_finding, stored
+from tokparity.analysis.model import LoadError, Model, per_model
+from tokparity.artifacts import folder as hf
+from tokparity.artifacts import gguf_header as gguf
+from tokparity.artifacts.declarations import Place, gguf_place
+from tokparity.backends.backend import Backend
+from tokparity.backends.protocol import Ids
+from tokparity.errors import InapplicableError
+from tokparity.results import Finding, Status
+from tokparity.text import listing
+
+_TEXT = "Hello"
+_SEPARATOR_KEY = "tokenizer.ggml.seperator_token_id"  # as GGUF spells it
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    before: Ids
+    after: Ids
+
+
+def wrapping_of(backend: Backend) -> Wrapping:
+    bare, wrapped = backend.encode([_TEXT])[0], backend.encode([_TEXT], wrap=True)[0]
+    start = next((at for at in range(len(wrapped)) if wrapped[at : at + len(bare)] == bare), len(wrapped))
+    return Wrapping(wrapped[:start], wrapped[start + len(bare) :])
+
+
+@per_model
+def meant_wrapping(model: Model) -> Wrapping:
+    return wrapping_of(model.marker_reference)
+
+
+def wrapping_differences(model: Model, backend: Backend) -> Iterator[Finding]:
+    meant, actual, reference = meant_wrapping(model), wrapping_of(backend), model.marker_reference
+    for role, side, ours, theirs in (
+        ("bos", "before", meant.before, actual.before),
+        ("eos", "after", meant.after, actual.after),
+    ):
+        if ours == theirs:
+            continue
+        source = model.name_of(reference)
+        expected, got = (engine.encode([_TEXT], wrap=True)[0] for engine in (reference, backend))
+        finding = Finding(
+            code="wrapping-differs",
+            status=Status.FAIL,
+            blame="unknown",
+            summary=f"{backend.kind.title} puts {_show(model, theirs)} {side} plain text, "
+            f"and {source} puts {_show(model, ours)}",
+            cause=f"unexplained: no setting that was tried changes what {backend.kind.title} puts {side} the text",
+            fix=f"add the special tokens yourself when you call {backend.kind.title}",
+            examples=(ids_example(_TEXT, expected, got, source=source, reference=reference, backend=backend),),
+        )
+        for cause, place, value in _candidates(model, backend, role, ours, theirs):
+            with suppress(LoadError):
+                if getattr(wrapping_of(model.with_edits(backend, [place.set_to(value)])), side) == ours:
+                    blame = "conversion" if place.in_gguf else "model"
+                    edits = (place.set_to(value),)
+                    finding = finding.but(cause=cause, fix=place.advice(value), edits=edits, proved=True, blame=blame)
+                    if backend.header and place.field == gguf.ROLE_KEYS[role] and value == model.release.role_id(role):
+                        shared = gguf_role_finding(model.release, backend.header, role)
+                        finding = finding.but(code=shared.code, cause=shared.cause)
+                    break
+        yield finding
+
+
+def contradicting_flags(model: Model) -> Iterator[Finding]:
+    """Converters and transformers 4 obey the flags, while tokenizers and transformers 5 obey the post-processor."""
+    folder = model.release.folder
+    if not folder or not folder.has(hf.TOKENIZER):
+        raise InapplicableError("the release has no tokenizer.json")
+    meant = meant_wrapping(model)
+    for role, ids in (("bos", meant.before), ("eos", meant.after)):
+        place = Place(hf.TOKENIZER_CONFIG, (f"add_{role}_token",))
+        flag, adds = folder.json(place.file).get(place.field), model.release.role_id(role) in ids
+        if isinstance(flag, bool) and flag != adds and role in model.release.roles and not (flag and ids):
+            yield Finding(
+                code="wrapping-flag-contradicts",
+                status=Status.WARN,
+                blame="model",
+                summary=f"whether {role.upper()} is added depends on which file an engine believes",
+                cause=f"{place} is {json.dumps(flag)}, and the post_processor of {hf.TOKENIZER} adds "
+                f"{_show(model, ids)}",
+                fix=f"{place.advice(adds)}, or change the post_processor if the flag is right",
+                edits=(place.set_to(adds),),
+            )
+
+
+def _candidates(
+    model: Model, backend: Backend, role: str, meant: Ids, actual: Ids
+) -> Iterator[tuple[str, Place, object]]:
+    if header := backend.header:
+        flags = [f"tokenizer.ggml.add_{role}_token", *(["tokenizer.ggml.add_sep_token"] if role == "eos" else [])]
+        changes: list[tuple[str, object]] = [(key, bool(meant)) for key in flags]
+        if meant and actual:
+            changes = [(key, meant[0]) for key in (gguf.ROLE_KEYS[role], _SEPARATOR_KEY)]
+        yield from ((stored(header, key), gguf_place(header, key), value) for key, value in changes)
+    elif folder := backend.release.folder:
+        config = folder.json(hf.TOKENIZER_CONFIG)
+        changes = [(f"add_{role}_token", bool(meant)), ("tokenizer_class", "PreTrainedTokenizerFast")]
+        changes[1:1] = [(f"{role}_token", model.vocabulary.tokens.get(meant[0]))] if meant and actual else []
+        for key, value in changes:
+            place = Place(hf.TOKENIZER_CONFIG, (key,))
+            yield f"{place} is {json.dumps(config[key]) if key in config else 'absent'}", place, value
+
+
+def _show(model: Model, ids: Ids) -> str:
+    return listing(map(model.vocabulary.show, ids)) or "nothing"

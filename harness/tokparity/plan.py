@@ -1,0 +1,89 @@
+"""What one run is asked to do: which models, on which backends, and how hard."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from tokparity.backends.registry import KINDS, Column
+from tokparity.errors import TokparityError, suggest
+from tokparity.inputs.user_files import read_corpus
+from tokparity.manifest import Entry, Manifest
+from tokparity.results import FILES, Profile
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row of the matrix. An entry has one, and one more for each GGUF after its first."""
+
+    name: str
+    entry: Entry
+    gguf: str | None
+    columns: tuple[Column, ...]
+
+
+class Plan(BaseModel):
+    """It crosses to xdist's workers as JSON."""
+
+    model_config = ConfigDict(frozen=True)
+
+    manifest: Manifest
+    only: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    require: tuple[str, ...] = ()
+    profile: Profile = "standard"
+    seed: int = 0
+    corpus: Path | None = None
+    offline: bool = False
+    strict: bool = False
+    out: Path = Path("reports")
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """Every backend that can be named, whether or not it was chosen."""
+        extra = {name: KINDS[column.kind] for name, column in self.manifest.contents.backends.items()}
+        return {name: Column(name, kind) for name, kind in (KINDS | extra).items()}
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows: list[Row] = []
+        columns = self.columns.values()
+        for entry in self.manifest.contents.models:
+            if self.only and entry.name not in self.only:
+                continue
+            chosen = tuple(column for column in columns if self._is_chosen(column, entry))
+            rows.append(Row(entry.name, entry, entry.gguf[0] if entry.gguf else None, chosen))
+            readers = tuple(column for column in chosen if column.kind.reads == "gguf")
+            file_names = [source.rpartition("/")[2] for source in entry.gguf]
+            for source, file_name in dict(zip(entry.gguf[1:], file_names[1:], strict=True)).items():
+                label = file_name if file_names.count(file_name) == 1 else source
+                rows.append(Row(f"{entry.name}+{label}", entry, source, readers))
+        return rows
+
+    def checked(self) -> Plan:
+        names = [entry.name for entry in self.manifest.contents.models]
+        for option, values, choices in (
+            ("--only", self.only, names),
+            ("--backend", self.backends, [*self.columns, FILES]),
+            ("--require", self.require, list(self.columns)),
+        ):
+            for value in values:
+                if value not in choices:
+                    raise TokparityError(f'{option}: there is no "{value}". {suggest(value, choices)}')
+        for name in self.require:
+            if self.backends and name not in self.backends:
+                raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
+        if self.corpus:
+            read_corpus(self.corpus)
+        return self
+
+    def _is_chosen(self, column: Column, entry: Entry) -> bool:
+        return all(not names or column.name in names for names in (self.backends, entry.backends))
+
+
+def choose_seed(profile: Profile, given: int | None) -> int:
+    return given if given is not None else secrets.randbelow(2**31) if profile == "deep" else 0
