@@ -1,0 +1,1 @@
+"""Every output, made from a report alone."""

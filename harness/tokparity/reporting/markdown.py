@@ -1,0 +1,46 @@
+"""The report as Markdown."""
+
+from __future__ import annotations
+
+import re
+
+from tokparity.reporting import summary
+from tokparity.reporting.findings import finding_text
+from tokparity.reporting.terminal import remarks
+from tokparity.results import Report
+from tokparity.text import visible
+
+
+def escape(text: str) -> str:
+    # Entities, because a backslash does not keep a pipe or a bare URL inert in every renderer.
+    return re.sub(r"[\\`*_\[\]<>|&~#!@$:]", lambda match: f"&#{ord(match[0])};", visible(text))
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def matrix_table(report: Report) -> str:
+    versions = {name: info.version for name, info in report.backends.items()}
+    head = ["model", *(" ".join(filter(None, [name, versions.get(name)])) for name in summary.columns(report))]
+    rows = [
+        [model, *(square.label for square in squares.values())] for model, squares in summary.matrix(report).items()
+    ]
+    lines = [f"| {' | '.join(map(escape, row))} |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def render(report: Report) -> str:
+    run = report.run
+    parts = [
+        "# tokparity report",
+        f"{summary.tally(report)}. Profile {run.profile}, seed {run.seed}, started {run.started}."
+        + ("" if report.complete else " **The run was cut short.**"),
+        matrix_table(report),
+    ]
+    if causes := summary.causes(report):
+        parts += ["## Findings", *(fenced(finding_text(cause.finding, cause.cells).plain) for cause in causes)]
+    if lines := [f"- {status}: {escape(text)}" for status, text in remarks(report)]:
+        parts += ["## Remarks", "\n".join(lines)]
+    return "\n\n".join(parts) + "\n"

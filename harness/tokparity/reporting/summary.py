@@ -1,0 +1,92 @@
+"""A report as its readers want it: a matrix, and one entry for each cause."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from tokparity.results import FILES, Cell, Finding, Report, Status, worst
+
+GENERATION = "eos.generation"
+
+
+@dataclass(frozen=True)
+class Square:
+    """All the checks of one model on one backend."""
+
+    cells: list[Cell]
+
+    @property
+    def status(self) -> Status:
+        statuses = [cell.status for cell in self.cells]
+        return worst(statuses)
+
+    @property
+    def remark(self) -> str:
+        """Keeps a square with skipped checks from reading as a full pass."""
+        skipped = {cell.check for cell in self.cells if cell.status is Status.SKIPPED}
+        if not skipped or self.status in (Status.SKIPPED, Status.FAIL, Status.ERROR):
+            return ""
+        return "tokenizer only" if GENERATION in skipped and skipped <= {GENERATION, "eos.streaming"} else "in part"
+
+    @property
+    def label(self) -> str:
+        word = "n/a" if self.status is Status.INAPPLICABLE else str(self.status)
+        return f"{word} ({self.remark})" if self.remark else word
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One finding, with every cell in which it shows."""
+
+    finding: Finding
+    cells: list[Cell]  # the first is the one that the finding is taken from
+
+
+def columns(report: Report) -> list[str]:
+    return [FILES, *report.backends]
+
+
+def matrix(report: Report) -> dict[str, dict[str, Square]]:
+    rows: dict[str, dict[str, Square]] = {
+        model: {name: Square([]) for name in columns(report)} for model in report.models
+    }
+    for cell in report.results:
+        rows[cell.model][cell.backend].cells.append(cell)
+    return rows
+
+
+def causes(report: Report) -> list[Cause]:
+    """The worst first. An accepted finding is kept apart from the same cause where it is not accepted."""
+    groups: dict[tuple[object, ...], list[tuple[Finding, Cell]]] = defaultdict(list)
+    for cell in report.results:
+        for finding in cell.findings:
+            groups[cell.model, finding.code, finding.cause, finding.status is Status.KNOWN].append((finding, cell))
+    found = []
+    for group in groups.values():
+        group.sort(key=lambda pair: _how_telling(*pair), reverse=True)
+        found.append(Cause(group[0][0], [cell for _, cell in group]))
+    return sorted(found, key=lambda cause: -cause.finding.status.rank)
+
+
+def not_run(report: Report, status: Status) -> dict[str, list[Cell]]:
+    """The cells with this status, by their reason."""
+    reasons: dict[str, list[Cell]] = defaultdict(list)
+    for cell in report.results:
+        if cell.status is status:
+            reasons[cell.reason or ""].append(cell)
+    return reasons
+
+
+def tally(report: Report) -> str:
+    counts = Counter(cell.status for cell in report.results)
+    return ", ".join(f"{counts[status]:,} {status}" for status in reversed(Status) if counts[status])
+
+
+def _how_telling(finding: Finding, cell: Cell) -> tuple[object, ...]:
+    return (
+        finding.status.rank,
+        bool(finding.examples),
+        cell.check in ("parity.text", GENERATION),
+        cell.check != "parity.decode",
+    )

@@ -1,0 +1,70 @@
+"""The report in a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from tokparity.reporting import summary
+from tokparity.reporting.findings import STYLES, finding_text
+from tokparity.reporting.verdict import Verdict
+from tokparity.results import Report, Status
+from tokparity.text import counted, listing, visible
+
+
+def print_report(console: Console, report: Report, verdict: Verdict) -> None:
+    console.print(_matrix(report))
+    causes = summary.causes(report)
+    for cause in causes:
+        if cause.finding.status in (Status.FAIL, Status.WARN):
+            console.print()
+            console.print(finding_text(cause.finding, cause.cells), soft_wrap=True)
+    console.print()
+    for cause in causes:
+        if cause.finding.status in (Status.KNOWN, Status.NOTE):
+            finding, cell = cause.finding, cause.cells[0]
+            _line(console, finding.status, f"{cell.model}  {cell.backend}  {finding.accepted or finding.summary}")
+    for status, text in remarks(report):
+        _line(console, status, text)
+    run = report.run
+    ending = Text(visible(verdict.why), style=STYLES[Status.FAIL if verdict.exit_code else Status.PASS])
+    console.print(
+        Text.assemble(f"{summary.tally(report)} in {run.seconds:g} s ({run.profile}, seed {run.seed}): ", ending),
+        soft_wrap=True,
+    )
+
+
+def remarks(report: Report) -> Iterator[tuple[Status, str]]:
+    """What did not run and why, and what models.yaml accepts in vain."""
+    for stale in report.stale:
+        yield Status.WARN, f'{stale.place}: the known finding "{stale.code}" of {stale.model} is stale: remove it'
+    for reason, cells in summary.not_run(report, Status.SKIPPED).items():
+        backends = dict.fromkeys(cell.backend for cell in cells)
+        checks = dict.fromkeys(cell.check for cell in cells)
+        which = listing(checks) if len(checks) <= 2 else counted(len(checks), "check")
+        yield Status.SKIPPED, f"{listing(backends)}  {which}: {reason}"
+    for name, backend in report.backends.items():
+        if backend.install:
+            yield Status.SKIPPED, f"{name} is not installed: {backend.install}"
+    for reason, cells in summary.not_run(report, Status.ERROR).items():
+        yield Status.ERROR, f"{listing(dict.fromkeys(cell.model for cell in cells))}  {reason}"
+
+
+def plain_table(*headers: str) -> Table:
+    return Table(*(Column(Text(visible(header)), overflow="fold") for header in headers), box=None, pad_edge=False)
+
+
+def _matrix(report: Report) -> Table:
+    table = plain_table("model", *summary.columns(report))
+    for model, squares in summary.matrix(report).items():
+        table.add_row(
+            Text(visible(model)), *(Text(square.label, style=STYLES[square.status]) for square in squares.values())
+        )
+    return table
+
+
+def _line(console: Console, status: Status, text: str) -> None:
+    console.print(Text.assemble((f"{status.upper():<5}", STYLES[status]), "  ", visible(text)), soft_wrap=True)
