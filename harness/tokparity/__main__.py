@@ -1,0 +1,3 @@
+from tokparity.cli import main
+
+main()

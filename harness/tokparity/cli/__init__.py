@@ -1,0 +1,96 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is quick."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from tokparity import __version__
+from tokparity.errors import TokparityError
+from tokparity.text import visible
+
+F = TypeVar("F", bound=Callable[..., Any])
+_PATH = click.Path(path_type=Path)
+
+
+def _model_options(command: F) -> F:
+    for option in (
+        click.option("--offline", is_flag=True, help="Use only what is already downloaded."),
+        click.option("--models", type=_PATH, metavar="FILE", help="The models.yaml to read."),
+        click.option("--revision", metavar="REV", help="A branch, tag or commit of MODEL on the hub."),
+        click.option("--gguf", multiple=True, metavar="SOURCE", help="A GGUF of MODEL, or `convert` to make one."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="tokparity")
+def commands() -> None:
+    """Check that every engine reads a model's tokenizer the same way."""
+
+
+@commands.command()
+@click.argument("model", required=False)
+@_model_options
+@click.option("--only", multiple=True, metavar="NAME", help="Check only this entry of models.yaml.")
+@click.option("--backend", "backends", multiple=True, metavar="NAME", help="Run only this backend.")
+@click.option("--require", multiple=True, metavar="NAME", help="Exit 2 if a check of this backend is skipped.")
+@click.option("-k", "keyword", metavar="EXPR", help="Choose cells by model, backend or check id, as in pytest.")
+@click.option("--profile", type=click.Choice(["quick", "standard", "deep"]), default="standard", show_default=True)
+@click.option("--seed", type=int, metavar="N", help="For random inputs. Default: 0, or a fresh one for deep.")
+@click.option("--corpus", type=_PATH, metavar="FILE", help="Your own text, plain or JSON Lines.")
+@click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Check this many models at once.")
+@click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@click.option("--out", type=_PATH, default="reports", metavar="DIR", show_default=True, help="Where reports go.")
+def check(**options: Any) -> int:
+    """Check MODEL (a hub id, a folder or a GGUF), or every model in ./models.yaml."""
+    from tokparity.cli.checking import run_check
+
+    return run_check(**options)
+
+
+@commands.command()
+@click.argument("model")
+@click.argument("text")
+@click.option("--json", "is_json", is_flag=True, help="TEXT is a JSON string, for text that a shell cannot pass.")
+@_model_options
+def diff(**options: Any) -> int:
+    """Show TEXT through every backend, aligned. Exit 1 if their ids differ."""
+    from tokparity.cli.diffing import run_diff
+
+    return run_diff(**options)
+
+
+@commands.command()
+@click.argument("model")
+@_model_options
+def inspect(**options: Any) -> int:
+    """Show the special tokens and stop sets, by file and by engine."""
+    from tokparity.cli.inspecting import run_inspect
+
+    return run_inspect(**options)
+
+
+@commands.command()
+def backends() -> int:
+    """Show which backends are usable here, and how to get the rest."""
+    from tokparity.cli.inspecting import run_backends
+
+    return run_backends()
+
+
+def main() -> None:
+    try:
+        sys.exit(commands(standalone_mode=False, prog_name="tokparity"))
+    except click.ClickException as error:
+        error.show()
+    except TokparityError as error:
+        click.echo(visible(str(error)), err=True)
+    except click.Abort:
+        click.echo("interrupted", err=True)
+    sys.exit(2)

@@ -1,0 +1,110 @@
+"""`tokparity check`: the suites, run through pytest with none of the surrounding project's configuration."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+import tokparity
+from tokparity.cli.selection import chosen_manifest
+from tokparity.errors import TokparityError
+from tokparity.plan import Plan, choose_seed
+from tokparity.plugin import controller
+from tokparity.plugin.checks import model_of
+from tokparity.plugin.options import PLAN
+from tokparity.reporting.terminal import print_report
+from tokparity.reporting.verdict import verdict
+from tokparity.text import one_line, visible
+
+
+def run_check(
+    *, model: str | None, models: Path | None, gguf: tuple[str, ...], revision: str | None, keyword: str | None,
+    jobs: int, seed: int | None, **options: Any,
+) -> int:  # fmt: skip
+    manifest = chosen_manifest(model, models, gguf, revision)
+    plan = Plan(manifest=manifest, seed=choose_seed(options["profile"], seed), **options).checked()
+    arguments = ["-k", keyword] if keyword else []
+    if (jobs := min(jobs, len(plan.rows))) > 1:
+        arguments += ["-p", "xdist.plugin", "-n", str(jobs)]
+    gathered, pytest_output = _run_suites(plan, arguments)
+    if not gathered or not gathered.report:
+        if keyword and "deselected" in pytest_output:
+            raise TokparityError(f"no check ran: -k {keyword} matches no model, backend or check id")
+        raise TokparityError(f"no check ran: {one_line(pytest_output)}")
+    result, console = verdict(gathered.report, strict=plan.strict, require=plan.require), Console()
+    print_report(console, gathered.report, result)
+    if gathered.write_error:
+        raise gathered.write_error
+    console.print(Text(visible(f"reports are in {plan.out}"), style="dim"), soft_wrap=True)
+    return result.exit_code
+
+
+def _run_suites(plan: Plan, arguments: list[str]) -> tuple[controller.Controller | None, str]:
+    package = Path(tokparity.__file__).parent
+    suites = next(path for path in (package / "suites", package.parent.parent / "suites") if path.is_dir())
+    for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+        os.environ.pop(variable, None)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    isolated = ["-c", os.devnull, "--rootdir", str(suites), "--noconftest", "-p", "no:cacheprovider"]
+    quiet = ["-q", "--tb=no", "--no-summary", "--capture=no", "--assert=plain", "--import-mode=importlib"]
+    output = io.StringIO()
+    with _Display(plan) as display, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        pytest.main([str(suites), "-p", "tokparity.plugin", *isolated, *quiet, *arguments], plugins=[display])
+    return display.controller, output.getvalue()
+
+
+class _Display(contextlib.AbstractContextManager["_Display"]):
+    """Hands the plan to pytest and shows progress: a bar in a terminal, else a line for each model."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.controller: controller.Controller | None = None
+        self.console = Console(file=Console(stderr=True).file)  # the stream itself, before it is redirected
+        self.progress = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self.console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not self.console.is_terminal,
+        )
+        self.task = self.progress.add_task("starting", total=None)
+        self.announced: set[str] = set()
+
+    def __enter__(self) -> _Display:
+        self.progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.progress.stop()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[PLAN] = self.plan
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self.controller = session.config.pluginmanager.get_plugin(controller.NAME)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if not self.controller or not (model := model_of(nodeid)):
+            return
+        cell = visible(nodeid.partition("[")[2][:-1])
+        self.progress.update(
+            self.task, total=self.controller.expected, completed=len(self.controller.cells), description=cell
+        )
+        if not self.console.is_terminal and model not in self.announced:
+            self.announced.add(model)
+            self.console.print(
+                Text(f"checking {visible(model)} ({len(self.announced)}/{len(self.plan.rows)})"), soft_wrap=True
+            )

@@ -1,0 +1,54 @@
+"""`tokparity inspect` and `tokparity backends`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from tokparity.analysis.overview import engine_view, file_views
+from tokparity.artifacts.declarations import ROLES
+from tokparity.backends.registry import KINDS, Column
+from tokparity.cli.selection import backends_or_reasons, one_model
+from tokparity.reporting.terminal import plain_table
+from tokparity.results import Token
+from tokparity.text import quote, visible
+
+
+def run_inspect(**which: Any) -> int:
+    with one_model(**which) as model:
+        views, remarks = file_views(model), [str(problem) for problem in model.release.problems]
+        for name, backend in backends_or_reasons(model):
+            if isinstance(backend, str):
+                remarks.append(f"{name}: {backend}")
+            elif (view := engine_view(backend)).roles or view.stops:
+                views[f"{name} (loaded)"] = view
+    table = plain_table("", *(role.upper() for role in ROLES), "stops on")
+    for name, view in views.items():
+        stops = "" if view.stops is None else "\n".join(map(_show, view.stops)) or "nothing"
+        table.add_row(*map(Text, (visible(name), *(_show(view.roles.get(role)) for role in ROLES), stops)))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)
+    for remark in remarks:
+        console.print(Text(visible(remark)), soft_wrap=True)
+    return 0
+
+
+def run_backends() -> int:
+    table = plain_table("backend", "engine", "version", "")
+    for name, kind in KINDS.items():
+        version = Column(name, kind).version
+        table.add_row(
+            *map(Text, (name, kind.distribution, version or "missing", kind.limits if version else kind.install))
+        )
+    Console().print(table)
+    return 0
+
+
+def _show(token: Token | None) -> str:
+    if token is None:
+        return ""
+    return f"{'no id' if token.id is None else token.id} {'(not a token)' if token.text is None else quote(token.text)}"

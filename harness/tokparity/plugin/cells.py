@@ -1,0 +1,156 @@
+"""One test is one cell: collecting them, their fixtures, and what each came to."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import time
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from tokparity.analysis.findings import Findings
+from tokparity.analysis.loading import working_backend
+from tokparity.analysis.model import Model
+from tokparity.backends.backend import Backend, Workers
+from tokparity.backends.registry import Column
+from tokparity.plan import Plan, Row
+from tokparity.plugin.checks import MARK, CellKey, Check
+from tokparity.plugin.options import plan_of
+from tokparity.plugin.outcome import Outcome, prepare
+from tokparity.reporting.findings import finding_text
+from tokparity.results import Status
+
+_KEY_ARGUMENT = "_cell"
+_OUTCOME = pytest.StashKey[Outcome]()
+_OPEN = pytest.StashKey["_OpenModel"]()
+
+
+class _OpenModel:
+    """One model is open at a time, so memory does not grow with their number."""
+
+    def __init__(self) -> None:
+        self.workers = Workers()
+        self.model: Model | None = None
+
+    def get(self, key: CellKey, plan: Plan) -> Model:
+        if self.model is None or self.model.name != key.row.name:
+            self.close()
+            self.model = Model(key.row, plan, self.workers)
+        return self.model
+
+    def close(self) -> None:
+        if self.model:
+            self.model.close()
+        self.model = None
+
+
+def key_of(item: pytest.Item) -> CellKey | None:
+    key: CellKey | None = item.callspec.params.get(_KEY_ARGUMENT) if hasattr(item, "callspec") else None
+    return key
+
+
+def _chosen_columns(session: pytest.Session, row: Row) -> list[Column]:
+    """Those that -k and the like have left."""
+    keys = (key for item in session.items if (key := key_of(item)) and key.row is row)
+    return list(dict.fromkeys(key.column for key in keys if key.column))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    opened = config.stash[_OPEN] = _OpenModel()
+    config.add_cleanup(opened.close)
+    config.add_cleanup(opened.workers.stop)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if not (mark := metafunc.definition.get_closest_marker(MARK)):
+        return
+    check: Check = mark.args[0]
+    plan = plan_of(metafunc.config)
+    keys = [
+        CellKey(row, column, check)
+        for row in plan.rows
+        if not check.when or check.when(plan, row)
+        for column in (row.columns if "backend" in metafunc.fixturenames else [None])
+    ]
+    metafunc.parametrize(_KEY_ARGUMENT, keys or [None], ids=str)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """By model, with loading first, so that a load that fails is reported as that."""
+    items[:] = [item for item in items if key_of(item) or not item.get_closest_marker(MARK)]
+    if any(map(key_of, items)):
+        order = {row.name: index for index, row in enumerate(plan_of(config).rows)}
+        items.sort(
+            key=lambda item: (
+                (order[key.row.name], not key.check.id.startswith("loading.")) if (key := key_of(item)) else (-1, False)
+            )
+        )
+
+
+@pytest.fixture
+def model(_cell: CellKey, request: pytest.FixtureRequest) -> Model:
+    """The model under test."""
+    opened: Model = request.node.stash[_OUTCOME].model
+    opened.once("warm", lambda: opened.warm(_chosen_columns(request.session, _cell.row)))
+    prepare(opened, _cell)
+    return opened
+
+
+@pytest.fixture
+def backend(_cell: CellKey, model: Model) -> Backend:
+    """The model, loaded by this cell's engine."""
+    return working_backend(model, _cell.backend)
+
+
+@pytest.fixture
+def found(_cell: CellKey, request: pytest.FixtureRequest) -> Findings:
+    """Where the check puts its findings."""
+    return request.node.stash[_OUTCOME].found  # type: ignore[no-any-return]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    if not (key := key_of(item)):
+        return (yield)
+    outcome = item.stash[_OUTCOME] = Outcome(
+        key, item.config.stash[_OPEN].get(key, plan_of(item.config)), time.monotonic()
+    )
+    with outcome.judging():
+        yield
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    if (outcome := pyfuncitem.stash.get(_OUTCOME, None)) is None:
+        return None
+    if not outcome.ended:
+        function = pyfuncitem.obj
+        with outcome.judging():
+            function(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(function).parameters})
+    cell = outcome.cell
+    if cell.status is Status.ERROR:
+        pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)
+    failing = (Status.FAIL, Status.WARN) if outcome.model.plan.strict else (Status.FAIL,)
+    if cell.status in failing:
+        shown = (finding_text(finding, [cell]).plain for finding in cell.findings if finding.status in failing)
+        pytest.fail("\n".join(shown), pytrace=False)
+    if cell.status is Status.KNOWN:
+        pytest.xfail("; ".join(finding.accepted for finding in cell.findings if finding.accepted))
+    if not cell.status.ran:
+        pytest.skip(f"{cell.status}: {cell.reason}")
+    return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    report = yield
+    if call.when == "call" and (outcome := item.stash.get(_OUTCOME, None)):
+        # Plain data, so that xdist can carry it.
+        rule = " ".join((inspect.getdoc(item.obj) or "").split()) if isinstance(item, pytest.Function) else ""
+        report.tokparity = json.dumps(outcome.message(rule).model_dump())
+        del item.stash[_OUTCOME]
+    return report

@@ -1,0 +1,130 @@
+"""Gathering the cells into a report, in the one process that writes files."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import pytest
+from rich.console import Console
+
+from tokparity import __version__
+from tokparity.errors import TokparityError
+from tokparity.plan import Plan
+from tokparity.plugin.cells import key_of
+from tokparity.plugin.checks import model_of
+from tokparity.plugin.options import plan_of
+from tokparity.plugin.outcome import Message
+from tokparity.reporting.outputs import write_reports
+from tokparity.reporting.terminal import print_report
+from tokparity.reporting.verdict import verdict
+from tokparity.results import BackendInfo, Cell, ModelInfo, Report, RunInfo, StaleKnown, Status
+
+NAME = "tokparity-controller"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Controller(config), NAME)
+
+
+class Controller:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.started, self.clock = datetime.now(UTC), time.monotonic()
+        self.expected = 0
+        self.cells: list[Cell] = []
+        self.rules: dict[str, str] = {}
+        self.models: dict[str, ModelInfo] = {}
+        self.report: Report | None = None
+        self.write_error: TokparityError | None = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        from xdist.scheduler import LoadScopeScheduling
+
+        class ByModel(LoadScopeScheduling):  # type: ignore[misc]
+            def _split_scope(self, nodeid: str) -> str:
+                return model_of(nodeid) or nodeid
+
+        return ByModel(config, log) if config.getvalue("dist") == "load" else None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        self.expected = sum(model_of(node_id) is not None for node_id in ids)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.expected = sum(key_of(item) is not None for item in session.items)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if sent := getattr(report, "tokparity", None):
+            message = Message.model_validate(json.loads(sent))
+            self.cells.append(message.cell)
+            self.rules.setdefault(message.cell.check, message.rule)
+            earlier = self.models.get(message.cell.model, message.model)
+            self.models[message.cell.model] = earlier.model_copy(
+                update={"tokens": earlier.tokens | message.model.tokens}
+            )
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self.cells:
+            return
+        plan = plan_of(self.config)
+        self.report = self._report(plan)
+        try:
+            write_reports(self.report, plan.out)
+        except TokparityError as error:
+            self.write_error = error
+        if not session.exitstatus and (self.write_error or verdict(self.report, require=plan.require).exit_code):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.report:
+            console, plan = Console(), plan_of(self.config)
+            with console.capture() as captured:
+                print_report(console, self.report, verdict(self.report, strict=plan.strict, require=plan.require))
+            terminalreporter.write(f"\n{captured.get()}{self.write_error or ''}")
+
+    def _report(self, plan: Plan) -> Report:
+        order = {row.name: index for index, row in enumerate(plan.rows)}
+        used = {cell.backend for cell in self.cells}
+        complete = len(self.cells) >= self.expected
+        return Report(
+            schema=1,
+            complete=complete,
+            run=RunInfo(
+                tokparity=__version__,
+                started=self.started.strftime("%Y-%m-%dT%H:%M:%SZ"),
+                profile=plan.profile,
+                seed=plan.seed,
+                seconds=round(time.monotonic() - self.clock, 1),
+            ),
+            backends={
+                name: BackendInfo(version=column.version, install=None if column.version else column.kind.install)
+                for name, column in plan.columns.items()
+                if name in used
+            },
+            models={name: self.models[name] for name in sorted(self.models, key=order.__getitem__)},
+            checks=self.rules,
+            results=tuple(sorted(self.cells, key=lambda cell: order[cell.model])),
+            stale=tuple(self._stale(plan)) if complete and not self._is_filtered(plan) else (),
+        )
+
+    def _is_filtered(self, plan: Plan) -> bool:
+        """A run that tries less may miss a known finding that is still there."""
+        option = self.config.option
+        return bool(option.keyword or getattr(option, "lf", False) or plan.backends or plan.profile == "quick")
+
+    def _stale(self, plan: Plan) -> Iterator[StaleKnown]:
+        for entry in plan.manifest.contents.models:
+            names = {row.name for row in plan.rows if row.entry is entry} if entry.known else set()
+            own = [cell for cell in self.cells if cell.model in names] if names else []
+            for known, place in zip(entry.known, plan.manifest.known_places.get(entry.name, ()), strict=False):
+                cells = [cell for cell in own if known.covers(cell.backend, cell.check)]
+                matched = any(item.code == known.code and item.accepted for cell in cells for item in cell.findings)
+                loaded = all(cell.status is not Status.SKIPPED for cell in cells if cell.check.startswith("loading."))
+                if cells and loaded and not matched and all(cell.status is not Status.ERROR for cell in cells):
+                    yield StaleKnown(model=entry.name, code=known.code, place=place)

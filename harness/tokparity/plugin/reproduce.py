@@ -1,0 +1,35 @@
+"""The command that shows a finding again."""
+
+from __future__ import annotations
+
+import json
+
+from tokparity.plan import Plan
+from tokparity.plugin.checks import CellKey
+from tokparity.results import Finding
+from tokparity.text import shell_word
+
+_TEXT_CHECKS = ("parity.text", "parity.unicode", "parity.corpus", "roundtrip.text", "special.markers")
+_LONGEST_ARGUMENT = 300
+
+
+def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
+    row, path = key.row, plan.manifest.path
+    if path:
+        model, options = row.name, ["--models", str(path)]
+    else:
+        model = row.entry.hf or str(row.gguf)
+        options = ["--gguf", row.gguf] if row.entry.hf and row.gguf else []
+        options += ["--revision", row.entry.revision] if row.entry.revision else []
+    text = finding.examples[0].text if finding.examples else None
+    if key.check.id in _TEXT_CHECKS and text is not None and len(text) <= _LONGEST_ARGUMENT:
+        # An argument cannot hold NUL, and one that starts with a dash reads as an option.
+        as_json = "\0" in text or text.startswith("-")
+        words = ["diff", model, *(["--json", json.dumps(text)] if as_json else [text]), *options]
+    else:
+        words = ["check", *(["--only", row.entry.name] if path else [model]), *options]
+        words += ["--backend", key.backend, "-k", key.check.id]
+        words += ["--profile", plan.profile] if plan.profile != "standard" else []
+        words += ["--seed", str(plan.seed)] if plan.seed or plan.profile == "deep" else []
+        words += ["--corpus", str(plan.corpus)] if plan.corpus and key.check.id == "parity.corpus" else []
+    return " ".join(["tokparity", *map(shell_word, words)])

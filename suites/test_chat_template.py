@@ -1,0 +1,34 @@
+"""A chat becomes the same prompt and the same ids everywhere."""
+
+from tokparity.analysis.chat_ids import chat_id_faults
+from tokparity.analysis.templates import differing_copies, generation_prompt_faults, split_markers
+from tokparity.analysis.turns import turn_end
+from tokparity.inputs.chats import CHATS
+from tokparity.plugin import Backend, Capability, Findings, Model, check
+
+
+@check("chat.copies")
+def test_copies_render_alike(model: Model, found: Findings) -> None:
+    """Every copy of the chat template parses, and renders the same prompts."""
+    found.extend(differing_copies(model))
+    found.inputs = len(CHATS) * len(model.release.templates)
+
+
+@check("chat.markers")
+def test_markers_are_tokens(model: Model, found: Findings) -> None:
+    """The markers that the template writes are tokens, and one of them ends the assistant's turn."""
+    found.extend(split_markers(model))
+    turn_end(model)  # raises the finding if there is none
+
+
+@check("chat.prompt")
+def test_generation_prompt_opens_the_turn(model: Model, found: Findings) -> None:
+    """The generation prompt is added when asked, only then, and is how a finished turn begins."""
+    found.extend(generation_prompt_faults(model))
+
+
+@check("chat.ids", needs=Capability.CHAT)
+def test_chat_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
+    """A chat has the reference's ids on the engine's own chat path, with BOS as often as the model wants."""
+    found.extend(chat_id_faults(model, backend))
+    found.inputs = len(CHATS)

@@ -1,0 +1,27 @@
+"""Replies end where they should, and nowhere else."""
+
+from tokparity.analysis.generation import scripts_for, stopping_faults, streaming_faults
+from tokparity.analysis.stops import stop_set_faults
+from tokparity.plugin import Backend, Capability, Findings, Model, check
+
+
+@check("eos.declared", needs=Capability.GENERATE)
+def test_stop_set_fits_the_replies(model: Model, backend: Backend, found: Findings) -> None:
+    """The engine's stop set holds the turn's end and every declared terminator, and nothing that a reply contains."""
+    found.extend(stop_set_faults(model, backend))
+
+
+@check("eos.generation", needs=Capability.GENERATE)
+def test_reply_ends_with_the_turn(model: Model, backend: Backend, found: Findings) -> None:
+    """The engine's real loop stops at the turn's end and at every declared terminator, and not inside a reply."""
+    scripts = scripts_for(model, backend)
+    found.inputs = len(scripts.stopping)
+    found.extend(stopping_faults(scripts))
+
+
+@check("eos.streaming", needs=Capability.GENERATE)
+def test_streamed_pieces_join_up(model: Model, backend: Backend, found: Findings) -> None:
+    """The pieces that the engine streams join up to the reply, across multi-byte characters, without its terminator."""
+    scripts = scripts_for(model, backend)
+    found.inputs = 1
+    found.extend(streaming_faults(scripts))

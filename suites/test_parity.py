@@ -1,0 +1,55 @@
+"""Each engine gives the reference's ids, and the reference's text."""
+
+from tokparity.analysis import parity
+from tokparity.analysis.decoding import decoding_differences, id_sequences
+from tokparity.analysis.texts import text_inputs
+from tokparity.artifacts.sources import local_path
+from tokparity.inputs.packing import unicode_sweep
+from tokparity.inputs.user_files import read_corpus, read_golden
+from tokparity.plugin import Backend, Findings, Model, check
+
+
+@check("parity.text")
+def test_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
+    """Prose, code, whitespace, markers, chats, vocabulary entries and random text have the reference's ids."""
+    parity.require_other_than(model.reference, backend)
+    inputs = text_inputs(model)
+    found.inputs = len(inputs)
+    found.extend(parity.text_differences(model, backend, inputs))
+
+
+@check("parity.decode")
+def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings) -> None:
+    """Every id alone and random sequences decode to the reference's text, with special tokens kept and skipped."""
+    parity.require_other_than(model.reference, backend)
+    sequences = id_sequences(model)
+    found.inputs = len(sequences)
+    found.extend(decoding_differences(model, backend, sequences))
+
+
+@check("parity.unicode", when=lambda plan, _: plan.profile == "deep")
+def test_every_character_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
+    """All 1,112,064 Unicode scalar values have the reference's ids, in frames that expose a split."""
+    parity.require_other_than(model.reference, backend)
+    inputs = unicode_sweep()
+    found.inputs = len(inputs)
+    found.extend(parity.id_differences(model, backend, inputs))
+
+
+@check("parity.corpus", when=lambda plan, _: plan.corpus is not None)
+def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
+    """The text of --corpus, all of which counts as ordinary, has the reference's ids."""
+    parity.require_other_than(model.reference, backend)
+    assert model.plan.corpus
+    texts = read_corpus(model.plan.corpus)
+    found.inputs = len(texts)
+    found.extend(parity.corpus_differences(model, backend, texts))
+
+
+@check("parity.golden", when=lambda _, row: row.entry.golden is not None)
+def test_pinned_text_has_the_pinned_ids(model: Model, backend: Backend, found: Findings) -> None:
+    """Each string of `golden:` has the ids that the file gives."""
+    assert model.entry.golden
+    golden = read_golden(local_path(model.entry.golden, model.plan.manifest.folder))
+    found.inputs = len(golden)
+    found.extend(parity.golden_differences(model, backend, golden))

@@ -1,0 +1,24 @@
+"""Text comes back from its ids."""
+
+from tokparity.analysis.roundtrip import lost_text
+from tokparity.analysis.texts import text_inputs
+from tokparity.inputs.packing import Inputs
+from tokparity.inputs.user_files import read_corpus
+from tokparity.plugin import Backend, Findings, Model, check
+
+
+@check("roundtrip.text")
+def test_text_comes_back(model: Model, backend: Backend, found: Findings) -> None:
+    """Decoding gives back what was encoded, apart from the losses that the tokenizer declares."""
+    inputs = text_inputs(model)
+    found.inputs = len(inputs)
+    found.extend(lost_text(model, backend, inputs))
+
+
+@check("roundtrip.corpus", when=lambda plan, _: plan.corpus is not None)
+def test_own_text_comes_back(model: Model, backend: Backend, found: Findings) -> None:
+    """The text of --corpus, all of which counts as ordinary, comes back from its ids."""
+    assert model.plan.corpus
+    inputs = Inputs(read_corpus(model.plan.corpus))
+    found.inputs = len(inputs)
+    found.extend(lost_text(model, backend, inputs, all_ordinary=True))
