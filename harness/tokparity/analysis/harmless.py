@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tokparity.analysis.model import Model, per_model
+from tokparity.artifacts.gguf_header import TOKEN_TYPES, TokenType
 from tokparity.backends.backend import Backend
 from tokparity.errors import InapplicableError
 
@@ -21,7 +23,7 @@ class Tolerance:
     adds_prefix_space: bool
     collapses_whitespace: bool
     forgets_spacing: bool  # "a,b" and "a , b" get the same ids
-    unknown_id: int | None
+    unknown_ids: frozenset[int]
 
     def alike(self, first: str, second: str) -> bool:
         first, second = _INVALID.sub("\ufffd", first), _INVALID.sub("\ufffd", second)
@@ -51,11 +53,17 @@ class Tolerance:
         return first == second or (self.adds_prefix_space and (first == f" {second}" or second == f" {first}"))
 
 
+def _unknown_ids(model: Model) -> Iterator[int]:
+    release = model.release
+    yield from (item.id for item in release.declarations if item.role == "unk" and item.id is not None)
+    types = release.gguf.array(TOKEN_TYPES) if release.gguf and not release.folder else []
+    yield from (token_id for token_id, kind in enumerate(types) if kind == TokenType.UNKNOWN)
+
+
 @per_model
 def tolerance(model: Model) -> Tolerance:
     reference, vocabulary = model.reference, model.vocabulary
     letter, one_space, two_spaces, tight, loose = reference.encode(["a", "a b", "a  b", "a,b", "a , b"])
-    unknown = model.release.role_id("unk")
     markers = vocabulary.marker_pattern.pattern
     return Tolerance(
         reference=reference,
@@ -63,5 +71,5 @@ def tolerance(model: Model) -> Tolerance:
         adds_prefix_space="".join(reference.pieces(letter))[:1] in ("▁", "Ġ", " "),
         collapses_whitespace=one_space == two_spaces,
         forgets_spacing=tight == loose,
-        unknown_id=unknown,
+        unknown_ids=frozenset(_unknown_ids(model)),
     )

@@ -127,5 +127,5 @@ def _unknown_split(model: Model, backend: Backend, header: gguf.GgufHeader) -> F
             mended = model.with_edits(backend, [place.set_to(name)])
             if not id_comparison(model, mended).differences(texts):
                 return finding.but(fix=place.advice(name), edits=(place.set_to(name),), proved=True)
-            mended.close()
+            mended.unload()
     return finding

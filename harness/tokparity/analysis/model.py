@@ -109,7 +109,8 @@ class Model:
 
     def with_edits(self, backend: Backend, edits: Sequence[Edit]) -> Backend:
         """The same engine on a scratch copy of its files."""
-        return self.load(backend.column, edited(backend.release, edits, self.scratch()))
+        key = ("edited", backend, repr(edits))
+        return self.once(key, lambda: self.load(backend.column, edited(backend.release, edits, self.scratch())))
 
     def render(self, template: Template, chat: Chat) -> str:
         key = ("render", template.source, repr(template.tokens), repr(chat))

@@ -123,7 +123,7 @@ def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
     with_backend = [name for name, ids in votes.items() if ids == example.actual]
     with_reference = {name for name, ids in votes.items() if ids == example.expected}
     if with_backend and not with_reference & independent:
-        others = " and ".join(sorted([backend.name, *with_backend]))
+        others = ", ".join(sorted([backend.name, *with_backend]))
         summary = f"{finding.summary}; {others} agree, so the reference is the odd one out"
         return finding.but(odd_one_out=reference.name, summary=summary)
     return finding.but(odd_one_out=backend.name) if with_reference and not with_backend else finding

@@ -40,10 +40,12 @@ class RoundTrip(Comparison):
         return f"{self.backend.kind.title} does not give back what it encoded"
 
     def _is_unknown_to_all(self, text: str, ids: Ids) -> bool:
-        unknown = tolerance(self.model).unknown_id
-        if unknown not in ids or ids.count(unknown) <= text.count(self.model.vocabulary.tokens.get(unknown, "\0")):
-            return False
-        return unknown in self.reference.encode([text])[0]
+        """An UNK that the text does not spell out, and that the reference gives too."""
+        tokens = self.model.vocabulary.tokens
+        return any(
+            ids.count(unknown) > text.count(tokens.get(unknown, "\0")) and unknown in self.reference.encode([text])[0]
+            for unknown in tolerance(self.model).unknown_ids
+        )
 
 
 def lost_text(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> list[Finding]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tokparity.analysis.comparison import Comparison, Diagnosis, Difference, Explanation
@@ -47,6 +48,7 @@ class _Search:
         self.explained: dict[tuple[str, str], Finding] = {}
         self.unexplained: list[tuple[Rarity, Difference]] = []
         self.crashes: dict[str, Finding] = {}
+        self.refuted: set[str] = set()
         self.rarities: dict[str, Rarity] = {}
 
     def run(self) -> list[Finding]:
@@ -129,24 +131,31 @@ class _Search:
     def explain(self, minimal: Difference) -> tuple[Explanation, Comparison] | None:
         for diagnosis in self.diagnoses:
             for explanation in diagnosis(self.comparison, minimal):
-                try:
-                    rest = self.comparison.without(explanation)
-                    if not rest.differences([minimal.text]) and not (explanation.is_guess and self.breaks_more(rest)):
+                with suppress(LoadError, EngineError):  # the experiment made matters worse
+                    if rest := self.confirmed(explanation, minimal):
                         return explanation, rest
-                except (LoadError, EngineError):
-                    continue  # the experiment made matters worse
-                if rest.backend is not self.comparison.backend:
-                    rest.backend.close()
         return None
 
-    def breaks_more(self, rest: Comparison) -> bool:
-        """Whether some ordinary text that agrees now would differ. The corpus goes first: it is small and telling."""
-        for texts in (fixed_corpus(), self.texts):
-            ordinary = [text for text in texts if self.rarity(text) is Rarity.ORDINARY and text not in self.crashes]
-            broken = list(rest.differences(ordinary))
-            if len(self.comparison.differences(broken)) < len(broken):
-                return True
-        return False
+    def confirmed(self, explanation: Explanation, minimal: Difference) -> Comparison | None:
+        experiment = repr((explanation.finding.edits, explanation.imitating_edits))
+        if explanation.is_guess and experiment in self.refuted:
+            return None
+        rest = self.comparison.without(explanation)
+        # The corpus is small and telling, and a guess that breaks it need never be tried again.
+        if explanation.is_guess and self.breaks_some(rest, fixed_corpus()):
+            self.refuted.add(experiment)
+            if rest.backend is not self.comparison.backend:
+                rest.backend.unload()
+            return None
+        if rest.differences([minimal.text]) or (explanation.is_guess and self.breaks_some(rest, self.texts)):
+            return None
+        return rest
+
+    def breaks_some(self, rest: Comparison, texts: list[str]) -> bool:
+        """Whether some ordinary text that agrees now would differ."""
+        ordinary = [text for text in texts if self.rarity(text) is Rarity.ORDINARY and text not in self.crashes]
+        broken = list(rest.differences(ordinary))
+        return len(self.comparison.differences(broken)) < len(broken)
 
     def realistic(self, mended: list[Difference], minimal: Difference) -> list[Difference]:
         fitting = [item for item in mended if len(item.text) in _REALISTIC_LENGTH and item.text != minimal.text]

@@ -89,6 +89,10 @@ def folder_declarations(folder: Folder, vocabulary: Vocabulary) -> list[Declarat
     if text := token_text(folder.json(hf.TOKENIZER).get("model", {}).get("unk_token")):
         place = Place(hf.TOKENIZER, ("model", "unk_token"))
         found.append(Declaration("unk", place, vocabulary.ids.get(text), text, by_text=True))
+    if isinstance(unknown := folder.json(hf.TOKENIZER).get("model", {}).get("unk_id"), int):
+        found.append(
+            Declaration("unk", Place(hf.TOKENIZER, ("model", "unk_id")), unknown, vocabulary.tokens.get(unknown))
+        )
     if (model := folder.sentencepiece) is not None:
         for role in ROLES:
             if 0 <= (own_id := getattr(model.trainer_spec, f"{role}_id")) < len(model.pieces):

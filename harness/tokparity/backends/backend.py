@@ -142,6 +142,10 @@ class Backend:
         timeout = _GPU_BUILD_TIMEOUT if "device" in self.description else None
         return list(self._call("generate", str(probe), prompts, default_stops, timeout=timeout))
 
+    def unload(self) -> None:
+        """Free the engine's memory. A later call loads it again."""
+        self._worker.unload(self._handle)
+
     def close(self) -> None:
         self._worker.close(self._handle)
 

@@ -84,6 +84,9 @@ class Worker:
 
     def close(self, handle: int) -> None:
         self._sources.pop(handle, None)
+        self.unload(handle)
+
+    def unload(self, handle: int) -> None:
         if handle in self._loaded:
             self._loaded.remove(handle)
             with contextlib.suppress(EngineError):

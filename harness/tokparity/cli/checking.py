@@ -20,7 +20,7 @@ from tokparity.plan import Plan, choose_seed
 from tokparity.plugin import controller
 from tokparity.plugin.checks import model_of
 from tokparity.plugin.options import PLAN
-from tokparity.reporting.terminal import print_report
+from tokparity.reporting.terminal import output_console, print_report
 from tokparity.reporting.verdict import verdict
 from tokparity.text import one_line, visible
 
@@ -39,7 +39,7 @@ def run_check(
         if keyword and "deselected" in pytest_output:
             raise TokparityError(f"no check ran: -k {keyword} matches no model, backend or check id")
         raise TokparityError(f"no check ran: {one_line(pytest_output)}")
-    result, console = verdict(gathered.report, strict=plan.strict, require=plan.require), Console()
+    result, console = verdict(gathered.report, strict=plan.strict, require=plan.require), output_console()
     print_report(console, gathered.report, result)
     if gathered.write_error:
         raise gathered.write_error

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from tokparity.analysis.overview import engine_view, file_views
 from tokparity.artifacts.declarations import ROLES
 from tokparity.backends.registry import KINDS, Column
 from tokparity.cli.selection import backends_or_reasons, one_model
-from tokparity.reporting.terminal import plain_table
+from tokparity.reporting.terminal import output_console, plain_table
 from tokparity.results import Token
 from tokparity.text import quote, visible
 
@@ -28,9 +27,7 @@ def run_inspect(**which: Any) -> int:
     for name, view in views.items():
         stops = "" if view.stops is None else "\n".join(map(_show, view.stops)) or "nothing"
         table.add_row(*map(Text, (visible(name), *(_show(view.roles.get(role)) for role in ROLES), stops)))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 200
+    console = output_console()
     console.print(table)
     for remark in remarks:
         console.print(Text(visible(remark)), soft_wrap=True)
@@ -44,7 +41,7 @@ def run_backends() -> int:
         table.add_row(
             *map(Text, (name, kind.distribution, version or "missing", kind.limits if version else kind.install))
         )
-    Console().print(table)
+    output_console().print(table)
     return 0
 
 

@@ -37,8 +37,8 @@ _COMMON = (
     r"\t\n\r\x20-\x7e\xa1-\xac\xae-\xff\u0300-\u030c\u064b-\u0652\u2010-\u2027\u2030-\u203a\u20a0-\u20bf"
     r"\u2190-\u22ff\u2500-\u25ff\u3001-\u301f\u30fb\u30fc\p{Emoji}"
 )
-# Compatibility forms, conjoining jamo, radicals and the ideographs outside the basic plane.
-_RARE = r"\p{NFKC_QC=N}\p{Cf}\u1100-\u11ff\ua960-\ua97f\ud7b0-\ud7ff\u2e80-\u2fdf\U00020000-\U0003ffff"
+# Compatibility forms, SentencePiece's space, conjoining jamo, radicals and the ideographs outside the basic plane.
+_RARE = r"\p{NFKC_QC=N}\p{Cf}\u2581\u1100-\u11ff\ua960-\ua97f\ud7b0-\ud7ff\u2e80-\u2fdf\U00020000-\U0003ffff"
 _FULL_WIDTH_PUNCTUATION = r"\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
 _ORDINARY_CHARACTERS = regex.compile(
     rf"[[[{_LIVING}{_COMMON}]--[{_RARE}]]{_IN_PROSE}{_FULL_WIDTH_PUNCTUATION}\u2009\u0eb3]*", regex.VERSION1

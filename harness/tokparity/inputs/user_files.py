@@ -51,9 +51,11 @@ def _golden_pair(texts_path: Path, ids_path: Path) -> list[tuple[str, Ids]]:
         content = content.replace("\r\n", "\n")
     *texts, rest = content.split(_GOLDEN_SEPARATOR)
     lines = read_text(ids_path).splitlines()
-    if rest.strip() or len(texts) != len(lines):
+    if rest.strip():
+        texts.append(rest)  # the last string may have no separator after it
+    if len(texts) != len(lines):
         raise TokparityError(
-            f"{texts_path} has {len(texts)} finished strings and {ids_path.name} has {len(lines)} lines. "
+            f"{texts_path} has {len(texts)} strings and {ids_path.name} has {len(lines)} lines. "
             "End each string with a line __ggml_vocab_test__, and give one line of ids for each."
         )
     for number, line in enumerate(lines, start=1):

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import pytest
-from rich.console import Console
 
 from tokparity import __version__
 from tokparity.errors import TokparityError
@@ -19,7 +18,7 @@ from tokparity.plugin.checks import model_of
 from tokparity.plugin.options import plan_of
 from tokparity.plugin.outcome import Message
 from tokparity.reporting.outputs import write_reports
-from tokparity.reporting.terminal import print_report
+from tokparity.reporting.terminal import output_console, print_report
 from tokparity.reporting.verdict import verdict
 from tokparity.results import BackendInfo, Cell, ModelInfo, Report, RunInfo, StaleKnown, Status
 
@@ -83,7 +82,7 @@ class Controller:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.report:
-            console, plan = Console(), plan_of(self.config)
+            console, plan = output_console(), plan_of(self.config)
             with console.capture() as captured:
                 print_report(console, self.report, verdict(self.report, strict=plan.strict, require=plan.require))
             terminalreporter.write(f"\n{captured.get()}{self.write_error or ''}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -13,6 +14,11 @@ from tokparity.reporting.findings import STYLES, finding_text
 from tokparity.reporting.verdict import Verdict
 from tokparity.results import Report, Status
 from tokparity.text import counted, listing, visible
+
+
+def output_console() -> Console:
+    """A log has no width, so a table in one is not squeezed."""
+    return Console() if sys.stdout.isatty() else Console(width=240)
 
 
 def print_report(console: Console, report: Report, verdict: Verdict) -> None:

@@ -20,12 +20,15 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     gguf.wrong_switch,
     pipeline.missing_normalizer_step,
     pipeline.prefix_space,
+    pipeline.trailing_whitespace,
     characters.rare_whitespace,
     wordpiece.long_words,
     characters.unicode_age,
     wordpiece.other_normalization,
     characters.normalizers_disagree,
+    characters.literal_space_sign,
     gguf.retyped_by_name,
+    gguf.name_changes_markers,
     gguf.wrong_split,
 )
 
@@ -44,5 +47,6 @@ TEXT_DIAGNOSES: tuple[Diagnosis, ...] = (
     decoders.swallowed_whitespace,
     *DECODING_DIAGNOSES,
     pipeline.saved_settings,
+    gguf.name_changes_markers,
     characters.dropped_without_unk,
 )

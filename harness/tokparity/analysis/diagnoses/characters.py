@@ -102,20 +102,20 @@ def tied_scores(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
 
 def unicode_age(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     """Confirmed when old characters of the same categories agree in the same places."""
-    if not (recent := [char for char in difference.text if _age(char) > _OLDEST_TABLES]):
-        return
-    since = min(map(_age, recent))
     title, source = comparison.backend.kind.title, comparison.model.name_of(comparison.reference)
     finding = Finding(
         code="unicode-table-age",
         status=Status.NOTE,
         blame="engine",
-        summary=f"{title} and {source} disagree on code points that are new to Unicode",
+        summary=f"{title} and {source} disagree on code points that Unicode added or reclassified lately",
         cause=f"{title} and {source} are run with Unicode tables of different ages",
         fix="none is needed; an update of the older engine ends it",
     )
-    pattern = _newer_than(since)
-    yield Explanation(finding, rewrite=lambda text: pattern.sub(lambda match: _old_twin(match[0]), text))
+    if recent := [age for age in map(_age, difference.text) if age >= _OLDEST_TABLES]:
+        pattern = _newer_than(min(recent))
+        yield Explanation(finding, rewrite=lambda text: pattern.sub(lambda match: _old_twin(match[0]), text))
+    if moved := {ord(char): _old_twin(char) for char in difference.text if _changed_category(char)}:
+        yield Explanation(finding, rewrite=lambda text: text.translate(moved))
 
 
 def rare_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
@@ -130,6 +130,19 @@ def rare_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanati
             fix="replace such characters with spaces before encoding",
         )
         yield Explanation(finding, rewrite=lambda text: _RARE_WHITESPACE.sub(" ", text))
+
+
+def literal_space_sign(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    finding = Finding(
+        code="space-sign-in-text",
+        status=Status.WARN,
+        blame="engine",
+        summary=f'{comparison.backend.kind.title} and the reference disagree on a "▁" in the text',
+        cause='some engines write a space as "▁" in their vocabulary, and cannot tell the two apart',
+        fix='keep "▁" (U+2581) out of the text',
+    )
+    markers = comparison.model.vocabulary.marker_pattern.pattern
+    yield Explanation(finding, rewrite=lambda text: regex.sub(f"({markers})|▁", r"\1", text))
 
 
 def normalizers_disagree(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
@@ -157,6 +170,12 @@ def _missing_bytes(release: Release) -> set[int]:
     if not is_byte_level(release):
         return set()
     return {byte for byte, letter in LETTERS.items() if letter not in ids} - _NEVER_IN_UTF8
+
+
+def _changed_category(char: str) -> bool:
+    """Such as U+1885, a letter until Unicode 9 and a mark since."""
+    then, now = unicodedata.ucd_3_2_0.category(char), unicodedata.category(char)
+    return then != "Cn" and then[0] != now[0] and ord(char) > 0xFF
 
 
 def _age(char: str) -> tuple[int, ...]:

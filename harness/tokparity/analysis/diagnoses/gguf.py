@@ -83,6 +83,23 @@ def wrong_split(comparison: Comparison, difference: Difference) -> Iterator[Expl
             yield Explanation(finding, is_guess=True)
 
 
+def name_changes_markers(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """llama.cpp makes markers swallow whitespace in the families that it knows by general.name."""
+    header = comparison.backend.header
+    if header and header.metadata.get("general.name") and comparison.model.vocabulary.markers_in(difference.text):
+        place, has_source = gguf_place(header, "general.name"), comparison.backend.release.folder is not None
+        finding = Finding(
+            code="gguf-name-changes-markers",
+            status=Status.FAIL if has_source else Status.NOTE,
+            blame="engine",
+            summary=f"{comparison.backend.kind.title} drops whitespace beside markers because of the model's name",
+            cause=f"{stored(header, 'general.name')}, which names a family whose markers swallow whitespace",
+            fix=place.advice("model") if has_source else "none is needed if the model is of that family",
+            edits=(place.set_to("model"),),
+        )
+        yield Explanation(finding)
+
+
 def retyped_by_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     """llama.cpp makes control tokens of some names, such as </s>, even where they are ordinary text."""
     header, backend = comparison.backend.header, comparison.backend

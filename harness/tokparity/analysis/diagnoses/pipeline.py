@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tokparity.analysis.added_tokens import flag_finding, list_conflicts, roles_outside_vocabulary
 from tokparity.analysis.comparison import Comparison, Difference, Explanation
+from tokparity.analysis.harmless import tolerance
 from tokparity.analysis.saved_settings import leftover_settings
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import pipeline
@@ -69,6 +70,23 @@ def missing_normalizer_step(comparison: Comparison, _: Difference) -> Iterator[E
         yield Explanation(
             finding, imitating_edits=(Edit(file=hf.TOKENIZER, key=step.key, value=_NO_STEP),), is_guess=True
         )
+
+
+def trailing_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """SentencePiece trims the text when it collapses whitespace, and some conversions only collapse it."""
+    title, source = comparison.backend.kind.title, comparison.model.name_of(comparison.reference)
+    if not tolerance(comparison.model).collapses_whitespace:
+        return
+    finding = Finding(
+        code="trailing-whitespace-kept",
+        status=Status.FAIL,
+        blame="conversion",
+        summary=f"{title} drops whitespace at the end of the text, and {source} makes a token of it",
+        cause=f"{source}: the normalizer collapses whitespace, and neither it nor the pre_tokenizer trims the end",
+        fix=f"put a Strip step with strip_right: true before the other normalizers of {source}",
+    )
+    ending = re.compile(rf"[\s▁\u200b-\u200f\ufeff\ufffd]+(?={comparison.model.vocabulary.marker_pattern.pattern}|\Z)")
+    yield Explanation(finding, imitation=lambda text: ending.sub("", text))
 
 
 def prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
