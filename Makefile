@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+READY := $(VENV)/.ready
+LLAMA := $(shell grep -i '^llama.cpp.python==' constraints.txt)
+WHEEL := .wheels/$(subst =,,$(LLAMA)).built
+
+export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
+
+.PHONY: setup matrix test clean
+
+setup: $(READY)
+
+matrix: $(READY)
+	@echo "==> Checking every model of models.yaml"
+	$(VENV)/bin/tokparity check --jobs 2 $(ARGS)
+
+test: $(READY)
+	@echo "==> Running ruff, mypy and the harness's tests through tox"
+	$(VENV)/bin/tox run $(ARGS)
+
+clean:
+	rm -rf $(VENV) .tox .wheels
+
+$(VENV)/bin/python:
+	@echo "==> Creating $(VENV)"
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --upgrade pip
+
+# .venv and tox's environments all install this one wheel.
+$(WHEEL): | $(VENV)/bin/python
+	@echo "==> Compiling llama.cpp, once only. This takes a few minutes."
+	$(VENV)/bin/python -m pip wheel --quiet --no-deps --wheel-dir .wheels '$(LLAMA)'
+	@touch $@
+
+$(READY): pyproject.toml constraints.txt $(WHEEL) | $(VENV)/bin/python
+	@echo "==> Installing tokparity and every CPU backend into $(VENV)"
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --find-links .wheels --editable '.[all,dev]'
+	@touch $@

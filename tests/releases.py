@@ -1,0 +1,215 @@
+"""Small healthy releases with real, freshly trained tokenizers, for tests to plant faults in."""
+
+import copy
+import functools
+import io
+import json
+
+import gguf
+import numpy as np
+import safetensors.numpy
+import sentencepiece
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from tokparity.inputs import corpus
+
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+MARKERS = ["<|start|doc|>", "<|end|doc|>", "<|open|>", "<|close|>", "<|spare|0|>", "<|spare|1|>"]
+BOS, EOS, OPEN, CLOSE, SPARE, OTHER_SPARE = MARKERS
+TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "<|open|>{{ message.role }}\n{{ message.content }}<|close|>{{ '\\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}<|open|>assistant{{ '\\n' }}{% endif %}"
+)
+TRAINING_TEXT = [
+    *corpus.CODE,
+    *list(corpus.PROSE.values())[:8],
+    *["the river and the town  are near the water\n\n\nbecause it flows east, it's 1,200 km\n\n"] * 8,
+]
+
+
+class Release:
+    """`files` holds the folder by file name, `gguf` the GGUF's metadata, and `entry` the keys for models.yaml."""
+
+    def __init__(self, tokenizer, gguf_keys):
+        self.tokenizer = json.loads(tokenizer.to_str())
+        ids = tokenizer.get_vocab()
+        self.tokenizer_config = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "bos_token": BOS,
+            "eos_token": CLOSE,
+            "chat_template": TEMPLATE,
+            "added_tokens_decoder": {
+                str(record["id"]): {key: value for key, value in record.items() if key != "id"}
+                for record in self.tokenizer["added_tokens"]
+            },
+        }
+        self.config = {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "vocab_size": len(ids),
+            "hidden_size": 64,
+            "intermediate_size": 64,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 1,
+            "rms_norm_eps": 1e-5,
+            "bos_token_id": ids[BOS],
+            "eos_token_id": ids[CLOSE],
+        }
+        self.generation_config = {"bos_token_id": ids[BOS], "eos_token_id": [ids[CLOSE], ids[EOS]]}
+        self.files = {
+            "tokenizer.json": self.tokenizer,
+            "tokenizer_config.json": self.tokenizer_config,
+            "config.json": self.config,
+            "generation_config.json": self.generation_config,
+        }
+        self.gguf = {
+            "general.name": "Small",
+            "tokenizer.ggml.tokens": sorted(ids, key=ids.get),
+            "tokenizer.ggml.bos_token_id": ids[BOS],
+            "tokenizer.ggml.eos_token_id": ids[CLOSE],
+            "tokenizer.ggml.eot_token_id": ids[EOS],
+            "tokenizer.ggml.add_bos_token": True,
+            "tokenizer.chat_template": TEMPLATE,
+            **gguf_keys,
+        }
+        self.entry = {}
+        self.damage_gguf = lambda data: data
+
+    def id(self, token):
+        added = {record["content"]: record["id"] for record in self.tokenizer["added_tokens"]}
+        return (self.tokenizer["model"]["vocab"] | added)[token]
+
+    def records(self, token):
+        record = next(record for record in self.tokenizer["added_tokens"] if record["content"] == token)
+        return [record, self.tokenizer_config["added_tokens_decoder"][str(record["id"])]]
+
+    def flag(self, token, **flags):
+        for record in self.records(token):
+            record.update(flags)
+
+    def rename(self, old, new):
+        """In every file, templates included."""
+        for content in (*self.files.values(), self.gguf):
+            if isinstance(content, dict):
+                renamed = json.loads(json.dumps(content).replace(old, new))
+                content.clear()
+                content.update(renamed)
+
+    def use_template(self, source):
+        self.tokenizer_config["chat_template"] = self.gguf["tokenizer.chat_template"] = source
+
+    def add_weights(self, *, rows=None, change=None):
+        matrix = np.random.default_rng(1).normal(size=(rows or self.config["vocab_size"], 64)).astype(np.float32)
+        if change:
+            change(matrix)
+        self.files["model.safetensors"] = safetensors.numpy.save({"model.embed_tokens.weight": matrix})
+
+    def write(self, folder):
+        """Returns the entry for a models.yaml anywhere."""
+        folder.mkdir(parents=True)
+        entry = {"name": folder.name}
+        for name, content in self.files.items():
+            text = json.dumps(content) if isinstance(content, dict) else content
+            (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
+            entry["hf"] = str(folder)
+        if self.gguf:
+            path = write_gguf(folder / "model.gguf", self.gguf)
+            path.write_bytes(self.damage_gguf(path.read_bytes()))
+            entry["gguf"] = str(path)
+        return entry | self.entry
+
+
+def write_gguf(path, metadata, *, tensors=(), **options):
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    for key, value in metadata.items():
+        if isinstance(value, int) and not isinstance(value, bool):
+            writer.add_uint32(key, value)
+        else:
+            kind = gguf.GGUFValueType.ARRAY if isinstance(value, bytes) else gguf.GGUFValueType.get_type(value)
+            writer.add_key_value(key, value, kind)
+    for name, array in dict(tensors).items():
+        writer.add_tensor(name, array)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def byte_level():
+    """Byte-level BPE that splits digits, adds a BOS, and has two stop tokens."""
+    return copy.deepcopy(_byte_level())
+
+
+def sentence_piece():
+    """A SentencePiece BPE model with byte fallback, and the markers added after it."""
+    return copy.deepcopy(_sentence_piece())
+
+
+def _add_markers(tokenizer):
+    tokenizer.add_special_tokens(MARKERS)
+    bos = [(BOS, tokenizer.token_to_id(BOS))]
+    tokenizer.post_processor = processors.TemplateProcessing(single=[BOS, "$A"], special_tokens=bos)
+
+
+@functools.cache
+def _byte_level():
+    tokenizer = Tokenizer(models.BPE())
+    steps = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=600, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(TRAINING_TEXT, trainer)
+    _add_markers(tokenizer)
+    keys = {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "smollm",
+        "tokenizer.ggml.merges": [" ".join(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]],
+        "tokenizer.ggml.token_type": [NORMAL] * 600 + [CONTROL] * len(MARKERS),
+    }
+    return Release(tokenizer, keys)
+
+
+def train_sentencepiece(**options):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(line for text in TRAINING_TEXT for line in text.splitlines()),
+        model_writer=model,
+        character_coverage=1.0,
+        num_threads=1,
+        minloglevel=2,
+        **options,
+    )
+    return model.getvalue()
+
+
+@functools.cache
+def _sentence_piece():
+    proto = train_sentencepiece(
+        model_type="bpe",
+        vocab_size=700,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+    )
+    processor = sentencepiece.SentencePieceProcessor(model_proto=proto)
+    pieces = {processor.id_to_piece(index): index for index in range(700)}
+    # A trained BPE model lists its pieces in the order of their merges.
+    pairs = [(piece[:cut], piece[cut:]) for piece in list(pieces)[259:] for cut in range(len(piece) - 1, 0, -1)]
+    merges = [pair for pair in pairs if set(pair) <= pieces.keys()]
+    tokenizer = Tokenizer(models.BPE(pieces, merges, unk_token="<unk>", byte_fallback=True, fuse_unk=True))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", left=1)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    _add_markers(tokenizer)
+    types = [UNKNOWN, CONTROL, CONTROL] + [BYTE] * 256 + [NORMAL] * 441 + [CONTROL] * len(MARKERS)
+    keys = {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.scores": [processor.get_score(index) for index in range(700)] + [0.0] * len(MARKERS),
+        "tokenizer.ggml.token_type": types,
+    }
+    release = Release(tokenizer, keys)
+    release.files["tokenizer.model"] = proto
+    return release

@@ -1,0 +1,259 @@
+import pytest
+from sentencepiece import sentencepiece_model_pb2
+
+from planting import Cases
+from releases import CONTROL, OPEN, SPARE, USER_DEFINED, sentence_piece
+
+cases = Cases()
+PRE, MERGES, TOKENS = "tokenizer.ggml.pre", "tokenizer.ggml.merges", "tokenizer.ggml.tokens"
+
+
+def change_proto(r, change):
+    proto = sentencepiece_model_pb2.ModelProto.FromString(r.files["tokenizer.model"])
+    change(proto)
+    r.files["tokenizer.model"] = proto.SerializeToString()
+
+
+def remove_byte(r, letter):
+    model, index = r.tokenizer["model"], r.id(letter)
+    model["vocab"]["<hole>"] = model["vocab"].pop(letter)
+    model["merges"] = [pair for pair in model["merges"] if letter not in "".join(pair)]
+    r.gguf[MERGES] = [" ".join(pair) for pair in model["merges"]]
+    r.gguf[TOKENS][index] = "<hole>"
+
+
+@cases.healthy()
+def untouched(r):
+    pass
+
+
+@cases.healthy(sentence_piece)
+def untouched_sentencepiece(r):
+    pass
+
+
+@cases.healthy()
+def only_a_gguf(r):
+    r.files.clear()
+
+
+@cases.healthy()
+def only_vocab_and_merges(r):
+    model = r.tokenizer["model"]
+    merges = "#version: 0.2\n" + "".join(" ".join(pair) + "\n" for pair in model["merges"])
+    r.files, r.gguf = {"vocab.json": model["vocab"] | {"<|endoftext|>": 600}, "merges.txt": merges}, None
+
+
+@cases.healthy(sentence_piece)
+def only_a_sentencepiece_model(r):
+    r.files, r.gguf = {"tokenizer.model": r.files["tokenizer.model"]}, None
+
+
+@cases.fault(
+    {"class-overrides-pipeline": "fail"}, "hf parity.text", "whitespace before a digit", "without Digits", proved=True
+)
+def class_drops_a_step(r):
+    r.tokenizer_config.update(tokenizer_class="GPT2Tokenizer", unk_token=SPARE)
+
+
+@cases.fault({"config-overrides-pipeline": "fail"}, "hf parity.text", "split_special_tokens to false", proved=True)
+def config_splits_markers(r):
+    r.tokenizer_config["split_special_tokens"] = True
+
+
+@cases.fault({"gguf-pre-wrong": "fail"}, "gguf parity.text", f'{PRE} is "qwen2"', '"smollm"', proved=True)
+def wrong_split(r):
+    r.gguf[PRE] = "qwen2"
+
+
+@cases.fault({"gguf-pre-wrong": "fail"}, "gguf parity.text", f"{PRE} is absent", '"smollm"', proved=True)
+def no_split(r):
+    del r.gguf[PRE]
+    r.gguf["tokenizer.ggml.clean_spaces"] = False
+
+
+@cases.fault({"gguf-merges-differ": "fail"}, "gguf parity.text", MERGES, "343 merges", proved=True)
+def one_merge_lost(r):
+    r.gguf[MERGES].remove(next(merge for merge in r.gguf[MERGES] if merge.replace(" ", "") == "Ġwater"))
+
+
+@cases.fault({"gguf-merges-differ": "fail"}, "gguf parity.text", "at number 0", proved=True)
+def merges_reversed(r):
+    r.gguf[MERGES].reverse()
+
+
+@cases.fault({"gguf-tokens-differ": "fail"}, "gguf parity.decode", TOKENS, "2 tokens", proved=True)
+def words_swapped(r):
+    tokens, first, second = r.gguf[TOKENS], r.id("Ġwater"), r.id("Ġriver")
+    tokens[first], tokens[second] = tokens[second], tokens[first]
+
+
+@cases.fault({"gguf-token-type-wrong": "fail"}, "gguf parity.decode", "3 (CONTROL)", "1 (NORMAL)", proved=True)
+def word_typed_as_control(r):
+    r.gguf["tokenizer.ggml.token_type"][r.id("Ġwater")] = CONTROL
+
+
+@cases.fault({"marker-shown": "warn"}, "gguf parity.decode", OPEN, "CONTROL")
+def marker_typed_as_visible(r):
+    r.gguf["tokenizer.ggml.token_type"][r.id(OPEN)] = USER_DEFINED
+
+
+@cases.fault(
+    {"gguf-scores-differ": "fail"}, "gguf parity.text", "tokenizer.ggml.scores", base=sentence_piece, proved=True
+)
+def scores_negated(r):
+    r.gguf["tokenizer.ggml.scores"] = [-score for score in r.gguf["tokenizer.ggml.scores"]]
+
+
+@cases.fault(
+    {"gguf-prefix-space": "fail"}, "gguf parity.text", "add_space_prefix to true", base=sentence_piece, proved=True
+)
+def no_prefix_space(r):
+    r.gguf["tokenizer.ggml.add_space_prefix"] = False
+
+
+@cases.fault(
+    {"gguf-name-changes-markers": "fail"}, "gguf parity.text", "general.name", base=sentence_piece, proved=True
+)
+def name_of_another_family(r):
+    r.gguf["general.name"] = "Phi-3 tribute"
+    r.rename(SPARE, "<|endoftext|>")
+
+
+@cases.fault(
+    {"prefix-space-after-marker": "fail", "prefix-space-doubled": "fail"},
+    "exllamav2 parity.text",
+    "prepend_scheme",
+    base=sentence_piece,
+)
+def prefix_space_at_the_start_only(r):
+    r.tokenizer["normalizer"] = None
+    r.tokenizer["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
+
+
+@cases.fault({"normalizer-step-missing": "warn"}, "gguf parity.text", "NFC")
+def normalizer_for_rare_text_lost(r):
+    r.tokenizer["normalizer"] = {"type": "NFC"}
+
+
+@cases.fault({"normalizer-step-missing": "fail"}, "gguf parity.text", "normalizer.normalizers.0 is Lowercase")
+def normalizer_for_ordinary_text_lost(r):
+    r.tokenizer["normalizer"] = {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}
+
+
+@cases.fault({"decoder-step-missing": "fail"}, "tokenizers roundtrip.text", "decoder is null", "ByteLevel", proved=True)
+def no_decoder(r):
+    r.tokenizer["decoder"] = None
+
+
+@cases.fault({"decoding-removes-spaces": "warn"}, "gguf roundtrip.text", "clean_spaces to false", proved=True)
+def llama_cpp_cleans_spaces(r):
+    r.gguf["tokenizer.ggml.clean_spaces"] = True
+
+
+@cases.fault({"decoding-removes-spaces": "warn"}, "files loading.settings", "clean_up_tokenization_spaces")
+def transformers_4_cleans_spaces(r):
+    r.tokenizer_config["clean_up_tokenization_spaces"] = True
+
+
+@cases.fault({"marker-flag": "fail"}, "gguf parity.text", "lstrip", OPEN, proved=True)
+def marker_swallows_whitespace(r):
+    r.flag(OPEN, lstrip=True)
+
+
+@cases.fault({"byte-tokens-missing": "fail"}, "tokenizers roundtrip.text", '0x5E "^"')
+def printable_byte_missing(r):
+    remove_byte(r, "^")
+
+
+@cases.fault({"byte-tokens-missing": "warn"}, "tokenizers roundtrip.text", "0x02")
+def control_byte_missing(r):
+    remove_byte(r, "Ă")
+
+
+@cases.fault({"truncation-saved": "fail"}, "exllamav2 parity.text", "truncation to null", proved=True)
+def truncation_saved(r):
+    r.tokenizer["truncation"] = {"direction": "Right", "max_length": 64, "strategy": "LongestFirst", "stride": 0}
+
+
+@cases.fault({"padding-saved": "fail"}, "exllamav2 parity.text", "padding to null", proved=True)
+def padding_saved(r):
+    padding = {"strategy": {"Fixed": 16}, "direction": "Right", "pad_to_multiple_of": None, "pad_type_id": 0}
+    r.tokenizer["padding"] = padding | {"pad_id": r.id(SPARE), "pad_token": SPARE}
+
+
+@cases.fault(
+    {"sentencepiece-normalizer-differs": "fail"},
+    "sentencepiece parity.text",
+    "tokenizer.model: normalizer_spec.add_dummy_prefix",
+    base=sentence_piece,
+    proved=True,
+)
+def sentencepiece_adds_no_prefix(r):
+    change_proto(r, lambda proto: setattr(proto.normalizer_spec, "add_dummy_prefix", False))
+
+
+@cases.fault(
+    {"sentencepiece-pieces-differ": "fail"},
+    "sentencepiece parity.text",
+    "tokenizer.model: piece",
+    base=sentence_piece,
+    proved=True,
+)
+def sentencepiece_has_another_piece(r):
+    r.gguf = None
+    change_proto(r, lambda proto: setattr(proto.pieces[r.id("▁water")], "piece", "▁although"))
+
+
+@cases.fault({"unexplained": "fail", "unexplained-in-rare-text": "warn"}, "gguf parity.text", "no known cause")
+def split_that_llama_cpp_does_not_have(r):
+    split = {"type": "Split", "pattern": {"String": "e"}, "behavior": "Isolated", "invert": False}
+    r.tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, split)
+    r.tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, split | {"pattern": {"String": "\x85"}})
+
+
+@cases.fault({"gguf-merges-differ": "fail", "gguf-pre-wrong": "fail"}, "gguf parity.text", MERGES, proved=True)
+def two_faults_in_one_cell(r):
+    r.gguf[PRE] = "qwen2"
+    del r.gguf[MERGES][-3:]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return cases.run(tmp_path_factory.mktemp("parity"), "-k", "parity. or roundtrip. or loading.")
+
+
+@cases.each()
+def test_case(case, run):
+    case.verify(run)
+
+
+def test_all_five_backends_pass_the_control(run):
+    cells = run.cells("untouched_sentencepiece", None, "roundtrip.text")
+    assert {cell["backend"] for cell in cells if cell["status"] == "pass"} >= {
+        "tokenizers",
+        "hf",
+        "sentencepiece",
+        "gguf",
+        "exllamav2",
+    }
+    assert all(cell["inputs"] > 2500 for cell in cells)
+
+
+def test_a_finding_has_a_minimal_and_a_realistic_input(run):
+    (finding,) = run.findings("class_drops_a_step", "hf", "parity.text")
+    minimal, realistic = finding["examples"]
+    assert minimal["text"] == "\n\n1"
+    assert (minimal["expected_pieces"], minimal["actual_pieces"]) == (["\n\n", "1"], ["\n", "\n", "1"])
+    assert len(realistic["text"].split()) > 3
+    assert finding["odd_one_out"] == "hf"
+
+
+def test_the_reference_can_be_the_odd_one_out(run):
+    (finding,) = run.findings("marker_swallows_whitespace", "gguf", "parity.text")
+    assert finding["odd_one_out"] == "tokenizers"
+
+
+def test_one_cause_is_printed_once(run):
+    assert len([cell for cell in run.cells("printable_byte_missing") if cell["status"] == "fail"]) > 3
+    assert run.out.count("FAIL  printable_byte_missing") == 1
