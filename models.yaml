@@ -3,25 +3,76 @@ models:
     hf: HuggingFaceTB/SmolLM2-135M-Instruct
     gguf: convert
     expect: {bos: <|im_start|>, eos: <|im_end|>, stops: [<|im_end|>]}
+    known:
+      - backend: hf
+        code: class-overrides-pipeline
+        reason: transformers 5 drops the digit split, because tokenizer_class is GPT2Tokenizer
+      - code: byte-tokens-missing
+        reason: the published vocabulary has no token for six control characters or for the lead bytes F1 and F2
 
   - name: gpt2
     hf: openai-community/gpt2
     gguf: convert
+    known:
+      - backend: gguf
+        code: decoding-removes-spaces
+        reason: llama_detokenize cleans up spaces for the gpt-2 split, and the converter does not switch that off
 
   - name: t5-small
     hf: google-t5/t5-small
     gguf: convert
+    known:
+      - backend: gguf
+        code: gguf-tokens-differ
+        cause: <extra_id_0>
+        reason: the converter reads spiece.model, which lacks the 100 sentinel tokens, and stores padding in their place
+      - backend: [sentencepiece, gguf]
+        code: normalizers-disagree
+        reason: tokenizers applies the character map by grapheme, which differs on stacked combining marks
+      - backend: [sentencepiece, gguf]
+        code: rare-whitespace
+        reason: tokenizer.json takes U+0085 for whitespace, and SentencePiece for an unknown character
+      - backend: [hf, gguf]
+        code: decoding-removes-spaces
+        reason: the release sets clean_up_tokenization_spaces, and the converter carries it over
 
   - name: bert-base-uncased
     hf: google-bert/bert-base-uncased
     gguf: convert
+    known:
+      - backend: gguf
+        code: wordpiece-truncates-decomposition
+        reason: llama.cpp's NFD keeps one code point of each character, so Korean loses its vowels
+      - backend: gguf
+        code: wordpiece-drops-marks
+        reason: llama.cpp strips spacing marks along with accents, so Hindi loses vowel signs
+      - backend: gguf
+        code: long-word-limit
+        reason: llama.cpp has no limit of 100 characters on a word
+      - backend: gguf
+        code: rare-whitespace
+        reason: llama.cpp parts words at U+000B, U+000C and U+0085, which BertNormalizer deletes
+      - backend: gguf
+        code: space-sign-in-text
+        reason: llama.cpp marks the start of a word with U+2581, and reads one in the text as that mark
 
-  # llama.cpp's converter refuses the architectures of the last three.
+  # llama.cpp's converter refuses the architectures of these three.
   - name: roberta-base
     hf: FacebookAI/roberta-base
 
   - name: bart-large-cnn
     hf: facebook/bart-large-cnn
+    known:
+      - backend: files
+        code: no-embedding-row
+        reason: the checkpoint has 50,264 rows, and its tokenizer still lists <mask> as id 50,264
 
   - name: whisper-tiny
     hf: openai/whisper-tiny
+    known:
+      - backend: hf
+        code: class-removes-markers
+        reason: WhisperTokenizer.decode removes timestamps unless decode_with_timestamps is passed
+      - backend: files
+        code: decoding-removes-spaces
+        reason: the release sets clean_up_tokenization_spaces, which transformers 4 obeys

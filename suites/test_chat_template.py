@@ -1,8 +1,7 @@
 """A chat becomes the same prompt and the same ids everywhere."""
 
 from tokparity.analysis.chat_ids import chat_id_faults
-from tokparity.analysis.templates import differing_copies, generation_prompt_faults, split_markers
-from tokparity.analysis.turns import turn_end
+from tokparity.analysis.templates import differing_copies, generation_prompt_faults, split_markers, unclosed_last_turn
 from tokparity.inputs.chats import CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 
@@ -18,7 +17,7 @@ def test_copies_render_alike(model: Model, found: Findings) -> None:
 def test_markers_are_tokens(model: Model, found: Findings) -> None:
     """The markers that the template writes are tokens, and one of them ends the assistant's turn."""
     found.extend(split_markers(model))
-    turn_end(model)  # raises the finding if there is none
+    found.extend(unclosed_last_turn(model))
 
 
 @check("chat.prompt")

@@ -51,6 +51,7 @@ def test_each_marker_is_one_id(model: Model, backend: Backend, found: Findings) 
 def test_flags_follow_the_post_processor(model: Model, found: Findings) -> None:
     """Engines that wrap plain text wrap it in the same ids, and add_bos_token and add_eos_token say so."""
     found.extend(wrapping.contradicting_flags(model))
+    found.extend(wrapping.unsound_post_processor(model))
 
 
 @check("special.wrapping", needs=Capability.WRAP)

@@ -138,6 +138,38 @@ def prompt_opens_a_thought(r):
     r.use_template(TEMPLATE.replace("{% endif %}", "<think>{% endif %}"))
 
 
+@cases.fault({"generation-prompt-missing": "fail"}, "files chat.prompt", "ignores add_generation_prompt")
+def thinking_template_without_a_prompt(r):
+    thought = "{% if message.role == 'assistant' %}<think></think>{% endif %}{{ message.content }}"
+    r.use_template(TEMPLATE.replace(PROMPT, "").replace("{{ message.content }}", thought))
+
+
+@cases.fault({"template-broken": "fail"}, "files chat.copies", "UndefinedError", "user, assistant, user")
+def crashes_on_a_longer_chat(r):
+    r.use_template(TEMPLATE + "{% if messages | length > 2 %}{{ missing.name }}{% endif %}")
+
+
+@cases.fault({"chat-bos-doubled": "fail"}, "hf chat.ids", "2 times")
+def bos_twice_with_a_newline_between(r):
+    r.use_template(BOS + "\n" + TEMPLATE)
+
+
+@cases.fault({"chat-bos-doubled": "fail"}, "gguf chat.ids", "after whitespace")
+def newline_before_the_bos(r):
+    r.use_template("\n" + TEMPLATE)
+
+
+@cases.fault({"template-token-undefined": "fail"}, "hf chat.ids", "tokenizer_config.json: bos_token is absent")
+def bos_is_only_in_config_json(r):
+    del r.tokenizer_config["bos_token"]
+
+
+@cases.fault({"gguf-token-type-wrong": "fail"}, "files chat.markers", OPEN, "CONTROL")
+def gguf_alone_with_an_untyped_marker(r):
+    r.gguf["tokenizer.ggml.token_type"][r.id(OPEN)] = 1
+    r.files.clear()
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(tmp_path_factory.mktemp("chat"), "-k", "chat.")

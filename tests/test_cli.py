@@ -105,6 +105,33 @@ def test_known_accepts_one_cause_and_goes_stale(tmp_path):
     assert check(tmp_path, "--only", "faulty").code == 0
 
 
+def test_known_leaves_a_second_cause_with_the_same_code(tmp_path):
+    release = byte_level()
+    release.generation_config["eos_token_id"] += [release.id("Ġwater"), release.id("Ġriver")]
+    known = [{"code": "reply-cut-short", "reason": "meant", "cause": "Ġriver"}]
+    write_models(tmp_path, [release.write(tmp_path / "m") | {"known": known}])
+    run = check(tmp_path, "--backend", "exllamav2", "-k", "eos.declared")
+    assert {item["status"]: "river" in item["summary"] for item in run.findings()} == {"known": True, "fail": False}
+
+
+def test_a_reference_that_does_not_apply_is_an_error(tmp_path):
+    write_models(tmp_path, [faulty(tmp_path, reference="sentencepiece")])
+    run = check(tmp_path, *FAST)
+    assert (run.code, run.cell("faulty", "gguf", "parity.text")["status"]) == (2, "error")
+
+
+def test_an_exl2_folder_is_checked_as_itself(tmp_path):
+    quantized = byte_level()
+    quantized.config["eos_token_id"] = quantized.generation_config["eos_token_id"] = quantized.id(EOS)
+    quantized.use_template("Say: " + quantized.tokenizer_config["chat_template"])
+    write_models(tmp_path, [healthy(tmp_path) | {"exl2": quantized.write(tmp_path / "quantized")["hf"]}])
+    run = check(tmp_path, "--backend", "exllamav2", "-k", "eos.declared or chat.copies")
+    assert sorted(item["cause"].partition(":")[0] for item in run.findings()) == [
+        "exl2/generation_config.json",
+        "exl2/tokenizer_config.json",
+    ]
+
+
 def test_jobs_and_seeds_repeat_a_run(tmp_path):
     write_models(tmp_path, [healthy(tmp_path), faulty(tmp_path)])
     alone, shared = (check(tmp_path, *FAST, "--seed", "9", "--jobs", jobs).report for jobs in "12")
@@ -158,7 +185,7 @@ def test_reports_follow_the_schema_and_keep_text_inert(tmp_path):
 
 def test_the_corpus_and_golden_ids(tmp_path):
     water = byte_level().id("Ġwater")
-    (tmp_path / "own.jsonl").write_text('"a\\n\\n1"\n"the river"\n"the town"\n"water"\n')
+    (tmp_path / "own.jsonl").write_text('"a\\n\\nb  1"\n"the river"\n"the town"\n"water"\n')
     (tmp_path / "right.jsonl").write_text(json.dumps({"text": " water", "ids": [water]}))
     (tmp_path / "wrong.jsonl").write_text(json.dumps({"text": " water", "ids": [water + 1]}))
     write_models(tmp_path, [faulty(tmp_path, golden="right.jsonl"), healthy(tmp_path) | {"golden": "wrong.jsonl"}])

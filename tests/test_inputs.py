@@ -64,7 +64,8 @@ def test_a_seed_gives_the_same_texts_in_any_process(tmp_path):
     (tmp_path / "literals.py").write_text(f"NUMBERS = {list(range(101, 900, 7))}")
 
     def draw(seed, before=""):
-        code = f"{before}\nfrom tokparity.inputs.strategies import *\nprint(ascii(drawn_texts(('<m>',), ('w',), 60, {seed})))"
+        code = f"{before}\nfrom tokparity.inputs.strategies import *\n"
+        code += f"print(ascii(drawn_texts(('<m>',), ('w',), 60, {seed})))"
         return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
 
     under_ci = "import os, literals; os.environ['CI'] = 'true'"
@@ -114,7 +115,8 @@ def test_packed_and_unpacked_runs_find_the_same_causes(open_model, base, change)
 
 def test_a_fault_that_only_packed_words_show_is_found(open_model):
     release = byte_level()
-    release.gguf["tokenizer.ggml.merges"].pop()
+    merges = release.gguf["tokenizer.ggml.merges"]
+    merges.remove(next(merge for merge in merges if merge.replace(" ", "") == "Ġwater"))
     model, inputs = open_model(release), Inputs()
     inputs.add_words(model.reference.decode([(token_id,) for token_id in range(256, 600)]))
     assert [item.code for item in id_differences(model, model.backend("gguf"), inputs)] == ["gguf-merges-differ"]

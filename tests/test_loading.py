@@ -96,6 +96,18 @@ def code_is_not_run(r):
     r.files["own.py"] = "raise SystemExit('the code of the repository was run')"
 
 
+@cases.fault({"gguf-pre-wrong": "warn", "decoding-removes-spaces": "warn"}, "files loading.files", "ggml.pre is absent")
+def gguf_alone_without_a_split(r):
+    del r.gguf["tokenizer.ggml.pre"]
+    r.files.clear()
+
+
+@cases.fault({"gguf-scores-differ": "fail"}, "files loading.files", "tokenizer.ggml.scores", base=sentence_piece)
+def gguf_alone_with_flat_scores(r):
+    r.gguf["tokenizer.ggml.scores"] = [0.0] * len(r.gguf["tokenizer.ggml.scores"])
+    r.files.clear()
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(tmp_path_factory.mktemp("loading"), "--profile", "quick")

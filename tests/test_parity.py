@@ -205,17 +205,42 @@ def sentencepiece_has_another_piece(r):
     change_proto(r, lambda proto: setattr(proto.pieces[r.id("▁water")], "piece", "▁although"))
 
 
-@cases.fault({"unexplained": "fail", "unexplained-in-rare-text": "warn"}, "gguf parity.text", "no known cause")
+@cases.fault({"unexplained": "fail"}, "gguf parity.text", "no known cause")
 def split_that_llama_cpp_does_not_have(r):
-    split = {"type": "Split", "pattern": {"String": "e"}, "behavior": "Isolated", "invert": False}
+    split = {"type": "Split", "pattern": {"String": "iv"}, "behavior": "Isolated", "invert": False}
     r.tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, split)
-    r.tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, split | {"pattern": {"String": "\x85"}})
 
 
 @cases.fault({"gguf-merges-differ": "fail", "gguf-pre-wrong": "fail"}, "gguf parity.text", MERGES, proved=True)
 def two_faults_in_one_cell(r):
     r.gguf[PRE] = "qwen2"
     del r.gguf[MERGES][-3:]
+
+
+@cases.fault({"whitespace-discarded": "fail"}, "tokenizers roundtrip.text", "WhitespaceSplit", proved=True)
+def words_are_joined(r):
+    r.entry["backends"] = ["tokenizers", "hf"]
+    r.tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, {"type": "WhitespaceSplit"})
+
+
+@cases.fault({"model-option-differs": "fail"}, "sentencepiece parity.text", "model.byte_fallback", base=sentence_piece)
+def byte_fallback_off(r):
+    r.tokenizer["model"]["byte_fallback"] = False
+
+
+@cases.fault({"prefix-space-doubled": "fail"}, "hf parity.text", "Metaspace", base=sentence_piece)
+def class_runs_the_sentencepiece_model(r):
+    r.gguf = None
+    r.files = {
+        "tokenizer.model": r.files["tokenizer.model"],
+        "tokenizer_config.json": {"tokenizer_class": "LlamaTokenizer"},
+    }
+
+
+@cases.fault({"gguf-prefix-space": "fail"}, "gguf parity.text", "add_space_prefix", base=sentence_piece)
+def sentencepiece_as_the_reference(r):
+    r.entry["reference"] = "sentencepiece"
+    r.gguf["tokenizer.ggml.add_space_prefix"] = False
 
 
 @pytest.fixture(scope="module")

@@ -192,6 +192,19 @@ def other_stop_expected(r):
     r.entry["expect"] = {"stops": SPARE}
 
 
+@cases.fault({"post-processor-wrong": "fail"}, "files special.wrapping", "post_processor.special_tokens", "to 600")
+def post_processor_has_an_old_id(r):
+    r.gguf = None
+    r.tokenizer["post_processor"]["special_tokens"][BOS]["ids"] = [9000]
+
+
+@cases.fault({"post-processor-wrong": "fail"}, "files special.wrapping", "twice")
+def post_processor_adds_bos_twice(r):
+    r.gguf = None
+    steps = r.tokenizer["post_processor"]["single"]
+    steps.insert(0, steps[0])
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(tmp_path_factory.mktemp("special"), "-k", "special. or loading.")

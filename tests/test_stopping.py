@@ -136,11 +136,9 @@ def sampling_settings(r):
 
 @cases.fault({"terminator-leaks": "fail"}, "hf eos.streaming", CLOSE, "special")
 def terminator_is_not_special(r):
-    r.rename(CLOSE, "<|done|>")
-    r.flag("<|done|>", special=False)
-    r.gguf["tokenizer.ggml.token_type"][r.id("<|done|>")] = USER_DEFINED
+    r.flag(CLOSE, special=False)
+    r.gguf["tokenizer.ggml.token_type"][r.id(CLOSE)] = USER_DEFINED
     r.tokenizer_config["eos_token"] = EOS
-    r.rename("<|done|>", CLOSE)
 
 
 @cases.fault({"turn-end-not-a-token": "fail", "template-marker-split": "warn"}, "hf eos.declared", "<|finish|>")
@@ -210,13 +208,58 @@ def encoder_decoder_with_wrong_eos(r):
 @cases.healthy()
 def encoder(r):
     r.gguf = None
-    r.config["architectures"] = ["LlamaModel"]
+    r.config["architectures"] = ["LlamaForSequenceClassification"]
     del r.files["generation_config.json"]
+
+
+@cases.fault({"reply-runs-on": "fail"}, "hf eos.generation", "config.json")
+def unfamiliar_architecture(r):
+    r.gguf = None
+    del r.files["generation_config.json"]
+    r.config.update(architectures=["NovelChatModel"], eos_token_id=r.id(EOS))
+    r.tokenizer_config["eos_token"] = EOS
+
+
+@cases.healthy()
+def tokenizer_files_alone(r):
+    del r.files["generation_config.json"], r.files["config.json"]
+
+
+@cases.fault({"setting-defeats-stopping": "fail"}, "hf eos.generation", "stop_strings", proved=True)
+def full_stop_is_a_stop_string(r):
+    r.generation_config["stop_strings"] = ["."]
+
+
+@cases.healthy()
+def speaker_is_a_stop_string(r):
+    r.generation_config["stop_strings"] = ["\nCustomer:"]
+
+
+@cases.fault({"reply-cut-short": "fail", "reply-runs-on": "fail"}, "gguf eos.generation", "ordinary word", GGUF_EOS)
+def gguf_alone_stops_on_a_word(r):
+    r.gguf[GGUF_EOS] = r.id("Ġwater")
+    r.files.clear()
+
+
+@cases.fault({"eos-undeclared": "fail"}, "gguf eos.declared", "ordinary word")
+def base_gguf_stops_on_a_word(r):
+    r.gguf[GGUF_EOS] = r.id("Ġwater")
+    del r.gguf["tokenizer.chat_template"]
+    r.files.clear()
+
+
+@cases.fault({"last-turn-open": "warn"}, "files chat.markers", CLOSE)
+def last_turn_is_left_open(r):
+    r.use_template(
+        TEMPLATE.replace(CLOSE, "{% if message.role != 'assistant' or not loop.last %}" + CLOSE + "{% endif %}")
+    )
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return cases.run(tmp_path_factory.mktemp("stopping"), "-k", "eos. or chat.", CUDA_VISIBLE_DEVICES="")
+    return cases.run(
+        tmp_path_factory.mktemp("stopping"), "-k", "eos. or chat. or loading.files", CUDA_VISIBLE_DEVICES=""
+    )
 
 
 @cases.each()

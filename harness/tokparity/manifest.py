@@ -40,6 +40,7 @@ class Known(Section):
     reason: Text
     backend: OneOrMore[Text] = ()
     check: Text | None = None
+    cause: Text | None = None  # words of the finding's cause, where one code can have several
 
     def covers(self, backend: str, check: str) -> bool:
         return (not self.backend or backend in self.backend) and self.check in (None, check)

@@ -11,7 +11,8 @@ from tokparity.analysis.parity import id_differences
 from tokparity.analysis.templates import copy_difference, missing_from_gguf, rendered_or_refusal
 from tokparity.analysis.turns import conversation
 from tokparity.analysis.wrapping import meant_wrapping, wrapping_differences, wrapping_of
-from tokparity.artifacts.declarations import Template, gguf_place
+from tokparity.artifacts import folder as hf
+from tokparity.artifacts.declarations import Declaration, Template, gguf_place
 from tokparity.backends.backend import Backend
 from tokparity.backends.protocol import Ids
 from tokparity.backends.registry import Capability
@@ -64,15 +65,16 @@ def _bos_fault(model: Model, backend: Backend, template: Template, plain: Ids, i
     if bos is None:
         return None
     token, title = model.vocabulary.show(bos), backend.kind.title
-    written, given = (sum(1 for _ in itertools.takewhile(bos.__eq__, sequence)) for sequence in (plain, ids))
-    if written > 1:
+    written, given = (_leading_count(backend, sequence, bos) for sequence in (plain, ids))
+    if max(written, given) > 1:
+        how = f"{written} times" if written > 1 else f"after whitespace, so {title} adds another"
         return Finding(
             code="chat-bos-doubled",
             status=Status.FAIL,
             blame="model",
             summary="every chat starts with BOS twice",
-            cause=f"{template.place} writes {token} {written} times",
-            fix="write it once in the template",
+            cause=f"{template.place} writes {token} {how}",
+            fix="write it once, at the very start of the template",
         )
     if not written and bos in meant_wrapping(model).before:
         return Finding(
@@ -85,6 +87,25 @@ def _bos_fault(model: Model, backend: Backend, template: Template, plain: Ids, i
             fix="start the template with {{ bos_token }}",
         )
     return None
+
+
+def _undefined_role(model: Model, backend: Backend) -> Declaration | None:
+    source, loaded = conversation(model).template.source, backend.description.get("roles", {})
+    unloaded = (
+        item for role, item in model.release.roles.items() if f"{role}_token" in source and loaded.get(role, 0) is None
+    )
+    return next(unloaded, None) if backend.folder else None
+
+
+def _leading_count(backend: Backend, ids: Ids, bos: int) -> int:
+    """How often BOS comes before the first token that is neither BOS nor whitespace."""
+    start = ids[:16]
+    texts = backend.decode([(token_id,) for token_id in start])
+    leading = itertools.takewhile(
+        lambda pair: pair[0] == bos or (pair[0] not in backend.release.vocabulary.marker_ids and not pair[1].strip()),
+        zip(start, texts, strict=True),
+    )
+    return sum(token_id == bos for token_id, _ in leading)
 
 
 def _additions(model: Model, backend: Backend) -> Iterator[Finding]:
@@ -100,6 +121,17 @@ def _additions(model: Model, backend: Backend) -> Iterator[Finding]:
             summary=f"{backend.kind.title} ends every chat prompt with EOS",
             cause=f"{place} is on, as it is in the tokenizer that the GGUF was made from",
             fix=f"{place.advice(False)}, and take EOS out of the post_processor of tokenizer.json",
+        )
+    elif role := _undefined_role(model, backend):
+        place = backend.place(hf.TOKENIZER_CONFIG, f"{role.role}_token")
+        yield Finding(
+            code="template-token-undefined",
+            status=Status.FAIL,
+            blame="model",
+            summary=f"{backend.kind.title} renders the template's {place.field} as nothing",
+            cause=f"{place} is absent, and {backend.kind.title} does not take it from {role.place}",
+            fix=place.advice(role.text),
+            edits=(place.set_to(role.text),),
         )
     else:
         yield Finding(

@@ -52,7 +52,7 @@ class Comparison:
 
     def differences(self, texts: Sequence[str]) -> dict[str, Difference]:
         """By the text as it was given."""
-        prepared = [_apply(self.rewrites, text) for text in texts] if self.rewrites else list(texts)
+        prepared = [_settled(self.rewrites, text) for text in texts] if self.rewrites else list(texts)
         return {
             text: difference
             for text, difference in zip(texts, self.compare(prepared), strict=True)
@@ -101,6 +101,13 @@ Diagnosis = Callable[[Comparison, Difference], Iterable[Explanation]]
 def _apply(rewrites: Iterable[Rewrite], text: str) -> str:
     for rewrite in rewrites:
         text = rewrite(text)
+    return text
+
+
+def _settled(rewrites: tuple[Rewrite, ...], text: str) -> str:
+    """Rewritten until nothing changes. Else a second pass could end a difference, and confirm any explanation."""
+    while (rewritten := _apply(rewrites, text)) != text:
+        text = rewritten
     return text
 
 

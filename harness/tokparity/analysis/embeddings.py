@@ -44,9 +44,11 @@ def ids_without_rows(model: Model) -> Iterator[Finding]:
             yield _gguf_mismatch(header, tensor.shape[-1])
         elif tensor and not counts:
             counts.append((tensor.shape[-1], f"{header.name}: {tensor.name} has {tensor.shape[-1]:,} rows"))
+    if release.exl2 and (own := release.exl2.setting("vocab_size")) is not None:
+        counts.append((own, f"{Place(hf.CONFIG, ('vocab_size',)).in_exl2()} is {own:,}"))
     if not counts:
         raise InapplicableError("no file says how many embedding rows there are")
-    rows, cause = counts[0]
+    rows, cause = min(counts)
     if beyond := sorted(token_id for token_id in release.vocabulary.tokens if token_id >= rows):
         yield Finding(
             code="no-embedding-row",

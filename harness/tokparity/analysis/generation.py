@@ -28,9 +28,9 @@ def scripts_for(model: Model, backend: Backend) -> Scripts:
     terminator(model)
     if model.release.architecture == "encoder-decoder":
         raise InapplicableError("the probe is a decoder, so an encoder-decoder model gets eos.declared alone")
+    list(stop_set_faults(model, backend))  # raises if the engine has no generation settings, or refuses them
     if reason := backend.description.get("cannot_generate"):
         raise UnavailableError(reason)
-    list(stop_set_faults(model, backend))  # raises if the engine refuses the generation settings
     return model.once(("scripts", backend.name), lambda: Scripts(model, backend))
 
 
@@ -143,7 +143,7 @@ def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Find
 def _settings(backend: Backend) -> list[tuple[Place, object]]:
     if header := backend.header:
         return [(gguf_place(header, gguf.SUPPRESSED), header.array(gguf.SUPPRESSED))]
-    file, folder = stop_list(backend).place.file, backend.release.folder
+    file, folder = stop_list(backend).place.file, backend.folder
     settings = folder.json(file) if folder else {}
     return [(Place(file, (key,)), value) for key, value in settings.items() if key not in _NOT_ABOUT_STOPPING]
 

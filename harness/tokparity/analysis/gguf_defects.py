@@ -165,8 +165,27 @@ def unsound(release: Release) -> Iterator[Finding]:
             yield _defect(release, "gguf-array-short", "the GGUF's arrays differ in length", cause, key)
 
 
+def implausible(release: Release) -> Iterator[Finding]:
+    """What loads, and is wrong whatever the source was. With a source, the comparison says more."""
+    if not (header := release.gguf) or release.folder:
+        return
+    metadata, kind = header.metadata, header.metadata.get(gguf.KIND)
+    if kind == "gpt2" and not metadata.get(gguf.PRE):
+        finding = _defect(
+            release, "gguf-pre-wrong", "engines must guess how to split text", stored(header, gguf.PRE), gguf.PRE
+        )
+        yield finding.but(status=Status.WARN, fix="check it with its source folder, which finds the right value")
+    if kind in ("llama", "t5") and len(set(header.array(gguf.SCORES))) <= 1:
+        cause = f"{gguf_place(header, gguf.SCORES)} is absent, or the same for every token"
+        yield _defect(
+            release, "gguf-scores-differ", "nothing ranks one split of a word above another", cause, gguf.SCORES
+        )
+    if kind == "gpt2" and metadata.get("tokenizer.ggml.add_bos_token") and gguf.ROLE_KEYS["bos"] not in metadata:
+        yield gguf_role_finding(release, header, "bos")
+
+
 def _defect(release: Release, code: str, summary: str, cause: str, key: str) -> Finding:
-    edits = (_rebuild(key),) if source_value(release, key) else ()
+    edits = (_rebuild(key),) if release.folder and source_value(release, key) else ()
     return Finding(
         code=code, status=Status.FAIL, blame="conversion", summary=summary, cause=cause,
         fix=f"convert the model again, so that {key} is whole", edits=edits,

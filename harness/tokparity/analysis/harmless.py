@@ -6,12 +6,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import regex
+
 from tokparity.analysis.model import Model, per_model
 from tokparity.artifacts.gguf_header import TOKEN_TYPES, TokenType
 from tokparity.backends.backend import Backend
 from tokparity.errors import InapplicableError
 
 _INVALID = re.compile("\ufffd+")
+# A run of letters and digits, or any one other character. BERT parts ideographs as it does punctuation.
+_words = regex.compile(r"[[\p{L}\p{N}\p{M}]--\p{Han}]+|\S", regex.VERSION1).findall
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Tolerance:
         if self.adds_prefix_space or self.reference.encode(["▁"]) == self.reference.encode([" "]):
             first, second = first.replace("▁", " "), second.replace("▁", " ")
         if self.forgets_spacing:
-            return "".join(first.split()) == "".join(second.split())
+            return _words(first) == _words(second)
         first_parts, second_parts = self.markers.split(first), self.markers.split(second)
         return len(first_parts) == len(second_parts) and all(
             map(self._alike_between_markers, first_parts, second_parts)
@@ -64,12 +68,13 @@ def _unknown_ids(model: Model) -> Iterator[int]:
 def tolerance(model: Model) -> Tolerance:
     reference, vocabulary = model.reference, model.vocabulary
     letter, one_space, two_spaces, tight, loose = reference.encode(["a", "a b", "a  b", "a,b", "a , b"])
+    keeps_words_apart = len(reference.decode([one_space])[0].replace("▁", " ").split()) == 2
     markers = vocabulary.marker_pattern.pattern
     return Tolerance(
         reference=reference,
         markers=re.compile(f"({markers}|{markers.replace('▁', ' ')})"),
         adds_prefix_space="".join(reference.pieces(letter))[:1] in ("▁", "Ġ", " "),
-        collapses_whitespace=one_space == two_spaces,
-        forgets_spacing=tight == loose,
+        collapses_whitespace=keeps_words_apart and one_space == two_spaces,
+        forgets_spacing=keeps_words_apart and tight == loose,
         unknown_ids=frozenset(_unknown_ids(model)),
     )

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tokparity.analysis.added_tokens import list_conflicts
 from tokparity.analysis.findings import crash_finding
-from tokparity.analysis.gguf_defects import SPLIT_NAMES, kind_fault, stored, unsound
+from tokparity.analysis.gguf_defects import SPLIT_NAMES, implausible, kind_fault, stored, unsound
 from tokparity.analysis.model import BlockedError, LoadError, Model
 from tokparity.analysis.parity import id_comparison
 from tokparity.artifacts import folder as hf
@@ -38,6 +38,7 @@ def file_faults(model: Model) -> Iterator[Finding]:
     release = model.release
     yield from map(broken_file, release.problems)
     yield from unsound(release)
+    yield from implausible(release)
 
 
 def require_readable_files(model: Model) -> None:

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 from tokparity.analysis.added_tokens import flag_finding
 from tokparity.analysis.findings import ids_example
+from tokparity.analysis.gguf_defects import copy_faults
+from tokparity.analysis.harmless import tolerance
 from tokparity.analysis.model import Model
 from tokparity.analysis.parity import id_differences
 from tokparity.artifacts.vocabulary import Marker
 from tokparity.backends.backend import Backend
+from tokparity.backends.protocol import Ids
 from tokparity.inputs.markers import plain_frames
 from tokparity.inputs.packing import Inputs
 from tokparity.results import Finding, Status
@@ -17,7 +20,7 @@ from tokparity.text import counted, quote
 
 
 def marker_cases(model: Model) -> list[tuple[Marker, str]]:
-    """A token that is all letters or whitespace could join its frame, so it is tried alone."""
+    """Frames that hold another added token, as whitespace may be, are left out."""
     return [
         (marker, text)
         for marker in model.vocabulary.markers.values()
@@ -31,11 +34,16 @@ def broken_markers(model: Model, backend: Backend, cases: list[tuple[Marker, str
     reference, texts = model.marker_reference, [text for _, text in cases]
     results = list(zip(cases, backend.encode(texts), reference.encode(texts), strict=True))
     broken = [
-        (marker, text, marker.id in wanted) for (marker, text), ids, wanted in results if ids.count(marker.id) != 1
+        (marker, text, marker.id in wanted)
+        for (marker, text), ids, wanted in results
+        if not _is_once(model, marker, ids)
     ]
     here_only = [text for _, text, found_by_reference in broken if found_by_reference and backend is not reference]
     yield from id_differences(model, backend, Inputs(here_only), reference=reference, all_ordinary=True)
     everywhere = [(marker, text) for marker, text, _ in broken if text not in set(here_only)]
+    if everywhere and backend.header and (faults := list(copy_faults(backend.release))):
+        yield from faults
+        return
     for flag in ("single_word", "normalized"):
         if flagged := [(marker, text) for marker, text in everywhere if flag in marker.flags]:
             finding = flag_finding(model.release, flag)
@@ -57,6 +65,11 @@ def broken_markers(model: Model, backend: Backend, cases: list[tuple[Marker, str
             fix=f"list the added tokens of {file} in order, with no gap after the vocabulary and no id used twice",
         )
         yield _shown(finding, model, backend, marker, text)
+
+
+def _is_once(model: Model, marker: Marker, ids: Ids) -> bool:
+    """The frame may have UNKs of its own."""
+    return marker.id in ids if marker.id in tolerance(model).unknown_ids else ids.count(marker.id) == 1
 
 
 def _shown(finding: Finding, model: Model, backend: Backend, marker: Marker, text: str) -> Finding:

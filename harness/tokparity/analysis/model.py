@@ -20,7 +20,7 @@ from tokparity.backends.backend import Backend, Workers, open_backend, source_pa
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat
 from tokparity.backends.registry import Capability, Column
-from tokparity.errors import InapplicableError, TokparityError
+from tokparity.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.plan import Plan, Row
 from tokparity.results import Edit, Finding
 
@@ -82,7 +82,12 @@ class Model:
 
     @property
     def reference(self) -> Backend:
-        return self.backend(self.entry.reference) if self.entry.reference else self._first_backend(Capability.NONE)
+        if not self.entry.reference:
+            return self._first_backend(Capability.NONE)
+        try:
+            return self.backend(self.entry.reference)
+        except (InapplicableError, UnavailableError) as error:
+            raise TokparityError(f"`reference: {self.entry.reference}` cannot be used: {error}. Remove it.") from error
 
     @property
     def marker_reference(self) -> Backend:

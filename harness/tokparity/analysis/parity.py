@@ -31,13 +31,7 @@ def marker_rewrites(model: Model, *backends: Backend) -> tuple[Rewrite, ...]:
     if all(backend.can(Capability.MARKERS) for backend in backends):
         return ()
     pattern = model.vocabulary.marker_pattern
-
-    def without_markers(text: str) -> str:
-        while pattern.search(text):
-            text = pattern.sub("", text)
-        return text
-
-    return (without_markers,)
+    return (lambda text: pattern.sub("", text),)
 
 
 def require_other_than(reference: Backend, backend: Backend) -> None:
@@ -124,6 +118,6 @@ def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
     with_reference = {name for name, ids in votes.items() if ids == example.expected}
     if with_backend and not with_reference & independent:
         others = ", ".join(sorted([backend.name, *with_backend]))
-        summary = f"{finding.summary}; {others} agree, so the reference is the odd one out"
+        summary = f"{finding.summary}; {others} agree, so {model.name_of(reference)} is the odd one out"
         return finding.but(odd_one_out=reference.name, summary=summary)
     return finding.but(odd_one_out=backend.name) if with_reference and not with_backend else finding

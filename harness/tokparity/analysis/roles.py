@@ -50,7 +50,7 @@ def loaded_conflicts(model: Model, backend: Backend) -> Iterator[Finding]:
         elif loaded is not None and (role != "pad" or backend.kind.reads == "folder") and _is_used(model, role):
             place = Place(hf.CONFIG if backend.kind.reads == "exl2" else hf.TOKENIZER_CONFIG)
             key, value = (f"{role}_token_id", meant.id) if place.file == hf.CONFIG else (f"{role}_token", meant.text)
-            place = Place(place.file, (key,))
+            place = backend.place(place.file, key)
             yield Finding(
                 code="role-loaded-wrong",
                 status=Status.WARN if role == "pad" else Status.FAIL,

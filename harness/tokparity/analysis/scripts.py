@@ -14,6 +14,7 @@ from tokparity.backends.backend import Backend
 from tokparity.backends.protocol import Ids, Prompt, Reply
 from tokparity.errors import UnavailableError
 from tokparity.inputs.chats import QUESTION
+from tokparity.inputs.corpus import CODE, PROSE
 from tokparity.probe.table import plan_tables
 from tokparity.probe.writing import write_folder, write_gguf
 
@@ -45,8 +46,9 @@ class Scripts:
         ]
         bodies += [(self._take(), token_id) for token_id in other_terminators(model, backend)]
         bodies += [(self._take(), token_id, end) for token_id in ordinary_stops(model, backend)]
-        self.stopping = [Script(self._take(), body) for body in bodies]
+        bodies += [(*dict.fromkeys(ids), self._take(), end) for ids in reference.encode(self._common_stop_strings())]
         self.streaming = Script(self._take(), (*self._streamed_ids(), end))
+        self.stopping = [*(Script(self._take(), body) for body in bodies), self.streaming]
 
     def run(self, scripts: list[Script], backend: Backend | None = None, *, default_stops: bool = False) -> list[Reply]:
         """`backend` may be this engine on edited files."""
@@ -86,6 +88,17 @@ class Scripts:
         words = [token_id for token_id, text in release.vocabulary.tokens.items() if text.lstrip("Ġ▁").isalpha()]
         # The first ids are mostly single letters, which read badly in a finding.
         return (token_id for token_id in sorted(words, key=lambda token_id: token_id < 1000) if token_id not in taken)
+
+    def _common_stop_strings(self) -> list[str]:
+        """Those that ordinary text contains. Others, such as a speaker's name, are meant to end a reply."""
+        folder = self.backend.folder
+        strings = folder.json(hf.GENERATION_CONFIG).get("stop_strings") if folder else None
+        ordinary = " ".join([PROSE["English"], *CODE])
+        return [
+            text
+            for text in (strings if isinstance(strings, list) else [strings])
+            if isinstance(text, str) and text and text in ordinary
+        ]
 
     def _suppressed(self) -> set[int]:
         release = self.model.release

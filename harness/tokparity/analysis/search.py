@@ -16,6 +16,7 @@ from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.inputs.rarity import Rarity, rarity
 from tokparity.results import Example, Finding, Status
+from tokparity.text import quote
 
 _CHUNK = 4000  # inputs in one comparison, which is what a crash makes us repeat
 _MOST_CRASHES = 12
@@ -197,7 +198,9 @@ class _Search:
                 status=how_rare.status,
                 blame="unknown",
                 summary=f"{final.unexplained()} on {how_rare.name.lower()} text",
-                cause=f"unexplained: no known cause accounts for what {final.backend.kind.title} does to this text",
+                cause=f"unexplained: no known cause accounts for what {final.backend.kind.title} does to "
+                + ", ".join(quote(item.text, limit=24) for rare, item in left if rare == how_rare)
+                + ".",
                 fix="compare the examples across engines with the command below",
                 examples=tuple(self.example(item, final) for rare, item in left if rare == how_rare)[:3],
             )

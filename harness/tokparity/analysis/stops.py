@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -41,7 +42,7 @@ def terminator(model: Model) -> int:
     if "chat" in model.uses:
         return turn_end(model).id
     eos = model.release.roles.get("eos")
-    if eos and eos.id is not None and eos.text is not None:
+    if eos and eos.id is not None and eos.text is not None and not _is_word(model, eos.id):
         return eos.id
     raise BlockedError(
         Finding(
@@ -49,9 +50,10 @@ def terminator(model: Model) -> int:
             status=Status.FAIL,
             blame="model",
             summary="the model generates, and has no EOS token to stop on",
-            cause=f"{eos.place} is not in the vocabulary" if eos else "no file of the release names an EOS token",
-            fix="name a token of the vocabulary as eos_token in tokenizer_config.json, "
-            "and give its id in generation_config.json",
+            cause=f"{eos.place} is {'an ordinary word' if eos.text and eos.id is not None else 'not a token'}"
+            if eos
+            else "no file of the release names an EOS token",
+            fix="name a special token as eos_token in tokenizer_config.json, and give its id in generation_config.json",
         )
     )
 
@@ -94,11 +96,17 @@ def other_terminators(model: Model, backend: Backend) -> dict[int, Place]:
 
 def ordinary_stops(model: Model, backend: Backend) -> list[int]:
     """Stop ids of this engine that are words of the vocabulary."""
-    vocabulary = model.vocabulary
-    stops = set(backend.description.get("stops", [])) - {terminator(model), model.release.role_id("eos")}
+    vocabulary, eos = model.vocabulary, model.release.role_id("eos")
+    stops = set(backend.description.get("stops", [])) - {terminator(model), *vocabulary.marker_ids}
     return sorted(
-        token_id for token_id in stops if token_id in vocabulary.tokens and token_id not in vocabulary.marker_ids
+        token_id for token_id in stops & vocabulary.tokens.keys() if token_id != eos or _is_word(model, token_id)
     )
+
+
+def _is_word(model: Model, token_id: int) -> bool:
+    """An EOS need not be an added token: it may be whitespace, or a tag such as </s> in the plain vocabulary."""
+    text = model.marker_reference.decode([(token_id,)])[0].strip()
+    return token_id not in model.vocabulary.marker_ids and bool(text) and not re.fullmatch(r"[<\[].+[>\]]", text)
 
 
 def stop_list(backend: Backend) -> StopList:
@@ -107,7 +115,7 @@ def stop_list(backend: Backend) -> StopList:
     folder = backend.folder
     assert folder
     file = hf.GENERATION_CONFIG if folder.has(hf.GENERATION_CONFIG) else hf.CONFIG
-    return StopList(Place(file, ("eos_token_id",)), folder.json(file).get("eos_token_id"))
+    return StopList(backend.place(file, "eos_token_id"), folder.json(file).get("eos_token_id"))
 
 
 def declared_stops(backend: Backend) -> set[int]:
@@ -121,6 +129,10 @@ def stop_set_faults(model: Model, backend: Backend) -> Iterator[Finding]:
     end, description = terminator(model), backend.description
     if error := description.get("stops_error"):
         raise BlockedError(_unusable_settings(backend, error))
+    if "stops" not in description:
+        raise InapplicableError(
+            f"the folder has no config.json or generation_config.json for {backend.kind.title} to stop by"
+        )
     effective = set(description["stops"])
     for token_id in (end, *other_terminators(model, backend)):
         if token_id not in effective:
@@ -179,7 +191,7 @@ def stops_early(model: Model, backend: Backend, token_id: int) -> Finding:
         stops = StopList(gguf_place(header, key), token_id)
         place, value = stops.place, terminator(model)
     elif token_id not in stops.ids:  # ExLlamaV2 takes config.json's too
-        stops = StopList(Place(hf.CONFIG, ("eos_token_id",)), token_id)
+        stops = StopList(backend.place(hf.CONFIG, "eos_token_id"), token_id)
         place, value = stops.place, terminator(model)
     kind = "replies contain" if token_id in model.vocabulary.marker_ids else "is an ordinary word"
     return finding.but(
@@ -190,7 +202,7 @@ def stops_early(model: Model, backend: Backend, token_id: int) -> Finding:
 def default_runs_on(model: Model, backend: Backend) -> Finding:
     end, folder = terminator(model), backend.folder
     stops = StopList(
-        Place(hf.CONFIG, ("eos_token_id",)), folder.json(hf.CONFIG).get("eos_token_id") if folder else None
+        backend.place(hf.CONFIG, "eos_token_id"), folder.json(hf.CONFIG).get("eos_token_id") if folder else None
     )
     value = [end, *[token_id for token_id in stops.ids if token_id != end]]
     return Finding(
@@ -205,7 +217,10 @@ def default_runs_on(model: Model, backend: Backend) -> Finding:
 
 
 def _free_gguf_key(model: Model, header: gguf.GgufHeader, token_id: int) -> Place | None:
-    if token_id == model.release.role_id("eos"):
+    if (
+        token_id == model.release.role_id("eos")
+        or header.metadata.get(gguf.STOP_KEYS[0]) not in model.vocabulary.marker_ids
+    ):
         return gguf_place(header, gguf.STOP_KEYS[0])
     free = [key for key in gguf.STOP_KEYS[1:] if key not in header.metadata]
     if free or token_id == terminator(model):

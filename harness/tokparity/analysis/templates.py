@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from tokparity.analysis.gguf_defects import gguf_role_finding
 from tokparity.analysis.model import Model
-from tokparity.analysis.turns import broken_template, common_prefix, conversation, known_turn_end
+from tokparity.analysis.turns import broken_template, common_prefix, conversation, known_turn_end, turn_end
 from tokparity.artifacts import gguf_header as gguf
-from tokparity.artifacts.declarations import Template, gguf_place
+from tokparity.artifacts.declarations import EXL2, Template, gguf_place
 from tokparity.backends.protocol import Chat
 from tokparity.backends.renderer import RefusalError, TemplateError
 from tokparity.inputs import chats
@@ -19,7 +19,7 @@ from tokparity.text import listing, quote
 _MARKER_SHAPE = re.compile(r"<[|｜][^\s<>]{1,60}[|｜]>|</?[A-Za-z]+(?:_[A-Za-z]+)+>")
 # These are written as plain text on purpose in many families, such as [INST] and <think>.
 _TAG_SHAPE = re.compile(r"\[/?[A-Z_]{3,}\]|<</?[A-Z]+>>|</?[a-z]{3,}>")
-_THINKING = re.compile("think|thought|reason|channel", re.IGNORECASE)
+_THOUGHT = re.compile(r"\s*[<\[][^<>\[\]]*(?:think|thought|reason|channel)", re.IGNORECASE)
 
 
 def rendered_or_refusal(model: Model, template: Template, chat: Chat) -> str | None:
@@ -31,6 +31,7 @@ def rendered_or_refusal(model: Model, template: Template, chat: Chat) -> str | N
 
 def differing_copies(model: Model) -> Iterator[Finding]:
     release, main = model.release, conversation(model).template
+    yield from _crashes(model, main)
     first_of: dict[str, Template] = {}
     for template in release.templates:
         original = first_of.setdefault(template.name, template)
@@ -54,6 +55,19 @@ def differing_copies(model: Model) -> Iterator[Finding]:
             cause=f"the folder has no chat_template.jinja and no chat_template key, and {main.place} is set",
             fix="save the GGUF's template as chat_template.jinja",
         )
+
+
+def _crashes(model: Model, template: Template) -> Iterator[Finding]:
+    """A template may refuse a chat by calling raise_exception. Any other error on a plain chat is a fault."""
+    if conversation(model).reply is chats.ASSISTANT and conversation(model).opening == [chats.USER]:
+        for chat in chats.PLAIN_CHATS:
+            try:
+                model.render(template, chat)
+            except RefusalError as error:
+                if not error.is_deliberate:
+                    roles = ", ".join(message["role"] for message in chat["messages"])
+                    yield broken_template(template, f"{error}, on a chat of {roles}")
+                    return
 
 
 def missing_from_gguf(header: gguf.GgufHeader, main: Template) -> Finding:
@@ -87,7 +101,7 @@ def copy_difference(model: Model, original: Template, copy: Template) -> Iterato
         yield Finding(
             code="template-copies-differ",
             # transformers reads only the first copy in a folder, so a stale one there is a trap for other readers.
-            status=Status.FAIL if copy.place.in_gguf else Status.WARN,
+            status=Status.FAIL if copy.place.in_gguf or copy.place.file.startswith(EXL2) else Status.WARN,
             blame="conversion" if copy.place.in_gguf else "model",
             summary="two copies of the chat template render different prompts",
             cause=f"{copy.place} does not render as {original.place} does",
@@ -103,7 +117,16 @@ def split_markers(model: Model) -> Iterator[Finding]:
     rendered = "\n".join(filter(None, (rendered_or_refusal(model, template, chat) for chat in chats.PLAIN_CHATS)))
     plain = model.vocabulary.marker_pattern.sub("\n", rendered)
     for shape, status in ((_MARKER_SHAPE, Status.WARN), (_TAG_SHAPE, Status.NOTE)):
-        if split := [text for text in dict.fromkeys(shape.findall(plain)) if text not in model.vocabulary.ids]:
+        written = list(dict.fromkeys(shape.findall(plain)))
+        if header := model.release.gguf if not model.release.folder else None:
+            yield from (
+                _untyped_marker(model, header, text)
+                for text in written
+                if shape is _MARKER_SHAPE and text in model.vocabulary.ids
+            )
+            written = [text for text in written if text not in model.vocabulary.ids]
+        results = zip(written, model.marker_reference.encode(written), strict=True)
+        if split := [text for text, ids in results if model.vocabulary.ids.get(text) not in ids]:
             names = listing(map(quote, split))
             yield Finding(
                 code="template-marker-split",
@@ -117,12 +140,44 @@ def split_markers(model: Model) -> Iterator[Finding]:
             )
 
 
+def _untyped_marker(model: Model, header: gguf.GgufHeader, text: str) -> Finding:
+    place = gguf_place(header, gguf.TOKEN_TYPES, model.vocabulary.ids[text])
+    return Finding(
+        code="gguf-token-type-wrong",
+        status=Status.FAIL,
+        blame="conversion",
+        summary=f"the template's marker {quote(text)} is a token, but is not found in text",
+        cause=f"{place} is {header.token_type(model.vocabulary.ids[text])} for {quote(text)}, "
+        "and should be 3 (CONTROL)",
+        fix=place.advice(3),
+        edits=(place.set_to(3),) if gguf.TOKEN_TYPES in header.metadata else (),
+    )
+
+
+def unclosed_last_turn(model: Model) -> Iterator[Finding]:
+    chat, end = conversation(model), turn_end(model)
+    opens_a_question = model.vocabulary.markers_in(chat.render().rpartition(chats.QUESTION)[0])[-1:] == [end]
+    if end.text not in chat.after_question(chat.reply).rpartition(chats.ANSWER)[2] and not opens_a_question:
+        yield Finding(
+            code="last-turn-open",
+            status=Status.FAIL if "training" in model.uses else Status.WARN,
+            blame="model",
+            summary="a chat's last reply has no end, so training text from this template does not teach stopping",
+            cause=f"{chat.template.place} writes {quote(end.text)} after a reply only when another message follows",
+            fix=f"write {quote(end.text)} after every assistant's message",
+        )
+
+
 def generation_prompt_faults(model: Model) -> Iterator[Finding]:
     chat = conversation(model)
     asked, not_asked = chat.after_question(prompt=True), chat.after_question()
     opening, _, ending = chat.after_question(chat.reply).rpartition(chats.ANSWER)
-    shared = common_prefix(model, asked, opening)
-    extra, lacking = asked[len(shared) :], opening[len(shared) :]
+    # A prompt may open a thought that a finished turn leaves out, so the headers before any thought are compared.
+    headers = [_THOUGHT.split(text)[0] for text in (asked, opening)]
+    if headers != [asked, opening]:
+        headers = [header.rstrip() for header in headers]
+    shared = common_prefix(model, *headers)
+    extra, lacking = (header[len(shared) :] for header in headers)
     end = known_turn_end(model)
     after_the_end = ending.partition(end.text)[2] if end else ending
 
@@ -140,8 +195,8 @@ def generation_prompt_faults(model: Model) -> Iterator[Finding]:
             f"writes {quote(after_the_end)} although add_generation_prompt is false",
             "put that part inside {% if add_generation_prompt %}",
         )  # fmt: skip
-    elif _THINKING.search(extra + lacking) or not (extra + lacking).strip(" "):
-        return  # a prompt may open a thought that a finished turn leaves out, and the model writes its own first space
+    elif not (extra + lacking).strip(" "):
+        return  # the model writes its own first space
     elif asked == not_asked and lacking.strip():
         yield fault(
             "generation-prompt-missing",

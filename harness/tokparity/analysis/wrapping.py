@@ -6,18 +6,20 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from tokparity.analysis.findings import ids_example
 from tokparity.analysis.gguf_defects import gguf_role_finding, stored
 from tokparity.analysis.model import LoadError, Model, per_model
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import gguf_header as gguf
+from tokparity.artifacts import pipeline
 from tokparity.artifacts.declarations import Place, gguf_place
 from tokparity.backends.backend import Backend
 from tokparity.backends.protocol import Ids
 from tokparity.errors import InapplicableError
 from tokparity.results import Finding, Status
-from tokparity.text import listing
+from tokparity.text import listing, quote
 
 _TEXT = "Hello"
 _SEPARATOR_KEY = "tokenizer.ggml.seperator_token_id"  # as GGUF spells it
@@ -93,6 +95,45 @@ def contradicting_flags(model: Model) -> Iterator[Finding]:
                 fix=f"{place.advice(adds)}, or change the post_processor if the flag is right",
                 edits=(place.set_to(adds),),
             )
+
+
+def unsound_post_processor(model: Model) -> Iterator[Finding]:
+    """Every engine follows the post-processor, so they agree with each other even when it is wrong."""
+    folder, vocabulary, meant = model.release.folder, model.vocabulary, meant_wrapping(model)
+    problems: list[tuple[Place, str, int | None]] = []
+    for step in pipeline.steps(folder.json(hf.TOKENIZER) if folder else {}, "post_processor"):
+        named: list[Any] = [
+            (("special_tokens", name, "ids", at), text, token_id)
+            for name, record in (step.settings.get("special_tokens") or {}).items()
+            for at, (text, token_id) in enumerate(zip(record["tokens"], record["ids"], strict=False))
+        ]
+        named += [((key, 1), *step.settings[key]) for key in ("cls", "sep") if key in step.settings]
+        problems += [
+            (
+                Place(hf.TOKENIZER, (*step.key, *key)),
+                f"is {vocabulary.show(token_id)} for {quote(text)}",
+                vocabulary.ids.get(text),
+            )
+            for key, text, token_id in named
+            if vocabulary.tokens.get(token_id) != text and token_id in (*meant.before, *meant.after)
+        ]
+    for side in (meant.before, meant.after):
+        if len(set(side)) < len(side):
+            problems.append(
+                (Place(hf.TOKENIZER, ("post_processor",)), f"adds {_show(model, side)}: one token twice", None)
+            )
+    for place, problem, right in problems:
+        yield Finding(
+            code="post-processor-wrong",
+            status=Status.FAIL,
+            blame="model",
+            summary="every text is wrapped in the wrong ids",
+            cause=f"{place} {problem}",
+            fix="make it add each token once, and only tokens of the vocabulary"
+            if right is None
+            else place.advice(right),
+            edits=() if right is None else (place.set_to(right),),
+        )
 
 
 def _candidates(

@@ -15,6 +15,7 @@ from tokparity.results import Edit
 
 ROLES = ("bos", "eos", "unk", "pad")
 GGUF = "gguf"  # stands for the GGUF in an Edit
+EXL2 = "exl2/"  # before the name of a file in the `exl2:` folder
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Place:
 
     def __str__(self) -> str:
         return f"{self.file}: {self.field}" if self.key else self.file
+
+    def in_exl2(self) -> Place:
+        return Place(EXL2 + self.file, self.key)
 
     def set_to(self, value: Any) -> Edit:
         return Edit(file=GGUF if self.in_gguf else self.file, key=self.key, value=value)

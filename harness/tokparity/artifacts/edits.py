@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tokparity.artifacts import gguf_writing
-from tokparity.artifacts.declarations import GGUF
+from tokparity.artifacts.declarations import EXL2, GGUF
 from tokparity.artifacts.folder import SENTENCEPIECE_FILES, Folder
 from tokparity.artifacts.gguf_header import GgufHeader
 from tokparity.artifacts.gguf_source import source_value
@@ -28,10 +28,12 @@ def edited(release: Release, edits: Sequence[Edit], scratch: Path) -> Release:
         header = gguf_writing.without_tensors(edited_header(release.gguf, gguf_edits, release))
         (path := scratch / "edited.gguf").write_bytes(gguf_writing.serialize(header))
         release = replace(release, gguf=header, gguf_path=path)
+    own = {file.removeprefix(EXL2): by_file.pop(file) for file in list(by_file) if file.startswith(EXL2)}
     if by_file and release.folder:
         release = replace(release, folder=_edited_folder(release.folder, by_file, scratch / "hf"))
-    if by_file and release.exl2:
-        release = replace(release, exl2=_edited_folder(release.exl2, by_file, scratch / "exl2"))
+    if release.exl2:
+        shared = {file: edits for file, edits in by_file.items() if release.exl2.has(file)}
+        release = replace(release, exl2=_edited_folder(release.exl2, shared | own, scratch / "exl2"))
     return release
 
 

@@ -143,7 +143,7 @@ def _parse_json(name: str, data: bytes) -> Json:
     try:
         parsed = json.loads(text)
     except json.JSONDecodeError as error:
-        if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+        if error.pos >= len(text.rstrip()) or (text.startswith("{") and not text.rstrip().endswith("}")):
             raise BrokenFileError(
                 name, f"the file is truncated: the JSON ends early, on line {error.lineno}"
             ) from error

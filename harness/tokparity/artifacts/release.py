@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from tokparity.artifacts import declarations
+from tokparity.artifacts import declarations, pipeline
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import gguf_header as gguf
 from tokparity.artifacts.declarations import ROLES, Declaration, Template
@@ -18,6 +18,7 @@ from tokparity.errors import BrokenFileError, TokparityError
 
 Architecture = Literal["decoder", "encoder-decoder", "encoder"]
 _DECODER_SUFFIXES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_ENCODER_SUFFIXES = ("ForMaskedLM", "Classification", "ForQuestionAnswering", "ForCTC")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Release:
     folder: Folder | None = None
     revision: str | None = None
     exl2: Folder | None = None
+    exl2_error: TokparityError | None = None
     gguf: GgufHeader | None = None
     gguf_path: Path | None = None
     gguf_error: TokparityError | None = None  # why a GGUF that was asked for is not here
@@ -80,6 +82,8 @@ class Release:
             tokens |= named_tokens(self.folder.json(hf.TOKENIZER_CONFIG))
             meant = {f"{role}_token": item.text for role, item in self.roles.items() if item.text}
             found += declarations.folder_templates(self.folder, meant | tokens)
+            own = declarations.folder_templates(self.exl2, meant | tokens) if self.exl2 else []
+            found += [replace(item, place=item.place.in_exl2()) for item in own]
         return found + (declarations.gguf_templates(self.gguf) if self.gguf else [])
 
     @property
@@ -89,17 +93,24 @@ class Release:
 
     @cached_property
     def architecture(self) -> Architecture:
-        config = self.folder.json(hf.CONFIG) if self.folder else {}
-        if config.get("is_encoder_decoder") or (
-            "decoder_start_token_id" in config and config.get("num_decoder_layers")
-        ):
+        """Any sign of generating makes a decoder, since an encoder is excused every check of stopping."""
+        if not self.folder:
+            return _gguf_architecture(self.gguf) if self.gguf else "encoder"
+        config, tokenizer = self.folder.json(hf.CONFIG), self.folder.json(hf.TOKENIZER)
+        if config.get("is_encoder_decoder") or config.get("num_decoder_layers"):
             return "encoder-decoder"
-        if names := config.get("architectures"):
-            generates = any(name.endswith(_DECODER_SUFFIXES) for name in names)
-            return "decoder" if generates or (self.folder and self.folder.has(hf.GENERATION_CONFIG)) else "encoder"
+        names = [*(config.get("architectures") or []), *(config.get("auto_map") or [])]
+        if any(name.endswith(_DECODER_SUFFIXES) for name in names) or self.folder.has(hf.GENERATION_CONFIG):
+            return "decoder"
+        if any(name.endswith(_ENCODER_SUFFIXES) for name in names):
+            return "encoder"
+        if self.template:
+            return "decoder"
         if self.gguf:
             return _gguf_architecture(self.gguf)
-        return "decoder" if self.template or (self.folder and self.folder.has(hf.GENERATION_CONFIG)) else "encoder"
+        wraps_as_encoder = pipeline.has_step(tokenizer, "post_processor", "BertProcessing", "RobertaProcessing")
+        is_unnamed = config and not names and pipeline.model_type(tokenizer) == "BPE" and not wraps_as_encoder
+        return "decoder" if is_unnamed else "encoder"
 
 
 def _gguf_architecture(header: GgufHeader) -> Architecture:

@@ -59,6 +59,7 @@ class _TokenIds(TypedDict, total=False):
 
 
 class _Config(_TokenIds, total=False):
+    auto_map: dict[str, Any] | None
     architectures: list[str] | None
     text_config: _TokenIds | None
 

@@ -19,13 +19,16 @@ _LOOKS_LIKE_A_PATH = re.compile(r"[./~\\]|[A-Za-z]:")
 
 
 def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) -> Release:
-    """A GGUF that cannot be had is recorded, not raised, so that the other backends still run."""
+    """A GGUF or an `exl2:` folder that cannot be had is recorded, not raised, so that the other backends still run."""
     release = Release()
     if entry.hf:
         folder, revision = _fetch_folder(entry.hf, entry.revision, base, entry.trust_remote_code, offline)
         release = Release(folder=folder, revision=revision)
     if entry.exl2:
-        release = replace(release, exl2=_fetch_folder(entry.exl2, None, base, False, offline)[0])
+        try:
+            release = replace(release, exl2=_fetch_folder(entry.exl2, None, base, False, offline)[0])
+        except TokparityError as error:
+            release = replace(release, exl2_error=error)
     if not gguf:
         return release
     try:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts.byte_level import is_byte_level, spelled_out
+from tokparity.artifacts.declarations import Place
 from tokparity.artifacts.folder import Folder
 from tokparity.artifacts.gguf_header import GgufHeader
 from tokparity.artifacts.release import Release
@@ -59,6 +60,8 @@ def _locate(column: Column, release: Release) -> Path:
         if not release.gguf_path:
             raise InapplicableError("no GGUF was given")
         return release.gguf_path
+    if reads == "exl2" and release.exl2_error:
+        raise release.exl2_error
     folder = _folder_for(column, release)
     if folder is None:
         raise InapplicableError("only a GGUF was given")
@@ -101,6 +104,10 @@ class Backend:
     def folder(self) -> Folder | None:
         """The folder, if that is what this engine reads."""
         return None if self.kind.reads == "gguf" else _folder_for(self.column, self.release)
+
+    def place(self, file: str, *key: str) -> Place:
+        """A field of a file in the folder that this engine reads."""
+        return Place(file, key).in_exl2() if self.folder and self.folder is self.release.exl2 else Place(file, key)
 
     def can(self, capability: Capability) -> bool:
         return capability in self.kind.can

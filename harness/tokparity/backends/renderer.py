@@ -22,6 +22,10 @@ class TemplateError(Exception):
 class RefusalError(Exception):
     """The template raises on this chat, as many do on a role that they lack, or the sandbox stops it."""
 
+    @property
+    def is_deliberate(self) -> bool:
+        return str(self).startswith("RefusedError")
+
 
 def render(workers: Workers, template: Template, chat: Chat) -> str:
     worker = workers.get(_TARGET)

@@ -41,6 +41,8 @@ def run_check(
         raise TokparityError(f"no check ran: {one_line(pytest_output)}")
     result, console = verdict(gathered.report, strict=plan.strict, require=plan.require), output_console()
     print_report(console, gathered.report, result)
+    if internal := [line for line in pytest_output.splitlines() if "INTERNALERROR" in line or "crashed" in line]:
+        raise TokparityError(f"pytest broke: {one_line(internal[-1])}")
     if gathered.write_error:
         raise gathered.write_error
     console.print(Text(visible(f"reports are in {plan.out}"), style="dim"), soft_wrap=True)

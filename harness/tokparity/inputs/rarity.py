@@ -45,7 +45,7 @@ _ORDINARY_CHARACTERS = regex.compile(
 )
 _UNASSIGNED = regex.compile(r"\p{Cn}")
 _MARK_WITHOUT_BASE = regex.compile(r"(?<![\p{L}\p{M}\p{Emoji}\u200c\u200d])\p{M}")
-_LONG = regex.compile(rf"(.{{1,2}})\1{{{LONG_RUN // 2},}}|[A-Za-z0-9]{{{LONG_RUN + 1}}}", regex.DOTALL)
+_LONG = regex.compile(rf"(..)\1{{{LONG_RUN // 2 - 1},}}|[A-Za-z0-9]{{{LONG_RUN + 1}}}", regex.DOTALL)
 
 
 def rarity(text: str) -> Rarity:
@@ -54,4 +54,4 @@ def rarity(text: str) -> Rarity:
             return Rarity.UNASSIGNED if _UNASSIGNED.search(text) else Rarity.UNUSUAL
         if not unicodedata.is_normalized("NFC", text) or _MARK_WITHOUT_BASE.search(text):
             return Rarity.UNUSUAL
-    return Rarity.UNUSUAL if len(text) > LONG_RUN and _LONG.search(text) else Rarity.ORDINARY
+    return Rarity.UNUSUAL if len(text) >= LONG_RUN and _LONG.search(text) else Rarity.ORDINARY

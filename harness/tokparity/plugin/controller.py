@@ -123,7 +123,9 @@ class Controller:
             own = [cell for cell in self.cells if cell.model in names] if names else []
             for known, place in zip(entry.known, plan.manifest.known_places.get(entry.name, ()), strict=False):
                 cells = [cell for cell in own if known.covers(cell.backend, cell.check)]
-                matched = any(item.code == known.code and item.accepted for cell in cells for item in cell.findings)
+                matched = any(
+                    (item.code, item.accepted) == (known.code, known.reason) for cell in cells for item in cell.findings
+                )
                 loaded = all(cell.status is not Status.SKIPPED for cell in cells if cell.check.startswith("loading."))
                 if cells and loaded and not matched and all(cell.status is not Status.ERROR for cell in cells):
                     yield StaleKnown(model=entry.name, code=known.code, place=place)

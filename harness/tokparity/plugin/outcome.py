@@ -84,7 +84,7 @@ class Outcome:
     @cached_property
     def cell(self) -> Cell:
         key = self.key
-        findings = tuple(self._finished(finding) for finding in self.found)
+        findings = tuple(self._finished())
         status, reason = self.not_run or (cell_status(findings), None)
         if status is not Status.ERROR and cell_status(findings) is not Status.PASS:
             status = cell_status(findings)
@@ -102,7 +102,7 @@ class Outcome:
     def message(self, rule: str) -> Message:
         row, revision = self.key.row, None
         tokens: dict[str, TokenView] = {}
-        with suppress(TokparityError, EngineError, LoadError):
+        with suppress(Exception):  # the checks report whatever keeps this overview from being made
             revision = self.model.release.revision
             if self.key.check.id.startswith("loading.") and self.cell.status is Status.PASS:
                 tokens = (
@@ -123,10 +123,17 @@ class Outcome:
             reported.add((self.key.backend, finding.cause))
             self.found.add(finding)
 
-    def _finished(self, finding: Finding) -> Finding:
-        finding = finding.but(reproduce=finding.reproduce or reproduce_command(self.model.plan, self.key, finding))
-        for known in self.key.row.entry.known:
-            matches = known.code == finding.code and known.covers(self.key.backend, self.key.check.id)
-            if matches and finding.status in (Status.FAIL, Status.WARN):
-                return finding.but(status=Status.KNOWN, accepted=known.reason)
-        return finding
+    def _finished(self) -> Iterator[Finding]:
+        """Each `known:` entry accepts one finding of the cell, so a second cause with the same code still counts."""
+        key = self.key
+        unused = [known for known in key.row.entry.known if known.covers(key.backend, key.check.id)]
+        for finding in self.found:
+            fitting = (known for known in unused if known.code == finding.code and (known.cause or "") in finding.cause)
+            known = next(fitting, None) if finding.status in (Status.FAIL, Status.WARN) else None
+            if known:
+                unused.remove(known)
+            yield finding.but(
+                reproduce=finding.reproduce or reproduce_command(self.model.plan, key, finding),
+                status=Status.KNOWN if known else finding.status,
+                accepted=known.reason if known else None,
+            )

@@ -30,6 +30,7 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     gguf.retyped_by_name,
     gguf.name_changes_markers,
     gguf.wrong_split,
+    pipeline.model_options,
 )
 
 DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
@@ -45,6 +46,7 @@ DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
 TEXT_DIAGNOSES: tuple[Diagnosis, ...] = (
     characters.missing_bytes,
     decoders.swallowed_whitespace,
+    decoders.discarded_whitespace,
     *DECODING_DIAGNOSES,
     pipeline.saved_settings,
     gguf.name_changes_markers,

@@ -63,6 +63,27 @@ def swallowed_whitespace(comparison: Comparison, difference: Difference) -> Iter
     )
 
 
+def discarded_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """Harmless only where a later step marks the start of each word."""
+    folder = comparison.model.release.folder
+    for step in pipeline.steps(folder.json(hf.TOKENIZER) if folder else {}, "pre_tokenizer"):
+        if (
+            step.type in ("Whitespace", "WhitespaceSplit", "BertPreTokenizer")
+            or step.settings.get("behavior") == "Removed"
+        ):
+            place = Place(hf.TOKENIZER, step.key)
+            finding = Finding(
+                code="whitespace-discarded",
+                status=Status.FAIL,
+                blame="model",
+                summary="words come back joined, with the whitespace between them lost",
+                cause=f"{place} is {step.type}, which discards whitespace, and no other step marks where words begin",
+                fix="remove that step, unless the model was trained with it",
+                edits=(place.removed(),),
+            )
+            yield Explanation(finding, edit="both" if reads_folder(comparison) else "reference")
+
+
 def missing_decoder_step(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """The decoder must undo what the pre-tokenizer and the model do."""
     folder = comparison.model.release.folder

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 
@@ -72,6 +73,23 @@ def missing_normalizer_step(comparison: Comparison, _: Difference) -> Iterator[E
         )
 
 
+def model_options(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    tokenizer, title = reference_json(comparison), comparison.backend.kind.title
+    if tokenizer and pipeline.model_type(tokenizer) == "BPE" and not reads_folder(comparison):
+        for option in ("byte_fallback", "fuse_unk", "ignore_merges"):
+            place, value = Place(hf.TOKENIZER, ("model", option)), bool(tokenizer["model"].get(option))
+            finding = Finding(
+                code="model-option-differs",
+                status=Status.FAIL,
+                blame="conversion",
+                summary=f"{title} behaves as if {option} were {json.dumps(not value)}",
+                cause=f"{place} is {json.dumps(value)}",
+                fix=f"{place.advice(not value)}, if the model was trained that way",
+                edits=(place.set_to(not value),),
+            )
+            yield Explanation(finding, edit="reference", is_guess=True)
+
+
 def trailing_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """SentencePiece trims the text when it collapses whitespace, and some conversions only collapse it."""
     title, source = comparison.backend.kind.title, comparison.model.name_of(comparison.reference)
@@ -93,6 +111,19 @@ def prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]
     """Metaspace may add its space only at the very start, and never before a space. Other engines always add one."""
     title = comparison.backend.kind.title
     markers = comparison.model.vocabulary.marker_pattern.pattern
+    loaded = comparison.backend.description.get("pipeline", {})
+    if comparison.reference.kind.reads == "sentencepiece" and pipeline.has_step(loaded, "pre_tokenizer", "Metaspace"):
+        finding = Finding(
+            code="prefix-space-doubled",
+            status=Status.FAIL,
+            blame="engine",
+            summary=f"{title} adds no prefix space to text that starts with a space, and SentencePiece does",
+            cause=f"{title} runs {comparison.reference.path.name} with a Metaspace step, "
+            "which adds no space before a space",
+            fix="ship a tokenizer.json with the Prepend and Replace normalizers, "
+            "and tokenizer_class PreTrainedTokenizerFast",
+        )
+        yield Explanation(finding, rewrite=lambda text: text.lstrip(" ▁"))
     for step in pipeline.steps(reference_json(comparison), "pre_tokenizer"):
         place = Place(hf.TOKENIZER, step.key)
         if step.type == "Metaspace" and step.settings.get("prepend_scheme") == "first":

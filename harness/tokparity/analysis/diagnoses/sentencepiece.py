@@ -18,7 +18,7 @@ _SWITCHES = {"remove_extra_whitespaces": "repeated whitespace", "add_dummy_prefi
 
 
 def other_normalizer(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    if not (found := _sentencepiece_side(comparison)):
+    if not (found := _sentencepiece_side(comparison)) or comparison.backend.header:
         return
     backend, model = found
     file, side = backend.path.name, "backend" if backend is comparison.backend else "reference"
@@ -45,7 +45,11 @@ def other_normalizer(comparison: Comparison, _: Difference) -> Iterator[Explanat
             fix=f"{place.advice(value)}, or make {hf.TOKENIZER} again from {file} if the model was trained with that",
             edits=(place.set_to(value),),
         )
-        yield Explanation(finding, edit="backend" if side == "backend" else "reference", is_guess=True)
+        if side == "backend":
+            yield Explanation(finding, is_guess=True)
+        else:
+            finding_without_edits = finding.but(edits=(), fix=f"make {hf.TOKENIZER} again from {file}")
+            yield Explanation(finding_without_edits, imitating_edits=finding.edits, is_guess=True)
 
 
 def other_pieces(comparison: Comparison, _: Difference) -> Iterator[Explanation]:

@@ -31,8 +31,12 @@ class _GenerationBlock(ext.Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
+class RefusedError(Exception):
+    """The template called raise_exception."""
+
+
 def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+    raise RefusedError(message)
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:

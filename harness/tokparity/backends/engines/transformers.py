@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 from importlib import util
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,10 +19,23 @@ from tokparity.backends.protocol import CLOCK, Chat, Description, Engine, Ids, P
 chat_template_utils.datetime = SimpleNamespace(now=lambda: CLOCK)
 
 
+def _loader(folder: Path) -> Any:
+    """AutoTokenizer needs a config to choose by. Bare vocabulary files are opened with the class of their format."""
+    names = {path.name for path in folder.iterdir()}
+    if names.isdisjoint(("tokenizer.json", "tokenizer_config.json", "config.json")):
+        if {"vocab.json", "merges.txt"} <= names:
+            return transformers.GPT2Tokenizer
+        if "vocab.txt" in names:
+            return transformers.BertTokenizer
+    return AutoTokenizer
+
+
 class Transformers(Engine):
     def __init__(self, source: Source) -> None:
         self.folder = Path(source["path"])
-        self.tokenizer = AutoTokenizer.from_pretrained(source["path"], trust_remote_code=source["trust_remote_code"])
+        self.tokenizer = _loader(self.folder).from_pretrained(
+            source["path"], trust_remote_code=source["trust_remote_code"]
+        )
 
     def describe(self) -> Description:
         tokenizer = self.tokenizer
@@ -34,9 +48,11 @@ class Transformers(Engine):
             description["pipeline"] = pipeline_of(backend)
         if not util.find_spec("torch"):
             description["cannot_generate"] = "generating needs torch: install tokparity with its [torch] extra"
+        if not (self.folder / "generation_config.json").is_file() and not (self.folder / "config.json").is_file():
+            return description
         try:
             stops = self._generation_config().eos_token_id
-            description["stops"] = [stops] if isinstance(stops, int) else list(stops or [])
+            description["stops"] = list(map(operator.index, [stops] if isinstance(stops, int) else stops or []))
         except Exception as error:
             description["stops_error"] = f"{type(error).__name__}: {error}"
         return description
@@ -88,8 +104,6 @@ class Transformers(Engine):
         """As `from_pretrained` finds it for a model: its own file, else config.json."""
         if (self.folder / "generation_config.json").is_file():
             return GenerationConfig.from_pretrained(self.folder)
-        if not (self.folder / "config.json").is_file():
-            return GenerationConfig(eos_token_id=self.tokenizer.eos_token_id)
         try:
             config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
         except ValueError:  # an architecture that this version lacks
