@@ -75,6 +75,10 @@ def write_gguf(table: Table, source: GgufHeader, target: Path) -> Path:
         "llama.embedding_length": width,
         "llama.feed_forward_length": width,
         "llama.attention.head_count": width // 32,
+        "llama.attention.head_count_kv": width // 32,
+        "llama.rope.dimension_count": 32,
+        "llama.rope.freq_base": 10000.0,
+        "llama.vocab_size": table.rows,
         "llama.attention.layer_norm_rms_epsilon": _EPSILON,
     }
     infos, data = [], bytearray()

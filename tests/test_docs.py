@@ -1,0 +1,77 @@
+"""The manual against the code."""
+
+import ast
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from releases import byte_level
+from running import write_models
+from tokparity.analysis.gguf_defects import SPLIT_NAMES
+from tokparity.backends.registry import KINDS
+from tokparity.cli import commands
+from tokparity.manifest import Entry, Known, load_manifest
+from tokparity.results import Report
+
+ROOT = Path(__file__).parent.parent
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def nodes(*folders):
+    paths = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    return [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def test_every_check_is_listed_with_its_rule():
+    rules = {
+        (node.decorator_list[0].args[0].value, ast.get_docstring(node))
+        for node in nodes("suites")
+        if isinstance(node, ast.FunctionDef) and node.name.startswith("test_")
+    }
+    assert set(re.findall(r"^\| `([a-z]+\.[a-z]+)` \| (.*) \|$", page("checks.md"), re.MULTILINE)) == rules
+
+
+def test_every_finding_code_is_listed():
+    literals = {
+        str(node.value) for node in nodes("harness/tokparity/analysis", "suites") if isinstance(node, ast.Constant)
+    }
+    codes = {text for text in literals if re.fullmatch(r"[a-z]+(-[a-z]+)+|unexplained", text)}
+    first_cells = re.findall(r"^\| (`.*?) \|", page("findings.md"), re.MULTILINE)
+    listed = set(re.findall("`(.*?)`", " ".join(first_cells)))
+    assert listed == codes - {*SPLIT_NAMES, *KINDS, "encoder-decoder", "pre-tokenizer"}
+
+
+def test_every_command_option_and_key_is_listed():
+    for name, command in commands.commands.items():
+        words = [
+            f"tokparity {name}",
+            *(option for parameter in command.params for option in parameter.opts if option[0] == "-"),
+        ]
+        assert [word for word in words if word not in page("commands.md")] == []
+    assert [key for key in (*Entry.model_fields, *Known.model_fields) if f"`{key}`" not in page("models.md")] == []
+
+
+def test_the_schema_is_the_reports():
+    stored = json.loads(page("report.schema.json"))
+    del stored["$schema"]
+    assert stored == Report.model_json_schema()
+
+
+def test_the_examples_of_models_yaml_load(tmp_path):
+    (tmp_path / "models.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", page("models.md"), re.DOTALL)))
+    assert load_manifest(tmp_path / "models.yaml", kinds=KINDS).contents.models[0].name == "smollm2"
+
+
+def test_the_example_check_runs(tmp_path):
+    write_models(tmp_path, [byte_level().write(tmp_path / "m")])
+    (tmp_path / "conftest.py").write_text('pytest_plugins = ["tokparity.plugin"]')
+    (tmp_path / "test_house.py").write_text(re.search(r"```python\n(.*?)```", page("architecture.md"), re.DOTALL)[1])
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--backend", "gguf"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "WARN  m  gguf  house.brand  [brand-split]" in done.stdout
