@@ -22,14 +22,14 @@ models:
     hf: google-t5/t5-small
     gguf: convert
     known:
-      - backend: gguf
+      - backend: [gguf, gguf-native]
         code: gguf-tokens-differ
         cause: <extra_id_0>
         reason: the converter reads spiece.model, which lacks the 100 sentinel tokens, and stores padding in their place
       - backend: [sentencepiece, gguf]
         code: normalizers-disagree
         reason: tokenizers applies the character map by grapheme, which differs on stacked combining marks
-      - backend: [sentencepiece, gguf]
+      - backend: [sentencepiece, gguf, gguf-native]
         code: rare-whitespace
         reason: tokenizer.json takes U+0085 for whitespace, and SentencePiece for an unknown character
       - backend: [hf, gguf]

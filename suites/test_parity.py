@@ -12,7 +12,7 @@ from tokparity.plugin import Backend, Findings, Model, check
 @check("parity.text")
 def test_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """Prose, code, whitespace, markers, chats, vocabulary entries and random text have the reference's ids."""
-    parity.require_other_than(model.reference, backend)
+    parity.require_other_than(model, model.reference, backend)
     inputs = text_inputs(model)
     found.inputs = len(inputs)
     found.extend(parity.text_differences(model, backend, inputs))
@@ -21,7 +21,7 @@ def test_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) 
 @check("parity.decode")
 def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings) -> None:
     """Every id alone and random sequences decode to the reference's text, with special tokens kept and skipped."""
-    parity.require_other_than(model.reference, backend)
+    parity.require_other_than(model, model.reference, backend)
     sequences = id_sequences(model)
     found.inputs = len(sequences)
     found.extend(decoding_differences(model, backend, sequences))
@@ -30,7 +30,7 @@ def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings)
 @check("parity.unicode", when=lambda plan, _: plan.profile == "deep")
 def test_every_character_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """All 1,112,064 Unicode scalar values have the reference's ids, in frames that expose a split."""
-    parity.require_other_than(model.reference, backend)
+    parity.require_other_than(model, model.reference, backend)
     inputs = unicode_sweep()
     found.inputs = len(inputs)
     found.extend(parity.id_differences(model, backend, inputs))
@@ -39,7 +39,7 @@ def test_every_character_has_the_same_ids(model: Model, backend: Backend, found:
 @check("parity.corpus", when=lambda plan, _: plan.corpus is not None)
 def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """The text of --corpus, all of which counts as ordinary, has the reference's ids."""
-    parity.require_other_than(model.reference, backend)
+    parity.require_other_than(model, model.reference, backend)
     assert model.plan.corpus
     texts = read_corpus(model.plan.corpus)
     found.inputs = len(texts)

@@ -13,7 +13,7 @@ from tokparity.errors import TokparityError, suggest
 from tokparity.results import FILES
 
 CONVERT = "convert"
-NOT_YET_SUPPORTED = ("against", "consumers", "python")
+NOT_YET_SUPPORTED = ("against", "consumers")
 
 T = TypeVar("T")
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -63,6 +63,7 @@ class Entry(Section):
 
 class Column(Section):
     kind: Text
+    python: Text | None = None
 
 
 class Contents(Section):
@@ -113,7 +114,9 @@ def single_model(model: str, *, gguf: tuple[str, ...] = (), revision: str | None
     if is_gguf and CONVERT in gguf:
         raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
     entry = Entry(
-        name=Path(model).expanduser().resolve().name or model,
+        name=model.partition("?")[0].rpartition("/")[2]
+        if "://" in model
+        else Path(model).expanduser().resolve().name or model,
         hf=None if is_gguf else model,
         revision=revision,
         gguf=(model, *gguf) if is_gguf else gguf,

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import secrets
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from tokparity.backends.registry import KINDS, Column
+from tokparity.backends.registry import Column, kinds
 from tokparity.errors import TokparityError, suggest
 from tokparity.inputs.user_files import read_corpus
 from tokparity.manifest import Entry, Manifest
 from tokparity.results import FILES, Profile
+from tokparity.text import public_url
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,12 @@ class Plan(BaseModel):
     @cached_property
     def columns(self) -> dict[str, Column]:
         """Every backend that can be named, whether or not it was chosen."""
-        extra = {name: KINDS[column.kind] for name, column in self.manifest.contents.backends.items()}
-        return {name: Column(name, kind) for name, kind in (KINDS | extra).items()}
+        columns = {name: Column(name, kind) for name, kind in kinds().items()}
+        for name, extra in self.manifest.contents.backends.items():
+            # Not resolved: a virtual environment's python is a link, and only the link finds its packages.
+            python = str(self.manifest.folder / Path(extra.python).expanduser()) if extra.python else sys.executable
+            columns[name] = Column(name, kinds()[extra.kind], python)
+        return columns
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -58,9 +64,9 @@ class Plan(BaseModel):
             chosen = tuple(column for column in columns if self._is_chosen(column, entry))
             rows.append(Row(entry.name, entry, entry.gguf[0] if entry.gguf else None, chosen))
             readers = tuple(column for column in chosen if column.kind.reads == "gguf")
-            file_names = [source.rpartition("/")[2] for source in entry.gguf]
+            file_names = [public_url(source).rpartition("/")[2] for source in entry.gguf]
             for source, file_name in dict(zip(entry.gguf[1:], file_names[1:], strict=True)).items():
-                label = file_name if file_names.count(file_name) == 1 else source
+                label = file_name if file_names.count(file_name) == 1 else public_url(source)
                 rows.append(Row(f"{entry.name}+{label}", entry, source, readers))
         return rows
 
@@ -82,7 +88,10 @@ class Plan(BaseModel):
         return self
 
     def _is_chosen(self, column: Column, entry: Entry) -> bool:
-        return all(not names or column.name in names for names in (self.backends, entry.backends))
+        is_named = column.name in (*self.backends, *self.require, *entry.backends, *self.manifest.contents.backends)
+        return (column.kind.by_default or is_named) and all(
+            not names or column.name in names for names in (self.backends, entry.backends)
+        )
 
 
 def choose_seed(profile: Profile, given: int | None) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable
 
@@ -29,6 +30,11 @@ def shell_word(text: str) -> str:
         return shlex.quote(text)
     escaped = text.replace("\\", "\\\\").replace("'", "\\'")
     return "$'" + "".join(char if char.isprintable() else _shell_escape(char) for char in escaped) + "'"
+
+
+def public_url(source: str) -> str:
+    """Without the query and the password, where a signed or private URL has its secret. A path is left alone."""
+    return re.sub(r"(?<=://)[^/]*@(?=[^/]*/)|[?#].*", "", source) if "://" in source else source
 
 
 def listing(items: Iterable[object], *, limit: int = 4) -> str:

@@ -21,6 +21,7 @@ from tokparity.backends.backend import Backend
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Ids
 from tokparity.backends.registry import Capability
+from tokparity.errors import UnavailableError
 from tokparity.inputs.profiles import EFFORTS
 from tokparity.inputs.rarity import rarity
 from tokparity.results import Example, Finding, Status
@@ -150,7 +151,7 @@ def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) ->
             try:
                 if not _mismatches(rest := comparison.without(explanation), [mismatch.ids], skip_special):
                     return explanation.finding, rest
-            except (LoadError, EngineError):
+            except (LoadError, EngineError, UnavailableError):
                 continue
     title = comparison.backend.kind.title
     finding = Finding(

@@ -11,7 +11,7 @@ from tokparity.analysis.findings import ids_example
 from tokparity.analysis.harmless import tolerance
 from tokparity.analysis.model import LoadError, Model
 from tokparity.analysis.scripts import Script, Scripts
-from tokparity.analysis.stops import default_runs_on, runs_on, stop_list, stop_set_faults, stops_early, terminator
+from tokparity.analysis.stops import default_runs_on, effective_stops, runs_on, stop_list, stops_early, terminator
 from tokparity.artifacts import gguf_header as gguf
 from tokparity.artifacts.declarations import Place, gguf_place
 from tokparity.backends.backend import Backend
@@ -28,7 +28,7 @@ def scripts_for(model: Model, backend: Backend) -> Scripts:
     terminator(model)
     if model.release.architecture == "encoder-decoder":
         raise InapplicableError("the probe is a decoder, so an encoder-decoder model gets eos.declared alone")
-    list(stop_set_faults(model, backend))  # raises if the engine has no generation settings, or refuses them
+    effective_stops(backend)  # raises if the engine has no generation settings, or refuses them
     if reason := backend.description.get("cannot_generate"):
         raise UnavailableError(reason)
     return model.once(("scripts", backend.name), lambda: Scripts(model, backend))
@@ -52,7 +52,7 @@ def streaming_faults(scripts: Scripts) -> Iterator[Finding]:
     model, backend, script = scripts.model, scripts.backend, scripts.streaming
     (reply,) = scripts.run([script])
     if reply["chunks"] is None:
-        raise InapplicableError("beam search does not stream")
+        raise InapplicableError(f"{backend.kind.title} does not stream these replies")
     if reply["ids"] != script.reply:
         raise UnavailableError("the reply does not end where it should: see eos.generation")
     expected, streamed = model.marker_reference.decode([script.reply[:-1]])[0], "".join(reply["chunks"])
@@ -98,7 +98,7 @@ def _fault(script: Script, ids: Ids) -> tuple[str, int]:
 def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Finding:
     model, backend = scripts.model, scripts.backend
     is_stop, title, token = (
-        token_id in backend.description["stops"],
+        token_id in effective_stops(backend),
         backend.kind.title,
         model.vocabulary.show(token_id),
     )

@@ -75,7 +75,7 @@ def _explain(model: Model, failure: LoadError) -> Finding:
     backend, release = failure.backend, failure.backend.release
     title = backend.kind.title
     if header := backend.header:
-        if "pre-tokenizer" in failure.error.detail:
+        if "unknown pre-tokenizer" in failure.error.detail:
             return _unknown_split(model, backend, header)
         if defect := next(unsound(release), None):
             return defect
@@ -107,7 +107,7 @@ def _explain(model: Model, failure: LoadError) -> Finding:
 
 
 def _loads_with(model: Model, backend: Backend, finding: Finding) -> bool:
-    with suppress(LoadError, EngineError):
+    with suppress(LoadError, EngineError, TokparityError):
         return bool(finding.edits and model.with_edits(backend, finding.edits).encode([_FIRST_WORDS]))
     return False
 

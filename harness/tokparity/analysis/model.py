@@ -16,16 +16,16 @@ from tokparity.artifacts.release import Release
 from tokparity.artifacts.sources import fetch_release
 from tokparity.artifacts.vocabulary import Vocabulary
 from tokparity.backends import renderer
-from tokparity.backends.backend import Backend, Workers, open_backend, source_path
+from tokparity.backends.backend import Backend, Workers, open_backend, require_usable
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat
-from tokparity.backends.registry import Capability, Column
+from tokparity.backends.registry import NATIVE, Capability, Column
 from tokparity.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.plan import Plan, Row
 from tokparity.results import Edit, Finding
 
 T = TypeVar("T")
-_REFERENCES = ("tokenizers", "sentencepiece", "hf", "gguf")  # what the publisher wrote down comes first
+_REFERENCES = ("tokenizers", "sentencepiece", "hf")  # what the publisher wrote down comes first
 
 
 class LoadError(Exception):
@@ -104,7 +104,7 @@ class Model:
                 yield self.backend(column.name)
 
     def load(self, column: Column, release: Release) -> Backend:
-        backend = open_backend(column, release, self._workers)
+        backend = open_backend(column, release, self._workers, self.scratch())
         self._opened.append(backend)
         try:
             _ = backend.description
@@ -125,8 +125,8 @@ class Model:
         """Start these engines now, so that they import side by side."""
         for column in columns:
             with suppress(TokparityError):
-                source_path(column, self.release)
-                self._workers.get(column.kind.target).start()
+                require_usable(column, self.release)
+                self._workers.get(column.kind.target, column.python).start()
 
     def scratch(self) -> Path:
         self._scratch.append(Path(tempfile.mkdtemp(prefix="tokparity-")))
@@ -157,7 +157,10 @@ class Model:
             if capability in self.plan.columns[name].kind.can:
                 with suppress(InapplicableError):
                     return self.backend(name)
-        raise InapplicableError("no backend reads this release")
+        try:
+            return self.backend(NATIVE)
+        except UnavailableError:
+            return self.backend("gguf")  # enough for the checks that need ids but compare nothing
 
 
 def per_model(compute: Callable[[Model], T]) -> Callable[[Model], T]:

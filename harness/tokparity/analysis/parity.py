@@ -13,7 +13,7 @@ from tokparity.analysis.search import search
 from tokparity.backends.backend import Backend
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Ids
-from tokparity.backends.registry import Capability
+from tokparity.backends.registry import NATIVE, Capability
 from tokparity.errors import InapplicableError
 from tokparity.inputs import counterexamples
 from tokparity.inputs.packing import Inputs
@@ -34,8 +34,10 @@ def marker_rewrites(model: Model, *backends: Backend) -> tuple[Rewrite, ...]:
     return (lambda text: pattern.sub("", text),)
 
 
-def require_other_than(reference: Backend, backend: Backend) -> None:
+def require_other_than(model: Model, reference: Backend, backend: Backend) -> None:
     if backend is reference:
+        if backend.header and not model.entry.reference:
+            model.backend(NATIVE)  # if it could not be rebuilt, the comparison is skipped for that reason
         raise InapplicableError("this is the reference")
 
 

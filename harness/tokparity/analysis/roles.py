@@ -12,6 +12,7 @@ from tokparity.artifacts import folder as hf
 from tokparity.artifacts import gguf_header as gguf
 from tokparity.artifacts.declarations import Declaration, Place
 from tokparity.backends.backend import Backend
+from tokparity.native.rebuild import CONVENTIONAL_IDS
 from tokparity.results import Finding, Status
 
 
@@ -92,11 +93,10 @@ def _is_used(model: Model, role: str) -> bool:
 
 
 def _matters_in_gguf(model: Model, header: gguf.GgufHeader, role: str) -> bool:
-    if model.release.role_id(role) is None or role == "pad" or not _is_used(model, role):
+    if model.release.role_id(role) is None or role not in ("bos", "eos") or not _is_used(model, role):
         return False
     # Without the key llama.cpp uses its kind's default, which for a Llama kind is often right.
-    defaults = {"llama": {"bos": 1, "eos": 2}, "t5": {"eos": 1}, "bert": {"bos": 101}}
-    return gguf.ROLE_KEYS[role] in header.metadata or defaults.get(header.metadata.get(gguf.KIND, ""), {}).get(
+    return gguf.ROLE_KEYS[role] in header.metadata or CONVENTIONAL_IDS.get(header.metadata.get(gguf.KIND, ""), {}).get(
         role
     ) != model.release.role_id(role)
 

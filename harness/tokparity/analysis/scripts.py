@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from tokparity.probe.table import plan_tables
 from tokparity.probe.writing import write_folder, write_gguf
 
 _FILLER_LENGTH = 6
+_WHOLE_WORD = re.compile("[Ġ▁][a-z]{3,}")
 # Most of these are split across tokens in the middle of a character.
 _STREAMED_WORDS = ("Déjà", " vu", " 🦜", " 鱻", " ☃", " ქ", " ñu", "\n", "ẞ", " done")
 
@@ -68,9 +70,9 @@ class Scripts:
             else:
                 assert backend.folder
                 probe = write_folder(table, backend.folder, self.model.scratch(), for_gpu=backend.kind.reads == "exl2")
+            run_on = {at: (*scripts[at].reply, *[self.filler] * _FILLER_LENGTH) for at in indexes}
             prompts = [
-                Prompt(ids=(*self.prompt, scripts[at].cue), limit=len(scripts[at].reply) + _FILLER_LENGTH)
-                for at in indexes
+                Prompt(ids=(*self.prompt, scripts[at].cue), limit=len(run_on[at]), script=run_on[at]) for at in indexes
             ]
             results |= dict(zip(indexes, backend.generate(probe, prompts, default_stops=default_stops), strict=True))
         return [results[at] for at in range(len(scripts))]
@@ -86,8 +88,20 @@ class Scripts:
         taken = {*self.prompt, *model.vocabulary.marker_ids, *self.backend.description.get("stops", [])}
         taken |= {token for ids in (*replies(model), self._streamed_ids()) for token in ids} | self._suppressed()
         words = [token_id for token_id, text in release.vocabulary.tokens.items() if text.lstrip("Ġ▁").isalpha()]
-        # The first ids are mostly single letters, which read badly in a finding.
-        return (token_id for token_id in sorted(words, key=lambda token_id: token_id < 1000) if token_id not in taken)
+        # Whole words come first: they read best in a finding, and can be given as text to an engine that takes no ids.
+        return (
+            token_id
+            for token_id in sorted(
+                words, key=lambda token_id: not _WHOLE_WORD.fullmatch(release.vocabulary.tokens[token_id])
+            )
+            if token_id not in taken and self._can_cue(token_id)
+        )
+
+    def _can_cue(self, token_id: int) -> bool:
+        backend = self.backend
+        if not backend.description.get("prompts_as_text"):
+            return True
+        return backend.encode(backend.decode([(token_id,)]))[0][-1:] == (token_id,)
 
     def _common_stop_strings(self) -> list[str]:
         """Those that ordinary text contains. Others, such as a speaker's name, are meant to end a reply."""

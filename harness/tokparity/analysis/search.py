@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from tokparity.analysis.findings import Findings, crash_finding
 from tokparity.analysis.model import LoadError
 from tokparity.analysis.shrink import shrink
 from tokparity.backends.process import EngineError
+from tokparity.errors import UnavailableError
 from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.inputs.rarity import Rarity, rarity
@@ -49,6 +51,7 @@ class _Search:
         self.explained: dict[tuple[str, str], Finding] = {}
         self.unexplained: list[tuple[Rarity, Difference]] = []
         self.crashes: dict[str, Finding] = {}
+        self.attempts: Counter[Rarity] = Counter()
         self.refuted: set[str] = set()
         self.rarities: dict[str, Rarity] = {}
 
@@ -103,13 +106,13 @@ class _Search:
             return
         self.unexplained.append((how_rare, minimal))
         del self.pending[witness]
-        if give_up or sum(rare == how_rare for rare, _ in self.unexplained) >= _MOST_UNEXPLAINED:
-            self.pending = {
-                text: item
-                for text, item in self.pending.items()
-                if self.rarity(text) < how_rare or (self.rarity(text) > how_rare and not give_up)
-            }
-        elif minimal.text:
+        tried = self.rarity(witness)
+        self.attempts[tried] += 1
+        if give_up:
+            self.pending.clear()  # none is more ordinary than this one, so its grade stands for them
+        elif self.attempts[tried] >= _MOST_UNEXPLAINED:
+            self.pending = {text: item for text, item in self.pending.items() if self.rarity(text) > tried}
+        if minimal.text:
             self.set_aside(replace(self.comparison, rewrites=(*self.comparison.rewrites, _Removal(minimal.text))))
 
     def set_aside(self, rest: Comparison) -> None:
@@ -132,7 +135,7 @@ class _Search:
     def explain(self, minimal: Difference) -> tuple[Explanation, Comparison] | None:
         for diagnosis in self.diagnoses:
             for explanation in diagnosis(self.comparison, minimal):
-                with suppress(LoadError, EngineError):  # the experiment made matters worse
+                with suppress(LoadError, EngineError, UnavailableError):  # the experiment made matters worse
                     if rest := self.confirmed(explanation, minimal):
                         return explanation, rest
         return None

@@ -97,7 +97,7 @@ def other_terminators(model: Model, backend: Backend) -> dict[int, Place]:
 def ordinary_stops(model: Model, backend: Backend) -> list[int]:
     """Stop ids of this engine that are words of the vocabulary."""
     vocabulary, eos = model.vocabulary, model.release.role_id("eos")
-    stops = set(backend.description.get("stops", [])) - {terminator(model), *vocabulary.marker_ids}
+    stops = effective_stops(backend) - {terminator(model), *vocabulary.marker_ids}
     return sorted(
         token_id for token_id in stops & vocabulary.tokens.keys() if token_id != eos or _is_word(model, token_id)
     )
@@ -121,19 +121,27 @@ def stop_list(backend: Backend) -> StopList:
 def declared_stops(backend: Backend) -> set[int]:
     """As the engine's files give them, before it adds any of its own."""
     if header := backend.header:
-        return {header.metadata[key] for key in gguf.STOP_KEYS if key in header.metadata}
+        keys = gguf.STOP_KEYS if backend.kind.reads_eot else gguf.STOP_KEYS[:1]
+        return {header.metadata[key] for key in keys if key in header.metadata}
     return set(backend.description.get("stops", []))
 
 
-def stop_set_faults(model: Model, backend: Backend) -> Iterator[Finding]:
-    end, description = terminator(model), backend.description
+def effective_stops(backend: Backend) -> set[int]:
+    """An engine that cannot be asked is expected to stop as its GGUF says, and the probe shows whether it does."""
+    description = backend.description
     if error := description.get("stops_error"):
         raise BlockedError(_unusable_settings(backend, error))
-    if "stops" not in description:
+    if "stops" not in description and not backend.header:
         raise InapplicableError(
             f"the folder has no config.json or generation_config.json for {backend.kind.title} to stop by"
         )
-    effective = set(description["stops"])
+    return set(description.get("stops", declared_stops(backend)))
+
+
+def stop_set_faults(model: Model, backend: Backend) -> Iterator[Finding]:
+    end, effective, description = terminator(model), effective_stops(backend), backend.description
+    if "stops" not in description:
+        raise InapplicableError(f"{backend.kind.title} does not tell its stop set: see eos.generation")
     for token_id in (end, *other_terminators(model, backend)):
         if token_id not in effective:
             yield runs_on(model, backend, token_id)
@@ -155,7 +163,10 @@ def runs_on(model: Model, backend: Backend, token_id: int) -> Finding:
     place: Place | None = stops.place
     value = [*stops.ids, token_id] if stops.ids else token_id
     cause = f"{stops}, without {token}"
-    if header := backend.header:
+    if backend.header and not backend.kind.reads_eot:
+        place, value = stops.place if is_main else None, token_id
+        cause = f"{stops}, the only stop key that {backend.kind.title} reads"
+    elif header := backend.header:
         place, value = _free_gguf_key(model, header, token_id), token_id
         keys = [f"{key} is {header.metadata[key]}" for key in gguf.STOP_KEYS[1:] if key in header.metadata]
         cause = f"{' and '.join([str(stops), *keys])}, and no key has {token}"
@@ -164,10 +175,10 @@ def runs_on(model: Model, backend: Backend, token_id: int) -> Finding:
     return Finding(
         code="reply-runs-on" if is_main else "terminator-ignored",
         status=Status.FAIL if is_main else Status.WARN,
-        blame="conversion" if header else "model",
+        blame="conversion" if backend.header else "model",
         summary=f"{backend.kind.title} does not stop at {token}, {what}",
         cause=cause,
-        fix=place.advice(value) if place else "a GGUF has no key for a fourth stop token: pass it as a stop string",
+        fix=place.advice(value) if place else "no key of the GGUF is left for it: pass it as a stop string",
         edits=(place.set_to(value),) if place else (),
     )
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from tokparity.analysis.model import Model, per_model
 from tokparity.artifacts import folder as hf
+from tokparity.artifacts.gguf_header import TokenType
 from tokparity.artifacts.gguf_source import differing_ids
 from tokparity.artifacts.vocabulary import gguf_vocabulary, listed_markers, named_tokens
 from tokparity.backends.renderer import RefusalError, TemplateError
@@ -54,6 +55,8 @@ def chosen_ids(model: Model) -> list[int]:
     """The ids of the ordinary tokens that this profile tries."""
     vocabulary = model.vocabulary
     ids = sorted(vocabulary.tokens.keys() - vocabulary.marker_ids.keys())
+    if not model.release.folder and (header := model.release.gguf):
+        ids = [token_id for token_id in ids if header.token_type(token_id) != TokenType.UNUSED]  # padding is no word
     count = EFFORTS[model.plan.profile].vocabulary_sample
     if count is None or count >= len(ids):
         return ids

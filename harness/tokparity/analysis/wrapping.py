@@ -17,12 +17,12 @@ from tokparity.artifacts import pipeline
 from tokparity.artifacts.declarations import Place, gguf_place
 from tokparity.backends.backend import Backend
 from tokparity.backends.protocol import Ids
-from tokparity.errors import InapplicableError
+from tokparity.backends.registry import NATIVE
+from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.results import Finding, Status
 from tokparity.text import listing, quote
 
 _TEXT = "Hello"
-_SEPARATOR_KEY = "tokenizer.ggml.seperator_token_id"  # as GGUF spells it
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,13 @@ def wrapping_differences(model: Model, backend: Backend) -> Iterator[Finding]:
             fix=f"add the special tokens yourself when you call {backend.kind.title}",
             examples=(ids_example(_TEXT, expected, got, source=source, reference=reference, backend=backend),),
         )
+        if backend.header and backend.kind.name not in ("gguf", NATIVE) and _rebuilt_wraps(model, side, ours):
+            flag = stored(backend.header, f"tokenizer.ggml.add_{role}_token")
+            cause = f"{flag}, which {backend.kind.title} does not follow"
+            yield finding.but(cause=cause, blame="engine")
+            continue
         for cause, place, value in _candidates(model, backend, role, ours, theirs):
-            with suppress(LoadError):
+            with suppress(LoadError, UnavailableError):
                 if getattr(wrapping_of(model.with_edits(backend, [place.set_to(value)])), side) == ours:
                     blame = "conversion" if place.in_gguf else "model"
                     edits = (place.set_to(value),)
@@ -136,6 +141,13 @@ def unsound_post_processor(model: Model) -> Iterator[Finding]:
         )
 
 
+def _rebuilt_wraps(model: Model, side: str, ids: Ids) -> bool:
+    """Whether the GGUF says the right thing."""
+    with suppress(LoadError, UnavailableError):
+        return bool(getattr(wrapping_of(model.backend(NATIVE)), side) == ids)
+    return False
+
+
 def _candidates(
     model: Model, backend: Backend, role: str, meant: Ids, actual: Ids
 ) -> Iterator[tuple[str, Place, object]]:
@@ -143,7 +155,7 @@ def _candidates(
         flags = [f"tokenizer.ggml.add_{role}_token", *(["tokenizer.ggml.add_sep_token"] if role == "eos" else [])]
         changes: list[tuple[str, object]] = [(key, bool(meant)) for key in flags]
         if meant and actual:
-            changes = [(key, meant[0]) for key in (gguf.ROLE_KEYS[role], _SEPARATOR_KEY)]
+            changes = [(key, meant[0]) for key in (gguf.ROLE_KEYS[role], gguf.SEPARATOR)]
         yield from ((stored(header, key), gguf_place(header, key), value) for key, value in changes)
     elif folder := backend.release.folder:
         config = folder.json(hf.TOKENIZER_CONFIG)

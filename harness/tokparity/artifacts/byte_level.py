@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import gguf_header as gguf
@@ -21,6 +22,19 @@ def is_byte_level(release: Release) -> bool:
     if tokenizer := release.folder.json(hf.TOKENIZER):
         return pipeline.has_step(tokenizer, "pre_tokenizer", "ByteLevel")
     return release.vocabulary.file == hf.VOCAB_JSON and "Ġ" in release.vocabulary.ids
+
+
+def marker_guards(markers: Iterable[str]) -> list[hf.Json]:
+    """Decoder steps for the added tokens that ByteLevel would take for bytes, such as "ÿ". They go before it."""
+    return [
+        {
+            "type": "Replace",
+            "pattern": {"Regex": rf"\A{re.escape(text)}\z"},
+            "content": "".join(LETTERS[byte] for byte in text.encode()),
+        }
+        for text in markers
+        if not text.isascii() and all(letter in _BYTES for letter in text)
+    ]
 
 
 def spelled_out(piece: str) -> str:

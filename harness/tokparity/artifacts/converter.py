@@ -79,7 +79,7 @@ def _checkout(offline: bool) -> Path:
     checkout = cache_dir("llama.cpp") / version
     with FileLock(f"{checkout}.lock"):
         if not checkout.exists():
-            if offline or os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+            if offline:
                 raise TokparityError(f"the GGUF converter is not cached. Run once online, or set {CHECKOUT_VARIABLE}.")
             _fetch_source(version, checkout)
     return checkout

@@ -25,9 +25,7 @@ def edited(release: Release, edits: Sequence[Edit], scratch: Path) -> Release:
     for edit in edits:
         by_file[edit.file].append(edit)
     if release.gguf and (gguf_edits := by_file.pop(GGUF, None)):
-        header = gguf_writing.without_tensors(edited_header(release.gguf, gguf_edits, release))
-        (path := scratch / "edited.gguf").write_bytes(gguf_writing.serialize(header))
-        release = replace(release, gguf=header, gguf_path=path)
+        release = replace(release, gguf=edited_header(release.gguf, gguf_edits, release))
     own = {file.removeprefix(EXL2): by_file.pop(file) for file in list(by_file) if file.startswith(EXL2)}
     if by_file and release.folder:
         release = replace(release, folder=_edited_folder(release.folder, by_file, scratch / "hf"))

@@ -28,6 +28,7 @@ MERGES = "tokenizer.ggml.merges"
 SCORES = "tokenizer.ggml.scores"
 TEMPLATE = "tokenizer.chat_template"
 SUPPRESSED = "tokenizer.ggml.suppress_tokens"
+SEPARATOR = "tokenizer.ggml.seperator_token_id"  # as GGUF spells it
 ROLE_KEYS = {
     "bos": "tokenizer.ggml.bos_token_id",
     "eos": "tokenizer.ggml.eos_token_id",

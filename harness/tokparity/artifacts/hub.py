@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,14 +10,17 @@ from tokparity.errors import TokparityError
 from tokparity.text import one_line
 
 
+def offline_by_environment() -> bool:
+    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+
+
 def download(repo: str, revision: str | None, patterns: Sequence[str], *, offline: bool) -> Path:
     """The snapshot's folder, whose name is the commit."""
     import huggingface_hub
-    from huggingface_hub import constants, errors
+    from huggingface_hub import errors
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
-    offline = offline or constants.HF_HUB_OFFLINE
     try:
         return Path(
             huggingface_hub.snapshot_download(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from tokparity.artifacts import declarations, pipeline
@@ -28,7 +27,6 @@ class Release:
     exl2: Folder | None = None
     exl2_error: TokparityError | None = None
     gguf: GgufHeader | None = None
-    gguf_path: Path | None = None
     gguf_error: TokparityError | None = None  # why a GGUF that was asked for is not here
 
     @cached_property

@@ -10,6 +10,7 @@ from tokparity.artifacts import converter, hub
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts.folder import Folder
 from tokparity.artifacts.gguf_header import read_header
+from tokparity.artifacts.gguf_location import header_at
 from tokparity.artifacts.release import Release
 from tokparity.errors import TokparityError
 from tokparity.manifest import CONVERT, Entry
@@ -20,7 +21,7 @@ _LOOKS_LIKE_A_PATH = re.compile(r"[./~\\]|[A-Za-z]:")
 
 def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) -> Release:
     """A GGUF or an `exl2:` folder that cannot be had is recorded, not raised, so that the other backends still run."""
-    release = Release()
+    release, offline = Release(), offline or hub.offline_by_environment()
     if entry.hf:
         folder, revision = _fetch_folder(entry.hf, entry.revision, base, entry.trust_remote_code, offline)
         release = Release(folder=folder, revision=revision)
@@ -34,13 +35,9 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
     try:
         if gguf == CONVERT and release.folder and entry.hf:
             model_name = Path(entry.hf).name if release.revision else release.folder.path.name
-            path, name = converter.convert(release.folder, model_name, offline=offline), "the converted GGUF"
-        elif "://" in gguf:
-            raise TokparityError(f"{gguf}: this version reads only local GGUF files. Download it first.")
-        else:
-            path = local_path(gguf, base)
-            name = path.name
-        return replace(release, gguf=read_header(path, name), gguf_path=path)
+            path = converter.convert(release.folder, model_name, offline=offline)
+            return replace(release, gguf=read_header(path, "the converted GGUF"))
+        return replace(release, gguf=header_at(gguf, base, offline=offline))
     except TokparityError as error:
         return replace(release, gguf_error=error)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -28,24 +29,26 @@ class Workers:
     """One warm worker for each engine, shared by all the models of a process."""
 
     def __init__(self) -> None:
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[tuple[str, str], Worker] = {}
 
-    def get(self, target: str) -> Worker:
-        if target not in self._workers:
-            self._workers[target] = Worker(target)
-        return self._workers[target]
+    def get(self, target: str, python: str = sys.executable) -> Worker:
+        if (target, python) not in self._workers:
+            self._workers[target, python] = Worker(target, python)
+        return self._workers[target, python]
 
     def stop(self) -> None:
         for worker in self._workers.values():
             worker.stop()
 
 
-def source_path(column: Column, release: Release) -> Path:
-    """What this engine would open. Raises if the release has nothing for it, or the engine is not here."""
-    path = _locate(column, release)
+def require_usable(column: Column, release: Release) -> None:
+    """Raises if the release has nothing for this engine, or the engine is not here."""
+    if column.kind.reads != "gguf":
+        _locate(column, release)
+    elif not release.gguf:
+        raise release.gguf_error or InapplicableError("no GGUF was given")
     if column.version is None:
         raise UnavailableError(f"{column.kind.distribution} is not installed")
-    return path
 
 
 def _folder_for(column: Column, release: Release) -> Folder | None:
@@ -54,12 +57,6 @@ def _folder_for(column: Column, release: Release) -> Folder | None:
 
 def _locate(column: Column, release: Release) -> Path:
     reads = column.kind.reads
-    if reads == "gguf":
-        if release.gguf_error:
-            raise release.gguf_error
-        if not release.gguf_path:
-            raise InapplicableError("no GGUF was given")
-        return release.gguf_path
     if reads == "exl2" and release.exl2_error:
         raise release.exl2_error
     folder = _folder_for(column, release)
@@ -83,13 +80,14 @@ def _locate(column: Column, release: Release) -> Path:
 class Backend:
     """Calls raise EngineError, with the input at fault, when the engine raises, crashes or hangs."""
 
-    def __init__(self, column: Column, release: Release, workers: Workers) -> None:
+    def __init__(self, column: Column, release: Release, workers: Workers, scratch: Path) -> None:
         self.column = column
         self.name = column.name
         self.kind = column.kind
         self.release = release
-        self.path = source_path(column, release)
-        self._worker = workers.get(column.kind.target)
+        require_usable(column, release)
+        self.path = self.kind.stage(self.header, scratch) if self.header else _locate(column, release)
+        self._worker = workers.get(column.kind.target, column.python)
         trusted = bool(release.folder and release.folder.trusted)
         self._handle = self._worker.open(Source(path=str(self.path), trust_remote_code=trusted))
         self._memo: dict[str, Ids] = {}
@@ -115,6 +113,8 @@ class Backend:
     @cached_property
     def description(self) -> Description:
         description: Description = self._call("describe")
+        if self.header:  # for engines that cannot be asked
+            description.setdefault("size", len(self.header.tokens))
         return description
 
     def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
@@ -185,8 +185,10 @@ class Backend:
 class OffsetBackend(Backend):
     """A SentencePiece model whose ids the release shifts, as XLM-R does. It speaks in the release's ids."""
 
-    def __init__(self, column: Column, release: Release, workers: Workers, release_ids: list[int]) -> None:
-        super().__init__(column, release, workers)
+    def __init__(
+        self, column: Column, release: Release, workers: Workers, scratch: Path, release_ids: list[int]
+    ) -> None:
+        super().__init__(column, release, workers, scratch)
         self._release_ids = release_ids
         self._own_ids = {release_id: own_id for own_id, release_id in enumerate(release_ids)}
 
@@ -203,12 +205,12 @@ class OffsetBackend(Backend):
         return tuple(self._own_ids[token_id] for token_id in ids if token_id in self._own_ids)
 
 
-def open_backend(column: Column, release: Release, workers: Workers) -> Backend:
+def open_backend(column: Column, release: Release, workers: Workers, scratch: Path) -> Backend:
     if column.kind.reads == "sentencepiece" and release.folder:
         release_ids = shifted_sentencepiece_ids(release.folder, release.vocabulary)
         if release_ids:
-            return OffsetBackend(column, release, workers, release_ids)
-    return Backend(column, release, workers)
+            return OffsetBackend(column, release, workers, scratch, release_ids)
+    return Backend(column, release, workers, scratch)
 
 
 def _batches(inputs: Sequence[Any]) -> Iterator[list[Any]]:

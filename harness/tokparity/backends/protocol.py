@@ -33,6 +33,7 @@ class Description(TypedDict, total=False):
     tokenizer_class: str
     cannot_generate: str
     device: str
+    prompts_as_text: bool  # it generates from text alone, so a script's cue must be a word that it encodes whole
 
 
 class Chat(TypedDict, total=False):
@@ -44,11 +45,12 @@ class Chat(TypedDict, total=False):
 class Prompt(TypedDict):
     ids: Ids
     limit: int
+    script: Ids  # what the probe writes if nothing stops it, for engines that give text and a count but no ids
 
 
 class Reply(TypedDict):
     ids: Ids  # with the token that stopped it
-    chunks: list[str] | None  # the text as it was streamed; None if the settings rule streaming out
+    chunks: list[str] | None  # the text as it was streamed; None if it was not
 
 
 class UnsupportedError(Exception):

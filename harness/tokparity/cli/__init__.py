@@ -77,6 +77,21 @@ def inspect(**options: Any) -> int:
 
 
 @commands.command()
+@click.argument("source")
+@click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
+@click.option("--offline", is_flag=True, help="Use only what is already downloaded.")
+def export_tokenizer(source: str, out: Path, offline: bool) -> int:
+    """Write the tokenizer of a GGUF (a file, hf://OWNER/REPO/FILE or a URL) as a folder that AutoTokenizer loads."""
+    from tokparity.artifacts.gguf_location import header_at
+    from tokparity.artifacts.hub import offline_by_environment
+    from tokparity.editing import export
+
+    header = header_at(source, Path(), offline=offline or offline_by_environment())
+    click.echo(visible(f"wrote {', '.join(export.export_tokenizer(header, out))} to {out}"))
+    return 0
+
+
+@commands.command()
 def backends() -> int:
     """Show which backends are usable here, and how to get the rest."""
     from tokparity.cli.inspecting import run_backends

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from tokparity.analysis.overview import engine_view, file_views
 from tokparity.artifacts.declarations import ROLES
-from tokparity.backends.registry import KINDS, Column
+from tokparity.backends.registry import Column, kinds
 from tokparity.cli.selection import backends_or_reasons, one_model
 from tokparity.reporting.terminal import output_console, plain_table
 from tokparity.results import Token
@@ -36,7 +36,7 @@ def run_inspect(**which: Any) -> int:
 
 def run_backends() -> int:
     table = plain_table("backend", "engine", "version", "")
-    for name, kind in KINDS.items():
+    for name, kind in kinds().items():
         version = Column(name, kind).version
         table.add_row(
             *map(Text, (name, kind.distribution, version or "missing", kind.limits if version else kind.install))

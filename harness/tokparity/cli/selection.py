@@ -9,7 +9,7 @@ from pathlib import Path
 from tokparity.analysis.model import LoadError, Model
 from tokparity.backends.backend import Backend, Workers
 from tokparity.backends.process import EngineError
-from tokparity.backends.registry import KINDS
+from tokparity.backends.registry import kinds
 from tokparity.errors import InapplicableError, TokparityError, suggest
 from tokparity.manifest import Manifest, load_manifest, single_model
 from tokparity.plan import Plan
@@ -22,7 +22,7 @@ def chosen_manifest(model: str | None, models: Path | None, gguf: tuple[str, ...
         return single_model(model, gguf=gguf, revision=revision)
     if gguf or revision:
         raise TokparityError("--gguf and --revision go with a MODEL. In models.yaml they are keys of an entry.")
-    return load_manifest(models or Path("models.yaml"), kinds=KINDS)
+    return load_manifest(models or Path("models.yaml"), kinds=kinds())
 
 
 @contextmanager

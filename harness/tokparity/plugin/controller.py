@@ -102,7 +102,7 @@ class Controller:
                 seconds=round(time.monotonic() - self.clock, 1),
             ),
             backends={
-                name: BackendInfo(version=column.version, install=None if column.version else column.kind.install)
+                name: BackendInfo(version=column.version, install=None if column.version else column.install)
                 for name, column in plan.columns.items()
                 if name in used
             },

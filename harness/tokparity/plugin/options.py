@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import pytest
 
-from tokparity.backends.registry import KINDS
+from tokparity.backends.registry import kinds
 from tokparity.errors import TokparityError
 from tokparity.manifest import load_manifest
 from tokparity.plan import Plan, choose_seed
@@ -49,7 +49,7 @@ def plan_of(config: pytest.Config) -> Plan:
         option = config.option
         try:
             config.stash[PLAN] = Plan(
-                manifest=load_manifest(option.models or config.rootpath / "models.yaml", kinds=KINDS),
+                manifest=load_manifest(option.models or config.rootpath / "models.yaml", kinds=kinds()),
                 only=option.only,
                 backends=option.backend,
                 require=option.require,

@@ -22,7 +22,7 @@ from tokparity.errors import BrokenFileError, InapplicableError, TokparityError,
 from tokparity.plugin.checks import CellKey
 from tokparity.plugin.reproduce import reproduce_command
 from tokparity.results import Cell, Finding, Frozen, ModelInfo, Status, TokenView, cell_status
-from tokparity.text import one_line
+from tokparity.text import one_line, public_url
 
 
 class Message(Frozen):
@@ -110,7 +110,8 @@ class Outcome:
                     if self.key.column
                     else file_views(self.model)
                 )
-        info = ModelInfo(source=row.entry.hf or str(row.gguf), revision=revision, gguf=row.gguf, tokens=tokens)
+        gguf = row.gguf and public_url(row.gguf)
+        info = ModelInfo(source=row.entry.hf or str(gguf), revision=revision, gguf=gguf, tokens=tokens)
         return Message(cell=self.cell, rule=rule, model=info)
 
     def _blocked(self, finding: Finding, *, own: bool) -> None:

@@ -7,7 +7,7 @@ import json
 from tokparity.plan import Plan
 from tokparity.plugin.checks import CellKey
 from tokparity.results import Finding
-from tokparity.text import shell_word
+from tokparity.text import public_url, shell_word
 
 _TEXT_CHECKS = ("parity.text", "parity.unicode", "parity.corpus", "roundtrip.text", "special.markers")
 _LONGEST_ARGUMENT = 300
@@ -18,8 +18,8 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
     if path:
         model, options = row.name, ["--models", str(path)]
     else:
-        model = row.entry.hf or str(row.gguf)
-        options = ["--gguf", row.gguf] if row.entry.hf and row.gguf else []
+        model = row.entry.hf or public_url(str(row.gguf))
+        options = ["--gguf", public_url(row.gguf)] if row.entry.hf and row.gguf else []
         options += ["--revision", row.entry.revision] if row.entry.revision else []
     text = finding.examples[0].text if finding.examples else None
     if key.check.id in _TEXT_CHECKS and text is not None and len(text) <= _LONGEST_ARGUMENT:

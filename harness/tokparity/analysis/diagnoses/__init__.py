@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 from tokparity.analysis.comparison import Diagnosis
-from tokparity.analysis.diagnoses import characters, decoders, gguf, pipeline, sentencepiece, transformers, wordpiece
+from tokparity.analysis.diagnoses import (
+    characters,
+    decoders,
+    gguf,
+    llama_cpp,
+    pipeline,
+    sentencepiece,
+    transformers,
+    wordpiece,
+)
 
 ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     gguf.wrong_kind,
@@ -27,9 +36,12 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     wordpiece.other_normalization,
     characters.normalizers_disagree,
     characters.literal_space_sign,
-    gguf.retyped_by_name,
-    gguf.name_changes_markers,
+    llama_cpp.retyped_by_name,
+    llama_cpp.name_changes_markers,
     gguf.wrong_split,
+    llama_cpp.case_approximated,
+    llama_cpp.wide_space_in_a_range,
+    gguf.loader_differs,
     pipeline.model_options,
 )
 
@@ -38,6 +50,7 @@ DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
     gguf.copied_wrongly,
     pipeline.added_token_lists,
     decoders.missing_decoder_step,
+    decoders.marker_read_as_bytes,
     pipeline.marker_flags,
     transformers.class_overrides,
     sentencepiece.other_pieces,
@@ -49,6 +62,6 @@ TEXT_DIAGNOSES: tuple[Diagnosis, ...] = (
     decoders.discarded_whitespace,
     *DECODING_DIAGNOSES,
     pipeline.saved_settings,
-    gguf.name_changes_markers,
+    llama_cpp.name_changes_markers,
     characters.dropped_without_unk,
 )

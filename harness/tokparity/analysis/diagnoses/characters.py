@@ -11,7 +11,7 @@ import regex
 import unicode_age as ages
 
 from tokparity.analysis.comparison import Comparison, Difference, Explanation
-from tokparity.analysis.diagnoses.pipeline import reference_json
+from tokparity.analysis.diagnoses.pipeline import reference_json, reference_steps
 from tokparity.analysis.harmless import tolerance
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import pipeline
@@ -75,7 +75,7 @@ def dropped_without_unk(comparison: Comparison, difference: Difference) -> Itera
 
 
 def tied_scores(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    tokenizer = reference_json(comparison)
+    tokenizer = reference_steps(comparison)
     if not tokenizer or pipeline.model_type(tokenizer) != "Unigram":
         return
     entries = tokenizer["model"]["vocab"]
@@ -147,7 +147,7 @@ def literal_space_sign(comparison: Comparison, _: Difference) -> Iterator[Explan
 
 def normalizers_disagree(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """Both sides have the same character map, and apply it differently."""
-    tokenizer = reference_json(comparison)
+    tokenizer = reference_steps(comparison)
     if not pipeline.has_step(tokenizer, "normalizer", "Precompiled"):
         return
     finding = Finding(

@@ -11,9 +11,10 @@ from tokparity.analysis.gguf_defects import stored
 from tokparity.analysis.saved_settings import cleanup_finding
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import pipeline
+from tokparity.artifacts.byte_level import marker_guards
 from tokparity.artifacts.declarations import Place, gguf_place
 from tokparity.results import Finding, Status
-from tokparity.text import listing, quote
+from tokparity.text import counted, listing, quote
 
 _CLEAN_SPACES = "tokenizer.ggml.clean_spaces"
 _BYTE_LEVEL: hf.Json = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
@@ -82,6 +83,23 @@ def discarded_whitespace(comparison: Comparison, _: Difference) -> Iterator[Expl
                 edits=(place.removed(),),
             )
             yield Explanation(finding, edit="both" if reads_folder(comparison) else "reference")
+
+
+def marker_read_as_bytes(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    release = comparison.model.release
+    tokenizer = release.folder.json(hf.TOKENIZER) if release.folder else {}
+    if pipeline.has_step(tokenizer, "decoder", "ByteLevel") and (guards := marker_guards(release.vocabulary.markers)):
+        place = Place(hf.TOKENIZER, ("decoder",))
+        finding = Finding(
+            code="marker-read-as-bytes",
+            status=Status.FAIL,
+            blame="model",
+            summary=f"{counted(len(guards), 'added token')} decode to other characters than they were made from",
+            cause=f"{place} is ByteLevel, which takes the accented letters of an added token for bytes",
+            fix="put a Replace step before ByteLevel that spells each such token in byte letters",
+            edits=(place.set_to({"type": "Sequence", "decoders": [*guards, tokenizer["decoder"]]}),),
+        )
+        yield Explanation(finding, edit="both" if reads_folder(comparison) else "reference")
 
 
 def missing_decoder_step(comparison: Comparison, _: Difference) -> Iterator[Explanation]:

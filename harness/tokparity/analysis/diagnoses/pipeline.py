@@ -14,6 +14,7 @@ from tokparity.artifacts import folder as hf
 from tokparity.artifacts import pipeline
 from tokparity.artifacts.declarations import Place
 from tokparity.artifacts.vocabulary import FLAGS
+from tokparity.backends.registry import NATIVE
 from tokparity.results import Edit, Finding, Status
 
 _NO_STEP = {"type": "Sequence", "normalizers": []}
@@ -25,6 +26,14 @@ def reference_json(comparison: Comparison) -> hf.Json:
     if reference.kind.reads != "tokenizer.json" or not reference.release.folder:
         return {}
     return reference.release.folder.json(hf.TOKENIZER)
+
+
+def reference_steps(comparison: Comparison) -> hf.Json:
+    """The reference's tokenizer.json to read, which may be one that was rebuilt from a GGUF."""
+    reference = comparison.reference
+    if reference.kind.name != NATIVE:
+        return reference_json(comparison)
+    return comparison.model.once(("rebuilt", reference), lambda: dict(json.loads(reference.path.read_bytes())))
 
 
 def reads_folder(comparison: Comparison) -> bool:
@@ -75,7 +84,11 @@ def missing_normalizer_step(comparison: Comparison, _: Difference) -> Iterator[E
 
 def model_options(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     tokenizer, title = reference_json(comparison), comparison.backend.kind.title
-    if tokenizer and pipeline.model_type(tokenizer) == "BPE" and not reads_folder(comparison):
+    if (
+        tokenizer
+        and pipeline.model_type(tokenizer) == "BPE"
+        and comparison.backend.kind.name in ("gguf", NATIVE, "sentencepiece")
+    ):
         for option in ("byte_fallback", "fuse_unk", "ignore_merges"):
             place, value = Place(hf.TOKENIZER, ("model", option)), bool(tokenizer["model"].get(option))
             finding = Finding(

@@ -1,0 +1,34 @@
+"""A GGUF through transformers' `gguf_file=` loader."""
+
+from __future__ import annotations
+
+from importlib import util
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from tokparity.backends.engines.transformers import Transformers
+from tokparity.backends.protocol import Description, Prompt, Reply, Source
+
+
+def _load(loader: Any, path: str) -> Any:
+    return loader.from_pretrained(Path(path).parent, gguf_file=Path(path).name)
+
+
+class TransformersGguf(Transformers):
+    def __init__(self, source: Source) -> None:
+        self.path, self.folder = source["path"], Path(source["path"]).parent
+        self.tokenizer = _load(transformers.AutoTokenizer, self.path)
+
+    def describe(self) -> Description:
+        description = super().describe()
+        eos = _load(transformers.AutoConfig, self.path).eos_token_id
+        description["stops"] = [eos] if isinstance(eos, int) else list(eos or [])
+        if not util.find_spec("accelerate"):
+            description["cannot_generate"] = "generating from a GGUF needs the [hf-gguf] extra"
+        return description
+
+    def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
+        model = _load(transformers.AutoModelForCausalLM, probe)
+        return [self._reply(model, prompt) for prompt in prompts]

@@ -1,0 +1,48 @@
+"""`tokparity export-tokenizer`: a folder that AutoTokenizer loads, made from a GGUF."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from tokparity.artifacts import folder as hf
+from tokparity.artifacts import gguf_header as gguf
+from tokparity.artifacts.declarations import gguf_templates
+from tokparity.artifacts.gguf_header import GgufHeader
+from tokparity.errors import TokparityError, UnavailableError
+from tokparity.native.rebuild import rebuilt_tokenizer, role_ids
+from tokparity.storage import new_folder
+from tokparity.text import one_line
+
+
+def export_tokenizer(header: GgufHeader, out: Path) -> list[str]:
+    """Returns the names of the files."""
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_str(json.dumps(rebuilt_tokenizer(header)))
+    except UnavailableError as error:
+        raise TokparityError(f"{header.name}: {error}") from error
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise TokparityError(f"{header.name}: its tokenizer is not sound: {one_line(str(error))}") from error
+    ids = role_ids(header)
+    config: hf.Json = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+    # Naming an ordinary token here would make transformers treat it as a marker, and change ids.
+    markers = tokenizer.get_added_tokens_decoder()
+    config |= {f"{role}_token": markers[token_id].content for role, token_id in ids.items() if token_id in markers}
+    if templates := [{"name": item.name, "template": item.source} for item in gguf_templates(header)]:
+        config["chat_template"] = (
+            templates[0]["template"] if [item["name"] for item in templates] == ["default"] else templates
+        )
+    stops = [ids.get("eos"), *map(header.metadata.get, gguf.STOP_KEYS[1:])]
+    generation: hf.Json = {f"{role}_token_id": ids[role] for role in ("bos", "pad") if role in ids}
+    generation["eos_token_id"] = [token_id for token_id in dict.fromkeys(stops) if header.token(token_id)] or None
+    files = {
+        hf.TOKENIZER: tokenizer.to_str(),
+        hf.TOKENIZER_CONFIG: json.dumps(config, indent=2),
+        hf.GENERATION_CONFIG: json.dumps(generation, indent=2),
+    }
+    with new_folder(out) as folder:
+        for name, text in files.items():
+            (folder / name).write_text(text + "\n", "utf-8")
+    return list(files)

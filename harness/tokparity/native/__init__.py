@@ -1,0 +1,1 @@
+"""Rebuilding a tokenizer.json from the metadata of a GGUF alone."""
