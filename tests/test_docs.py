@@ -10,7 +10,7 @@ from pathlib import Path
 from releases import byte_level
 from running import write_models
 from tokparity.analysis.gguf_defects import SPLIT_NAMES
-from tokparity.backends.registry import KINDS
+from tokparity.backends.registry import kinds
 from tokparity.cli import commands
 from tokparity.manifest import Entry, Known, load_manifest
 from tokparity.results import Report
@@ -43,7 +43,7 @@ def test_every_finding_code_is_listed():
     codes = {text for text in literals if re.fullmatch(r"[a-z]+(-[a-z]+)+|unexplained", text)}
     first_cells = re.findall(r"^\| (`.*?) \|", page("findings.md"), re.MULTILINE)
     listed = set(re.findall("`(.*?)`", " ".join(first_cells)))
-    assert listed == codes - {*SPLIT_NAMES, *KINDS, "encoder-decoder", "pre-tokenizer"}
+    assert listed == codes - {*SPLIT_NAMES, *kinds(), "encoder-decoder", "pre-tokenizer"}
 
 
 def test_every_command_option_and_key_is_listed():
@@ -64,7 +64,7 @@ def test_the_schema_is_the_reports():
 
 def test_the_examples_of_models_yaml_load(tmp_path):
     (tmp_path / "models.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", page("models.md"), re.DOTALL)))
-    assert load_manifest(tmp_path / "models.yaml", kinds=KINDS).contents.models[0].name == "smollm2"
+    assert load_manifest(tmp_path / "models.yaml", kinds=kinds()).contents.models[0].name == "smollm2"
 
 
 def test_the_example_check_runs(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from tokparity.backends.registry import KINDS
+from tokparity.backends.registry import kinds
 from tokparity.errors import TokparityError
 from tokparity.manifest import load_manifest
 from tokparity.plan import Plan
@@ -25,7 +25,7 @@ models:
 
 def load(tmp_path, text, encoding="utf-8"):
     (tmp_path / "models.yaml").write_bytes(text.encode(encoding))
-    return load_manifest(tmp_path / "models.yaml", kinds=KINDS)
+    return load_manifest(tmp_path / "models.yaml", kinds=kinds())
 
 
 def test_values_stay_as_they_were_typed(tmp_path):

@@ -243,6 +243,11 @@ def sentencepiece_as_the_reference(r):
     r.gguf["tokenizer.ggml.add_space_prefix"] = False
 
 
+@cases.fault({"marker-read-as-bytes": "fail"}, "tokenizers roundtrip.text", "ByteLevel", proved=True)
+def accented_added_token(r):
+    r.rename(SPARE, "<caf\\u00e9>")
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(tmp_path_factory.mktemp("parity"), "-k", "parity. or roundtrip. or loading.")

@@ -12,10 +12,10 @@ from releases import byte_level
 from running import write_models
 from tokparity.analysis.parity import id_differences
 from tokparity.backends.process import EngineError
-from tokparity.backends.registry import KINDS, Column
+from tokparity.backends.registry import Column, kinds
 from tokparity.inputs.packing import Inputs
 
-FAKE = Column("fake", dataclasses.replace(KINDS["tokenizers"], target="misbehaving:Misbehaving", title="fake"))
+FAKE = Column("fake", dataclasses.replace(kinds()["tokenizers"], target="misbehaving:Misbehaving", title="fake"))
 
 
 @pytest.fixture
