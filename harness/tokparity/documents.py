@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ class Document:
     data: Any = None
     lines: dict[Key, int] = field(default_factory=dict)
 
+    quoted: set[Key] = field(default_factory=set)
+
     def place(self, key: Key) -> str:
         """`file:line` of the key, or of its nearest parent that is written down."""
         while key and key not in self.lines:
@@ -59,6 +62,24 @@ def read_yaml(path: Path) -> Document:
     return document
 
 
+def read_json(path: Path) -> Document:
+    """Lines are kept for the keys of the first two levels."""
+    text = read_text(path)
+    try:
+        document = Document(path, json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise TokparityError(
+            f"{path}:{getattr(error, 'lineno', 1)}: not valid JSON: {getattr(error, 'msg', 'too deep')}"
+        ) from error
+    at = 0
+    for name, value in document.data.items() if isinstance(document.data, dict) and len(document.data) < 1000 else ():
+        for key in ((name,), *((name, inner) for inner in (value if isinstance(value, dict) else ()))):
+            if match := re.compile(re.escape(json.dumps(key[-1])) + r"\s*:").search(text, at):
+                at = match.end()
+                document.lines[key] = text.count("\n", 0, at) + 1
+    return document
+
+
 def _convert(node: yaml.Node, key: Key, document: Document) -> Any:
     document.lines.setdefault(key, node.start_mark.line + 1)
     if len(document.lines) > MAX_VALUES or len(key) > MAX_DEPTH:
@@ -74,6 +95,8 @@ def _convert(node: yaml.Node, key: Key, document: Document) -> Any:
             document.lines[(*key, name)] = name_node.start_mark.line + 1
             mapping[name] = _convert(value_node, (*key, name), document)
         return mapping
+    if getattr(node, "style", None):
+        document.quoted.add(key)
     return None if node.tag.endswith(":null") else node.value
 
 

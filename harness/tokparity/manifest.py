@@ -13,7 +13,7 @@ from tokparity.errors import TokparityError, suggest
 from tokparity.results import FILES
 
 CONVERT = "convert"
-NOT_YET_SUPPORTED = ("against", "consumers")
+NOT_YET_SUPPORTED = ("against",)
 
 T = TypeVar("T")
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -46,6 +46,12 @@ class Known(Section):
         return (not self.backend or backend in self.backend) and self.check in (None, check)
 
 
+class Consumer(Section):
+    kind: Literal["exllama-ini", "llm-foundry", "eole"]
+    path: Text
+    section: Text | None = None
+
+
 class Entry(Section):
     name: Text
     hf: Text | None = None
@@ -58,6 +64,7 @@ class Entry(Section):
     trust_remote_code: bool = False
     expect: Expect | None = None
     golden: Text | None = None
+    consumers: tuple[Consumer, ...] = ()
     known: tuple[Known, ...] = ()
 
 
@@ -82,7 +89,13 @@ class Manifest(BaseModel):
     known_places: dict[str, tuple[str, ...]] = {}
 
 
-_SECTIONS: dict[str, type[Section]] = {"models": Entry, "expect": Expect, "known": Known, "backends": Column}
+_SECTIONS: dict[str, type[Section]] = {
+    "models": Entry,
+    "expect": Expect,
+    "known": Known,
+    "consumers": Consumer,
+    "backends": Column,
+}
 
 
 def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:

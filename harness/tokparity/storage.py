@@ -26,14 +26,18 @@ def cache_dir(*parts: str) -> Path:
     return folder
 
 
+def require_empty(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise TokparityError(f"{path} already holds files. Give --out a new or empty folder.")
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which takes the name `path` only once it is whole."""
     path = path.resolve()
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise TokparityError(f"{path} already holds files. Give --out a new or empty folder.")
+        require_empty(path)
         partial.mkdir(parents=True)
         yield partial
         partial.replace(path)

@@ -11,7 +11,7 @@ from tokparity.analysis.templates import rendered_or_refusal
 from tokparity.analysis.turns import conversation
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import gguf_header as gguf
-from tokparity.artifacts.declarations import Place, gguf_place
+from tokparity.artifacts.declarations import Place, gguf_place, size_place
 from tokparity.artifacts.embeddings import Matrix, embedding_matrices
 from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.inputs.chats import PLAIN_CHATS
@@ -37,7 +37,7 @@ def ids_without_rows(model: Model) -> Iterator[Finding]:
     if configured is not None and counts and counts[0][0] != configured:
         yield _size_mismatch(model, configured, *counts[0])
     if configured is not None and not counts:
-        counts.append((configured, f"{_size_place(model)} is {configured:,}"))
+        counts.append((configured, f"{size_place(model.release.folder)} is {configured:,}"))
     if header := release.gguf:
         tensor = next((item for item in header.tensors if item.name == "token_embd.weight"), None)
         if tensor and tensor.shape[-1] != len(header.tokens):
@@ -121,16 +121,8 @@ def padding_masks_the_end(model: Model) -> Iterator[Finding]:
         )
 
 
-def _size_place(model: Model) -> Place:
-    config = model.release.folder.json(hf.CONFIG) if model.release.folder else {}
-    return Place(
-        hf.CONFIG,
-        ("text_config", "vocab_size") if "vocab_size" in (config.get("text_config") or {}) else ("vocab_size",),
-    )
-
-
 def _size_mismatch(model: Model, configured: int, rows: int, stored: str) -> Finding:
-    place = _size_place(model)
+    place = size_place(model.release.folder)
     return Finding(
         code="vocab-size-differs",
         # A few architectures pad the matrix beyond vocab_size on purpose.

@@ -51,7 +51,7 @@ class Model:
         self.row = row
         self.entry = row.entry
         self.plan = plan
-        self._workers = workers
+        self.workers = workers
         self._remembered: dict[object, Any] = {}
         self._opened: list[Backend] = []
         self._scratch: list[Path] = []
@@ -104,7 +104,7 @@ class Model:
                 yield self.backend(column.name)
 
     def load(self, column: Column, release: Release) -> Backend:
-        backend = open_backend(column, release, self._workers, self.scratch())
+        backend = open_backend(column, release, self.workers, self.scratch())
         self._opened.append(backend)
         try:
             _ = backend.description
@@ -119,14 +119,14 @@ class Model:
 
     def render(self, template: Template, chat: Chat) -> str:
         key = ("render", template.source, repr(template.tokens), repr(chat))
-        return self.once(key, lambda: renderer.render(self._workers, template, chat))
+        return self.once(key, lambda: renderer.render(self.workers, template, chat))
 
     def warm(self, columns: Sequence[Column]) -> None:
         """Start these engines now, so that they import side by side."""
         for column in columns:
             with suppress(TokparityError):
                 require_usable(column, self.release)
-                self._workers.get(column.kind.target, column.python).start()
+                self.workers.get(column.kind.target, column.python).start()
 
     def scratch(self) -> Path:
         self._scratch.append(Path(tempfile.mkdtemp(prefix="tokparity-")))

@@ -48,7 +48,7 @@ def loaded_conflicts(model: Model, backend: Backend) -> Iterator[Finding]:
         elif header:
             if _matters_in_gguf(model, header, role):
                 yield gguf_role_finding(model.release, header, role)
-        elif loaded is not None and (role != "pad" or backend.kind.reads == "folder") and _is_used(model, role):
+        elif loaded is not None and (role != "pad" or backend.kind.reads == "folder") and is_used(model, role):
             place = Place(hf.CONFIG if backend.kind.reads == "exl2" else hf.TOKENIZER_CONFIG)
             key, value = (f"{role}_token_id", meant.id) if place.file == hf.CONFIG else (f"{role}_token", meant.text)
             place = backend.place(place.file, key)
@@ -77,11 +77,11 @@ def _grade(model: Model, item: Declaration) -> Status | None:
         return Status.WARN if file == hf.CONFIG else None if file == hf.GENERATION_CONFIG else Status.NOTE
     if item.role == "bos":
         # For an encoder-decoder, generation_config.json's BOS is where decoding starts, not what the tokenizer adds.
-        return None if not _is_used(model, "bos") else Status.WARN if file == hf.GENERATION_CONFIG else Status.FAIL
+        return None if not is_used(model, "bos") else Status.WARN if file == hf.GENERATION_CONFIG else Status.FAIL
     return None if file == hf.GENERATION_CONFIG or _is_legitimate_stop(model, item) else Status.FAIL
 
 
-def _is_used(model: Model, role: str) -> bool:
+def is_used(model: Model, role: str) -> bool:
     """A BOS that neither the tokenizer nor the template inserts cannot do harm."""
     if role != "bos":
         return True
@@ -93,7 +93,7 @@ def _is_used(model: Model, role: str) -> bool:
 
 
 def _matters_in_gguf(model: Model, header: gguf.GgufHeader, role: str) -> bool:
-    if model.release.role_id(role) is None or role not in ("bos", "eos") or not _is_used(model, role):
+    if model.release.role_id(role) is None or role not in ("bos", "eos") or not is_used(model, role):
         return False
     # Without the key llama.cpp uses its kind's default, which for a Llama kind is often right.
     return gguf.ROLE_KEYS[role] in header.metadata or CONVENTIONAL_IDS.get(header.metadata.get(gguf.KIND, ""), {}).get(
@@ -134,7 +134,7 @@ def _out_of_range(model: Model, item: Declaration) -> Finding:
         finding = gguf_role_finding(model.release, release.gguf, item.role)
         return (
             finding
-            if item.role == "eos" or (item.role == "bos" and _is_used(model, "bos"))
+            if item.role == "eos" or (item.role == "bos" and is_used(model, "bos"))
             else finding.but(status=Status.WARN)
         )
     meant = release.roles.get(item.role)
@@ -142,7 +142,7 @@ def _out_of_range(model: Model, item: Declaration) -> Finding:
     value = listed or (meant.id if meant and meant.text is not None else None)
     rows = release.folder.setting("vocab_size") if release.folder else None
     has_row = not item.place.in_gguf and rows is not None and (item.id or 0) < rows
-    harmless = listed or (item.role == "bos" and not _is_used(model, "bos")) or (item.role == "pad" and has_row)
+    harmless = listed or (item.role == "bos" and not is_used(model, "bos")) or (item.role == "pad" and has_row)
     return Finding(
         code="id-out-of-range",
         status=Status.WARN if harmless else Status.FAIL,

@@ -42,7 +42,7 @@ def terminator(model: Model) -> int:
     if "chat" in model.uses:
         return turn_end(model).id
     eos = model.release.roles.get("eos")
-    if eos and eos.id is not None and eos.text is not None and not _is_word(model, eos.id):
+    if eos and eos.id is not None and eos.text is not None and not is_word(model, eos.id):
         return eos.id
     raise BlockedError(
         Finding(
@@ -99,11 +99,11 @@ def ordinary_stops(model: Model, backend: Backend) -> list[int]:
     vocabulary, eos = model.vocabulary, model.release.role_id("eos")
     stops = effective_stops(backend) - {terminator(model), *vocabulary.marker_ids}
     return sorted(
-        token_id for token_id in stops & vocabulary.tokens.keys() if token_id != eos or _is_word(model, token_id)
+        token_id for token_id in stops & vocabulary.tokens.keys() if token_id != eos or is_word(model, token_id)
     )
 
 
-def _is_word(model: Model, token_id: int) -> bool:
+def is_word(model: Model, token_id: int) -> bool:
     """An EOS need not be an added token: it may be whitespace, or a tag such as </s> in the plain vocabulary."""
     text = model.marker_reference.decode([(token_id,)])[0].strip()
     return token_id not in model.vocabulary.marker_ids and bool(text) and not re.fullmatch(r"[<\[].+[>\]]", text)

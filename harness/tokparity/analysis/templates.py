@@ -112,10 +112,22 @@ def copy_difference(model: Model, original: Template, copy: Template) -> Iterato
         return
 
 
-def split_markers(model: Model) -> Iterator[Finding]:
+def markers_to_add(model: Model) -> list[str]:
+    """What the template writes that has the shape of a marker, and is not a token."""
+    return [
+        text for text in dict.fromkeys(_MARKER_SHAPE.findall(_plain_text(model))) if text not in model.vocabulary.ids
+    ]
+
+
+def _plain_text(model: Model) -> str:
+    """The rendered chats, less their added tokens."""
     template = conversation(model).template
     rendered = "\n".join(filter(None, (rendered_or_refusal(model, template, chat) for chat in chats.PLAIN_CHATS)))
-    plain = model.vocabulary.marker_pattern.sub("\n", rendered)
+    return model.vocabulary.marker_pattern.sub("\n", rendered)
+
+
+def split_markers(model: Model) -> Iterator[Finding]:
+    template, plain = conversation(model).template, _plain_text(model)
     for shape, status in ((_MARKER_SHAPE, Status.WARN), (_TAG_SHAPE, Status.NOTE)):
         written = list(dict.fromkeys(shape.findall(plain)))
         if header := model.release.gguf if not model.release.folder else None:
@@ -134,7 +146,7 @@ def split_markers(model: Model) -> Iterator[Finding]:
                 blame="model",
                 summary=f"the template's markers {names} fall apart into pieces",
                 cause=f"{template.place} writes {names}, and {model.vocabulary.file} has no such added token",
-                fix="if they are meant as tokens, add them with tokenizer.add_special_tokens, resize the embeddings "
+                fix="if they are meant as tokens, add them with `tokparity add-tokens --from-template` "
                 "and train them; if the model was trained on the pieces, accept this under `known:`",
                 examples=(Example(text=split[0]),),
             )

@@ -152,5 +152,10 @@ def gguf_templates(header: GgufHeader) -> list[Template]:
     ]
 
 
+def size_place(folder: Folder | None) -> Place:
+    nested = (folder.json(hf.CONFIG).get("text_config") or {}) if folder else {}
+    return Place(hf.CONFIG, ("text_config", "vocab_size") if "vocab_size" in nested else ("vocab_size",))
+
+
 def as_ids(value: int | list[int] | None) -> list[int]:
     return [] if value is None else list(value) if isinstance(value, list) else [value]

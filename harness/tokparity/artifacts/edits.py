@@ -85,10 +85,13 @@ def _apply_to_json(data: Any, key: tuple[str | int, ...], edit: Edit) -> Any:
     """Copies only the containers on the way to the key, since tokenizer.json is large."""
     changed = copy.copy(data)
     if len(key) > 1:
-        child = changed.get(key[0]) or {} if isinstance(changed, dict) else changed[key[0]]
+        empty: Any = [] if isinstance(key[1], int) else {}
+        child = (changed.get(key[0]) or empty) if isinstance(changed, dict) else changed[key[0]]
         changed[key[0]] = _apply_to_json(child, key[1:], edit)
     elif edit.action == "remove":
         changed.pop(key[0], None) if isinstance(changed, dict) else changed.pop(key[0])
+    elif isinstance(changed, list) and key[0] == len(changed):
+        changed.append(edit.value)
     else:
         changed[key[0]] = edit.value
     return changed

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,13 +52,29 @@ class Matrix:
         rows = np.frombuffer(data, storage).reshape(len(ids), self.width)
         return (rows.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else rows.astype(np.float32)
 
+    def encode(self, row: NDArray[Any]) -> bytes:
+        import numpy as np
+
+        if self.dtype != "BF16":
+            return row.astype(_STORAGE[self.dtype]).tobytes()
+        bits = row.astype(np.float32).view(np.uint32)
+        return bytes(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes())  # to nearest, ties to even
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(
+        path for path in folder.glob("*.safetensors") if not path.name.startswith(("adapter", "consolidated"))
+    )
+
+
+def is_indexed_by_token(tensor: str) -> bool:
+    names = (*_INPUT_NAMES, *_OUTPUT_NAMES, "lm_head.decoder", "predictions", "predictions.decoder")
+    return f".{tensor}".endswith(tuple(f".{name}.{part}" for name in names for part in ("weight", "bias")))
+
 
 def embedding_matrices(folder: Path) -> list[Matrix]:
     """The input matrix, then the output matrix if it is stored apart. Empty where no weights are here."""
-    paths = sorted(
-        path for path in folder.glob("*.safetensors") if not path.name.startswith(("adapter", "consolidated"))
-    )
-    matrices = [matrix for path in paths for matrix in _matrices(path)]
+    matrices = [matrix for path in weight_files(folder) for matrix in _matrices(path)]
     found = []
     for names in (_INPUT_NAMES, _OUTPUT_NAMES):
         named = (matrix for name in names for matrix in matrices if f".{matrix.name}".endswith(f".{name}.weight"))
@@ -66,14 +83,19 @@ def embedding_matrices(folder: Path) -> list[Matrix]:
     return found
 
 
+def read_tensor_header(path: Path) -> tuple[dict[str, Any], int]:
+    """The header of a safetensors file, and where its data begins."""
+    with _readable(path), path.open("rb") as stream:
+        if problem := impostor(path.name, stream.read(256)):
+            raise problem
+        stream.seek(0)
+        (length,) = struct.unpack("<Q", stream.read(8))
+        return dict(json.loads(stream.read(min(length, _MAX_HEADER_BYTES)))), 8 + length
+
+
 def _matrices(path: Path) -> list[Matrix]:
-    try:
-        with path.open("rb") as stream:
-            if problem := impostor(path.name, stream.read(256)):
-                raise problem
-            stream.seek(0)
-            (length,) = struct.unpack("<Q", stream.read(8))
-            header = json.loads(stream.read(min(length, _MAX_HEADER_BYTES)))
+    header, data_start = read_tensor_header(path)
+    with _readable(path):
         return [
             Matrix(
                 path,
@@ -81,12 +103,18 @@ def _matrices(path: Path) -> list[Matrix]:
                 info["dtype"],
                 int(info["shape"][0]),
                 int(info["shape"][1]),
-                8 + length + info["data_offsets"][0],
+                data_start + info["data_offsets"][0],
             )
             for name, info in header.items()
             if name != "__metadata__"
             and len(info["shape"]) == 2
             and not any(word in name for word in _OTHER_MODALITIES)
         ]
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError, struct.error) as error:
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, TypeError, LookupError, RecursionError, struct.error) as error:
         raise BrokenFileError(path.name, "the safetensors header cannot be read") from error

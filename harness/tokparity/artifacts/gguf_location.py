@@ -18,8 +18,12 @@ from tokparity.text import public_url
 _PART_NUMBER = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf(?:$|\?))")
 
 
+def first_part(source: str) -> str:
+    return _PART_NUMBER.sub("-00001", source)
+
+
 def header_at(source: str, base: Path, *, offline: bool) -> GgufHeader:
-    source = _PART_NUMBER.sub("-00001", source)
+    source = first_part(source)
     if "://" not in source:
         return read_header(base / Path(source).expanduser())
     from tokparity.artifacts.remote import RemoteFile

@@ -15,6 +15,8 @@ from tokparity.text import visible
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path)
+_out_option = click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Show and check the changes, and write nothing.")
 
 
 def _model_options(command: F) -> F:
@@ -77,8 +79,53 @@ def inspect(**options: Any) -> int:
 
 
 @commands.command()
+@click.argument("model")
+@click.option(
+    "--format",
+    "form",
+    required=True,
+    type=click.Choice(["exllama-ini", "llm-foundry", "eole", "generation-config", "json"]),
+)
+@_model_options
+def stops(**options: Any) -> int:
+    """Print the lines that give a server's or a trainer's config the right tokens."""
+    from tokparity.cli.editing import run_stops
+
+    return run_stops(**options)
+
+
+@commands.command()
+@click.argument("model")
+@click.argument("tokens", nargs=-1)
+@click.option("--from-template", is_flag=True, help="Add the markers of the chat template that now fall apart.")
+@click.option("--method", type=click.Choice(["auto", "reserved", "resize"]), default="auto", show_default=True)
+@click.option("--stop", "stops", multiple=True, metavar="TOKEN", help="Also put this token in every stop list.")
+@click.option("--multiple-of", type=click.IntRange(1, 65536), default=1, metavar="N", help="Round the rows up to this.")
+@_out_option
+@_dry_run_option
+@_model_options
+def add_tokens(**options: Any) -> int:
+    """Write a copy of MODEL with new special tokens."""
+    from tokparity.cli.editing import run_add_tokens
+
+    return run_add_tokens(**options)
+
+
+@commands.command()
+@click.argument("model")
+@_out_option
+@_dry_run_option
+@_model_options
+def fix(**options: Any) -> int:
+    """Write a copy of MODEL with the unambiguous fixes applied. Exit 1 if a failure is left."""
+    from tokparity.cli.editing import run_fix
+
+    return run_fix(**options)
+
+
+@commands.command()
 @click.argument("source")
-@click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
+@_out_option
 @click.option("--offline", is_flag=True, help="Use only what is already downloaded.")
 def export_tokenizer(source: str, out: Path, offline: bool) -> int:
     """Write the tokenizer of a GGUF (a file, hf://OWNER/REPO/FILE or a URL) as a folder that AutoTokenizer loads."""

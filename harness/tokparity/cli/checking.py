@@ -14,14 +14,17 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 import tokparity
+from tokparity.backends.backend import Workers
 from tokparity.cli.selection import chosen_manifest
 from tokparity.errors import TokparityError
 from tokparity.plan import Plan, choose_seed
 from tokparity.plugin import controller
+from tokparity.plugin.cells import LENT_WORKERS
 from tokparity.plugin.checks import model_of
 from tokparity.plugin.options import PLAN
 from tokparity.reporting.terminal import output_console, print_report
 from tokparity.reporting.verdict import verdict
+from tokparity.results import Report
 from tokparity.text import one_line, visible
 
 
@@ -31,25 +34,33 @@ def run_check(
 ) -> int:  # fmt: skip
     manifest = chosen_manifest(model, models, gguf, revision)
     plan = Plan(manifest=manifest, seed=choose_seed(options["profile"], seed), **options).checked()
-    arguments = ["-k", keyword] if keyword else []
-    if (jobs := min(jobs, len(plan.rows))) > 1:
-        arguments += ["-p", "xdist.plugin", "-n", str(jobs)]
-    gathered, pytest_output = _run_suites(plan, arguments)
-    if not gathered or not gathered.report:
-        if keyword and "deselected" in pytest_output:
-            raise TokparityError(f"no check ran: -k {keyword} matches no model, backend or check id")
-        raise TokparityError(f"no check ran: {one_line(pytest_output)}")
-    result, console = verdict(gathered.report, strict=plan.strict, require=plan.require), output_console()
-    print_report(console, gathered.report, result)
-    if internal := [line for line in pytest_output.splitlines() if "INTERNALERROR" in line or "crashed" in line]:
-        raise TokparityError(f"pytest broke: {one_line(internal[-1])}")
-    if gathered.write_error:
-        raise gathered.write_error
+    report, problem = run_plan(plan, keyword=keyword, jobs=jobs)
+    result, console = verdict(report, strict=plan.strict, require=plan.require), output_console()
+    print_report(console, report, result)
+    if problem:
+        raise problem
     console.print(Text(visible(f"reports are in {plan.out}"), style="dim"), soft_wrap=True)
     return result.exit_code
 
 
-def _run_suites(plan: Plan, arguments: list[str]) -> tuple[controller.Controller | None, str]:
+def run_plan(
+    plan: Plan, *, keyword: str | None = None, jobs: int = 1, workers: Workers | None = None
+) -> tuple[Report, TokparityError | None]:
+    """The report, and what went wrong beside it."""
+    arguments = ["-k", keyword] if keyword else []
+    if (jobs := min(jobs, len(plan.rows))) > 1:
+        arguments += ["-p", "xdist.plugin", "-n", str(jobs)]
+    gathered, pytest_output = _run_suites(_Display(plan, workers), arguments)
+    if not gathered or not gathered.report:
+        if keyword and "deselected" in pytest_output:
+            raise TokparityError(f"no check ran: -k {keyword} matches no model, backend or check id")
+        raise TokparityError(f"no check ran: {one_line(pytest_output)}")
+    if internal := [line for line in pytest_output.splitlines() if "INTERNALERROR" in line or "crashed" in line]:
+        return gathered.report, TokparityError(f"pytest broke: {one_line(internal[-1])}")
+    return gathered.report, gathered.write_error
+
+
+def _run_suites(display: _Display, arguments: list[str]) -> tuple[controller.Controller | None, str]:
     package = Path(tokparity.__file__).parent
     suites = next(path for path in (package / "suites", package.parent.parent / "suites") if path.is_dir())
     for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
@@ -58,7 +69,7 @@ def _run_suites(plan: Plan, arguments: list[str]) -> tuple[controller.Controller
     isolated = ["-c", os.devnull, "--rootdir", str(suites), "--noconftest", "-p", "no:cacheprovider"]
     quiet = ["-q", "--tb=no", "--no-summary", "--capture=no", "--assert=plain", "--import-mode=importlib"]
     output = io.StringIO()
-    with _Display(plan) as display, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+    with display, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         pytest.main([str(suites), "-p", "tokparity.plugin", *isolated, *quiet, *arguments], plugins=[display])
     return display.controller, output.getvalue()
 
@@ -66,8 +77,8 @@ def _run_suites(plan: Plan, arguments: list[str]) -> tuple[controller.Controller
 class _Display(contextlib.AbstractContextManager["_Display"]):
     """Hands the plan to pytest and shows progress: a bar in a terminal, else a line for each model."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, workers: Workers | None) -> None:
+        self.plan, self.workers = plan, workers
         self.controller: controller.Controller | None = None
         self.console = Console(file=Console(stderr=True).file)  # the stream itself, before it is redirected
         self.progress = Progress(
@@ -94,6 +105,8 @@ class _Display(contextlib.AbstractContextManager["_Display"]):
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[PLAN] = self.plan
+        if self.workers:
+            config.stash[LENT_WORKERS] = self.workers
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self.controller = session.config.pluginmanager.get_plugin(controller.NAME)

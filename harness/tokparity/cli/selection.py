@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tokparity.analysis.model import LoadError, Model
+from tokparity.analysis.model import BlockedError, LoadError, Model
 from tokparity.backends.backend import Backend, Workers
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import kinds
+from tokparity.backends.renderer import TemplateError
 from tokparity.errors import InapplicableError, TokparityError, suggest
 from tokparity.manifest import Manifest, load_manifest, single_model
 from tokparity.plan import Plan
@@ -41,9 +42,12 @@ def one_model(
         with closing(Model(rows[model] if models else plan.rows[0], plan, workers)) as opened:
             if opened.release.gguf_error:
                 raise opened.release.gguf_error
-            opened.warm(opened.row.columns)
             yield opened
-    except (LoadError, EngineError) as error:
+    except BlockedError as error:
+        raise TokparityError(
+            f"{error.finding.summary}: {error.finding.cause}. To mend it, {error.finding.fix}."
+        ) from error
+    except (LoadError, EngineError, TemplateError) as error:
         raise TokparityError(str(error)) from error
     finally:
         workers.stop()
@@ -51,6 +55,7 @@ def one_model(
 
 def backends_or_reasons(model: Model) -> Iterator[tuple[str, Backend | str]]:
     """Each backend that applies, loaded, or why it could not be."""
+    model.warm(model.row.columns)
     for column in model.row.columns:
         try:
             yield column.name, model.backend(column.name)

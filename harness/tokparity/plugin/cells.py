@@ -22,6 +22,7 @@ from tokparity.plugin.outcome import Outcome, prepare
 from tokparity.reporting.findings import finding_text
 from tokparity.results import Status
 
+LENT_WORKERS = pytest.StashKey[Workers]()  # those of a command that checks more than once
 _KEY_ARGUMENT = "_cell"
 _OUTCOME = pytest.StashKey[Outcome]()
 _OPEN = pytest.StashKey["_OpenModel"]()
@@ -30,8 +31,8 @@ _OPEN = pytest.StashKey["_OpenModel"]()
 class _OpenModel:
     """One model is open at a time, so memory does not grow with their number."""
 
-    def __init__(self) -> None:
-        self.workers = Workers()
+    def __init__(self, workers: Workers) -> None:
+        self.workers = workers
         self.model: Model | None = None
 
     def get(self, key: CellKey, plan: Plan) -> Model:
@@ -58,9 +59,10 @@ def _chosen_columns(session: pytest.Session, row: Row) -> list[Column]:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    opened = config.stash[_OPEN] = _OpenModel()
+    opened = config.stash[_OPEN] = _OpenModel(config.stash.get(LENT_WORKERS, None) or Workers())
     config.add_cleanup(opened.close)
-    config.add_cleanup(opened.workers.stop)
+    if LENT_WORKERS not in config.stash:
+        config.add_cleanup(opened.workers.stop)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

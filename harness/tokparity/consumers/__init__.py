@@ -1,0 +1,18 @@
+"""The configs of servers and trainers that people copy token ids into."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokparity.analysis.model import Model
+from tokparity.artifacts.sources import local_path
+from tokparity.consumers import eole, exllama_ini, llm_foundry
+from tokparity.manifest import Consumer
+from tokparity.results import Finding
+
+
+def consumer_faults(model: Model, consumer: Consumer) -> Iterator[Finding]:
+    path = local_path(consumer.path, model.plan.manifest.folder)
+    if consumer.kind == "exllama-ini":
+        return exllama_ini.faults(model, path, consumer.section)
+    return llm_foundry.faults(model, path) if consumer.kind == "llm-foundry" else eole.faults(model, path)

@@ -1,0 +1,46 @@
+"""Edits as a diff, field by field."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tokparity.artifacts.declarations import GGUF
+from tokparity.artifacts.release import Release
+from tokparity.results import Edit
+
+_LONGEST_VALUE = 160
+
+
+def diff_lines(release: Release, edits: Sequence[Edit]) -> Iterator[str]:
+    """`release` is as it was before the edits."""
+    for file in dict.fromkeys(edit.file for edit in edits):
+        yield f"--- {release.gguf.name if file == GGUF and release.gguf else file}"
+        for edit in (edit for edit in edits if edit.file == file):
+            field = ".".join(map(str, edit.key)) or "(the whole file)"
+            if (old := _present(release, edit)) is not None:
+                yield f"- {field}: {_shown(old)}"
+            if edit.action != "remove":
+                yield f"+ {field}: {'(as the source has it)' if edit.action == 'rebuild' else _shown(edit.value)}"
+
+
+def _present(release: Release, edit: Edit) -> Any:
+    value: Any = None
+    if edit.file == GGUF and release.gguf:
+        value = release.gguf.metadata
+    elif release.folder and edit.file == release.folder.sentencepiece_file:
+        return release.folder.sentencepiece.pieces[edit.key[1]].piece if edit.key[0] == "pieces" else None
+    elif release.folder:
+        value = release.folder.json(edit.file) if edit.file.endswith(".json") else release.folder.text(edit.file)
+    try:
+        for part in edit.key:
+            value = value[part]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def _shown(value: Any) -> str:
+    text = json.dumps(value[:50] if isinstance(value, list) else value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"

@@ -1,0 +1,102 @@
+"""Writing a changed release into a new folder, and telling whether it got worse."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tokparity.artifacts import gguf_writing
+from tokparity.artifacts.declarations import GGUF
+from tokparity.artifacts.edits import edited_file
+from tokparity.artifacts.folder import Folder
+from tokparity.artifacts.gguf_header import GgufHeader
+from tokparity.errors import TokparityError
+from tokparity.results import Edit, Report, Status
+from tokparity.storage import new_folder, require_empty
+from tokparity.text import listing
+
+Checker = Callable[[Path | None, Path | None], Report]  # given a folder and a GGUF
+
+
+def require_usable_out(out: Path, inputs: Sequence[Path]) -> None:
+    if inside := next((path for path in inputs if out.resolve().is_relative_to(path.resolve())), None):
+        raise TokparityError(f"{out} is inside {inside}, which is never changed. Give --out a folder elsewhere.")
+    require_empty(out)
+
+
+@contextmanager
+def output_folder(out: Path, *, dry_run: bool) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tokparity-") if dry_run else new_folder(out) as folder:
+        yield Path(folder)
+
+
+def copy_folder(folder: Folder, target: Path, *, leave_out: Callable[[Path], bool]) -> list[str]:
+    """Real copies, since a hub cache is made of links. Returns what was left out."""
+    left_out = []
+    for path in sorted(folder.path.rglob("*")):
+        name = path.relative_to(folder.path)
+        if path.is_file() and name.parts[0] not in (".git", ".cache"):
+            if leave_out(path):
+                left_out.append(name.as_posix())
+            else:
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, target / name)
+    return left_out
+
+
+def apply_to_folder(target: Path, edits: Sequence[Edit]) -> None:
+    folder = Folder(target)
+    for name in dict.fromkeys(edit.file for edit in edits if edit.file != GGUF):
+        data = edited_file(folder, name, [edit for edit in edits if edit.file == name])
+        if name.endswith(".json"):
+            data = (json.dumps(json.loads(data), indent=2, ensure_ascii=False) + "\n").encode(
+                "utf-8", "backslashreplace"
+            )
+        (target / name).write_bytes(data)
+
+
+def write_gguf(header: GgufHeader, source: Path, target: Path, *, with_tensors: bool) -> None:
+    """`header` still has the source's data_start, from which the tensors are copied byte for byte."""
+    with source.open("rb") as old, target.open("wb") as new:
+        new.write(gguf_writing.serialize(header if with_tensors else gguf_writing.without_tensors(header)))
+        if with_tensors and header.tensors:
+            old.seek(header.data_start)
+            shutil.copyfileobj(old, new, 2**24)
+    if with_tensors and (split := re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", source.name)):
+        for number in range(2, int(split[2]) + 1):
+            name = f"{split[1]}-{number:05}-of-{split[2]}.gguf"
+            shutil.copyfile(source.with_name(name), target.with_name(name))
+
+
+def require_checked(report: Report) -> Report:
+    if broken := next((cell for cell in report.results if cell.status is Status.ERROR), None):
+        raise TokparityError(f"nothing was written, because {broken.check} could not be checked: {broken.reason}")
+    if not report.complete:
+        raise TokparityError("nothing was written, because the check was cut short")
+    return report
+
+
+def require_no_worse(before: Report, after: Report) -> None:
+    """A failure in a check that could not run on the input may have been there all along."""
+    known = {
+        (cell.backend, item.code) for cell in before.results for item in cell.findings if item.status is Status.FAIL
+    }
+    hidden = {(cell.backend, cell.check) for cell in before.results if cell.status is Status.SKIPPED}
+    new = [
+        f"{item.summary} ({item.cause})"
+        for cell in after.results
+        for item in cell.findings
+        if item.status is Status.FAIL
+        and (cell.backend, item.code) not in known
+        and (cell.backend, cell.check) not in hidden
+    ]
+    if new:
+        raise TokparityError(
+            "nothing was written, because the result fails where the input does not: "
+            f"{listing(dict.fromkeys(new), limit=2)}"
+        )

@@ -1,0 +1,12 @@
+"""The configs of servers and trainers name the model's own tokens."""
+
+from tokparity.consumers import consumer_faults
+from tokparity.plugin import Findings, Model, check
+
+
+@check("consumers.config", when=lambda _, row: bool(row.entry.consumers))
+def test_configs_fit_the_model(model: Model, found: Findings) -> None:
+    """Each config of `consumers:` names this model's special tokens, and stops at its turn's end."""
+    found.inputs = len(model.entry.consumers)
+    for consumer in model.entry.consumers:
+        found.extend(consumer_faults(model, consumer))
