@@ -38,12 +38,22 @@ def test_every_check_is_listed_with_its_rule():
 
 def test_every_finding_code_is_listed():
     literals = {
-        str(node.value) for node in nodes("harness/tokparity/analysis", "suites") if isinstance(node, ast.Constant)
+        str(node.value)
+        for node in nodes("harness/tokparity/analysis", "harness/tokparity/consumers", "suites")
+        if isinstance(node, ast.Constant)
     }
     codes = {text for text in literals if re.fullmatch(r"[a-z]+(-[a-z]+)+|unexplained", text)}
     first_cells = re.findall(r"^\| (`.*?) \|", page("findings.md"), re.MULTILINE)
     listed = set(re.findall("`(.*?)`", " ".join(first_cells)))
-    assert listed == codes - {*SPLIT_NAMES, *kinds(), "encoder-decoder", "pre-tokenizer"}
+    assert listed == codes - {
+        *SPLIT_NAMES,
+        *kinds(),
+        "encoder-decoder",
+        "pre-tokenizer",
+        "exllama-ini",
+        "llm-foundry",
+        "generation-config",
+    }
 
 
 def test_every_command_option_and_key_is_listed():
