@@ -210,4 +210,5 @@ def test_diff_inspect_and_backends(tmp_path):
     assert (same.code, same.out.count('" water" |')) == (0, 2)
     rows = tokparity("inspect", "healthy", "--models", models).out
     assert all(words in rows for words in ("generation_config.json", "gguf (loaded)", f'603 "{CLOSE}"', f'601 "{EOS}"'))
+    assert "\\u5b57" in tokparity("diff", "healthy", "字", "--models", models, PYTHONIOENCODING="ascii").out
     assert "llama-cpp-python" in tokparity("backends").out

@@ -43,6 +43,16 @@ def test_each_divergence_is_one_finding_at_its_grade(run, model, backend, check_
     assert [item["status"] for item in run.findings(model, backend, check_id) if item["code"] == code] == [status]
 
 
+def test_the_rebuilt_tokenizers_have_the_ids_of_their_sources(run):
+    statuses = [run.cell(model, "gguf-native", "parity.text")["status"] for model in ("smollm2", "gpt2", "bert")]
+    assert statuses == ["pass"] * 3
+
+
+def test_tokenizers_is_the_odd_one_out_on_tied_scores(run):
+    (tie,) = [item for item in run.findings("t5", "gguf", "parity.text") if item["code"] == "tied-scores"]
+    assert tie["odd_one_out"] == "tokenizers"
+
+
 def test_nothing_is_unexplained(run):
     assert [item for item in run.findings() if item["code"].startswith("unexplained")] == []
 

@@ -134,7 +134,6 @@ class RunInfo(Frozen):
     profile: Profile
     seed: int
     seconds: float = 0.0
-    shard: str | None = None
 
 
 class StaleKnown(Frozen):

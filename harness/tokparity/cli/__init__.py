@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -147,6 +148,8 @@ def backends() -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # tokens must print under any locale
     try:
         sys.exit(commands(standalone_mode=False, prog_name="tokparity"))
     except click.ClickException as error:
