@@ -50,7 +50,7 @@ def test_the_rebuilt_tokenizers_have_the_ids_of_their_sources(run):
 
 def test_tokenizers_is_the_odd_one_out_on_tied_scores(run):
     (tie,) = [item for item in run.findings("t5", "gguf", "parity.text") if item["code"] == "tied-scores"]
-    assert tie["odd_one_out"] == "tokenizers"
+    assert (tie["status"], tie["odd_one_out"], tie["examples"][0]["text"]) == ("note", "tokenizers", "-" * 7)
 
 
 def test_nothing_is_unexplained(run):

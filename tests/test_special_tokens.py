@@ -85,6 +85,11 @@ def gguf_without_bos(r):
     del r.gguf["tokenizer.ggml.bos_token_id"]
 
 
+@cases.fault({"gguf-role-wrong": "fail"}, "gguf-native special.wrapping", "bos_token_id is absent", proved=True)
+def gguf_without_bos_when_rebuilt(r):
+    del r.gguf["tokenizer.ggml.bos_token_id"]
+
+
 @cases.fault({"wrapping-differs": "fail"}, "gguf special.wrapping", "add_bos_token to true", proved=True)
 def gguf_adds_no_bos(r):
     r.gguf["tokenizer.ggml.add_bos_token"] = False

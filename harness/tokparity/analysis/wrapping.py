@@ -154,8 +154,8 @@ def _candidates(
     if header := backend.header:
         flags = [f"tokenizer.ggml.add_{role}_token", *(["tokenizer.ggml.add_sep_token"] if role == "eos" else [])]
         changes: list[tuple[str, object]] = [(key, bool(meant)) for key in flags]
-        if meant and actual:
-            changes = [(key, meant[0]) for key in (gguf.ROLE_KEYS[role], gguf.SEPARATOR)]
+        if meant:
+            changes += [(key, meant[0]) for key in (gguf.ROLE_KEYS[role], gguf.SEPARATOR)]
         yield from ((stored(header, key), gguf_place(header, key), value) for key, value in changes)
     elif folder := backend.release.folder:
         config = folder.json(hf.TOKENIZER_CONFIG)

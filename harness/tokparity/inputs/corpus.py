@@ -97,7 +97,9 @@ UNUSUAL = (
 
 def fixed_corpus() -> list[str]:
     characters = [frame.format(char) for char in string.printable[:94] for frame in ("{}", " {}", "a{0}{0}b")]
-    return ["", *PROSE.values(), *EMOJI, *CODE, *_whitespace_frames(), *characters, *UNUSUAL]
+    # How a run is cut up depends on its exact length.
+    rules = [char * length for char in "-=*_.# " for length in range(3, 34)]
+    return ["", *PROSE.values(), *EMOJI, *CODE, *_whitespace_frames(), *characters, *rules, *UNUSUAL]
 
 
 def long_inputs(length: int) -> list[str]:
