@@ -76,9 +76,11 @@ def test_a_difference_that_only_a_pack_has_is_a_real_input(fake):
 def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
     write_models(tmp_path, [byte_level().write(tmp_path / f"m{number}") for number in range(40)])
     command = [sys.executable, "-m", "tokparity", "check", "--backend", "gguf", "--jobs", jobs]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True, **pipes) as run:
+    # A job in the background inherits an ignored SIGINT, as no terminal's job does.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True, **options) as run:
         while "(3/40)" not in (line := run.stderr.readline()):
             assert line
         children = psutil.Process(run.pid).children(recursive=True)
