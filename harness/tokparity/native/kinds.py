@@ -55,6 +55,8 @@ def _gpt2(header: GgufHeader) -> Json:
 def _llama(header: GgufHeader) -> Json:
     scored = enumerate(zip(header.tokens, _required(header, gguf.SCORES), strict=False))
     scores = {token: score for token_id, (token, score) in scored if header.token_type(token_id) == TokenType.NORMAL}
+    if len(set(scores.values())) <= 1:
+        raise UnavailableError(f"{gguf.SCORES} is the same for every token, so it gives no order of merges")
     model = {
         "type": "BPE",
         "vocab": _ids(header.tokens),

@@ -19,6 +19,8 @@ def rebuilt_tokenizer(header: GgufHeader) -> Json:
     kind = header.metadata.get(gguf.KIND, "")
     if kind not in BUILDERS:
         raise UnavailableError(f"{gguf.KIND} is {quote(kind)}, a kind that tokparity does not rebuild")
+    if 0 < len(header.array(gguf.TOKEN_TYPES)) < len(header.tokens):
+        raise UnavailableError(f"{gguf.TOKEN_TYPES} is too short")
     try:
         "".join([*header.tokens, *header.array(gguf.MERGES)]).encode()
     except UnicodeError as error:
