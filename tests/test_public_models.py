@@ -36,6 +36,7 @@ def run(tmp_path_factory):
         ("t5", "gguf", "parity.text", "normalizers-disagree", "warn"),
         ("t5", "sentencepiece", "parity.text", "rare-whitespace", "warn"),
         ("t5", "sentencepiece", "parity.text", "tied-scores", "note"),
+        ("t5", "hf", "parity.text", "tied-scores", "note"),
         ("gpt2", "gguf", "roundtrip.text", "decoding-removes-spaces", "warn"),
     ],
 )

@@ -15,6 +15,7 @@ from tokparity.analysis.diagnoses import (
 )
 
 ID_DIAGNOSES: tuple[Diagnosis, ...] = (
+    characters.tied_scores,  # a tie is harmless, even where some edit would break it the other way
     gguf.wrong_kind,
     gguf.copied_wrongly,
     pipeline.saved_settings,
@@ -25,7 +26,6 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     sentencepiece.other_normalizer,
     pipeline.marker_flags,
     characters.missing_bytes,
-    characters.tied_scores,
     gguf.wrong_switch,
     pipeline.missing_normalizer_step,
     pipeline.prefix_space,
