@@ -37,7 +37,8 @@ def other_normalization(comparison: Comparison, _: Difference) -> Iterator[Expla
             "wordpiece-drops-marks",
             "llama.cpp drops spacing marks, such as the vowel signs of Indic scripts",
             "llama.cpp strips every combining mark as an accent, where BertNormalizer strips only non-spacing ones",
-            lambda text: regex.sub(r"[\p{Mc}\p{Me}]", "", text),
+            # All of them: some that are non-spacing now, such as U+A9BD, are spacing in BertNormalizer's old tables.
+            lambda text: regex.sub(r"\p{M}", "", text),
         ),
         (
             "wordpiece-truncates-decomposition",
