@@ -96,6 +96,15 @@ class Release:
                 content.clear()
                 content.update(renamed)
 
+    def append(self, token, *, special=True):
+        """To every file."""
+        token_id, record = self.config["vocab_size"], self.records(SPARE)[1] | {"content": token, "special": special}
+        self.tokenizer["added_tokens"].append({"id": token_id, **record})
+        self.tokenizer_config["added_tokens_decoder"][str(token_id)] = record
+        self.config["vocab_size"] += 1
+        self.gguf["tokenizer.ggml.tokens"].append(token)
+        self.gguf["tokenizer.ggml.token_type"].append(CONTROL if special else USER_DEFINED)
+
     def use_template(self, source):
         self.tokenizer_config["chat_template"] = self.gguf["tokenizer.chat_template"] = source
 

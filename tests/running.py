@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import yaml
 
+FAST = ("--backend", "gguf", "--profile", "quick")  # no engine that imports torch
+
 
 @dataclass
 class Run:
@@ -23,6 +25,13 @@ class Run:
     def cell(self, *place):
         (cell,) = self.cells(*place)
         return cell
+
+    def outcomes(self):
+        """The cells by place, without what differs from one run to the next."""
+        return {
+            (cell["model"], cell["backend"], cell["check"]): cell | {"seconds": 0, "cached": None}
+            for cell in self.cells()
+        }
 
     def findings(self, *place):
         return [finding for cell in self.cells(*place) for finding in cell["findings"]]

@@ -9,10 +9,9 @@ import jsonschema
 import pytest
 
 from releases import CLOSE, EOS, OPEN, byte_level
-from running import check, tokparity, write_models
+from running import FAST, check, tokparity, write_models
 
 ROOT = Path(__file__).parent.parent
-FAST = ("--backend", "gguf", "--profile", "quick")  # no engine that imports torch
 HOSTILE = "<script>alert(1)</script>|`\x1b[31m\u202e[red]"
 
 

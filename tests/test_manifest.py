@@ -62,7 +62,6 @@ def test_each_further_gguf_is_a_row(tmp_path):
         (START + "    use: talking\n", ':4: "use" in model "m" is \'talking\''),
         (START + "    expect:\n      bos: [CLS]\n", ':5: "bos" in model "m" must be one piece of text'),
         (START + "    known:\n      - {code: x}\n", ':5: "reason" is missing'),
-        (START + "    against: ./old\n", ':4: "against" in model "m" is not supported'),
         (START + "backends:\n  hf: {kind: hf}\n", ':5: "hf" cannot name a new backend'),
         (START + "\tgguf: x\n", ":4: not valid YAML"),
         ("models: &a [*a]\n", "alias"),

@@ -13,7 +13,6 @@ from tokparity.errors import TokparityError, suggest
 from tokparity.results import FILES
 
 CONVERT = "convert"
-NOT_YET_SUPPORTED = ("against",)
 
 T = TypeVar("T")
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -64,6 +63,7 @@ class Entry(Section):
     trust_remote_code: bool = False
     expect: Expect | None = None
     golden: Text | None = None
+    against: Text | None = None
     consumers: tuple[Consumer, ...] = ()
     known: tuple[Known, ...] = ()
 
@@ -119,11 +119,13 @@ def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
     return Manifest(contents=contents, path=path, folder=path.absolute().parent, known_places=places)
 
 
-def single_model(model: str, *, gguf: tuple[str, ...] = (), revision: str | None = None) -> Manifest:
+def single_model(
+    model: str, *, gguf: tuple[str, ...] = (), revision: str | None = None, against: str | None = None
+) -> Manifest:
     """The manifest for a hub id, folder, GGUF path or URL given on the command line."""
-    if not model or "" in gguf:
+    if "" in (model, against, *gguf):
         raise TokparityError("the model's name is empty. Give a hub id, a folder or a .gguf file.")
-    is_gguf = "://" in model or Path(model).is_file() or (model.lower().endswith(".gguf") and not Path(model).is_dir())
+    is_gguf = names_a_gguf(model, Path())
     if is_gguf and CONVERT in gguf:
         raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
     entry = Entry(
@@ -131,10 +133,17 @@ def single_model(model: str, *, gguf: tuple[str, ...] = (), revision: str | None
         if "://" in model
         else Path(model).expanduser().resolve().name or model,
         hf=None if is_gguf else model,
-        revision=revision,
+        revision=revision or None,
+        against=against,
         gguf=(model, *gguf) if is_gguf else gguf,
     )
     return Manifest(contents=Contents(models=(entry,)), folder=Path.cwd())
+
+
+def names_a_gguf(source: str, base: Path) -> bool:
+    """As opposed to a folder or a hub id."""
+    path = base / Path(source).expanduser()
+    return "://" in source or path.is_file() or (source.lower().endswith(".gguf") and not path.is_dir())
 
 
 def _describe(problem: Mapping[str, Any], document: Document) -> str:
@@ -142,8 +151,6 @@ def _describe(problem: Mapping[str, Any], document: Document) -> str:
     names = [part for part in key if isinstance(part, str)]
     name, where = names[-1], _in_model(key, document)
     match problem["type"]:
-        case "extra_forbidden" if name in NOT_YET_SUPPORTED:
-            return f'"{name}"{where} is not supported by this version of tokparity. Remove it.'
         case "extra_forbidden":
             section = Contents if len(key) == 1 else _SECTIONS["backends" if key[0] == "backends" else names[-2]]
             return f'unknown key "{name}"{where}. {suggest(name, section.model_fields)}'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import sys
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from tokparity.backends.registry import Column, kinds
 from tokparity.errors import TokparityError, suggest
 from tokparity.inputs.user_files import read_corpus
 from tokparity.manifest import Entry, Manifest
-from tokparity.results import FILES, Profile
+from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
+from tokparity.storage import digest
 from tokparity.text import public_url
 
 
@@ -40,6 +42,7 @@ class Plan(BaseModel):
     profile: Profile = "standard"
     seed: int = 0
     corpus: Path | None = None
+    shard: Shard | None = None
     offline: bool = False
     strict: bool = False
     out: Path = Path("reports")
@@ -59,7 +62,7 @@ class Plan(BaseModel):
         rows: list[Row] = []
         columns = self.columns.values()
         for entry in self.manifest.contents.models:
-            if self.only and entry.name not in self.only:
+            if (self.only and entry.name not in self.only) or not self._is_in_shard(entry):
                 continue
             chosen = tuple(column for column in columns if self._is_chosen(column, entry))
             rows.append(Row(entry.name, entry, entry.gguf[0] if entry.gguf else None, chosen))
@@ -87,11 +90,24 @@ class Plan(BaseModel):
             read_corpus(self.corpus)
         return self
 
+    def _is_in_shard(self, entry: Entry) -> bool:
+        """By name alone, so that adding a model moves no other."""
+        return not self.shard or int(digest(entry.name), 16) % self.shard.count == self.shard.index - 1
+
     def _is_chosen(self, column: Column, entry: Entry) -> bool:
         is_named = column.name in (*self.backends, *self.require, *entry.backends, *self.manifest.contents.backends)
         return (column.kind.by_default or is_named) and all(
             not names or column.name in names for names in (self.backends, entry.backends)
         )
+
+
+def parse_shard(text: str | None) -> Shard | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,5})/([0-9]{1,5})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MOST_SHARDS:
+        raise TokparityError(f'--shard is "{text}". Give I/N with I from 1 to N, such as 2/4.')
+    return Shard(index=int(match[1]), count=int(match[2]))
 
 
 def choose_seed(profile: Profile, given: int | None) -> int:

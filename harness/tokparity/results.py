@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 FILES = "files"  # the column of the checks that need no engine
+MOST_SHARDS = 10_000
 
 Blame = Literal["model", "conversion", "engine", "consumer", "unknown"]
 Profile = Literal["quick", "standard", "deep"]
@@ -98,6 +99,10 @@ class Cell(Frozen):
     reason: str | None = None
     findings: tuple[Finding, ...] = ()
 
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.model, self.backend, self.check
+
 
 def cell_status(findings: Iterable[Finding]) -> Status:
     status = worst(finding.status for finding in findings)
@@ -120,6 +125,7 @@ class ModelInfo(Frozen):
     source: str
     revision: str | None = None
     gguf: str | None = None
+    seed: int | None = Field(default=None, description="In a merged report, where it is not the run's.")
     tokens: dict[str, TokenView] = Field(default={}, description="By file name or backend.")
 
 
@@ -128,12 +134,24 @@ class BackendInfo(Frozen):
     install: str | None = Field(default=None, description="How to get a backend that is not installed.")
 
 
+class Shard(Frozen):
+    """Part `index` of `count`. The shards of one run have the same `selection`: a digest of what was asked for."""
+
+    index: int = Field(ge=1)
+    count: int = Field(ge=1, le=MOST_SHARDS)
+    selection: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+
 class RunInfo(Frozen):
     tokparity: str
     started: str
     profile: Profile
     seed: int
     seconds: float = 0.0
+    shard: Shard | None = None
 
 
 class StaleKnown(Frozen):

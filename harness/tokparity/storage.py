@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import shutil
 import uuid
@@ -12,6 +14,11 @@ from pathlib import Path
 import platformdirs
 
 from tokparity.errors import TokparityError
+
+
+def digest(*values: object) -> str:
+    """A name for these JSON values, the same in every process."""
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
 
 
 def cache_dir(*parts: str) -> Path:

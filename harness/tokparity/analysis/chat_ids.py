@@ -12,6 +12,7 @@ from tokparity.analysis.templates import copy_difference, missing_from_gguf, ren
 from tokparity.analysis.turns import conversation
 from tokparity.analysis.wrapping import meant_wrapping, wrapping_differences, wrapping_of
 from tokparity.artifacts import folder as hf
+from tokparity.artifacts import gguf_header as gguf
 from tokparity.artifacts.declarations import Declaration, Template, gguf_place
 from tokparity.backends.backend import Backend
 from tokparity.backends.protocol import Ids
@@ -113,7 +114,7 @@ def _additions(model: Model, backend: Backend) -> Iterator[Finding]:
     if backend.can(Capability.WRAP) and (faults := list(wrapping_differences(model, backend))):
         yield from faults
     elif (header := backend.header) and wrapping_of(backend).after:
-        place = gguf_place(header, "tokenizer.ggml.add_eos_token")
+        place = gguf_place(header, gguf.add_key("eos"))
         yield Finding(
             code="chat-eos-appended",
             status=Status.FAIL,

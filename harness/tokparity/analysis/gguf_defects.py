@@ -180,7 +180,7 @@ def implausible(release: Release) -> Iterator[Finding]:
         yield _defect(
             release, "gguf-scores-differ", "nothing ranks one split of a word above another", cause, gguf.SCORES
         )
-    if kind == "gpt2" and metadata.get("tokenizer.ggml.add_bos_token") and gguf.ROLE_KEYS["bos"] not in metadata:
+    if kind == "gpt2" and metadata.get(gguf.add_key("bos")) and gguf.ROLE_KEYS["bos"] not in metadata:
         yield gguf_role_finding(release, header, "bos")
 
 

@@ -55,6 +55,7 @@ class Model:
         self._remembered: dict[object, Any] = {}
         self._opened: list[Backend] = []
         self._scratch: list[Path] = []
+        self._siblings: list[Model] = []
 
     @property
     def release(self) -> Release:
@@ -128,6 +129,11 @@ class Model:
                 require_usable(column, self.release)
                 self.workers.get(column.kind.target, column.python).start()
 
+    def sibling(self, row: Row) -> Model:
+        """Another release on the same workers, which is closed with this one."""
+        self._siblings.append(Model(row, self.plan, self.workers))
+        return self._siblings[-1]
+
     def scratch(self) -> Path:
         self._scratch.append(Path(tempfile.mkdtemp(prefix="tokparity-")))
         return self._scratch[-1]
@@ -145,6 +151,8 @@ class Model:
         return cast(T, result)
 
     def close(self) -> None:
+        for sibling in self._siblings:
+            sibling.close()
         for backend in self._opened:
             backend.close()
         for folder in self._scratch:

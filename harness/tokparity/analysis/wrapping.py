@@ -63,7 +63,7 @@ def wrapping_differences(model: Model, backend: Backend) -> Iterator[Finding]:
             examples=(ids_example(_TEXT, expected, got, source=source, reference=reference, backend=backend),),
         )
         if backend.header and backend.kind.name not in ("gguf", NATIVE) and _rebuilt_wraps(model, side, ours):
-            flag = stored(backend.header, f"tokenizer.ggml.add_{role}_token")
+            flag = stored(backend.header, gguf.add_key(role))
             cause = f"{flag}, which {backend.kind.title} does not follow"
             yield finding.but(cause=cause, blame="engine")
             continue
@@ -152,14 +152,14 @@ def _candidates(
     model: Model, backend: Backend, role: str, meant: Ids, actual: Ids
 ) -> Iterator[tuple[str, Place, object]]:
     if header := backend.header:
-        flags = [f"tokenizer.ggml.add_{role}_token", *(["tokenizer.ggml.add_sep_token"] if role == "eos" else [])]
+        flags = [gguf.add_key(role), *([gguf.add_key("sep")] if role == "eos" else [])]
         changes: list[tuple[str, object]] = [(key, bool(meant)) for key in flags]
         if meant:
             changes += [(key, meant[0]) for key in (gguf.ROLE_KEYS[role], gguf.SEPARATOR)]
         yield from ((stored(header, key), gguf_place(header, key), value) for key, value in changes)
     elif folder := backend.release.folder:
         config = folder.json(hf.TOKENIZER_CONFIG)
-        changes = [(f"add_{role}_token", bool(meant)), ("tokenizer_class", "PreTrainedTokenizerFast")]
+        changes = [(f"add_{role}_token", bool(meant)), ("tokenizer_class", hf.PLAIN_CLASS)]
         changes[1:1] = [(f"{role}_token", model.vocabulary.tokens.get(meant[0]))] if meant and actual else []
         for key, value in changes:
             place = Place(hf.TOKENIZER_CONFIG, (key,))

@@ -34,6 +34,8 @@ FILE_PATTERNS = (
     "*.tiktoken", "tiktoken.model", "additional_chat_templates/*.jinja",
 )  # fmt: skip
 CODE_PATTERNS = ("*.py",)
+PLAIN_CLASS = "PreTrainedTokenizerFast"  # the tokenizer_class that runs tokenizer.json as it is written
+
 MAX_FILE_BYTES = 512 * 2**20
 
 

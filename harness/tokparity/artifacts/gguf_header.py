@@ -41,6 +41,11 @@ UINT8, UINT32, INT32, FLOAT32, BOOL, STRING, ARRAY = 0, 4, 5, 6, 7, 8, 9
 FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 
 
+def add_key(role: str) -> str:
+    """The key that says whether this token is put around plain text."""
+    return f"tokenizer.ggml.add_{role}_token"
+
+
 class TokenType(IntEnum):
     NORMAL = 1
     UNKNOWN = 2

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import re
 from pathlib import Path
@@ -11,7 +10,7 @@ from urllib.parse import unquote
 from tokparity.artifacts.gguf_header import GgufHeader, parse_header, read_header
 from tokparity.artifacts.gguf_writing import serialize
 from tokparity.errors import TokparityError
-from tokparity.storage import cache_dir, write_atomically
+from tokparity.storage import cache_dir, digest, write_atomically
 from tokparity.text import public_url
 
 # Of a split model, only the first part holds the tokenizer.
@@ -29,7 +28,7 @@ def header_at(source: str, base: Path, *, offline: bool) -> GgufHeader:
     from tokparity.artifacts.remote import RemoteFile
 
     name = unquote(public_url(source).rpartition("/")[2])
-    kept = cache_dir("headers") / hashlib.sha256(source.encode("utf-8", "replace")).hexdigest()[:32]
+    kept = cache_dir("headers") / digest(source)
     if offline:
         if not kept.exists():
             raise TokparityError(

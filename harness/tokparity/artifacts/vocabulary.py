@@ -12,6 +12,10 @@ from tokparity.artifacts.gguf_header import MARKER_TYPES, GgufHeader, TokenType
 from tokparity.text import quote
 
 FLAGS = ("lstrip", "rstrip", "single_word", "normalized")
+# The names of slots that a publisher keeps free for later tokens.
+RESERVED = re.compile(
+    r"[<\[][|｜]?[a-z_▁]*(?:reserved|unused|control|place_?▁?holder|special)[a-z_▁]*\d+[|｜]?[>\]]", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tokparity.text import visible
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path)
+_reports_argument = click.argument("reports", type=_PATH, nargs=-1, required=True, metavar="REPORT...")
 _out_option = click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show and check the changes, and write nothing.")
 
@@ -40,6 +41,7 @@ def commands() -> None:
 @commands.command()
 @click.argument("model", required=False)
 @_model_options
+@click.option("--against", metavar="MODEL", help="An earlier release, whose ids MODEL must keep.")
 @click.option("--only", multiple=True, metavar="NAME", help="Check only this entry of models.yaml.")
 @click.option("--backend", "backends", multiple=True, metavar="NAME", help="Run only this backend.")
 @click.option("--require", multiple=True, metavar="NAME", help="Exit 2 if a check of this backend is skipped.")
@@ -48,6 +50,7 @@ def commands() -> None:
 @click.option("--seed", type=int, metavar="N", help="For random inputs. Default: 0, or a fresh one for deep.")
 @click.option("--corpus", type=_PATH, metavar="FILE", help="Your own text, plain or JSON Lines.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Check this many models at once.")
+@click.option("--shard", metavar="I/N", help="Check only this part of the models.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @click.option("--out", type=_PATH, default="reports", metavar="DIR", show_default=True, help="Where reports go.")
 def check(**options: Any) -> int:
@@ -77,6 +80,40 @@ def inspect(**options: Any) -> int:
     from tokparity.cli.inspecting import run_inspect
 
     return run_inspect(**options)
+
+
+@commands.command()
+@click.argument("report", type=_PATH)
+@click.option("--baseline", type=_PATH, required=True, metavar="FILE", help="What an accepted run found.")
+@click.option("--update", is_flag=True, help="Accept REPORT: write the baseline from it.")
+@click.option("--strict", is_flag=True, help="A new warning is a regression too.")
+@click.option("--markdown", type=_PATH, metavar="FILE", help="Also write the result here, for a pull request.")
+def gate(**options: Any) -> int:
+    """Compare REPORT with a baseline, cell by cell and cause by cause. Exit 1 on a regression."""
+    from tokparity.cli.reports import run_gate
+
+    return run_gate(**options)
+
+
+@commands.command()
+@_reports_argument
+@click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where the joined reports go.")
+def merge(**options: Any) -> int:
+    """Join the reports of shards, or of other machines, into one. A folder stands for the reports in it."""
+    from tokparity.cli.reports import run_merge
+
+    return run_merge(**options)
+
+
+@commands.command()
+@_reports_argument
+@click.option("--site", type=_PATH, required=True, metavar="DIR", help="Where the site goes.")
+@click.option("--keep-history", is_flag=True, help="Also read the runs that the site already has.")
+def publish(**options: Any) -> int:
+    """Write a static site: the latest matrix, and its history over the reports given."""
+    from tokparity.cli.reports import run_publish
+
+    return run_publish(**options)
 
 
 @commands.command()

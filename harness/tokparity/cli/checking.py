@@ -17,7 +17,7 @@ import tokparity
 from tokparity.backends.backend import Workers
 from tokparity.cli.selection import chosen_manifest
 from tokparity.errors import TokparityError
-from tokparity.plan import Plan, choose_seed
+from tokparity.plan import Plan, choose_seed, parse_shard
 from tokparity.plugin import controller
 from tokparity.plugin.cells import LENT_WORKERS
 from tokparity.plugin.checks import model_of
@@ -29,11 +29,12 @@ from tokparity.text import one_line, visible
 
 
 def run_check(
-    *, model: str | None, models: Path | None, gguf: tuple[str, ...], revision: str | None, keyword: str | None,
-    jobs: int, seed: int | None, **options: Any,
+    *, model: str | None, models: Path | None, gguf: tuple[str, ...], revision: str | None, against: str | None,
+    keyword: str | None, jobs: int, seed: int | None, shard: str | None, **options: Any,
 ) -> int:  # fmt: skip
-    manifest = chosen_manifest(model, models, gguf, revision)
-    plan = Plan(manifest=manifest, seed=choose_seed(options["profile"], seed), **options).checked()
+    manifest = chosen_manifest(model, models, gguf, revision, against)
+    seed = choose_seed(options["profile"], seed)
+    plan = Plan(manifest=manifest, seed=seed, shard=parse_shard(shard), **options).checked()
     report, problem = run_plan(plan, keyword=keyword, jobs=jobs)
     result, console = verdict(report, strict=plan.strict, require=plan.require), output_console()
     print_report(console, report, result)

@@ -80,7 +80,7 @@ def run_add_tokens(
 def _check(model: Model, folder: Path | None, gguf: Path | None) -> Report:
     """With the entry's `use` and the like, and on workers that are already warm."""
     sources = {"hf": folder and str(folder), "gguf": (str(gguf),) if gguf else (), "revision": None, "exl2": None}
-    entry = model.entry.model_copy(update=sources | {"consumers": ()})
+    entry = model.entry.model_copy(update=sources | {"consumers": (), "against": None})
     contents = Contents(models=(entry,), backends=model.plan.manifest.contents.backends)
     plan = Plan(manifest=Manifest(contents=contents, folder=model.plan.manifest.folder), out=model.scratch())
     return run_plan(plan, workers=model.workers)[0]

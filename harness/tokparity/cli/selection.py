@@ -16,13 +16,17 @@ from tokparity.manifest import Manifest, load_manifest, single_model
 from tokparity.plan import Plan
 
 
-def chosen_manifest(model: str | None, models: Path | None, gguf: tuple[str, ...], revision: str | None) -> Manifest:
+def chosen_manifest(
+    model: str | None, models: Path | None, gguf: tuple[str, ...], revision: str | None, against: str | None = None
+) -> Manifest:
     if model is not None and models:
         raise TokparityError("give MODEL or --models, not both. To check one entry of the file, use --only NAME.")
     if model is not None:
-        return single_model(model, gguf=gguf, revision=revision)
-    if gguf or revision:
-        raise TokparityError("--gguf and --revision go with a MODEL. In models.yaml they are keys of an entry.")
+        return single_model(model, gguf=gguf, revision=revision, against=against)
+    if gguf or revision or against:
+        raise TokparityError(
+            "--gguf, --revision and --against go with a MODEL. In models.yaml they are keys of an entry."
+        )
     return load_manifest(models or Path("models.yaml"), kinds=kinds())
 
 

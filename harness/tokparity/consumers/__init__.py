@@ -12,7 +12,9 @@ from tokparity.results import Finding
 
 
 def consumer_faults(model: Model, consumer: Consumer) -> Iterator[Finding]:
-    path = local_path(consumer.path, model.plan.manifest.folder)
+    manifest = model.plan.manifest
+    # From models.yaml as the user named it, so that a published report holds no more of the path than that.
+    path = local_path(consumer.path, manifest.path.parent if manifest.path else manifest.folder)
     if consumer.kind == "exllama-ini":
         return exllama_ini.faults(model, path, consumer.section)
     return llm_foundry.faults(model, path) if consumer.kind == "llm-foundry" else eole.faults(model, path)

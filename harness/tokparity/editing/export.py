@@ -26,7 +26,7 @@ def export_tokenizer(header: GgufHeader, out: Path) -> list[str]:
     except Exception as error:  # tokenizers raises nothing narrower
         raise TokparityError(f"{header.name}: its tokenizer is not sound: {one_line(str(error))}") from error
     ids = role_ids(header)
-    config: hf.Json = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+    config: hf.Json = {"tokenizer_class": hf.PLAIN_CLASS, "clean_up_tokenization_spaces": False}
     # Naming an ordinary token here would make transformers treat it as a marker, and change ids.
     markers = tokenizer.get_added_tokens_decoder()
     config |= {f"{role}_token": markers[token_id].content for role, token_id in ids.items() if token_id in markers}

@@ -11,12 +11,9 @@ from tokparity.artifacts import pipeline
 from tokparity.artifacts.declarations import Place, as_ids
 from tokparity.artifacts.folder import Folder
 from tokparity.artifacts.release import Release
-from tokparity.artifacts.vocabulary import FLAGS, token_text
+from tokparity.artifacts.vocabulary import FLAGS, RESERVED, token_text
 from tokparity.results import Edit
 
-_RESERVED = re.compile(
-    r"[<\[][|｜]?[a-z_▁]*(?:reserved|unused|control|place_?▁?holder|special)[a-z_▁]*\d+[|｜]?[>\]]", re.IGNORECASE
-)
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 _NAMING_FILES = (hf.TOKENIZER_CONFIG, hf.SPECIAL_TOKENS_MAP, hf.CONFIG, hf.GENERATION_CONFIG)
 
@@ -39,7 +36,7 @@ def reserved_slots(release: Release, folder: Folder) -> list[int]:
     return sorted(
         token_id
         for token_id, token in release.vocabulary.tokens.items()
-        if _RESERVED.fullmatch(token) and token not in text and token_id not in ids and token not in merged
+        if RESERVED.fullmatch(token) and token not in text and token_id not in ids and token not in merged
     )
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokparity.storage import cache_dir, write_atomically
+from tokparity.storage import cache_dir, digest, write_atomically
 
 
 def remembered(model: str) -> list[str]:
@@ -16,12 +15,8 @@ def remembered(model: str) -> list[str]:
 def remember(model: str, texts: Iterable[str]) -> None:
     # A file each, so that runs at the same time cannot lose each other's.
     for text in texts:
-        write_atomically(_folder(model) / f"{_digest(text)}.txt", text)
+        write_atomically(_folder(model) / f"{digest(text)}.txt", text)
 
 
 def _folder(model: str) -> Path:
-    return cache_dir("counterexamples", _digest(model))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:24]
+    return cache_dir("counterexamples", digest(model))

@@ -51,8 +51,7 @@ def _wrapping(header: GgufHeader) -> Json:
         role: header.tokens[ids[role]]
         for role in ("bos", "eos")
         # BERT always wraps text and RWKV never does, whatever the flags say.
-        if role in ids
-        and (kind == "bert" or (kind != "rwkv" and metadata.get(f"tokenizer.ggml.add_{role}_token", by_default[role])))
+        if role in ids and (kind == "bert" or (kind != "rwkv" and metadata.get(gguf.add_key(role), by_default[role])))
     }
 
     def around(sequence: str, type_id: int) -> list[Json]:

@@ -15,12 +15,13 @@ from tokparity.errors import TokparityError
 from tokparity.plan import Plan
 from tokparity.plugin.cells import key_of
 from tokparity.plugin.checks import model_of
-from tokparity.plugin.options import plan_of
+from tokparity.plugin.options import PLAN, plan_of
 from tokparity.plugin.outcome import Message
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.terminal import output_console, print_report
 from tokparity.reporting.verdict import verdict
-from tokparity.results import BackendInfo, Cell, ModelInfo, Report, RunInfo, StaleKnown, Status
+from tokparity.results import BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
+from tokparity.storage import digest
 
 NAME = "tokparity-controller"
 
@@ -69,8 +70,10 @@ class Controller:
             )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self.cells:
+        if not self.cells and not self._is_empty_shard(session):
             return
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
         plan = plan_of(self.config)
         self.report = self._report(plan)
         try:
@@ -87,6 +90,16 @@ class Controller:
                 print_report(console, self.report, verdict(self.report, strict=plan.strict, require=plan.require))
             terminalreporter.write(f"\n{captured.get()}{self.write_error or ''}")
 
+    def _is_empty_shard(self, session: pytest.Session) -> bool:
+        """It writes a report too, or `merge` would take it for missing."""
+        plan = self.config.stash.get(PLAN, None)
+        return bool(plan and plan.shard) and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
+
+    def _shard(self, plan: Plan) -> Shard | None:
+        names = sorted(entry.name for entry in plan.manifest.contents.models)
+        selection = digest(names, sorted(plan.only), sorted(plan.backends), self.config.option.keyword)
+        return plan.shard and plan.shard.model_copy(update={"selection": selection[:12]})
+
     def _report(self, plan: Plan) -> Report:
         order = {row.name: index for index, row in enumerate(plan.rows)}
         used = {cell.backend for cell in self.cells}
@@ -100,6 +113,7 @@ class Controller:
                 profile=plan.profile,
                 seed=plan.seed,
                 seconds=round(time.monotonic() - self.clock, 1),
+                shard=self._shard(plan),
             ),
             backends={
                 name: BackendInfo(version=column.version, install=None if column.version else column.install)

@@ -10,7 +10,7 @@ import pytest
 from tokparity.backends.registry import kinds
 from tokparity.errors import TokparityError
 from tokparity.manifest import load_manifest
-from tokparity.plan import Plan, choose_seed
+from tokparity.plan import Plan, choose_seed, parse_shard
 from tokparity.plugin.checks import MARK
 from tokparity.results import Profile
 
@@ -27,6 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--profile", choices=get_args(Profile), default="standard")
     group.addoption("--seed", type=int)
     group.addoption("--corpus", type=Path, metavar="FILE", help="your own text, plain or JSON Lines")
+    group.addoption("--shard", metavar="I/N", help="check only this part of the models")
     group.addoption("--offline", action="store_true", help="use only what is already downloaded")
     group.addoption("--strict-warnings", action="store_true", help="fail a cell that warns")
     group.addoption("--out", type=Path, metavar="DIR", help="default: reports in pytest's root folder")
@@ -56,6 +57,7 @@ def plan_of(config: pytest.Config) -> Plan:
                 profile=option.profile,
                 seed=choose_seed(option.profile, option.seed),
                 corpus=option.corpus,
+                shard=parse_shard(option.shard),
                 offline=option.offline,
                 strict=option.strict_warnings,
                 out=option.out or config.rootpath / "reports",

@@ -30,6 +30,7 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
         words = ["check", *(["--only", row.entry.name] if path else [model]), *options]
         words += ["--backend", key.backend, "-k", key.check.id]
         words += ["--profile", plan.profile] if plan.profile != "standard" else []
+        words += ["--against", public_url(row.entry.against)] if row.entry.against and not path else []
         words += ["--seed", str(plan.seed)] if plan.seed or plan.profile == "deep" else []
         words += ["--corpus", str(plan.corpus)] if plan.corpus and key.check.id == "parity.corpus" else []
     return " ".join(["tokparity", *map(shell_word, words)])

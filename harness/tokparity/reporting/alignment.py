@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from difflib import SequenceMatcher
 
 
-def aligned(rows: Sequence[Sequence[int]]) -> list[tuple[slice, ...]]:
+def aligned(rows: Sequence[Sequence[Hashable]]) -> list[tuple[slice, ...]]:
     """Columns, each with a slice of every row: one token that all share, or what lies between two such."""
     if not rows:
         return []

@@ -27,7 +27,11 @@ def render(report: Report) -> str:
 
 def _add_case(suite: Element, cell: Cell) -> None:
     case = SubElement(
-        suite, "testcase", classname=visible(f"{cell.model}.{cell.backend}"), name=cell.check, time=str(cell.seconds)
+        suite,
+        "testcase",
+        classname=visible(f"{cell.model}.{cell.backend}"),
+        name=visible(cell.check),
+        time=str(cell.seconds),
     )
     details = "\n\n".join(finding_text(finding, [cell]).plain for finding in cell.findings)
     if tag := _TAGS.get(cell.status):

@@ -13,7 +13,7 @@ from tokparity.text import visible
 
 def escape(text: str) -> str:
     # Entities, because a backslash does not keep a pipe or a bare URL inert in every renderer.
-    return re.sub(r"[\\`*_\[\]<>|&~#!@$:]", lambda match: f"&#{ord(match[0])};", visible(text))
+    return re.sub(r"[\\`*_\[\]<>|&~#!@$:]|(?<=www)\.", lambda match: f"&#{ord(match[0])};", visible(text))
 
 
 def fenced(text: str) -> str:
@@ -22,11 +22,12 @@ def fenced(text: str) -> str:
 
 
 def matrix_table(report: Report) -> str:
-    versions = {name: info.version for name, info in report.backends.items()}
-    head = ["model", *(" ".join(filter(None, [name, versions.get(name)])) for name in summary.columns(report))]
-    rows = [
-        [model, *(square.label for square in squares.values())] for model, squares in summary.matrix(report).items()
-    ]
+    head = ["model", *(f"{name} {summary.version(report, name)}".strip() for name in summary.columns(report))]
+    rows = summary.matrix(report).items()
+    return table(head, [[model, *(square.label for square in squares.values())] for model, squares in rows])
+
+
+def table(head: list[str], rows: list[list[str]]) -> str:
     lines = [f"| {' | '.join(map(escape, row))} |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
 

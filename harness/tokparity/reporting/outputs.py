@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from tokparity.reporting import html, junit, markdown
+from tokparity.reporting import junit, markdown
+from tokparity.reporting.site.pages import run_page
 from tokparity.results import Report
 from tokparity.storage import write_atomically
 
@@ -20,7 +21,7 @@ def write_reports(report: Report, folder: Path) -> None:
         "report.json": report_json,
         "report.md": markdown.render,
         "junit.xml": junit.render,
-        "index.html": html.render,
+        "index.html": run_page,
     }
     for name, render in renderers.items():
         write_atomically(folder / name, render(report))

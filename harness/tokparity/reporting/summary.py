@@ -25,14 +25,19 @@ class Square:
     def remark(self) -> str:
         """Keeps a square with skipped checks from reading as a full pass."""
         skipped = {cell.check for cell in self.cells if cell.status is Status.SKIPPED}
-        if not skipped or self.status in (Status.SKIPPED, Status.FAIL, Status.ERROR):
+        if not skipped or self.status in (Status.SKIPPED, Status.ERROR):
             return ""
-        return "tokenizer only" if GENERATION in skipped and skipped <= {GENERATION, "eos.streaming"} else "in part"
+        if GENERATION in skipped and skipped <= {GENERATION, "eos.streaming"}:
+            return "tokenizer only"
+        return "" if self.status is Status.FAIL else "in part"
+
+    @property
+    def word(self) -> str:
+        return "not run" if not self.cells else "n/a" if self.status is Status.INAPPLICABLE else str(self.status)
 
     @property
     def label(self) -> str:
-        word = "n/a" if self.status is Status.INAPPLICABLE else str(self.status)
-        return f"{word} ({self.remark})" if self.remark else word
+        return f"{self.word} ({self.remark})" if self.remark else self.word
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,10 @@ class Cause:
 
 def columns(report: Report) -> list[str]:
     return [FILES, *report.backends]
+
+
+def version(report: Report, column: str) -> str:
+    return (report.backends[column].version or "") if column in report.backends else ""
 
 
 def matrix(report: Report) -> dict[str, dict[str, Square]]:
@@ -80,7 +89,7 @@ def not_run(report: Report, status: Status) -> dict[str, list[Cell]]:
 
 def tally(report: Report) -> str:
     counts = Counter(cell.status for cell in report.results)
-    return ", ".join(f"{counts[status]:,} {status}" for status in reversed(Status) if counts[status])
+    return ", ".join(f"{counts[status]:,} {status}" for status in reversed(Status) if counts[status]) or "no cells"
 
 
 def _how_telling(finding: Finding, cell: Cell) -> tuple[object, ...]:

@@ -133,8 +133,7 @@ def prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]
             summary=f"{title} adds no prefix space to text that starts with a space, and SentencePiece does",
             cause=f"{title} runs {comparison.reference.path.name} with a Metaspace step, "
             "which adds no space before a space",
-            fix="ship a tokenizer.json with the Prepend and Replace normalizers, "
-            "and tokenizer_class PreTrainedTokenizerFast",
+            fix=f"ship a tokenizer.json with the Prepend and Replace normalizers, and tokenizer_class {hf.PLAIN_CLASS}",
         )
         yield Explanation(finding, rewrite=lambda text: text.lstrip(" ▁"))
     for step in pipeline.steps(reference_json(comparison), "pre_tokenizer"):

@@ -11,9 +11,9 @@ from tokparity.analysis.diagnoses.wording import splits_differently
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import pipeline
 from tokparity.artifacts.declarations import Place
+from tokparity.artifacts.folder import PLAIN_CLASS
 from tokparity.results import Edit, Finding, Status
 
-PLAIN_CLASS = "PreTrainedTokenizerFast"
 _STAGES = {"normalizer": "normalizer", "pre_tokenizer": "pre-tokenizer", "decoder": "decoder"}
 _OVERRIDING_KEYS = (
     "add_prefix_space", "do_lower_case", "strip_accents", "tokenize_chinese_chars", "split_special_tokens", "legacy",

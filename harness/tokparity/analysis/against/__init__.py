@@ -1,0 +1,1 @@
+"""A release against an earlier one, whose ids it must keep."""

@@ -1,0 +1,86 @@
+"""The baseline: what an accepted run found, in a form that reviews well as a diff."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from tokparity.reporting.reading import read_stored
+from tokparity.results import Cell, Finding, Frozen, Profile, Report, Status
+
+# The folder and line of a config, which change with the checkout and with edits elsewhere in the file.
+_CONFIG_PLACE = re.compile(r"^(?:[^\"]*?/)?([^/\"]+?):\d+\b")
+
+
+class Cause(Frozen):
+    status: Status
+    code: str
+    cause: str
+
+
+class CellEntry(Frozen):
+    status: Status
+    causes: tuple[Cause, ...] = ()
+
+
+class ModelEntry(Frozen):
+    revision: str | None = None
+    cells: dict[str, dict[str, Status | CellEntry]]  # by backend, then check; a cell with no cause is its status alone
+
+
+class Baseline(Frozen):
+    model_config = ConfigDict(extra="forbid")  # so that a report is not taken for one
+
+    schema_version: Literal[1] = Field(alias="schema")
+    tokparity: str
+    profile: Profile
+    seed: int
+    backends: dict[str, str]
+    models: dict[str, ModelEntry]
+
+    def entries(self) -> dict[tuple[str, str, str], CellEntry]:
+        return {
+            (model, backend, check): entry if isinstance(entry, CellEntry) else CellEntry(status=entry)
+            for model, record in self.models.items()
+            for backend, checks in record.cells.items()
+            for check, entry in checks.items()
+        }
+
+
+def cause_of(finding: Finding) -> Cause:
+    cause = _CONFIG_PLACE.sub(r"\1", finding.cause) if finding.blame == "consumer" else finding.cause
+    return Cause(status=finding.status, code=finding.code, cause=cause)
+
+
+def entry_of(cell: Cell) -> CellEntry:
+    causes = (cause_of(finding) for finding in cell.findings if finding.status is not Status.NOTE)
+    return CellEntry(status=cell.status, causes=tuple(sorted(causes, key=lambda item: (item.code, item.cause))))
+
+
+def baseline_of(report: Report) -> Baseline:
+    """Only the cells that ran, since only those can be lost."""
+    cells: dict[str, dict[str, dict[str, Status | CellEntry]]] = {name: {} for name in sorted(report.models)}
+    for cell in sorted(report.results, key=lambda cell: cell.place):
+        if cell.status.ran:
+            entry = entry_of(cell)
+            cells[cell.model].setdefault(cell.backend, {})[cell.check] = entry if entry.causes else entry.status
+    return Baseline(
+        schema=1,
+        tokparity=report.run.tokparity,
+        profile=report.run.profile,
+        seed=report.run.seed,
+        backends={name: info.version for name, info in sorted(report.backends.items()) if info.version},
+        models={name: ModelEntry(revision=report.models[name].revision, cells=own) for name, own in cells.items()},
+    )
+
+
+def baseline_json(baseline: Baseline) -> str:
+    return json.dumps(baseline.model_dump(by_alias=True, exclude_none=True), indent=1) + "\n"
+
+
+def read_baseline(path: Path) -> Baseline:
+    return read_stored(path, Baseline, "baseline", "Restore it, or delete it and write a new one with --update.")

@@ -1,0 +1,110 @@
+"""A report against a baseline. Causes are compared one by one, so that a fix cannot hide a regression."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tokparity.reporting.baseline import Baseline, Cause, CellEntry, cause_of
+from tokparity.results import Cell, Finding, Report, Status
+
+Place = tuple[str, str, str]  # model, backend and check
+
+
+class Heading(StrEnum):
+    BROKE = "Broke"
+    MENDED = "Mended"
+    NEW = "New"
+
+
+@dataclass(frozen=True)
+class Change:
+    """What happened to one model. It is listed once, with every cell in which it did."""
+
+    heading: Heading
+    model: str
+    what: str
+    cause: tuple[str, str] | None = None  # its code and its words
+    finding: Finding | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    changes: dict[Change, list[Place]]
+    versions: list[str]  # what else differs between the two runs
+
+    def under(self, heading: Heading) -> dict[Change, list[Place]]:
+        return {change: places for change, places in self.changes.items() if change.heading is heading}
+
+
+def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> Outcome:
+    before, now = baseline.entries(), {cell.place: cell for cell in report.results}
+    failing = (Status.FAIL, Status.WARN) if strict else (Status.FAIL,)
+    same_inputs = (baseline.profile, baseline.seed) == (report.run.profile, report.run.seed)
+    changes: dict[Change, list[Place]] = defaultdict(list)
+    for place in dict.fromkeys([*now, *before]):
+        for change in _cell_changes(place[0], before.get(place), now.get(place), failing, same_inputs):
+            changes[change].append(place)
+    return Outcome(changes, list(_other_versions(baseline, report)))
+
+
+def _cell_changes(
+    model: str, before: CellEntry | None, now: Cell | None, failing: tuple[Status, ...], same_inputs: bool
+) -> Iterator[Change]:
+    if now is None:
+        yield Change(Heading.BROKE, model, "ran before, and is missing now")
+    elif now.status is Status.ERROR or (before and not now.status.ran):
+        state = "in error" if now.status is Status.ERROR else now.status
+        yield Change(Heading.BROKE, model, f"{'ran before, and ' if before else ''}is {state} now: {now.reason}")
+    elif now.status.ran:
+        if before is None:
+            yield Change(Heading.NEW, model, "did not run before")
+        yield from _cause_changes(model, list(before.causes) if before else [], now, failing, same_inputs)
+        if now.status in failing and not now.findings and (not before or before.status.rank < now.status.rank):
+            yield Change(Heading.BROKE, model, f"is {now.status} now, with no finding")
+
+
+def _cause_changes(
+    model: str, earlier: list[Cause], now: Cell, failing: tuple[Status, ...], same_inputs: bool
+) -> Iterator[Change]:
+    for finding in now.findings:
+        cause = cause_of(finding)
+        was = next((item for item in earlier if _is_same(item, cause, same_inputs)), None)
+        if was:
+            earlier.remove(was)
+        if (was.status if was else Status.NOTE) is cause.status:
+            continue
+        if was and cause.status.rank < was.status.rank:
+            # Accepting a finding mends nothing.
+            heading = Heading.NEW if cause.status is Status.KNOWN else Heading.MENDED
+        else:
+            heading = Heading.BROKE if cause.status in failing else Heading.NEW
+        what = f"was {was.status}, is {cause.status}" if was else cause.status
+        yield Change(heading, model, what, (cause.code, cause.cause), finding)
+    yield from (Change(Heading.MENDED, model, f"was {gone.status}", (gone.code, gone.cause)) for gone in earlier)
+
+
+def _is_same(before: Cause, now: Cause, same_inputs: bool) -> bool:
+    # The words of an unexplained cause quote the inputs that showed it, which go with the profile and the seed.
+    return before.code == now.code and (
+        before.cause == now.cause or (not same_inputs and now.code.startswith("unexplained"))
+    )
+
+
+def _other_versions(baseline: Baseline, report: Report) -> Iterator[str]:
+    pairs: list[tuple[str, str | None, str | None]] = [
+        ("tokparity", baseline.tokparity, report.run.tokparity),
+        ("profile", baseline.profile, report.run.profile),
+    ]
+    versions = {name: info.version for name, info in report.backends.items()}
+    pairs += [
+        (name, baseline.backends.get(name), versions.get(name)) for name in sorted({*baseline.backends, *versions})
+    ]
+    pairs += [
+        (f"{name} revision", entry.revision, report.models[name].revision)
+        for name, entry in baseline.models.items()
+        if name in report.models
+    ]
+    return (f"{name}: {old or 'none'} → {new or 'none'}" for name, old, new in pairs if old != new)

@@ -1,0 +1,71 @@
+"""The gate's outcome, in the terminal and as Markdown."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.text import Text
+
+from tokparity.reporting.findings import STYLES, finding_text
+from tokparity.reporting.gate import Change, Heading, Outcome, Place
+from tokparity.reporting.markdown import escape, fenced
+from tokparity.results import Cell, Status
+from tokparity.text import counted, listing, visible
+
+_VERSIONS = "Changed between the two runs"
+_MOST_CHARACTERS = 18_000  # under one heading: GitHub takes 65,536 in a comment
+_HEADING_STYLES = {Heading.BROKE: STYLES[Status.FAIL], Heading.MENDED: STYLES[Status.PASS], Heading.NEW: "bold"}
+
+
+def conclusion(outcome: Outcome) -> str:
+    broke, mended, new = (len(outcome.under(heading)) for heading in Heading)
+    return f"{counted(broke, 'regression') if broke else 'no regression'}, {mended:,} mended, {new:,} new"
+
+
+def print_outcome(console: Console, outcome: Outcome) -> None:
+    for heading in Heading:
+        if changes := outcome.under(heading):
+            console.print(Text(heading, style=_HEADING_STYLES[heading]))
+            for change, places in changes.items():
+                console.print(Text(f"  {visible(_line(change, places))}"), soft_wrap=True)
+                for line in _details(change, places).splitlines():
+                    console.print(Text(f"  {line}"), soft_wrap=True)
+            console.print()
+    if outcome.versions:
+        console.print(Text(_VERSIONS, style="bold"))
+        console.print(Text("".join(f"  {visible(line)}\n" for line in outcome.versions)), soft_wrap=True)
+
+
+def as_markdown(outcome: Outcome) -> str:
+    parts = [f"## tokparity gate: {conclusion(outcome)}"]
+    for heading in Heading:
+        items = [
+            "\n\n".join([f"- {escape(_line(*item))}", *([fenced(details)] if (details := _details(*item)) else [])])
+            for item in outcome.under(heading).items()
+        ]
+        parts += _section(heading, items)
+    parts += _section(_VERSIONS, [f"- {escape(line)}" for line in outcome.versions], room=_MOST_CHARACTERS // 2)
+    return "\n\n".join(parts) + "\n"
+
+
+def _section(title: str, items: list[str], *, room: int = _MOST_CHARACTERS) -> list[str]:
+    shown = [item for item in items if (room := room - len(item) - 2) >= 0]
+    rest = [f"- and {len(items) - len(shown):,} more: see the terminal's output"] if len(shown) < len(items) else []
+    return [f"### {title}", *shown, *rest] if items else []
+
+
+def _line(change: Change, places: list[Place]) -> str:
+    backends, checks = (dict.fromkeys(place[at] for place in places) for at in (1, 2))
+    where = f"{listing(backends, limit=8)}  {listing(checks) if len(checks) <= 3 else counted(len(checks), 'check')}"
+    if not change.cause:
+        return f"{change.model}  {where}: {change.what}"
+    code, cause = change.cause
+    return f"{change.model}  {where}: {change.what} [{code}]" + ("" if _details(change, places) else f" {cause}")
+
+
+def _details(change: Change, places: list[Place]) -> str:
+    """A regression is shown whole, so that nobody has to open the report."""
+    if change.heading is not Heading.BROKE or not change.finding:
+        return ""
+    model, backend, check = places[0]
+    cell = Cell(model=model, backend=backend, check=check, status=change.finding.status)
+    return finding_text(change.finding, [cell]).plain.partition("\n")[2]

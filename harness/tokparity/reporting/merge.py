@@ -1,0 +1,104 @@
+"""Joining the reports of shards, or of machines that ran other backends."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from tokparity.errors import TokparityError
+from tokparity.reporting.baseline import entry_of
+from tokparity.reporting.reading import started
+from tokparity.results import BackendInfo, Cell, ModelInfo, Report, Status
+from tokparity.text import listing
+
+
+def merged(parts: Mapping[Path, Report]) -> Report:
+    first = min(parts.values(), key=started)
+    _require_same("the profile", {path: part.run.profile for path, part in parts.items()})
+    _require_same("the version of tokparity", {path: part.run.tokparity for path, part in parts.items()})
+    models, cells = _models(parts, first.run.seed), _cells(parts)
+    accepted = {(cell.model, item.code) for cell in cells for item in cell.findings if item.accepted}
+    stale = dict.fromkeys(item for part in parts.values() for item in part.stale)
+    return Report(
+        schema=1,
+        complete=not gaps(parts),
+        run=first.run.model_copy(update={"shard": None, "seconds": max(part.run.seconds for part in parts.values())}),
+        backends=_backends(parts),
+        models=models,
+        checks={check: rule for part in parts.values() for check, rule in part.checks.items()},
+        results=tuple(sorted(cells, key=lambda cell: cell.model)),
+        # A part that saw the finding outvotes one that could not run its check.
+        stale=tuple(item for item in stale if (item.model, item.code) not in accepted or _is_alone(parts, item.model)),
+    )
+
+
+def gaps(parts: Mapping[Path, Report]) -> list[str]:
+    """What keeps the parts from making a whole."""
+    present: dict[tuple[int, str], set[int]] = defaultdict(set)
+    for part in parts.values():
+        if shard := part.run.shard:
+            present[shard.count, shard.selection].add(shard.index)
+    problems = [f"{path} was cut short" for path, part in parts.items() if not part.complete]
+    for (count, _), indexes in present.items():
+        if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in indexes]:
+            names = listing(missing, limit=12)
+            problems.append(f"shard {names} is missing" if len(missing) == 1 else f"shards {names} are missing")
+    if problems and len({count for count, _ in present}) < len(present):
+        problems.append("the shards were run on different lists of models, or with different options")
+    return problems
+
+
+def _is_alone(parts: Mapping[Path, Report], model: str) -> bool:
+    return sum(model in part.models for part in parts.values()) == 1
+
+
+def _backends(parts: Mapping[Path, Report]) -> dict[str, BackendInfo]:
+    backends: dict[str, BackendInfo] = {}
+    for name in dict.fromkeys(name for part in parts.values() for name in part.backends):
+        infos = {path: part.backends[name] for path, part in parts.items() if name in part.backends}
+        _require_same(f"the version of {name}", {path: info.version for path, info in infos.items()})
+        backends[name] = max(infos.values(), key=lambda info: info.version is not None)
+    return backends
+
+
+def _models(parts: Mapping[Path, Report], seed: int) -> dict[str, ModelInfo]:
+    models = {}
+    for name in sorted({name for part in parts.values() for name in part.models}):
+        infos = {path: part.models[name] for path, part in parts.items() if name in part.models}
+        _require_same(f"the source of {name}", {path: info.source for path, info in infos.items()})
+        _require_same(f"the revision of {name}", {path: info.revision for path, info in infos.items()})
+        path, info = max(infos.items(), key=lambda item: item[1].revision is not None)
+        own_seed = parts[path].run.seed if info.seed is None else info.seed
+        tokens = {view: tokens for other in infos.values() for view, tokens in other.tokens.items()}
+        models[name] = info.model_copy(update={"tokens": tokens, "seed": None if own_seed == seed else own_seed})
+    return models
+
+
+def _cells(parts: Mapping[Path, Report]) -> list[Cell]:
+    """A cell that ran takes the place of the same cell where it could not, as on a machine with no GPU."""
+    chosen: dict[tuple[str, str, str], tuple[Path, Cell]] = {}
+    for path, part in parts.items():
+        for cell in part.results:
+            other_path, other = chosen.setdefault(cell.place, (path, cell))
+            if _weight(cell) > _weight(other):
+                chosen[cell.place] = path, cell
+            elif _weight(cell) == _weight(other) and entry_of(cell) != entry_of(other):
+                how = f"{other.status} in {other_path} and {cell.status}" + " for another cause" * (
+                    cell.status is other.status
+                )
+                raise TokparityError(f"{' '.join(cell.place)} is {how} in {path}. Leave one of the two out.")
+    return [cell for _, cell in chosen.values()]
+
+
+def _weight(cell: Cell) -> int:
+    return {Status.SKIPPED: 0, Status.ERROR: 1}.get(cell.status, 2)
+
+
+def _require_same(what: str, values: Mapping[Path, str | None]) -> None:
+    paths = {value: path for path, value in values.items() if value is not None}
+    if len(paths) > 1:
+        (one, one_path), (other, other_path), *_ = paths.items()
+        raise TokparityError(
+            f"{what} is {one} in {one_path} and {other} in {other_path}. Merge only the parts of one run."
+        )

@@ -1,0 +1,78 @@
+"""Reading the files that an earlier run stored."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from tokparity.documents import read_text
+from tokparity.errors import TokparityError
+from tokparity.results import FILES, Report, Status, cell_status
+
+T = TypeVar("T", bound=BaseModel)
+REPORT = "report.json"
+_SCHEMA = 1
+
+
+def read_stored(path: Path, shape: type[T], noun: str, way_out: str) -> T:
+    try:
+        data: Any = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise TokparityError(
+            f"{path}:{getattr(error, 'lineno', 1)}: the {noun} is truncated, or is not JSON. {way_out}"
+        ) from error
+    if isinstance(data, dict) and type(data.get("schema")) is int and data["schema"] > _SCHEMA:
+        raise TokparityError(f"{path}: schema {data['schema']} is that of a later tokparity. Upgrade this one.")
+    try:
+        return shape.model_validate(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"])) or "the file"
+        raise TokparityError(f"{path}: this is not a whole {noun} ({key}: {problem['msg']}). {way_out}") from error
+
+
+def read_report(path: Path) -> Report:
+    path, way_out = path / REPORT if path.is_dir() else path, f"Give the {REPORT} that `tokparity check` writes."
+    report = read_stored(path, Report, "report", way_out)
+    if problem := _inconsistency(report):
+        raise TokparityError(f"{path}: the report is damaged: {problem}. {way_out}")
+    return report
+
+
+def report_paths(paths: Iterable[Path]) -> list[Path]:
+    """A folder stands for its own report, or else for all of those below it."""
+    found: list[Path] = []
+    for path in paths:
+        inside = [path] if not path.is_dir() else list(path.glob(REPORT)) or sorted(path.rglob(REPORT))
+        if not inside:
+            raise TokparityError(f"{path}: there is no {REPORT} in this folder. Run `tokparity check --out` into it.")
+        found += inside
+    return list(dict.fromkeys(found))
+
+
+def started(report: Report) -> datetime:
+    time = datetime.fromisoformat(report.run.started)
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _inconsistency(report: Report) -> str | None:
+    try:
+        started(report)
+    except (ValueError, OverflowError):
+        return "run.started is not a time"
+    counts = Counter(cell.place for cell in report.results)
+    for cell in report.results:
+        name = " ".join(cell.place)
+        if cell.model not in report.models or (cell.backend != FILES and cell.backend not in report.backends):
+            return f"the model or backend of {name} is not listed"
+        if counts[cell.place] > 1:
+            return f"{name} is there twice"
+        if cell.findings and cell.status not in (Status.ERROR, cell_status(cell.findings)) and cell.status.ran:
+            return f"the status of {name} is not that of its findings"
+    return None

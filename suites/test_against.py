@@ -1,0 +1,50 @@
+"""A release keeps the ids of the one that `against:` names."""
+
+from tokparity.analysis.against import encoding, special, tokens
+from tokparity.analysis.against.previous import previous
+from tokparity.inputs.chats import CHATS
+from tokparity.plan import Plan, Row
+from tokparity.plugin import Backend, Findings, Model, check
+
+
+def has_earlier(_: Plan, row: Row) -> bool:
+    return row.entry.against is not None
+
+
+@check("against.tokens", when=has_earlier)
+def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
+    """No token of the earlier release is moved, renamed or removed, other than a reserved slot."""
+    found.inputs = len(previous(model).vocabulary.tokens)
+    found.extend(tokens.token_changes(model))
+    found.extend(tokens.flag_changes(model))
+
+
+@check("against.special", when=has_earlier)
+def test_special_tokens_are_kept(model: Model, found: Findings) -> None:
+    """BOS, EOS, UNK, PAD, the stop sets and the ids around plain text are the earlier release's."""
+    found.extend(special.role_changes(model))
+    found.extend(special.stop_changes(model))
+    found.extend(special.wrapping_changes(model))
+
+
+@check("against.chat", when=has_earlier)
+def test_chats_keep_their_ids(model: Model, found: Findings) -> None:
+    """A chat has the ids that it had in the earlier release."""
+    found.inputs = len(CHATS)
+    found.extend(encoding.chat_changes(model))
+
+
+@check("against.text", when=has_earlier)
+def test_text_keeps_its_ids(model: Model, found: Findings) -> None:
+    """Text has the ids that it had in the earlier release, by the reference and in each engine."""
+    inputs = encoding.earlier_inputs(model)
+    found.inputs = len(inputs)
+    found.extend(encoding.text_changes(model, previous(model).reference, model.reference, inputs))
+
+
+@check("against.text", when=has_earlier)
+def test_text_keeps_its_ids_in_the_engine(model: Model, backend: Backend, found: Findings) -> None:
+    """Text has the ids that it had in the earlier release, by the reference and in each engine."""
+    old, inputs = encoding.earlier_backend(model, backend), encoding.earlier_inputs(model)
+    found.inputs = len(inputs)
+    found.extend(encoding.text_changes(model, old, backend, inputs))
