@@ -7,13 +7,17 @@ WHEEL := .wheels/$(subst =,,$(LLAMA)).built
 export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: setup matrix test clean
+.PHONY: setup matrix gate test clean
 
 setup: $(READY)
 
 matrix: $(READY)
 	@echo "==> Checking every model of models.yaml"
 	$(VENV)/bin/tokparity check --jobs 2 $(ARGS)
+
+gate: $(READY)
+	@echo "==> Comparing every model of models.yaml with reports/baseline.json"
+	$(VENV)/bin/tox run -e gate -- $(ARGS)
 
 test: $(READY)
 	@echo "==> Running ruff, mypy and the harness's tests through tox"

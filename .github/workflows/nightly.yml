@@ -1,0 +1,113 @@
+name: nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: nightly
+
+env:
+  SEED: ${{ github.run_number }}
+  TOKPARITY_CACHE: ${{ github.workspace }}/.cache/tokparity
+
+jobs:
+  shard:
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        engines: [pinned, latest]
+        shard: [1, 2]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - name: Keep the counterexamples of earlier nights
+        uses: actions/cache@v4
+        with:
+          path: .cache/tokparity/counterexamples
+          key: counterexamples-${{ matrix.engines }}-${{ matrix.shard }}-${{ github.run_id }}
+          restore-keys: counterexamples-${{ matrix.engines }}-${{ matrix.shard }}-
+      - run: pipx run tox run -e "$TOX_ENV" -- --shard "$SHARD/2" --seed "$SEED" --out reports/part
+        env:
+          TOX_ENV: ${{ matrix.engines == 'latest' && 'shard-latest' || 'shard' }}
+          SHARD: ${{ matrix.shard }}
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: part-${{ matrix.engines }}-${{ matrix.shard }}
+          path: reports/part
+
+  gpu:
+    # The label of a runner with CUDA and nvcc.
+    if: ${{ vars.GPU_RUNNER != '' }}
+    runs-on: ${{ vars.GPU_RUNNER }}
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install tox
+      - run: python -m tox run -e shard -- --backend exllamav2 --require exllamav2 --seed "$SEED" --out reports/part
+        env:
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: part-pinned-gpu
+          path: reports/part
+
+  report:
+    needs: [shard, gpu]
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    strategy:
+      fail-fast: false
+      max-parallel: 1 # both push to one branch
+      matrix:
+        include:
+          - {engines: pinned, site: site}
+          - {engines: latest, site: site/latest}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: part-${{ matrix.engines }}-*
+          path: reports/parts
+      - name: Fetch the site, which holds the history
+        run: |
+          if git fetch --depth 1 origin gh-pages; then
+            git worktree add -B gh-pages site FETCH_HEAD
+          else
+            git worktree add --orphan -b gh-pages site
+          fi
+      - name: Merge, publish and gate
+        run: pipx run tox run -e report -- "$SITE"
+        env:
+          SITE: ${{ matrix.site }}
+      - name: Write the job summary
+        if: ${{ !cancelled() }}
+        run: cat reports/nightly/*.md >> "$GITHUB_STEP_SUMMARY"
+      - name: Push the site
+        if: ${{ !cancelled() }}
+        working-directory: site
+        run: |
+          touch .nojekyll
+          git add --all
+          git -c user.name=tokparity -c user.email=nightly@tokparity.invalid commit --allow-empty -m "Publish the nightly run"
+          git push origin gh-pages
