@@ -2,6 +2,7 @@
 
 from tokparity.analysis.against import encoding, special, tokens
 from tokparity.analysis.against.previous import previous
+from tokparity.cache import keys
 from tokparity.inputs.chats import CHATS
 from tokparity.plan import Plan, Row
 from tokparity.plugin import Backend, Findings, Model, check
@@ -11,7 +12,7 @@ def has_earlier(_: Plan, row: Row) -> bool:
     return row.entry.against is not None
 
 
-@check("against.tokens", when=has_earlier)
+@check("against.tokens", when=has_earlier, reads=keys.earlier_release)
 def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
     """No token of the earlier release is moved, renamed or removed, other than a reserved slot."""
     found.inputs = len(previous(model).vocabulary.tokens)
@@ -19,7 +20,7 @@ def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
     found.extend(tokens.flag_changes(model))
 
 
-@check("against.special", when=has_earlier)
+@check("against.special", when=has_earlier, reads=keys.earlier_release)
 def test_special_tokens_are_kept(model: Model, found: Findings) -> None:
     """BOS, EOS, UNK, PAD, the stop sets and the ids around plain text are the earlier release's."""
     found.extend(special.role_changes(model))
@@ -27,14 +28,14 @@ def test_special_tokens_are_kept(model: Model, found: Findings) -> None:
     found.extend(special.wrapping_changes(model))
 
 
-@check("against.chat", when=has_earlier)
+@check("against.chat", when=has_earlier, reads=keys.earlier_release)
 def test_chats_keep_their_ids(model: Model, found: Findings) -> None:
     """A chat has the ids that it had in the earlier release."""
     found.inputs = len(CHATS)
     found.extend(encoding.chat_changes(model))
 
 
-@check("against.text", when=has_earlier)
+@check("against.text", when=has_earlier, reads=keys.earlier_release)
 def test_text_keeps_its_ids(model: Model, found: Findings) -> None:
     """Text has the ids that it had in the earlier release, by the reference and in each engine."""
     inputs = encoding.earlier_inputs(model)
@@ -42,7 +43,7 @@ def test_text_keeps_its_ids(model: Model, found: Findings) -> None:
     found.extend(encoding.text_changes(model, previous(model).reference, model.reference, inputs))
 
 
-@check("against.text", when=has_earlier)
+@check("against.text", when=has_earlier, reads=keys.earlier_release)
 def test_text_keeps_its_ids_in_the_engine(model: Model, backend: Backend, found: Findings) -> None:
     """Text has the ids that it had in the earlier release, by the reference and in each engine."""
     old, inputs = encoding.earlier_backend(model, backend), encoding.earlier_inputs(model)

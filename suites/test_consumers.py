@@ -4,7 +4,7 @@ from tokparity.consumers import consumer_faults
 from tokparity.plugin import Findings, Model, check
 
 
-@check("consumers.config", when=lambda _, row: bool(row.entry.consumers))
+@check("consumers.config", when=lambda _, row: bool(row.entry.consumers), cached=False)  # configs name further files
 def test_configs_fit_the_model(model: Model, found: Findings) -> None:
     """Each config of `consumers:` names this model's special tokens, and stops at its turn's end."""
     found.inputs = len(model.entry.consumers)

@@ -4,12 +4,13 @@ from tokparity.analysis import parity
 from tokparity.analysis.decoding import decoding_differences, id_sequences
 from tokparity.analysis.texts import text_inputs
 from tokparity.artifacts.sources import local_path
+from tokparity.cache import keys
 from tokparity.inputs.packing import unicode_sweep
-from tokparity.inputs.user_files import read_corpus, read_golden
+from tokparity.inputs.user_files import read_golden
 from tokparity.plugin import Backend, Findings, Model, check
 
 
-@check("parity.text")
+@check("parity.text", of_tokenizer=True)
 def test_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """Prose, code, whitespace, markers, chats, vocabulary entries and random text have the reference's ids."""
     parity.require_other_than(model, model.reference, backend)
@@ -18,7 +19,7 @@ def test_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) 
     found.extend(parity.text_differences(model, backend, inputs))
 
 
-@check("parity.decode")
+@check("parity.decode", of_tokenizer=True)
 def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings) -> None:
     """Every id alone and random sequences decode to the reference's text, with special tokens kept and skipped."""
     parity.require_other_than(model, model.reference, backend)
@@ -27,7 +28,7 @@ def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings)
     found.extend(decoding_differences(model, backend, sequences))
 
 
-@check("parity.unicode", when=lambda plan, _: plan.profile == "deep")
+@check("parity.unicode", when=lambda plan, _: plan.profile == "deep", of_tokenizer=True)
 def test_every_character_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """All 1,112,064 Unicode scalar values have the reference's ids, in frames that expose a split."""
     parity.require_other_than(model, model.reference, backend)
@@ -36,17 +37,16 @@ def test_every_character_has_the_same_ids(model: Model, backend: Backend, found:
     found.extend(parity.id_differences(model, backend, inputs))
 
 
-@check("parity.corpus", when=lambda plan, _: plan.corpus is not None)
+@check("parity.corpus", when=lambda plan, _: plan.corpus is not None, reads=keys.corpus, of_tokenizer=True)
 def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """The text of --corpus, all of which counts as ordinary, has the reference's ids."""
     parity.require_other_than(model, model.reference, backend)
-    assert model.plan.corpus
-    texts = read_corpus(model.plan.corpus)
+    texts = model.plan.corpus_texts
     found.inputs = len(texts)
     found.extend(parity.corpus_differences(model, backend, texts))
 
 
-@check("parity.golden", when=lambda _, row: row.entry.golden is not None)
+@check("parity.golden", when=lambda _, row: row.entry.golden is not None, reads=keys.golden, of_tokenizer=True)
 def test_pinned_text_has_the_pinned_ids(model: Model, backend: Backend, found: Findings) -> None:
     """Each string of `golden:` has the ids that the file gives."""
     assert model.entry.golden

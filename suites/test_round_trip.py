@@ -2,12 +2,12 @@
 
 from tokparity.analysis.roundtrip import lost_text
 from tokparity.analysis.texts import text_inputs
+from tokparity.cache import keys
 from tokparity.inputs.packing import Inputs
-from tokparity.inputs.user_files import read_corpus
 from tokparity.plugin import Backend, Findings, Model, check
 
 
-@check("roundtrip.text")
+@check("roundtrip.text", of_tokenizer=True)
 def test_text_comes_back(model: Model, backend: Backend, found: Findings) -> None:
     """Decoding gives back what was encoded, apart from the losses that the tokenizer declares."""
     inputs = text_inputs(model)
@@ -15,10 +15,9 @@ def test_text_comes_back(model: Model, backend: Backend, found: Findings) -> Non
     found.extend(lost_text(model, backend, inputs))
 
 
-@check("roundtrip.corpus", when=lambda plan, _: plan.corpus is not None)
+@check("roundtrip.corpus", when=lambda plan, _: plan.corpus is not None, reads=keys.corpus, of_tokenizer=True)
 def test_own_text_comes_back(model: Model, backend: Backend, found: Findings) -> None:
     """The text of --corpus, all of which counts as ordinary, comes back from its ids."""
-    assert model.plan.corpus
-    inputs = Inputs(read_corpus(model.plan.corpus))
+    inputs = Inputs(model.plan.corpus_texts)
     found.inputs = len(inputs)
     found.extend(lost_text(model, backend, inputs, all_ordinary=True))

@@ -2,6 +2,7 @@
 
 from tokparity.analysis import added_tokens, embeddings, expectations, markers, roles, wrapping
 from tokparity.analysis.parity import require_other_than
+from tokparity.cache import keys
 from tokparity.plan import Plan, Row
 from tokparity.plugin import Backend, Capability, Findings, InapplicableError, Model, check
 
@@ -38,7 +39,7 @@ def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None
     found.extend(added_tokens.list_conflicts(model.release))
 
 
-@check("special.markers", needs=Capability.MARKERS)
+@check("special.markers", needs=Capability.MARKERS, of_tokenizer=True)
 def test_each_marker_is_one_id(model: Model, backend: Backend, found: Findings) -> None:
     """Each added token is its own one id, alone and beside letters, spaces and newlines."""
     if not (cases := markers.marker_cases(model)):
@@ -62,14 +63,14 @@ def test_text_is_wrapped_alike(model: Model, backend: Backend, found: Findings) 
     found.extend(wrapping.wrapping_differences(model, backend))
 
 
-@check("special.rows")
+@check("special.rows", reads=keys.weights)
 def test_every_id_has_an_embedding_row(model: Model, found: Findings) -> None:
     """Every id has an embedding row."""
     found.inputs = model.vocabulary.size
     found.extend(embeddings.ids_without_rows(model))
 
 
-@check("special.trained")
+@check("special.trained", reads=keys.weights)
 def test_chat_markers_were_trained(model: Model, found: Findings) -> None:
     """Where the weights are local, the markers that the chat template uses have trained rows."""
     found.extend(embeddings.untrained_markers(model))

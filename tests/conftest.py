@@ -8,6 +8,18 @@ from tokparity.backends.backend import Workers
 from tokparity.backends.registry import kinds
 from tokparity.manifest import load_manifest
 from tokparity.plan import Plan
+from tokparity.storage import cache_dir
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Cells are cached, so that planted faults also try the cache's keys. Only the converter's files are the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    for name in ("llama.cpp", "converted"):
+        (folder / name).symlink_to(cache_dir(name))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOKPARITY_CACHE", str(folder))
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -165,17 +165,27 @@ def _add_markers(tokenizer):
 @functools.cache
 def _byte_level():
     tokenizer = Tokenizer(models.BPE())
-    steps = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
+    tokenizer.pre_tokenizer = _digits_and_bytes()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=600, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(TRAINING_TEXT, trainer)
+    return byte_level_of(tokenizer)
+
+
+def _digits_and_bytes():
+    steps = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    return pre_tokenizers.Sequence(steps)
+
+
+def byte_level_of(tokenizer):
+    size = tokenizer.get_vocab_size()
+    tokenizer.pre_tokenizer, tokenizer.decoder = _digits_and_bytes(), decoders.ByteLevel()
     _add_markers(tokenizer)
     keys = {
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "smollm",
         "tokenizer.ggml.merges": [" ".join(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]],
-        "tokenizer.ggml.token_type": [NORMAL] * 600 + [CONTROL] * len(MARKERS),
+        "tokenizer.ggml.token_type": [NORMAL] * size + [CONTROL] * len(MARKERS),
     }
     return Release(tokenizer, keys)
 

@@ -133,7 +133,7 @@ def test_an_exl2_folder_is_checked_as_itself(tmp_path):
 
 def test_jobs_and_seeds_repeat_a_run(tmp_path):
     write_models(tmp_path, [healthy(tmp_path), faulty(tmp_path)])
-    alone, shared = (check(tmp_path, *FAST, "--seed", "9", "--jobs", jobs).report for jobs in "12")
+    alone, shared = (check(tmp_path, *FAST, "--no-cache", "--seed", "9", "--jobs", jobs).report for jobs in "12")
     assert alone["run"]["seed"] == 9
     assert [cell | {"seconds": 0} for cell in alone["results"]] == [cell | {"seconds": 0} for cell in shared["results"]]
 

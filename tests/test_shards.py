@@ -43,7 +43,7 @@ def test_real_shards_merge_into_the_whole_run(tmp_path):
     faulty = byte_level()
     faulty.gguf["tokenizer.ggml.pre"] = "qwen2"
     write_models(tmp_path, [byte_level().write(tmp_path / "healthy"), faulty.write(tmp_path / "faulty")])
-    whole = check(tmp_path, *FAST).outcomes()
+    whole = check(tmp_path, *FAST, "--no-cache").outcomes()
     runs = [tokparity("check", *FAST, "--shard", f"{at}/3", "--out", f"parts/{at}", cwd=tmp_path) for at in (1, 2, 3)]
     assert sorted(run.code for run in runs) == [0, 0, 1]
     assert any("is empty" in run.out for run in runs)

@@ -75,7 +75,7 @@ def test_a_difference_that_only_a_pack_has_is_a_real_input(fake):
 @pytest.mark.parametrize("jobs", ["1", "2"])
 def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
     write_models(tmp_path, [byte_level().write(tmp_path / f"m{number}") for number in range(40)])
-    command = [sys.executable, "-m", "tokparity", "check", "--backend", "gguf", "--jobs", jobs]
+    command = [sys.executable, "-m", "tokparity", "check", "--backend", "gguf", "--no-cache", "--jobs", jobs]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     # A job in the background inherits an ignored SIGINT, as no terminal's job does.

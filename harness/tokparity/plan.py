@@ -43,6 +43,7 @@ class Plan(BaseModel):
     seed: int = 0
     corpus: Path | None = None
     shard: Shard | None = None
+    no_cache: bool = False
     offline: bool = False
     strict: bool = False
     out: Path = Path("reports")
@@ -73,6 +74,10 @@ class Plan(BaseModel):
                 rows.append(Row(f"{entry.name}+{label}", entry, source, readers))
         return rows
 
+    @cached_property
+    def corpus_texts(self) -> list[str]:
+        return read_corpus(self.corpus) if self.corpus else []
+
     def checked(self) -> Plan:
         names = [entry.name for entry in self.manifest.contents.models]
         for option, values, choices in (
@@ -86,8 +91,7 @@ class Plan(BaseModel):
         for name in self.require:
             if self.backends and name not in self.backends:
                 raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
-        if self.corpus:
-            read_corpus(self.corpus)
+        _ = self.corpus_texts
         return self
 
     def _is_in_shard(self, entry: Entry) -> bool:

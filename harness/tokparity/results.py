@@ -98,6 +98,7 @@ class Cell(Frozen):
     seconds: float = 0.0
     reason: str | None = None
     findings: tuple[Finding, ...] = ()
+    cached: bool = Field(default=False, description="Taken from an earlier run, or from a model with these files.")
 
     @property
     def place(self) -> tuple[str, str, str]:

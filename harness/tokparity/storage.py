@@ -21,9 +21,13 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
 
 
-def cache_dir(*parts: str) -> Path:
+def cache_path(*parts: str) -> Path:
     root = os.environ.get("TOKPARITY_CACHE") or platformdirs.user_cache_dir("tokparity")
-    folder = Path(root).expanduser().absolute().joinpath(*parts)
+    return Path(root).expanduser().absolute().joinpath(*parts)
+
+
+def cache_dir(*parts: str) -> Path:
+    folder = cache_path(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -62,10 +62,8 @@ class Comparison:
     def compare(self, texts: list[str]) -> list[Difference | None]:
         # The last cause that was found is the nearest to the text.
         for_reference = [_apply(reversed(self.imitations), text) for text in texts] if self.imitations else texts
-        results = zip(texts, self.reference.encode(for_reference), self.backend.encode(texts), strict=True)
-        return [
-            None if expected == actual else Difference(text, expected, actual) for text, expected, actual in results
-        ]
+        differing = self.reference.mismatches(for_reference, self.backend, texts)
+        return [Difference(text, *differing[at]) if at in differing else None for at, text in enumerate(texts)]
 
     def example(self, difference: Difference) -> Example:
         expected: Ids = difference.expected

@@ -25,7 +25,7 @@ from tokparity.plan import Plan, Row
 from tokparity.results import Edit, Finding
 
 T = TypeVar("T")
-_REFERENCES = ("tokenizers", "sentencepiece", "hf")  # what the publisher wrote down comes first
+REFERENCES = ("tokenizers", "sentencepiece", "hf")  # what the publisher wrote down comes first
 
 
 class LoadError(Exception):
@@ -55,7 +55,8 @@ class Model:
         self._remembered: dict[object, Any] = {}
         self._opened: list[Backend] = []
         self._scratch: list[Path] = []
-        self._siblings: list[Model] = []
+        self.siblings: list[Model] = []
+        self._earlier_incidents = workers.incidents
 
     @property
     def release(self) -> Release:
@@ -77,6 +78,11 @@ class Model:
         if self.release.architecture == "encoder":
             return given | {"embedding"}
         return given | {"chat" if self.release.template else "completion"}
+
+    @property
+    def met_trouble(self) -> bool:
+        """Whether an engine has crashed, hung or failed to start since this model was opened."""
+        return self.workers.incidents > self._earlier_incidents
 
     def backend(self, name: str) -> Backend:
         return self.once(("backend", name), lambda: self.load(self.plan.columns[name], self.release))
@@ -127,12 +133,12 @@ class Model:
         for column in columns:
             with suppress(TokparityError):
                 require_usable(column, self.release)
-                self.workers.get(column.kind.target, column.python).start()
+                self.workers.of(column).start()
 
     def sibling(self, row: Row) -> Model:
         """Another release on the same workers, which is closed with this one."""
-        self._siblings.append(Model(row, self.plan, self.workers))
-        return self._siblings[-1]
+        self.siblings.append(Model(row, self.plan, self.workers))
+        return self.siblings[-1]
 
     def scratch(self) -> Path:
         self._scratch.append(Path(tempfile.mkdtemp(prefix="tokparity-")))
@@ -151,7 +157,7 @@ class Model:
         return cast(T, result)
 
     def close(self) -> None:
-        for sibling in self._siblings:
+        for sibling in self.siblings:
             sibling.close()
         for backend in self._opened:
             backend.close()
@@ -161,7 +167,7 @@ class Model:
         self._opened.clear()
 
     def _first_backend(self, capability: Capability) -> Backend:
-        for name in _REFERENCES:
+        for name in REFERENCES:
             if capability in self.plan.columns[name].kind.can:
                 with suppress(InapplicableError):
                     return self.backend(name)

@@ -30,7 +30,7 @@ def text_inputs(model: Model) -> Inputs:
     words = vocabulary_words(model)
     sample = random.Random(plan.seed).sample(list(words.values()), min(len(words), _WORDS_FOR_STRATEGIES))
     own_markers = tuple(marker.text for marker in representatives(markers))
-    inputs = Inputs(counterexamples.remembered(model.name) if plan.profile == "deep" else [])
+    inputs = Inputs(list(replayed_examples(model)))
     inputs.singles += corpus.fixed_corpus()
     inputs.singles += marker_inputs(markers, every=effort.vocabulary_sample is None)
     inputs.singles += [text for name in _named_elsewhere(model) for text in plain_frames(name)]
@@ -42,6 +42,11 @@ def text_inputs(model: Model) -> Inputs:
     inputs.add_words(words.values())
     inputs.singles += [text for length in effort.run_lengths for text in corpus.long_inputs(length)]
     return inputs
+
+
+@per_model
+def replayed_examples(model: Model) -> list[str]:
+    return counterexamples.remembered(model.name) if model.plan.profile == "deep" else []
 
 
 @per_model

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import suppress
 from importlib import metadata, util
 from pathlib import Path, PurePosixPath
 
@@ -54,6 +55,8 @@ def convert(folder: Folder, model_name: str, *, offline: bool) -> Path:
                 HF_HUB_OFFLINE="1",
             )
             output.replace(result)
+    with suppress(OSError):
+        result.touch()  # what was used last is removed last
     return result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +17,12 @@ from tokparity.artifacts.gguf_header import GgufHeader
 from tokparity.artifacts.release import Release
 from tokparity.artifacts.vocabulary import shifted_sentencepiece_ids
 from tokparity.backends.process import EngineError, Worker
-from tokparity.backends.protocol import Chat, Description, Ids, Prompt, Reply, Source
+from tokparity.backends.protocol import Chat, Description, Ids, Prompt, Reply, Source, unpack
 from tokparity.backends.registry import Capability, Column
 from tokparity.errors import InapplicableError, UnavailableError
 
 _BATCH_SIZE = 200_000  # characters or ids in one request
-_MEMO_SIZE = 4_000_000  # characters whose ids are remembered, since several checks encode the same texts
+_MEMO_SIZE = 24_000_000  # characters whose ids are remembered, since several checks encode the same texts
 _GPU_BUILD_TIMEOUT = 3600.0  # ExLlamaV2 compiles its CUDA extension on first use
 
 
@@ -29,12 +30,19 @@ class Workers:
     """One warm worker for each engine, shared by all the models of a process."""
 
     def __init__(self) -> None:
-        self._workers: dict[tuple[str, str], Worker] = {}
+        self._workers: dict[tuple[str, str, str], Worker] = {}
 
-    def get(self, target: str, python: str = sys.executable) -> Worker:
-        if (target, python) not in self._workers:
-            self._workers[target, python] = Worker(target, python)
-        return self._workers[target, python]
+    @property
+    def incidents(self) -> int:
+        return sum(worker.incidents for worker in self._workers.values())
+
+    def get(self, target: str, python: str = sys.executable, name: str = "") -> Worker:
+        if (target, python, name) not in self._workers:
+            self._workers[target, python, name] = Worker(target, python)
+        return self._workers[target, python, name]
+
+    def of(self, column: Column) -> Worker:
+        return self.get(column.kind.target, column.python, column.name)
 
     def stop(self) -> None:
         for worker in self._workers.values():
@@ -87,10 +95,10 @@ class Backend:
         self.release = release
         require_usable(column, release)
         self.path = self.kind.stage(self.header, scratch) if self.header else _locate(column, release)
-        self._worker = workers.get(column.kind.target, column.python)
+        self._worker = workers.of(column)
         trusted = bool(release.folder and release.folder.trusted)
         self._handle = self._worker.open(Source(path=str(self.path), trust_remote_code=trusted))
-        self._memo: dict[str, Ids] = {}
+        self._memo: dict[str, bytes] = {}
         self._memo_size = 0
 
     @property
@@ -118,10 +126,31 @@ class Backend:
         return description
 
     def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
+        return list(map(unpack, self._packed(texts, wrap)))
+
+    def mismatches(
+        self, texts: Sequence[str], other: Backend, other_texts: Sequence[str]
+    ) -> dict[int, tuple[Ids, Ids]]:
+        """By position, our ids and the other engine's wherever they differ. The two work at the same time."""
+        found: dict[int, tuple[Ids, Ids]] = {}
+        start = 0
+        for batch in _batches(texts):
+            theirs = other_texts[start : start + len(batch)]
+            if other._worker is not self._worker and (new := next(_batches(other._unknown(theirs)), None)):
+                other._worker.post(other._handle, "encode_packed", new, False)
+            pairs = enumerate(zip(self._packed(batch, False), other._packed(theirs, False), strict=True), start)
+            found |= {at: (unpack(one), unpack(two)) for at, (one, two) in pairs if one != two}
+            start += len(batch)
+        return found
+
+    def _unknown(self, texts: Sequence[str]) -> list[str]:
+        return [text for text in dict.fromkeys(texts) if text not in self._memo]
+
+    def _packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
         if wrap:
-            return self._map("encode", texts, wrap)
-        new = [text for text in dict.fromkeys(texts) if text not in self._memo]
-        encoded = dict(zip(new, self._map("encode", new, wrap), strict=True))
+            return self._map("encode_packed", texts, wrap)
+        new = self._unknown(texts)
+        encoded = dict(zip(new, self._map("encode_packed", new, wrap), strict=True))
         if (size := self._memo_size + sum(map(len, new))) < _MEMO_SIZE:
             self._memo |= encoded
             self._memo_size = size
@@ -192,8 +221,9 @@ class OffsetBackend(Backend):
         self._release_ids = release_ids
         self._own_ids = {release_id: own_id for own_id, release_id in enumerate(release_ids)}
 
-    def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
-        return [tuple(map(self._release_ids.__getitem__, ids)) for ids in super().encode(texts, wrap=wrap)]
+    def _packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
+        shifted = self._release_ids.__getitem__
+        return [array("i", map(shifted, unpack(ids))).tobytes() for ids in super()._packed(texts, wrap)]
 
     def decode(self, sequences: Sequence[Ids], *, skip_special: bool = False) -> list[str]:
         return super().decode([self._own(ids) for ids in sequences], skip_special=skip_special)

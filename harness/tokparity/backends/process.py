@@ -56,13 +56,15 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._ready = False
+        self._posted: object = None
+        self.incidents = 0  # crashes, hangs and failures to import
         self._import_error: str | None = None
         self._sources: dict[int, object] = {}
         self._loaded: set[int] = set()
 
     def start(self) -> subprocess.Popen[bytes]:
         """Returns at once, so that several engines can import at the same time."""
-        if self._process and self._process.poll() is not None:
+        if self._process and self._posted is None and self._process.poll() is not None:
             self.stop()
         if self._process is None:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115 (stop() closes it)
@@ -87,19 +89,35 @@ class Worker:
         self.unload(handle)
 
     def unload(self, handle: int) -> None:
+        self._drop_posted()
         if handle in self._loaded:
             self._loaded.remove(handle)
             with contextlib.suppress(EngineError):
                 self._exchange((handle, "close", ()), call_timeout())
 
     def call(self, handle: int, method: str, *arguments: object, timeout: float | None = None) -> Any:
+        if self._posted is not None and self._posted != (handle, method, arguments):
+            self._drop_posted()
         self._await_import()
         if handle not in self._loaded:
             self._exchange((handle, "load", (self._sources[handle],)), call_timeout())
             self._loaded.add(handle)
         return self._exchange((handle, method, arguments), timeout or call_timeout())
 
+    def post(self, handle: int, method: str, *arguments: object) -> None:
+        """Set the engine to work on a call that is about to be made, while the caller does something else."""
+        if self._process and self._process.stdin and handle in self._loaded and self._posted is None:
+            try:
+                send(self._process.stdin, request := (handle, method, arguments))
+                self._posted = request
+            except OSError:
+                pass  # the call finds out why
+            except BaseException:
+                self.stop()
+                raise
+
     def stop(self) -> None:
+        self._posted = None
         process, self._process, self._ready = self._process, None, False
         self._loaded.clear()
         if process:
@@ -109,6 +127,11 @@ class Worker:
                 with contextlib.suppress(OSError):
                     if stream:
                         stream.close()
+
+    def _drop_posted(self) -> None:
+        if self._posted is not None:
+            with contextlib.suppress(EngineError, InapplicableError):
+                self._exchange(self._posted, call_timeout())
 
     def _await_import(self) -> None:
         if not self._import_error:
@@ -125,6 +148,7 @@ class Worker:
                         f"the worker for {self.target} {error.how} as it started: {error.detail}"
                     ) from error
                 self._import_error = error.detail
+        self.incidents += 1
         raise UnavailableError(f"the engine cannot be imported: {self._import_error}")
 
     def _exchange(self, request: object, timeout: float) -> Any:
@@ -140,10 +164,12 @@ class Worker:
         timer.daemon = True
         timer.start()
         try:
-            if request is not None:
+            if request is not None and self._posted is None:
                 send(process.stdin, request)
+            self._posted = None
             status, result = receive(process.stdout)
         except (EOFError, OSError):
+            self.incidents += 1
             error = EngineError("hung", f"no answer in {timeout:g} s") if expired.is_set() else self._crash(process)
             self.stop()
             raise error from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import struct
 from abc import ABC, abstractmethod
+from array import array
 from datetime import datetime
 from typing import IO, Any, TypedDict
 
@@ -33,6 +34,8 @@ class Description(TypedDict, total=False):
     tokenizer_class: str
     cannot_generate: str
     device: str
+    # What it took from outside the tokenizer files, beyond the keys above. Without this, no results are shared.
+    state: str
     prompts_as_text: bool  # it generates from text alone, so a script's cue must be a word that it encodes whole
 
 
@@ -70,6 +73,10 @@ class Engine(ABC):
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
         """Markers in the text become their ids. `wrap` adds BOS and the like, as the engine does by default."""
 
+    def encode_packed(self, texts: list[str], wrap: bool) -> list[bytes]:
+        """The ids as 32-bit integers, which cross the pipe and compare without being unpacked."""
+        return [array("i", ids).tobytes() for ids in self.encode(texts, wrap)]
+
     @abstractmethod
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]: ...
 
@@ -91,6 +98,10 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing that needs it)
         """Free what garbage collection does not."""
+
+
+def unpack(packed: bytes) -> Ids:
+    return tuple(array("i", packed))
 
 
 def send(stream: IO[bytes], message: Any) -> None:

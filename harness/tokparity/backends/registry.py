@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -55,6 +56,13 @@ class Kind:
     family: str | None = None  # the engine that it is built on: their agreeing proves little
     stage: Callable[[GgufHeader, Path], Path] = staging.header_only
     reads_eot: bool = False  # whether it stops on a GGUF's eot and eom keys as well as on its EOS
+    package: str | None = None  # the engine's import name, where that is not the distribution's
+
+    @property
+    def packages(self) -> set[str]:
+        """Those of the engine and of its adapter, a change to which ends cached results."""
+        own = re.split("[.:]", self.target)[0]
+        return {self.package or re.sub("[.-]", "_", self.distribution), own} - {"tokparity"}
 
 
 def _extra(name: str, needs: str = "") -> str:
@@ -70,7 +78,7 @@ _BUILT_IN = (
          distribution="sentencepiece", reads="sentencepiece", can=Capability.NONE, by_default=True),
     Kind(name="gguf", title="llama.cpp", target=f"{_ENGINES}.llama_cpp:LlamaCpp", distribution="llama-cpp-python",
          reads="gguf", can=_ALL, by_default=True, reads_eot=True, install=_extra("llama-cpp", "a C++ compiler"),
-         limits="runs on a GGUF: --gguf FILE or convert"),
+         limits="runs on a GGUF: --gguf FILE or convert", package="llama_cpp"),
     Kind(name=NATIVE, title="the rebuilt tokenizer", target=f"{_ENGINES}.tokenizers:Tokenizers",
          distribution="tokenizers", reads="gguf", can=_TOKENIZES, by_default=True, family="tokenizers",
          stage=staging.rebuilt, limits="runs on a GGUF"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -51,6 +52,7 @@ def commands() -> None:
 @click.option("--corpus", type=_PATH, metavar="FILE", help="Your own text, plain or JSON Lines.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Check this many models at once.")
 @click.option("--shard", metavar="I/N", help="Check only this part of the models.")
+@click.option("--no-cache", is_flag=True, help="Neither use nor store cached cells.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @click.option("--out", type=_PATH, default="reports", metavar="DIR", show_default=True, help="Where reports go.")
 def check(**options: Any) -> int:
@@ -195,4 +197,6 @@ def main() -> None:
         click.echo(visible(str(error)), err=True)
     except click.Abort:
         click.echo("interrupted", err=True)
+    finally:
+        gc.freeze()  # or leaving would first walk through every vocabulary
     sys.exit(2)

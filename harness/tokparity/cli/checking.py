@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-import tokparity
 from tokparity.backends.backend import Workers
 from tokparity.cli.selection import chosen_manifest
 from tokparity.errors import TokparityError
+from tokparity.locations import SUITES
 from tokparity.plan import Plan, choose_seed, parse_shard
 from tokparity.plugin import controller
 from tokparity.plugin.cells import LENT_WORKERS
@@ -56,23 +57,32 @@ def run_plan(
         if keyword and "deselected" in pytest_output:
             raise TokparityError(f"no check ran: -k {keyword} matches no model, backend or check id")
         raise TokparityError(f"no check ran: {one_line(pytest_output)}")
+    if gathered.notice:
+        Console(stderr=True).print(Text(visible(gathered.notice)), soft_wrap=True)
     if internal := [line for line in pytest_output.splitlines() if "INTERNALERROR" in line or "crashed" in line]:
         return gathered.report, TokparityError(f"pytest broke: {one_line(internal[-1])}")
     return gathered.report, gathered.write_error
 
 
 def _run_suites(display: _Display, arguments: list[str]) -> tuple[controller.Controller | None, str]:
-    package = Path(tokparity.__file__).parent
-    suites = next(path for path in (package / "suites", package.parent.parent / "suites") if path.is_dir())
-    for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
-        os.environ.pop(variable, None)
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    isolated = ["-c", os.devnull, "--rootdir", str(suites), "--noconftest", "-p", "no:cacheprovider"]
+    variables = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    isolated = ["-c", os.devnull, "--rootdir", str(SUITES), "--noconftest", "-p", "no:cacheprovider"]
     quiet = ["-q", "--tb=no", "--no-summary", "--capture=no", "--assert=plain", "--import-mode=importlib"]
     output = io.StringIO()
-    with display, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-        pytest.main([str(suites), "-p", "tokparity.plugin", *isolated, *quiet, *arguments], plugins=[display])
+    with display, _environment(variables), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        pytest.main([str(SUITES), "-p", "tokparity.plugin", *isolated, *quiet, *arguments], plugins=[display])
     return display.controller, output.getvalue()
+
+
+@contextlib.contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
 class _Display(contextlib.AbstractContextManager["_Display"]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokparity.storage import cache_dir, digest, write_atomically
+from tokparity.storage import cache_path, digest, write_atomically
 
 
 def remembered(model: str) -> list[str]:
@@ -19,4 +19,4 @@ def remember(model: str, texts: Iterable[str]) -> None:
 
 
 def _folder(model: str) -> Path:
-    return cache_dir("counterexamples", digest(model))
+    return cache_path("counterexamples", digest(model))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -30,9 +31,10 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.singles) + sum(pack.count(SEPARATOR) + 1 for pack in self.packs)
 
-    def add_packed(self, texts: list[str], how_rare: Rarity) -> None:
+    def add_packed(self, texts: list[str], how_rare: Rarity, frame: str = "{}") -> None:
+        before, after = frame.split("{}")
         for start in range(0, len(texts), PACK_SIZE):
-            self.packs[SEPARATOR.join(texts[start : start + PACK_SIZE])] = how_rare
+            self.packs[before + (after + SEPARATOR + before).join(texts[start : start + PACK_SIZE]) + after] = how_rare
 
     def add_words(self, words: Iterable[str]) -> None:
         by_rarity: dict[Rarity, list[str]] = defaultdict(list)
@@ -45,20 +47,17 @@ class Inputs:
         return Inputs(self.singles + [member for pack in self.packs for member in pack.split(SEPARATOR)])
 
 
+@functools.cache
 def unicode_sweep() -> Inputs:
     """Every Unicode scalar value, in each frame."""
     everything = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
     by_rarity: dict[Rarity, list[str]] = defaultdict(list)
-    by_rarity[Rarity.UNASSIGNED] = regex.findall(r"\p{Cn}", everything)
-    by_rarity[Rarity.UNUSUAL] = regex.findall(r"\p{Co}", everything)
-    for char in regex.findall(r"[^\p{Cn}\p{Co}\n]", everything):
+    by_rarity[Rarity.UNASSIGNED] = list("".join(regex.findall(r"\p{Cn}+", everything)))
+    by_rarity[Rarity.UNUSUAL] = list("".join(regex.findall(r"\p{Co}+", everything)))
+    for char in "".join(regex.findall(r"[^\p{Cn}\p{Co}\n]+", everything)):
         by_rarity[rarity(char)].append(char)
     inputs = Inputs([frame.format(SEPARATOR) for frame in _UNICODE_FRAMES])
     for frame in _UNICODE_FRAMES:
-        before, after = frame.split("{}")
         for how_rare, chars in by_rarity.items():
-            for start in range(0, len(chars), PACK_SIZE):
-                inputs.packs[before + (after + SEPARATOR + before).join(chars[start : start + PACK_SIZE]) + after] = (
-                    how_rare
-                )
+            inputs.add_packed(chars, how_rare, frame)
     return inputs

@@ -12,7 +12,7 @@ from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 
 from tokparity.inputs import corpus
-from tokparity.storage import cache_dir
+from tokparity.storage import cache_path
 
 
 def texts(markers: tuple[str, ...], words: tuple[str, ...]) -> st.SearchStrategy[str]:
@@ -51,7 +51,7 @@ def drawn_texts(markers: tuple[str, ...], words: tuple[str, ...], count: int, se
     def draw(text: str) -> None:
         drawn.append(text)
 
-    set_hypothesis_home_dir(cache_dir("hypothesis"))
+    set_hypothesis_home_dir(cache_path("hypothesis"))
     # Hypothesis mixes in literals from whichever local modules are imported, so a seed alone would not repeat a run.
     with mock.patch.object(providers, "_get_local_constants", Constants):
         providers.CONSTANTS_CACHE.cache.clear()

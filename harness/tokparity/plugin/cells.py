@@ -15,16 +15,19 @@ from tokparity.analysis.loading import working_backend
 from tokparity.analysis.model import Model
 from tokparity.backends.backend import Backend, Workers
 from tokparity.backends.registry import Column
-from tokparity.plan import Plan, Row
+from tokparity.locations import SUITES
+from tokparity.plan import Plan
 from tokparity.plugin.checks import MARK, CellKey, Check
 from tokparity.plugin.options import plan_of
-from tokparity.plugin.outcome import Outcome, prepare
+from tokparity.plugin.outcome import EndedError, Outcome
+from tokparity.plugin.recall import Recall
 from tokparity.reporting.findings import finding_text
 from tokparity.results import Status
 
 LENT_WORKERS = pytest.StashKey[Workers]()  # those of a command that checks more than once
 _KEY_ARGUMENT = "_cell"
 _OUTCOME = pytest.StashKey[Outcome]()
+_BY_ROW = pytest.StashKey[dict[str, list[CellKey]]]()
 _OPEN = pytest.StashKey["_OpenModel"]()
 
 
@@ -52,9 +55,13 @@ def key_of(item: pytest.Item) -> CellKey | None:
     return key
 
 
-def _chosen_columns(session: pytest.Session, row: Row) -> list[Column]:
-    """Those that -k and the like have left."""
-    keys = (key for item in session.items if (key := key_of(item)) and key.row is row)
+def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
+    """Those that -k and the like have left, and that the cache does not answer for."""
+    if _BY_ROW not in session.stash:
+        session.stash[_BY_ROW] = {}
+        for key in filter(None, map(key_of, session.items)):
+            session.stash[_BY_ROW].setdefault(key.row.name, []).append(key)
+    keys = (key for key in session.stash[_BY_ROW][model.name] if not key.lacks and not Recall(key, model).is_stored)
     return list(dict.fromkeys(key.column for key in keys if key.column))
 
 
@@ -70,8 +77,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     check: Check = mark.args[0]
     plan = plan_of(metafunc.config)
+    is_cached = check.cached and metafunc.definition.path.resolve().parent == SUITES
     keys = [
-        CellKey(row, column, check)
+        CellKey(row, column, check, metafunc.function.__name__, is_cached)
         for row in plan.rows
         if not check.when or check.when(plan, row)
         for column in (row.columns if "backend" in metafunc.fixturenames else [None])
@@ -95,10 +103,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.fixture
 def model(_cell: CellKey, request: pytest.FixtureRequest) -> Model:
     """The model under test."""
-    opened: Model = request.node.stash[_OUTCOME].model
-    opened.once("warm", lambda: opened.warm(_chosen_columns(request.session, _cell.row)))
-    prepare(opened, _cell)
-    return opened
+    if request.node.stash[_OUTCOME].ended:
+        raise EndedError
+    return request.node.stash[_OUTCOME].model  # type: ignore[no-any-return]
 
 
 @pytest.fixture
@@ -120,6 +127,8 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     outcome = item.stash[_OUTCOME] = Outcome(
         key, item.config.stash[_OPEN].get(key, plan_of(item.config)), time.monotonic()
     )
+    model = outcome.model
+    outcome.begin(warm=lambda: model.once("warm", lambda: model.warm(_columns_with_work(item.session, model))))
     with outcome.judging():
         yield
     return None
@@ -133,7 +142,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
         function = pyfuncitem.obj
         with outcome.judging():
             function(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(function).parameters})
-    cell = outcome.cell
+    cell = outcome.finish()
     if cell.status is Status.ERROR:
         pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)
     failing = (Status.FAIL, Status.WARN) if outcome.model.plan.strict else (Status.FAIL,)

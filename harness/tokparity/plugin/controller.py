@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import pytest
 
 from tokparity import __version__
+from tokparity.cache import store
 from tokparity.errors import TokparityError
 from tokparity.plan import Plan
 from tokparity.plugin.cells import key_of
@@ -31,6 +33,13 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Controller(config), NAME)
 
 
+def _joined(infos: set[BackendInfo]) -> BackendInfo:
+    """Remote workers may not all have the same version."""
+    versions = sorted(info.version for info in infos if info.version)
+    install = max(info.install or "" for info in infos)
+    return BackendInfo(version=", ".join(versions) or None, install=install or None)
+
+
 class Controller:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
@@ -39,16 +48,14 @@ class Controller:
         self.cells: list[Cell] = []
         self.rules: dict[str, str] = {}
         self.models: dict[str, ModelInfo] = {}
+        self.engines: dict[str, set[BackendInfo]] = defaultdict(set)
+        self.notice = ""
         self.report: Report | None = None
         self.write_error: TokparityError | None = None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        from xdist.scheduler import LoadScopeScheduling
-
-        class ByModel(LoadScopeScheduling):  # type: ignore[misc]
-            def _split_scope(self, nodeid: str) -> str:
-                return model_of(nodeid) or nodeid
+        from tokparity.plugin.scheduling import ByModel
 
         return ByModel(config, log) if config.getvalue("dist") == "load" else None
 
@@ -60,9 +67,11 @@ class Controller:
         self.expected = sum(key_of(item) is not None for item in session.items)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if sent := getattr(report, "tokparity", None):
+        if sent := vars(report).pop("tokparity", None):  # pytest keeps every report
             message = Message.model_validate(json.loads(sent))
             self.cells.append(message.cell)
+            if message.engine:
+                self.engines[message.cell.backend].add(message.engine)
             self.rules.setdefault(message.cell.check, message.rule)
             earlier = self.models.get(message.cell.model, message.model)
             self.models[message.cell.model] = earlier.model_copy(
@@ -80,6 +89,11 @@ class Controller:
             write_reports(self.report, plan.out)
         except TokparityError as error:
             self.write_error = error
+        try:
+            if not plan.no_cache and not all(cell.cached or not cell.status.ran for cell in self.cells):
+                store.tidy()
+        except TokparityError as error:
+            self.notice = f"the results were not cached: {error}. Set TOKPARITY_CACHE to a writable folder with room."
         if not session.exitstatus and (self.write_error or verdict(self.report, require=plan.require).exit_code):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -88,7 +102,7 @@ class Controller:
             console, plan = output_console(), plan_of(self.config)
             with console.capture() as captured:
                 print_report(console, self.report, verdict(self.report, strict=plan.strict, require=plan.require))
-            terminalreporter.write(f"\n{captured.get()}{self.write_error or ''}")
+            terminalreporter.write(f"\n{captured.get()}{self.write_error or self.notice}")
 
     def _is_empty_shard(self, session: pytest.Session) -> bool:
         """It writes a report too, or `merge` would take it for missing."""
@@ -102,7 +116,6 @@ class Controller:
 
     def _report(self, plan: Plan) -> Report:
         order = {row.name: index for index, row in enumerate(plan.rows)}
-        used = {cell.backend for cell in self.cells}
         complete = len(self.cells) >= self.expected
         return Report(
             schema=1,
@@ -115,11 +128,7 @@ class Controller:
                 seconds=round(time.monotonic() - self.clock, 1),
                 shard=self._shard(plan),
             ),
-            backends={
-                name: BackendInfo(version=column.version, install=None if column.version else column.install)
-                for name, column in plan.columns.items()
-                if name in used
-            },
+            backends={name: _joined(self.engines[name]) for name in plan.columns if name in self.engines},
             models={name: self.models[name] for name in sorted(self.models, key=order.__getitem__)},
             checks=self.rules,
             results=tuple(sorted(self.cells, key=lambda cell: order[cell.model])),
@@ -132,11 +141,12 @@ class Controller:
         return bool(option.keyword or getattr(option, "lf", False) or plan.backends or plan.profile == "quick")
 
     def _stale(self, plan: Plan) -> Iterator[StaleKnown]:
+        entry_names, by_entry = {row.name: row.entry.name for row in plan.rows}, defaultdict(list)
+        for cell in self.cells:
+            by_entry[entry_names[cell.model]].append(cell)
         for entry in plan.manifest.contents.models:
-            names = {row.name for row in plan.rows if row.entry is entry} if entry.known else set()
-            own = [cell for cell in self.cells if cell.model in names] if names else []
             for known, place in zip(entry.known, plan.manifest.known_places.get(entry.name, ()), strict=False):
-                cells = [cell for cell in own if known.covers(cell.backend, cell.check)]
+                cells = [cell for cell in by_entry[entry.name] if known.covers(cell.backend, cell.check)]
                 matched = any(
                     (item.code, item.accepted) == (known.code, known.reason) for cell in cells for item in cell.findings
                 )

@@ -28,6 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--seed", type=int)
     group.addoption("--corpus", type=Path, metavar="FILE", help="your own text, plain or JSON Lines")
     group.addoption("--shard", metavar="I/N", help="check only this part of the models")
+    group.addoption("--no-cache", action="store_true", help="neither use nor store cached cells")
     group.addoption("--offline", action="store_true", help="use only what is already downloaded")
     group.addoption("--strict-warnings", action="store_true", help="fail a cell that warns")
     group.addoption("--out", type=Path, metavar="DIR", help="default: reports in pytest's root folder")
@@ -58,6 +59,7 @@ def plan_of(config: pytest.Config) -> Plan:
                 seed=choose_seed(option.profile, option.seed),
                 corpus=option.corpus,
                 shard=parse_shard(option.shard),
+                no_cache=option.no_cache,
                 offline=option.offline,
                 strict=option.strict_warnings,
                 out=option.out or config.rootpath / "reports",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
@@ -18,10 +18,12 @@ from tokparity.analysis.turns import broken_template
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import LACKS
 from tokparity.backends.renderer import TemplateError
+from tokparity.cache.store import Result
 from tokparity.errors import BrokenFileError, InapplicableError, TokparityError, UnavailableError
 from tokparity.plugin.checks import CellKey
+from tokparity.plugin.recall import Recall
 from tokparity.plugin.reproduce import reproduce_command
-from tokparity.results import Cell, Finding, Frozen, ModelInfo, Status, TokenView, cell_status
+from tokparity.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, TokenView, cell_status
 from tokparity.text import one_line, public_url
 
 
@@ -31,16 +33,11 @@ class Message(Frozen):
     cell: Cell
     rule: str
     model: ModelInfo
+    engine: BackendInfo | None  # as it is where the cell ran, which may be another machine
 
 
-def prepare(model: Model, key: CellKey) -> None:
-    """Raises unless the check can run."""
-    _ = model.release
-    if key.column:
-        for capability in key.check.needs & ~key.column.kind.can:
-            raise InapplicableError(LACKS[capability].format(key.column.kind.title))
-    if not key.check.id.startswith("loading."):
-        require_readable_files(model)
+class EndedError(Exception):
+    """The cell's outcome is settled, so its fixtures need not be set up."""
 
 
 class Outcome:
@@ -50,6 +47,37 @@ class Outcome:
         self.ended = False
         self.not_run: tuple[Status, str] | None = None
         self.traceback: str | None = None
+        self._recall = Recall(key, model)
+        self._recalled: Result | None = None
+        self._is_worth_keeping = False
+
+    def begin(self, *, warm: Callable[[], None]) -> None:
+        """Ends the cell if its check cannot run, or need not."""
+        key = self.key
+        with self.judging():
+            _ = self.model.release
+            if key.column and key.lacks:
+                raise InapplicableError(LACKS[next(iter(key.lacks))].format(key.column.kind.title))
+            self._recalled = self._recall.by_release()
+            if not self._recalled:
+                self._is_worth_keeping = True
+                warm()
+                if not key.check.id.startswith("loading."):
+                    require_readable_files(self.model)
+                self._recalled = self._recall.by_tokenizer()
+        if self._recalled:
+            self.found.extend(self._recalled.findings)
+            self.found.inputs, self.not_run, self.ended = self._recalled.inputs, self._recalled.not_run, True
+
+    def finish(self) -> Cell:
+        cell, tokens = self.cell, self._tokens
+        # An engine that died or was killed might not do so again, and an experiment that it spoiled leaves no trace.
+        by_chance = self.model.met_trouble or any(finding.code.startswith("engine-") for finding in self.found)
+        if self._is_worth_keeping and cell.status is not Status.ERROR and not by_chance:
+            result = Result(findings=tuple(self.found), inputs=self.found.inputs, not_run=self.not_run, tokens=tokens)
+            self._recall.keep(result)
+        self._recall.close()
+        return cell
 
     @contextmanager
     def judging(self) -> Iterator[None]:
@@ -60,6 +88,8 @@ class Outcome:
                 return
             except LoadError as failure:
                 self._blocked(load_finding(self.model, failure), own=failure.backend.name == self.key.backend)
+        except EndedError:
+            pass
         except BlockedError as error:
             self._blocked(error.finding, own=True)
         except BrokenFileError as problem:
@@ -97,25 +127,33 @@ class Outcome:
             seconds=round(time.monotonic() - self.started, 3),
             reason=reason,
             findings=findings,
+            cached=self._recalled is not None,
         )
 
     def message(self, rule: str) -> Message:
-        row, revision = self.key.row, None
-        tokens: dict[str, TokenView] = {}
-        with suppress(Exception):  # the checks report whatever keeps this overview from being made
+        row, column, revision = self.key.row, self.key.column, None
+        with suppress(Exception):  # the checks report it
             revision = self.model.release.revision
-            if self.key.check.id.startswith("loading.") and self.cell.status is Status.PASS:
-                tokens = (
-                    {self.key.backend: engine_view(self.model.backend(self.key.backend))}
-                    if self.key.column
-                    else file_views(self.model)
-                )
         gguf = row.gguf and public_url(row.gguf)
-        info = ModelInfo(source=row.entry.hf or str(gguf), revision=revision, gguf=gguf, tokens=tokens)
-        return Message(cell=self.cell, rule=rule, model=info)
+        info = ModelInfo(source=row.entry.hf or str(gguf), revision=revision, gguf=gguf, tokens=self._tokens)
+        engine = (
+            BackendInfo(version=column.version, install=None if column.version else column.install) if column else None
+        )
+        return Message(cell=self.cell, rule=rule, model=info, engine=engine)
+
+    @cached_property
+    def _tokens(self) -> dict[str, TokenView]:
+        if self._recalled:
+            return self._recalled.tokens
+        if self.key.check.id.startswith("loading.") and self.cell.status is Status.PASS:
+            with suppress(Exception):  # the checks report whatever keeps this overview from being made
+                name = self.key.backend
+                return {name: engine_view(self.model.backend(name))} if self.key.column else file_views(self.model)
+        return {}
 
     def _blocked(self, finding: Finding, *, own: bool) -> None:
         """The first cell of a column that meets a fault reports it, and those behind it are skipped."""
+        self._is_worth_keeping = False  # which cell is the first depends on -k
         reported: set[tuple[str, str]] = self.model.once("blocking faults", set)
         columns = {column for column, cause in reported if cause == finding.cause}
         if self.key.backend in columns or (columns and not own):

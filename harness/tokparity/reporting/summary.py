@@ -89,7 +89,9 @@ def not_run(report: Report, status: Status) -> dict[str, list[Cell]]:
 
 def tally(report: Report) -> str:
     counts = Counter(cell.status for cell in report.results)
-    return ", ".join(f"{counts[status]:,} {status}" for status in reversed(Status) if counts[status]) or "no cells"
+    cached = sum(cell.cached and cell.status.ran for cell in report.results)
+    words = ", ".join(f"{counts[status]:,} {status}" for status in reversed(Status) if counts[status]) or "no cells"
+    return f"{words} ({cached:,} from the cache)" if cached else words
 
 
 def _how_telling(finding: Finding, cell: Cell) -> tuple[object, ...]:

@@ -84,6 +84,7 @@ class ExLlama(Engine):
             "size": tokenizer.get_vocab_size(),
             "roles": {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id, "pad": None if pad < 0 else pad},
             "stops": _stop_ids(self.config, tokenizer),
+            "state": str(self.config.vocab_size),
             "never_decoded": [] if pad < 0 else [pad],
             "default_stops": [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id],
         }

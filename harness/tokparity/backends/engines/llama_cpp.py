@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import codecs
 import ctypes
+import hashlib
 import math
 import os
+from array import array
+from functools import partial
 from typing import Any
 
 import llama_cpp as llama
 
-from tokparity.backends.protocol import Chat, Description, Engine, Ids, Prompt, Reply, Source
+from tokparity.backends.protocol import Chat, Description, Engine, Ids, Prompt, Reply, Source, unpack
 
 _log: list[str] = []
 
@@ -54,15 +57,20 @@ class LlamaCpp(Engine):
             "size": self.size,
             "roles": {role: None if (token_id := get(vocab)) < 0 else token_id for role, get in roles.items()},
             "stops": [token_id for token_id in every_id if llama.llama_vocab_is_eog(vocab, token_id)],
+            # general.name can change these.
+            "state": hashlib.sha256(array("i", map(partial(llama.llama_vocab_get_attr, vocab), every_id))).hexdigest(),
         }
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
+        return list(map(unpack, self.encode_packed(texts, wrap)))
+
+    def encode_packed(self, texts: list[str], wrap: bool) -> list[bytes]:
         results = []
         for text in texts:
             data = text.encode()
             while (count := llama.llama_tokenize(self.vocab, data, len(data), self.ids, len(self.ids), wrap, True)) < 0:
                 self.ids = (llama.llama_token * -count)()
-            results.append(tuple(self.ids[:count]))
+            results.append(ctypes.string_at(self.ids, count * ctypes.sizeof(llama.llama_token)))
         return results
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:

@@ -12,7 +12,7 @@ class SentencePiece(Engine):
         self.processor = SentencePieceProcessor(model_file=source["path"])
 
     def describe(self) -> Description:
-        return {"size": self.processor.vocab_size()}
+        return {"size": self.processor.vocab_size(), "state": ""}
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
         return [tuple(ids) for ids in self.processor.encode(texts, num_threads=1)]

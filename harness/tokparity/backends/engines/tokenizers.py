@@ -34,7 +34,7 @@ class Tokenizers(Engine):
             self.tokenizer.model.dropout = None
 
     def describe(self) -> Description:
-        return {"size": self.tokenizer.get_vocab_size(), "pipeline": pipeline_of(self.tokenizer)}
+        return {"size": self.tokenizer.get_vocab_size(), "pipeline": pipeline_of(self.tokenizer), "state": ""}
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
         return [tuple(encoding.ids) for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=wrap)]

@@ -46,6 +46,8 @@ class Transformers(Engine):
         }
         if backend := getattr(tokenizer, "backend_tokenizer", None):
             description["pipeline"] = pipeline_of(backend)
+            if (self.folder / "tokenizer.json").is_file() and "fast_tokenizer_files" not in tokenizer.init_kwargs:
+                description["state"] = type(tokenizer).__module__  # config.json only chooses and patches the class
         if not util.find_spec("torch"):
             description["cannot_generate"] = "generating needs torch: install tokparity with its [torch] extra"
         if not (self.folder / "generation_config.json").is_file() and not (self.folder / "config.json").is_file():

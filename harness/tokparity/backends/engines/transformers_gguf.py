@@ -23,6 +23,7 @@ class TransformersGguf(Transformers):
 
     def describe(self) -> Description:
         description = super().describe()
+        description.pop("state", None)  # this loader reads all of the header
         eos = _load(transformers.AutoConfig, self.path).eos_token_id
         description["stops"] = [eos] if isinstance(eos, int) else list(eos or [])
         if not util.find_spec("accelerate"):

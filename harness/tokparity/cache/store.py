@@ -1,0 +1,93 @@
+"""The cached cells on disk: a file each, written whole, and read only if its checksum holds."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from tokparity.errors import TokparityError
+from tokparity.results import Finding, Frozen, Status, TokenView
+from tokparity.storage import cache_dir, cache_path, write_atomically
+
+LIMIT_VARIABLE = "TOKPARITY_CACHE_MB"
+_DEFAULT_LIMIT = 2048
+_BOUNDED = ("cells", "converted", "headers")  # all can be made again
+_BLOCK = 4096  # the least room that a file takes
+_LONGEST_WAIT = 120
+
+
+class Result(Frozen):
+    """What a check came to, before models.yaml's `known:` is applied."""
+
+    findings: tuple[Finding, ...] = ()
+    inputs: int = 0
+    not_run: tuple[Status, str] | None = None
+    tokens: dict[str, TokenView] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+def has(key: str) -> bool:
+    return os.access(_path(key), os.R_OK)
+
+
+def get(key: str) -> Result | None:
+    with suppress(OSError, ValueError):
+        checksum, _, data = _path(key).read_bytes().partition(b"\n")
+        if checksum == _checksum(key, data):
+            with suppress(OSError):
+                os.utime(_path(key))  # what was used last is removed last
+            return Result.model_validate(json.loads(data))
+    return None
+
+
+def put(key: str, result: Result) -> None:
+    data = json.dumps(result.model_dump(exclude_defaults=True)).encode()
+    with suppress(TokparityError):  # `tidy` says so once
+        write_atomically(_path(key), _checksum(key, data) + b"\n" + data)
+
+
+@contextmanager
+def working_on(key: str) -> Iterator[None]:
+    """Lets other processes wait for this result. It only saves work, so a lock that cannot be had is done without."""
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError, TokparityError):
+            stack.enter_context(FileLock(cache_dir("locks") / key[:3], timeout=_LONGEST_WAIT))
+        yield
+
+
+def size_limit() -> int:
+    text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_LIMIT)
+    if not (text.isascii() and text.isdecimal()):
+        raise TokparityError(f"{LIMIT_VARIABLE} is {text!r}. Give a whole number of megabytes.")
+    return int(text) * 2**20
+
+
+def tidy() -> None:
+    """Remove what was used longest ago until the cache fits. Raises if nothing can be stored in it."""
+    write_atomically(cache_path("cells", "writable"), "\n")
+    files = []
+    for path in (path for name in _BOUNDED for path in cache_path(name).rglob("*")):
+        with suppress(OSError):  # another run may be tidying too
+            if path.is_file():
+                status = path.stat()
+                files.append((status.st_mtime, max(_BLOCK, status.st_size), str(path)))
+    excess = sum(size for _, size, _ in files) - size_limit()
+    for _, size, name in sorted(files):
+        if excess <= 0:
+            break
+        excess -= size
+        with suppress(OSError):
+            Path(name).unlink()
+
+
+def _path(key: str) -> Path:
+    return cache_path("cells", key[:2], key[2:])
+
+
+def _checksum(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).hexdigest().encode()
