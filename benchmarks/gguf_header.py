@@ -2,12 +2,12 @@
 
 import random
 import string
-import tempfile
 import timeit
 from pathlib import Path
 
 import gguf
 
+from measuring import Figure
 from tokparity.artifacts.gguf_header import read_header
 
 TOKENS, MERGES = 128_256, 280_147  # as many as Llama 3 has
@@ -25,13 +25,8 @@ def write_sample(path: Path) -> None:
     writer.close()
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        write_sample(path := Path(scratch, "sample.gguf"))
-        ours = min(timeit.repeat(lambda: read_header(path), number=1, repeat=2))
-        theirs = min(timeit.repeat(lambda: gguf.GGUFReader(path), number=1, repeat=2))
-    print(f"tokparity {ours:.3f} s, gguf.GGUFReader {theirs:.2f} s: {theirs / ours:.0f} times as fast")
-
-
-if __name__ == "__main__":
-    main()
+def header(folder: Path) -> list[Figure]:
+    write_sample(path := folder / "sample.gguf")
+    ours = min(timeit.repeat(lambda: read_header(path), number=1, repeat=2))
+    theirs = min(timeit.repeat(lambda: gguf.GGUFReader(path), number=1, repeat=2))
+    return [Figure("gguf.GGUFReader against our header reader, 128k vocabulary", theirs, ours)]
