@@ -3,10 +3,10 @@
 from tokparity.analysis import parity
 from tokparity.analysis.decoding import decoding_differences, id_sequences
 from tokparity.analysis.texts import text_inputs
-from tokparity.artifacts.sources import local_path
 from tokparity.cache import keys
 from tokparity.inputs.packing import unicode_sweep
 from tokparity.inputs.user_files import read_golden
+from tokparity.locations import local_path
 from tokparity.plugin import Backend, Findings, Model, check
 
 

@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 import safetensors.numpy
 import sentencepiece
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from tokparity.inputs import corpus
 
@@ -231,4 +231,81 @@ def _sentence_piece():
     }
     release = Release(tokenizer, keys)
     release.files["tokenizer.model"] = proto
+    return release
+
+
+def unigram():
+    """A SentencePiece Unigram model that ends text with EOS, as T5 does."""
+    return copy.deepcopy(_unigram())
+
+
+def word_piece():
+    """An encoder with a cased WordPiece vocabulary, as BERT has."""
+    return copy.deepcopy(_word_piece())
+
+
+def _without_chat(release, architecture, model_type):
+    del release.tokenizer_config["chat_template"], release.gguf["tokenizer.chat_template"]
+    release.config |= {"architectures": [architecture], "model_type": model_type}
+    return release
+
+
+@functools.cache
+def _unigram():
+    proto = train_sentencepiece(model_type="unigram", vocab_size=320, normalization_rule_name="identity")
+    processor = sentencepiece.SentencePieceProcessor(model_proto=proto)
+    pieces = [(processor.id_to_piece(index), processor.get_score(index)) for index in range(320)]
+    tokenizer = Tokenizer(models.Unigram(pieces, unk_id=0))
+    steps = [normalizers.Replace(Regex(r"\A +| +\z"), ""), normalizers.Replace(Regex(" {2,}"), " ")]
+    tokenizer.normalizer = normalizers.Sequence(steps)
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", *MARKERS])
+    end = [(CLOSE, tokenizer.token_to_id(CLOSE))]
+    tokenizer.post_processor = processors.TemplateProcessing(single=["$A", CLOSE], special_tokens=end)
+    keys = {
+        "tokenizer.ggml.model": "t5",
+        "tokenizer.ggml.scores": [score for _, score in pieces] + [0.0] * len(MARKERS),
+        "tokenizer.ggml.token_type": [UNKNOWN, CONTROL, CONTROL] + [NORMAL] * 317 + [CONTROL] * len(MARKERS),
+        "tokenizer.ggml.unknown_token_id": 0,
+        "tokenizer.ggml.add_bos_token": False,
+        "tokenizer.ggml.add_eos_token": True,
+        "tokenizer.ggml.add_space_prefix": True,
+        "tokenizer.ggml.remove_extra_whitespaces": True,
+    }
+    release = _without_chat(Release(tokenizer, keys), "T5ForConditionalGeneration", "t5")
+    release.config["is_encoder_decoder"] = True
+    release.files["tokenizer.model"] = proto
+    return release
+
+
+@functools.cache
+def _word_piece():
+    splitter, cleaner = pre_tokenizers.BertPreTokenizer(), normalizers.BertNormalizer(lowercase=False)
+    words = sorted(
+        {word for text in TRAINING_TEXT for word, _ in splitter.pre_tokenize_str(cleaner.normalize_str(text))}
+    )
+    letters = sorted(set("".join(words)))
+    # Listed rather than trained, since the trainer breaks ties at random.
+    tokens = ["[UNK]", *dict.fromkeys([*letters, *(f"##{letter}" for letter in letters if letter.isalnum()), *words])]
+    tokenizer = Tokenizer(models.WordPiece({token: at for at, token in enumerate(tokens)}, unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = (
+        cleaner,
+        splitter,
+        decoders.WordPiece(cleanup=False),
+    )
+    tokenizer.add_special_tokens(["[UNK]", *MARKERS])
+    ends = [(token, tokenizer.token_to_id(token)) for token in (BOS, CLOSE)]
+    tokenizer.post_processor = processors.TemplateProcessing(single=[BOS, "$A", CLOSE], special_tokens=ends)
+    spelled = [token[2:] if token.startswith("##") else f"▁{token}" for token in tokens[1:]]
+    keys = {
+        "tokenizer.ggml.model": "bert",
+        "tokenizer.ggml.tokens": ["[UNK]", *spelled, *MARKERS],
+        "tokenizer.ggml.token_type": [UNKNOWN] + [NORMAL] * len(spelled) + [CONTROL] * len(MARKERS),
+        "tokenizer.ggml.unknown_token_id": 0,
+        "tokenizer.ggml.seperator_token_id": ends[1][1],
+        "tokenizer.ggml.normalizer.lowercase": False,
+        "tokenizer.ggml.normalizer.strip_accents": False,
+    }
+    release = _without_chat(Release(tokenizer, keys), "BertForMaskedLM", "bert")
+    del release.files["generation_config.json"]
     return release

@@ -1,8 +1,8 @@
 """The manual against the code."""
 
 import ast
-import json
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +13,7 @@ from tokparity.analysis.gguf_defects import SPLIT_NAMES
 from tokparity.backends.registry import kinds
 from tokparity.cli import commands
 from tokparity.manifest import Entry, Known, load_manifest
-from tokparity.results import Report
+from tokparity.reporting.codes import catalogue
 
 ROOT = Path(__file__).parent.parent
 
@@ -27,13 +27,9 @@ def nodes(*folders):
     return [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
 
 
-def test_every_check_is_listed_with_its_rule():
-    rules = {
-        (node.decorator_list[0].args[0].value, ast.get_docstring(node))
-        for node in nodes("suites")
-        if isinstance(node, ast.FunctionDef) and node.name.startswith("test_")
-    }
-    assert set(re.findall(r"^\| `([a-z]+\.[a-z]+)` \| (.*) \|$", page("checks.md"), re.MULTILINE)) == rules
+def test_the_generated_pages_are_up_to_date():
+    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
+    assert [path.name for path, text in pages.items() if path.read_text() != text] == [], "run docs/generate.py"
 
 
 def test_every_finding_code_is_listed():
@@ -43,8 +39,7 @@ def test_every_finding_code_is_listed():
         if isinstance(node, ast.Constant)
     }
     codes = {text for text in literals if re.fullmatch(r"[a-z]+(-[a-z]+)+|unexplained", text)}
-    first_cells = re.findall(r"^\| (`.*?) \|", page("findings.md"), re.MULTILINE)
-    listed = set(re.findall("`(.*?)`", " ".join(first_cells)))
+    listed = {code for subject in catalogue().values() for code in subject}
     assert listed == codes - {
         *SPLIT_NAMES,
         *kinds(),
@@ -66,12 +61,6 @@ def test_every_command_option_and_key_is_listed():
     assert [key for key in (*Entry.model_fields, *Known.model_fields) if f"`{key}`" not in page("models.md")] == []
 
 
-def test_the_schema_is_the_reports():
-    stored = json.loads(page("report.schema.json"))
-    del stored["$schema"]
-    assert stored == Report.model_json_schema()
-
-
 def test_the_examples_of_models_yaml_load(tmp_path):
     (tmp_path / "models.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", page("models.md"), re.DOTALL)))
     assert load_manifest(tmp_path / "models.yaml", kinds=kinds()).contents.models[0].name == "smollm2"
@@ -80,8 +69,17 @@ def test_the_examples_of_models_yaml_load(tmp_path):
 def test_the_example_check_runs(tmp_path):
     write_models(tmp_path, [byte_level().write(tmp_path / "m")])
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["tokparity.plugin"]')
-    (tmp_path / "test_house.py").write_text(re.search(r"```python\n(.*?)```", page("architecture.md"), re.DOTALL)[1])
+    (tmp_path / "test_house.py").write_text(re.search(r"```python\n(.*?)```", page("writing-a-check.md"), re.DOTALL)[1])
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "--backend", "gguf"], cwd=tmp_path, capture_output=True, text=True
     )
     assert "WARN  m  gguf  house.brand  [brand-split]" in done.stdout
+
+
+def test_every_link_leads_somewhere():
+    for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
+            target = path.parent / file if file else path
+            assert target.exists(), (path.name, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]

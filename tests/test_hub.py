@@ -1,5 +1,6 @@
 """How refusals of the hub are reported, against a server on the loopback interface."""
 
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -16,7 +17,7 @@ def hub():
     class Refusing(BaseHTTPRequestHandler):
         def do_GET(self):
             requests.append((self.path, self.headers.get("Authorization")))
-            self.send_response(403)
+            self.send_response(429 if "/busy/" in self.path else 403)
             self.send_header("Content-Length", "0")
             self.end_headers()
 
@@ -27,6 +28,21 @@ def hub():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}", requests
         server.shutdown()
+
+
+def test_a_rate_limit_or_no_network_is_not_answered_from_an_old_download(tmp_path, hub):
+    stored = tmp_path / "hub/models--busy--b"
+    byte_level().write(stored / "snapshots" / ("a" * 40))
+    (stored / "refs").mkdir()
+    (stored / "refs/main").write_text("a" * 40)
+    arguments, cache = ("busy/b", "--backend", "tokenizers", "-k", "loading."), str(tmp_path / "hub")
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        closed = f"http://127.0.0.1:{unanswered.getsockname()[1]}"
+        for address, words in ((hub[0], "rate limit was reached"), (closed, "add --offline")):
+            run = check(tmp_path, *arguments, HF_ENDPOINT=address, HF_HUB_CACHE=cache)
+            assert (run.code, words in run.out) == (2, True), run.out
+        assert check(tmp_path, *arguments, "--offline", HF_ENDPOINT=closed, HF_HUB_CACHE=cache).code == 0
 
 
 def test_a_refused_model_is_one_line_and_the_others_are_checked(tmp_path, hub):

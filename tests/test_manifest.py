@@ -1,5 +1,7 @@
 import pytest
 
+from releases import byte_level
+from tokparity.artifacts.sources import fetch_release
 from tokparity.backends.registry import kinds
 from tokparity.errors import TokparityError
 from tokparity.manifest import load_manifest
@@ -40,6 +42,27 @@ def test_as_windows_saves_it(tmp_path, encoding):
     assert load(tmp_path, FULL.replace("\n", "\r\n"), encoding) == load(tmp_path, FULL)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "models:\n  - name:\tm\t\n    hf: owner/repo\t# a tab\n",
+        START + "    gguf: ~\n    known:\n    expect:\n    trust_remote_code:\nbackends:\n",
+        "defaults: &usual {hf: owner/repo}\nmodels:\n  - {<<: *usual, name: m}\n",
+        "x-é:\n  - &repo owner/repo\nmodels:\n  - {hf: *repo, name: 'm'}\n",
+        "%YAML 1.2\n---\n" + START + "...\n",
+    ],
+)
+def test_harmless_forms_read_as_the_clean_one(tmp_path, text):
+    assert load(tmp_path, text).contents.model_dump() == load(tmp_path, START).contents.model_dump()
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    byte_level().write(tmp_path / "mes modèles")
+    (entry,) = load(tmp_path, "models: [{name: m, hf: ~/mes modèles}]").contents.models
+    assert fetch_release(entry, None, tmp_path / "elsewhere", offline=True).vocabulary.size == 606
+
+
 def test_each_further_gguf_is_a_row(tmp_path):
     rows = Plan(manifest=load(tmp_path, FULL), only=("007",)).rows
     assert [row.name for row in rows] == ["007", "007+a/x.gguf", "007+b/x.gguf", "007+y.gguf"]
@@ -63,7 +86,7 @@ def test_each_further_gguf_is_a_row(tmp_path):
         (START + "    expect:\n      bos: [CLS]\n", ':5: "bos" in model "m" must be one piece of text'),
         (START + "    known:\n      - {code: x}\n", ':5: "reason" is missing'),
         (START + "backends:\n  hf: {kind: hf}\n", ':5: "hf" cannot name a new backend'),
-        (START + "\tgguf: x\n", ":4: not valid YAML"),
+        (START + "\tgguf: x\n", "Indent with spaces, not tabs"),
         ("models: &a [*a]\n", "alias"),
         ("", ':1: expected "models:"'),
     ],

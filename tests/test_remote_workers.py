@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,12 +19,17 @@ def test_remote_workers_give_the_results_of_a_local_run(tmp_path):
     models = write_models(tmp_path, [faulty.write(tmp_path / "faulty"), sentence_piece().write(tmp_path / "healthy")])
     options = [f"--models={models}", *FAST, "--seed=4", "--no-cache"]
     serve = [sys.executable, "-u", "-m", "execnet.script.socketserver", "127.0.0.1:0"]
-    servers = [subprocess.Popen(serve, cwd=ROOT, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    clones = [tmp_path / name for name in ("east", "west")]
+    for clone in clones:  # xdist copies pytest into each
+        shutil.copytree(ROOT / "suites", clone / "suites")
+        for name in ("conftest.py", "pyproject.toml"):
+            shutil.copy(ROOT / name, clone)
+    servers = [subprocess.Popen(serve, cwd=clone, stdout=subprocess.PIPE, text=True) for clone in clones]
     try:
         ports = [
             next(filter(None, (re.search(r"0\.1', (\d+)", line) for line in server.stdout)))[1] for server in servers
         ]
-        gateways = [f"--tx=socket=127.0.0.1:{port}//chdir={ROOT}" for port in ports]
+        gateways = [f"--tx=socket=127.0.0.1:{port}//chdir={clone}" for port, clone in zip(ports, clones, strict=True)]
         command = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", "--dist=load", *gateways]
         done = subprocess.run(
             [*command, *options, f"--out={tmp_path / 'remote'}"], cwd=ROOT, capture_output=True, text=True

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from releases import byte_level
+from reports import cell, save
 from running import write_models
 from tokparity.analysis.parity import id_differences
 from tokparity.backends.process import EngineError
@@ -71,10 +72,11 @@ def test_a_difference_that_only_a_pack_has_is_a_real_input(fake):
     assert finding.examples[0].text == "left\nright"
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("jobs", ["1", "2"])
 def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
     write_models(tmp_path, [byte_level().write(tmp_path / f"m{number}") for number in range(40)])
+    last_good = save(tmp_path / "reports/report.json", cell("m hf parity.text")).read_text()
     command = [sys.executable, "-m", "tokparity", "check", "--backend", "gguf", "--no-cache", "--jobs", jobs]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = os.environ | {"TMPDIR": str(tmp_path)}
@@ -90,7 +92,9 @@ def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
     assert [
         child for child in psutil.wait_procs(children, timeout=20)[1] if child.status() != psutil.STATUS_ZOMBIE
     ] == []
-    if ending == signal.SIGINT:
+    kept = "report.json" if ending == signal.SIGKILL else "report.last-complete.json"
+    assert (tmp_path / "reports" / kept).read_text() == last_good
+    if ending != signal.SIGKILL:
         assert run.returncode == 2
         assert "Traceback" not in output
         assert json.loads((tmp_path / "reports" / "report.json").read_text())["complete"] is False

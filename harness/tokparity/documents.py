@@ -16,10 +16,16 @@ Key = tuple[str | int, ...]
 
 MAX_VALUES = 1_000_000  # after aliases are expanded
 MAX_DEPTH = 50
+MAX_BYTES = 2**30
+MAX_YAML_BYTES = 16 * 2**20
+# libyaml is faster, and takes a tab between a key and its value, as the standard does.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
     try:
+        if path.stat().st_size > limit:
+            raise TokparityError(f"{path}: the file is over the limit of {limit // 2**20:,} MiB. Is it the right one?")
         data = path.read_bytes()
         # The JSON module's sniffer knows UTF-8, -16 and -32, with and without a byte-order mark.
         return data.decode(json.detect_encoding(data))
@@ -39,6 +45,7 @@ class Document:
     lines: dict[Key, int] = field(default_factory=dict)
 
     quoted: set[Key] = field(default_factory=set)
+    anchored: set[Key] = field(default_factory=set)
 
     def place(self, key: Key) -> str:
         """`file:line` of the key, or of its nearest parent that is written down."""
@@ -48,17 +55,19 @@ class Document:
 
 
 def read_yaml(path: Path) -> Document:
-    text = read_text(path)
+    text = read_text(path, limit=MAX_YAML_BYTES)
     try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        anchors = _scan(text, path)
+        root = yaml.compose(text, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        has_tab = re.match(r" *(- *)?\t", "".join(text.split("\n")[line - 1 : line]))
+        hint = " Indent with spaces, not tabs." if has_tab else ""
         raise TokparityError(f"{path}:{line}: not valid YAML: {error.problem}.{hint}") from error
-    except (yaml.YAMLError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise TokparityError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from error
     document = Document(path)
-    document.data = None if root is None else _convert(root, (), document)
+    document.data = None if root is None else _convert(root, (), document, anchors)
     return document
 
 
@@ -80,7 +89,22 @@ def read_json(path: Path) -> Document:
     return document
 
 
-def _convert(node: yaml.Node, key: Key, document: Document) -> Any:
+def _scan(text: str, path: Path) -> set[int]:
+    """Where the anchors are. Depth is checked first, since libyaml's composer would overflow the stack."""
+    anchors, depth = set(), 0
+    for event in yaml.parse(text, Loader=_LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        start: Any = event.start_mark
+        if depth > MAX_DEPTH:
+            raise TokparityError(f"{path}:{start.line + 1}: nested more than {MAX_DEPTH} levels deep")
+        if getattr(event, "anchor", None) and not isinstance(event, yaml.AliasEvent):
+            anchors.add(start.index)
+    return anchors
+
+
+def _convert(node: yaml.Node, key: Key, document: Document, anchors: set[int]) -> Any:
+    if node.start_mark.index in anchors:
+        document.anchored.add(key)
     document.lines.setdefault(key, node.start_mark.line + 1)
     if len(document.lines) > MAX_VALUES or len(key) > MAX_DEPTH:
         raise TokparityError(
@@ -88,12 +112,12 @@ def _convert(node: yaml.Node, key: Key, document: Document) -> Any:
             "Look for an alias that repeats or contains itself."
         )
     if isinstance(node, yaml.SequenceNode):
-        return [_convert(item, (*key, index), document) for index, item in enumerate(node.value)]
+        return [_convert(item, (*key, index), document, anchors) for index, item in enumerate(node.value)]
     if isinstance(node, yaml.MappingNode):
         mapping = {}
         for name, (name_node, value_node) in _members(node, document.path, set()).items():
             document.lines[(*key, name)] = name_node.start_mark.line + 1
-            mapping[name] = _convert(value_node, (*key, name), document)
+            mapping[name] = _convert(value_node, (*key, name), document, anchors)
         return mapping
     if getattr(node, "style", None):
         document.quoted.add(key)
@@ -103,6 +127,10 @@ def _convert(node: yaml.Node, key: Key, document: Document) -> Any:
 def _members(node: yaml.MappingNode, path: Path, merged: set[int]) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     """A mapping's own keys, then those that `<<` brings in."""
     merged.add(id(node))
+    if len(merged) > MAX_DEPTH * 4:
+        raise TokparityError(
+            f"{path}:{node.start_mark.line + 1}: more than {MAX_DEPTH * 4} mappings are merged into one"
+        )
     members: dict[str, tuple[yaml.Node, yaml.Node]] = {}
     parents: list[yaml.Node] = []
     for name_node, value_node in node.value:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable
 
 
@@ -25,6 +27,19 @@ class BrokenFileError(TokparityError):
         super().__init__(f"{file}: {problem}")
         self.file = file
         self.fix = fix
+
+
+class OversizeError(BrokenFileError):
+    """A file that no engine may be given, since reading it could take all of the memory."""
+
+
+def explain(error: OSError) -> str:
+    """For a file that no one place was ready to name."""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if is_full:
+        place = error.filename or f"scratch files in {os.environ.get('TMPDIR') or 'the temporary folder'}"
+        return f"{place}: {error.strerror or error}. Make room, or set TMPDIR to a writable folder."
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

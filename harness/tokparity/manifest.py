@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from tokparity.documents import Document, Key, read_yaml
 from tokparity.errors import TokparityError, suggest
+from tokparity.locations import local_path
 from tokparity.results import FILES
 
 CONVERT = "convert"
@@ -22,6 +23,18 @@ Use = Literal["chat", "completion", "embedding", "training"]
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, data: Any) -> Any:
+        """As `known:` is once its last entry has been deleted."""
+        if not isinstance(data, dict):
+            return data
+        defaulted = (
+            name for name, field in cls.model_fields.items() if not field.is_required() and field.default is not None
+        )
+        empty = {name for name in defaulted if data.get(name, "") is None}
+        return {key: value for key, value in data.items() if key not in empty}
 
 
 class Expect(Section):
@@ -104,8 +117,10 @@ def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
     document = read_yaml(path)
     if not isinstance(document.data, dict) or document.data.get("models", ()) in (None, []):
         raise TokparityError(f'{document.place(("models",))}: expected "models:" and a list of entries below it.')
+    # A key of the user's own may hold what the entries refer to.
+    holders = {key[0] for key in document.anchored if key} - Contents.model_fields.keys()
     try:
-        contents = Contents.model_validate(document.data)
+        contents = Contents.model_validate({key: value for key, value in document.data.items() if key not in holders})
     except ValidationError as error:
         # A mistyped key also makes the intended one missing: the typo is the better message.
         problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
@@ -131,7 +146,7 @@ def single_model(
     entry = Entry(
         name=model.partition("?")[0].rpartition("/")[2]
         if "://" in model
-        else Path(model).expanduser().resolve().name or model,
+        else local_path(model, Path()).resolve().name or model,
         hf=None if is_gguf else model,
         revision=revision or None,
         against=against,
@@ -142,7 +157,7 @@ def single_model(
 
 def names_a_gguf(source: str, base: Path) -> bool:
     """As opposed to a folder or a hub id."""
-    path = base / Path(source).expanduser()
+    path = local_path(source, base)
     return "://" in source or path.is_file() or (source.lower().endswith(".gguf") and not path.is_dir())
 
 

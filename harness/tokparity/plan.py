@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from tokparity.backends.registry import Column, kinds
 from tokparity.errors import TokparityError, suggest
 from tokparity.inputs.user_files import read_corpus
+from tokparity.locations import local_path
 from tokparity.manifest import Entry, Manifest
 from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
 from tokparity.storage import digest
@@ -54,7 +55,7 @@ class Plan(BaseModel):
         columns = {name: Column(name, kind) for name, kind in kinds().items()}
         for name, extra in self.manifest.contents.backends.items():
             # Not resolved: a virtual environment's python is a link, and only the link finds its packages.
-            python = str(self.manifest.folder / Path(extra.python).expanduser()) if extra.python else sys.executable
+            python = str(local_path(extra.python, self.manifest.folder)) if extra.python else sys.executable
             columns[name] = Column(name, kinds()[extra.kind], python)
         return columns
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tokparity.artifacts.impostors import impostor
 from tokparity.artifacts.shapes import misshapen
-from tokparity.errors import BrokenFileError, TokparityError
+from tokparity.errors import BrokenFileError, OversizeError, TokparityError
 
 Json = dict[str, Any]
 
@@ -60,7 +61,7 @@ class Folder:
         path = self.path / name
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
-                raise BrokenFileError(name, f"the file is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
+                raise OversizeError(name, f"the file is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
             data = path.read_bytes()
         except OSError as error:
             raise TokparityError(f"{path}: {error.strerror}") from error
@@ -94,6 +95,12 @@ class Folder:
         for name in (TEMPLATE_FILE, VOCAB_TEXT, "merges.txt"):
             self.text(name)
         _ = self.sentencepiece
+        for path in (self.path / name for name in FILE_PATTERNS):
+            if not os.path.lexists(path) or path.is_file():
+                continue
+            # It would pass for absent, and the release would be judged without it.
+            problem = "this is a broken link" if not path.exists() else "this is not a regular file"
+            self._problems[path.name] = BrokenFileError(path.name, problem)
         return list(self._problems.values())
 
     @cached_property

@@ -102,6 +102,8 @@ class GgufHeader:
 
 def read_header(path: Path, name: str | None = None) -> GgufHeader:
     try:
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise TokparityError(f"{path}: this is not a file. Name the .gguf file itself.")
         with path.open("rb") as stream:
             return parse_header(stream, path.stat().st_size, name or path.name)
     except OSError as error:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from tokparity.artifacts.gguf_header import GgufHeader, parse_header, read_header
 from tokparity.artifacts.gguf_writing import serialize
 from tokparity.errors import TokparityError
+from tokparity.locations import local_path
 from tokparity.storage import cache_dir, digest, write_atomically
 from tokparity.text import public_url
 
@@ -24,7 +25,7 @@ def first_part(source: str) -> str:
 def header_at(source: str, base: Path, *, offline: bool) -> GgufHeader:
     source = first_part(source)
     if "://" not in source:
-        return read_header(base / Path(source).expanduser())
+        return read_header(local_path(source, base))
     from tokparity.artifacts.remote import RemoteFile
 
     name = unquote(public_url(source).rpartition("/")[2])

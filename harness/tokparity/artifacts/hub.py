@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from tokparity.errors import TokparityError
 from tokparity.text import one_line
+
+_TIMEOUT = 20.0
 
 
 def offline_by_environment() -> bool:
@@ -22,6 +25,9 @@ def download(repo: str, revision: str | None, patterns: Sequence[str], *, offlin
 
     disable_progress_bars()
     try:
+        if not offline:
+            # When the hub cannot be asked, snapshot_download silently gives whatever part of an older commit it has.
+            huggingface_hub.model_info(repo, revision=revision, timeout=_TIMEOUT)
         return Path(
             huggingface_hub.snapshot_download(
                 repo, revision=revision, allow_patterns=list(patterns), local_files_only=offline
@@ -53,8 +59,10 @@ def _explain(error: BaseException) -> str:
     while True:
         if status := getattr(getattr(error, "response", None), "status_code", None):
             return explain_status(status)
-        if isinstance(error, OSError) and error.filename:
-            return f"cannot write {error.filename}: {error.strerror}. Set HF_HOME to a writable folder with room."
+        if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
+            place = error.filename or "the download"
+            return f"cannot write {place}: {error.strerror}. Set HF_HOME to a writable folder with room."
         if error.__cause__ is None:
-            return f"cannot download ({one_line(str(error), limit=120)}). Check the network, or use a local folder."
+            why = one_line(str(error), limit=120)
+            return f"cannot download ({why}). Check the network, or add --offline to use what was downloaded before."
         error = error.__cause__

@@ -21,7 +21,7 @@ class _AddedToken(_Record):
 
 
 class _Model(TypedDict, total=False):
-    vocab: Required[dict[str, _Id] | list[list[Any]]]
+    vocab: Required[dict[str, _Id] | Annotated[list[list[Any]], Field(max_length=MAX_VOCABULARY)]]
     merges: list[Any]
 
 

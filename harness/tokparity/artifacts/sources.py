@@ -13,6 +13,7 @@ from tokparity.artifacts.gguf_header import read_header
 from tokparity.artifacts.gguf_location import header_at
 from tokparity.artifacts.release import Release
 from tokparity.errors import TokparityError
+from tokparity.locations import local_path
 from tokparity.manifest import CONVERT, Entry
 
 _VOCABULARY_FILES = (hf.TOKENIZER, hf.TOKENIZER_CONFIG, hf.VOCAB_JSON, hf.VOCAB_TEXT, *hf.SENTENCEPIECE_FILES)
@@ -42,10 +43,6 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
         return replace(release, gguf_error=error)
 
 
-def local_path(source: str, base: Path) -> Path:
-    return base / Path(source).expanduser()
-
-
 def _fetch_folder(
     source: str, revision: str | None, base: Path, trusted: bool, offline: bool
 ) -> tuple[Folder, str | None]:
@@ -60,6 +57,6 @@ def _fetch_folder(
         path = hub.download(source, revision, patterns, offline=offline)
         commit = path.name
     folder = Folder(path.resolve(), trusted=trusted)
-    if not any(map(folder.has, _VOCABULARY_FILES)):
+    if not any(map(folder.has, _VOCABULARY_FILES)) and not folder.problems:
         raise TokparityError(f"{source}: no tokenizer here. Expected one of {', '.join(_VOCABULARY_FILES[:5])}.")
     return folder, commit

@@ -19,7 +19,7 @@ from tokparity.artifacts.vocabulary import shifted_sentencepiece_ids
 from tokparity.backends.process import EngineError, Worker
 from tokparity.backends.protocol import Chat, Description, Ids, Prompt, Reply, Source, unpack
 from tokparity.backends.registry import Capability, Column
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.errors import InapplicableError, OversizeError, UnavailableError
 
 _BATCH_SIZE = 200_000  # characters or ids in one request
 _MEMO_SIZE = 24_000_000  # characters whose ids are remembered, since several checks encode the same texts
@@ -70,6 +70,8 @@ def _locate(column: Column, release: Release) -> Path:
     folder = _folder_for(column, release)
     if folder is None:
         raise InapplicableError("only a GGUF was given")
+    if oversize := next((problem for problem in folder.problems if isinstance(problem, OversizeError)), None):
+        raise oversize
     if reads == "folder":
         return folder.path
     if reads == "sentencepiece":

@@ -27,6 +27,8 @@ _ENVIRONMENT = {
     "TRANSFORMERS_VERBOSITY": "error",
     "OMP_NUM_THREADS": "1",  # a probe is too small to gain from threads
 }
+# As when another program takes the memory. They say nothing of the model, so the call is made once more.
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
 _handles = itertools.count()
 
 
@@ -96,6 +98,14 @@ class Worker:
                 self._exchange((handle, "close", ()), call_timeout())
 
     def call(self, handle: int, method: str, *arguments: object, timeout: float | None = None) -> Any:
+        try:
+            return self._call(handle, method, arguments, timeout)
+        except EngineError as error:
+            if error.detail not in _FROM_OUTSIDE:
+                raise
+        return self._call(handle, method, arguments, timeout)
+
+    def _call(self, handle: int, method: str, arguments: tuple[object, ...], timeout: float | None) -> Any:
         if self._posted is not None and self._posted != (handle, method, arguments):
             self._drop_posted()
         self._await_import()
@@ -133,16 +143,18 @@ class Worker:
             with contextlib.suppress(EngineError, InapplicableError):
                 self._exchange(self._posted, call_timeout())
 
-    def _await_import(self) -> None:
+    def _await_import(self, *, may_retry: bool = True) -> None:
         if not self._import_error:
             self.start()
             try:
                 if not self._ready:
                     self._exchange(None, _START_TIMEOUT)
                     self._ready = True
-                return
+                return None
             except EngineError as error:
                 self.stop()
+                if error.detail in _FROM_OUTSIDE and may_retry:
+                    return self._await_import(may_retry=False)
                 if error.how != "raised":
                     raise TokparityError(
                         f"the worker for {self.target} {error.how} as it started: {error.detail}"
@@ -188,7 +200,7 @@ class Worker:
         code = process.wait()
         ending = signal.Signals(-code).name if -code in set(signal.Signals) else f"exit code {code}"
         last_words = ""
-        if self._log and code not in (-signal.SIGSEGV, -signal.SIGKILL):
+        if self._log and code not in (-signal.SIGSEGV, -signal.SIGKILL, -signal.SIGTERM):
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
             lines = self._log.read().decode(errors="replace").strip().splitlines()
             last_words = f" ({one_line(lines[-1].rpartition('/src/')[2])})" if lines else ""

@@ -117,4 +117,7 @@ def receive(stream: IO[bytes]) -> Any:
     prefix = stream.read(_LENGTH.size)
     if len(prefix) < _LENGTH.size:
         raise EOFError
-    return marshal.loads(stream.read(_LENGTH.unpack(prefix)[0]))
+    (length,) = _LENGTH.unpack(prefix)
+    if len(data := stream.read(length)) < length:
+        raise EOFError
+    return marshal.loads(data)

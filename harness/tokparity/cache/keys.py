@@ -18,12 +18,11 @@ from tokparity.analysis.model import REFERENCES, Model, per_model
 from tokparity.analysis.texts import replayed_examples
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts.embeddings import weight_files
-from tokparity.artifacts.sources import local_path
 from tokparity.backends.backend import Backend
 from tokparity.cache import installation
 from tokparity.cache.contents import ReleaseContents, header_digest, stamp
 from tokparity.inputs.user_files import read_golden
-from tokparity.locations import PACKAGE, SUITES
+from tokparity.locations import PACKAGE, SUITES, local_path
 from tokparity.storage import digest
 
 # The files' content stands for where they are, and `known` is applied to a result after it is looked up.

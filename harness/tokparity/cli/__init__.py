@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import gc
 import io
+import os
+import signal
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +15,7 @@ from typing import Any, TypeVar
 import click
 
 from tokparity import __version__
-from tokparity.errors import TokparityError
+from tokparity.errors import TokparityError, explain
 from tokparity.text import visible
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -189,6 +192,7 @@ def backends() -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # tokens must print under any locale
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as tidily as Ctrl-C
     try:
         sys.exit(commands(standalone_mode=False, prog_name="tokparity"))
     except click.ClickException as error:
@@ -197,6 +201,14 @@ def main() -> None:
         click.echo(visible(str(error)), err=True)
     except click.Abort:
         click.echo("interrupted", err=True)
+    except OSError as error:
+        click.echo(visible(explain(error)), err=True)
+    except Exception as error:
+        # Python's own exit code for this is 1, which would read as a failed check.
+        if os.environ.get("TOKPARITY_DEBUG"):
+            traceback.print_exc()
+        problem = visible(f"{type(error).__name__}: {error}")
+        click.echo(f"tokparity broke: {problem}. Run it with TOKPARITY_DEBUG=1, and report that output.", err=True)
     finally:
         gc.freeze()  # or leaving would first walk through every vocabulary
     sys.exit(2)

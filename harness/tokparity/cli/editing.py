@@ -14,7 +14,6 @@ from tokparity.analysis.model import Model
 from tokparity.analysis.templates import markers_to_add
 from tokparity.artifacts import hub
 from tokparity.artifacts.gguf_location import first_part
-from tokparity.artifacts.sources import local_path
 from tokparity.cli.checking import run_plan
 from tokparity.cli.selection import one_model
 from tokparity.consumers.settings import FORMATS
@@ -22,6 +21,7 @@ from tokparity.editing.add_tokens import Request, add_tokens
 from tokparity.editing.fix import Repair, fix
 from tokparity.editing.weights import INDEX
 from tokparity.errors import TokparityError
+from tokparity.locations import local_path
 from tokparity.manifest import CONVERT, Contents, Manifest
 from tokparity.plan import Plan
 from tokparity.results import Report, Status

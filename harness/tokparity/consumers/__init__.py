@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokparity.analysis.model import Model
-from tokparity.artifacts.sources import local_path
 from tokparity.consumers import eole, exllama_ini, llm_foundry
+from tokparity.locations import local_path
 from tokparity.manifest import Consumer
 from tokparity.results import Finding
 

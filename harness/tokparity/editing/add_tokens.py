@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tokparity.artifacts import folder as hf
@@ -16,6 +17,7 @@ from tokparity.editing.output import (
     Checker,
     apply_to_folder,
     copy_folder,
+    is_beside_the_tokenizer,
     output_folder,
     require_checked,
     require_no_worse,
@@ -101,9 +103,7 @@ def _resize(folder: Folder, size: int, count: int, request: Request) -> Resize:
 def _copy(folder: Folder, target: Path, resize: Resize | None, dry_run: bool) -> list[str]:
     """Returns the files that are left out because they could not be changed with the rest."""
     if dry_run:
-        copy_folder(
-            folder, target, leave_out=lambda path: path.relative_to(folder.path).as_posix() not in folder.files()
-        )
+        copy_folder(folder, target, leave_out=partial(is_beside_the_tokenizer, folder))
         return []
     grows = resize and resize.new_rows != resize.rows
     rewritten = weight_files(folder.path) if resize else []

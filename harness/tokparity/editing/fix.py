@@ -14,6 +14,7 @@ from tokparity.editing.output import (
     Checker,
     apply_to_folder,
     copy_folder,
+    is_beside_the_tokenizer,
     output_folder,
     require_checked,
     require_no_worse,
@@ -75,7 +76,7 @@ def fix(release: Release, gguf: Path | None, out: Path, check: Checker, *, dry_r
 
 def _is_left_out(path: Path, folder: Folder, gguf: Path | None, dry_run: bool) -> bool:
     if dry_run:
-        return path.relative_to(folder.path).as_posix() not in folder.files()
+        return is_beside_the_tokenizer(folder, path)
     return gguf is not None and path.resolve() == gguf.resolve()
 
 

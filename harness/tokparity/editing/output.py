@@ -49,6 +49,11 @@ def copy_folder(folder: Folder, target: Path, *, leave_out: Callable[[Path], boo
     return left_out
 
 
+def is_beside_the_tokenizer(folder: Folder, path: Path) -> bool:
+    """What a dry run need not copy."""
+    return path.relative_to(folder.path).as_posix() not in folder.files()
+
+
 def apply_to_folder(target: Path, edits: Sequence[Edit]) -> None:
     folder = Folder(target)
     for name in dict.fromkeys(edit.file for edit in edits if edit.file != GGUF):

@@ -50,6 +50,8 @@ class Controller:
         self.models: dict[str, ModelInfo] = {}
         self.engines: dict[str, set[BackendInfo]] = defaultdict(set)
         self.notice = ""
+        self.interrupted = False
+        self.has_plan_from_the_start = PLAN in config.stash
         self.report: Report | None = None
         self.write_error: TokparityError | None = None
 
@@ -79,7 +81,11 @@ class Controller:
             )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self.cells and not self._is_empty_shard(session):
+        # Even with no cells, or the report of the run before would stand for this one. Only `tokparity check` has its
+        # plan before any test, and under plain pytest the tests may be no checks at all.
+        has_checks = bool(self.expected) or self.has_plan_from_the_start
+        self.interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED and has_checks
+        if not self.cells and not self._is_empty_shard(session) and not self.interrupted:
             return
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
@@ -116,7 +122,7 @@ class Controller:
 
     def _report(self, plan: Plan) -> Report:
         order = {row.name: index for index, row in enumerate(plan.rows)}
-        complete = len(self.cells) >= self.expected
+        complete = len(self.cells) >= self.expected and (bool(self.cells) or not self.interrupted)
         return Report(
             schema=1,
             complete=complete,

@@ -19,7 +19,7 @@ from tokparity.backends.process import EngineError
 from tokparity.backends.registry import LACKS
 from tokparity.backends.renderer import TemplateError
 from tokparity.cache.store import Result
-from tokparity.errors import BrokenFileError, InapplicableError, TokparityError, UnavailableError
+from tokparity.errors import BrokenFileError, InapplicableError, TokparityError, UnavailableError, explain
 from tokparity.plugin.checks import CellKey
 from tokparity.plugin.recall import Recall
 from tokparity.plugin.reproduce import reproduce_command
@@ -104,6 +104,8 @@ class Outcome:
             self.not_run = (Status.SKIPPED, str(error))
         except TokparityError as error:
             self.not_run = (Status.ERROR, str(error))
+        except OSError as error:
+            self.not_run = (Status.ERROR, explain(error))
         except (Exception, pytest.fail.Exception) as error:
             self.traceback = traceback.format_exc()
             place = traceback.extract_tb(error.__traceback__)[-1]

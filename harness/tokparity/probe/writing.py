@@ -60,7 +60,7 @@ def write_folder(table: Table, source: Folder, target: Path, *, for_gpu: bool = 
     }
     (target / hf.CONFIG).write_text(json.dumps(config))
     tensors = {f"{name}.weight": array for name, _, array in _tensors(table, width, np.float16)}
-    safetensors.numpy.save_file(tensors, target / "model.safetensors", {"format": "pt"})
+    (target / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
     return target
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tokparity.analysis.loading import require_readable_files
 from tokparity.analysis.model import BlockedError, LoadError, Model, per_model
-from tokparity.artifacts.sources import local_path
 from tokparity.errors import TokparityError
+from tokparity.locations import local_path
 from tokparity.manifest import Entry, names_a_gguf
 from tokparity.plan import Row
 from tokparity.results import Finding, Status

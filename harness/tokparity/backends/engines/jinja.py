@@ -71,7 +71,9 @@ class Sandbox:
                 parts.append(part)
                 if (size := size + len(part)) > MAX_OUTPUT:
                     raise OverflowError(f"the output is over the limit of {MAX_OUTPUT:,} characters")
-        except (OverflowError, MemoryError, RecursionError):
+        except MemoryError:
+            raise MemoryError(f"rendering takes over {MAX_MEMORY // 2**30} GiB") from None
+        except (OverflowError, RecursionError):
             raise
         except Exception as error:
             return None, f"{type(error).__name__}: {error}"

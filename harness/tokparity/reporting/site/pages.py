@@ -14,6 +14,7 @@ import jinja2
 from markupsafe import Markup
 
 from tokparity.reporting import markdown, summary
+from tokparity.reporting.codes import catalogue
 from tokparity.reporting.site import names, pieces
 from tokparity.reporting.site.history import History, Standing
 from tokparity.reporting.terminal import remarks
@@ -124,6 +125,7 @@ def _environment() -> jinja2.Environment:
         alike=_alike,
         card=_card,
         counted=counted,
+        meanings={code: words["meaning"] for subject in catalogue().values() for code, words in subject.items()},
         aligned_columns=pieces.columns,
     )
     environment.filters["with_signs"] = pieces.with_signs

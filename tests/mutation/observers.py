@@ -1,0 +1,103 @@
+"""What each engine does with a release, asked through its own interface and not through tokparity's adapters.
+
+They run in tokparity's workers only so that an abort does not end the run. Each returns what the engine does with
+ordinary input, and apart from that what it merely says of itself.
+"""
+
+from pathlib import Path
+
+CHAT = [{"role": "user", "content": "Is it far?"}, {"role": "assistant", "content": "Not very."}]
+
+
+class Observer:
+    def __init__(self, path):
+        self.path = Path(path)
+
+    def close(self):
+        pass
+
+
+class Tokenizers(Observer):
+    def observe(self, texts):
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(str(self.path / "tokenizer.json"))
+        ids = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+        return {"ids": ids, "text": tokenizer.decode_batch(ids, skip_special_tokens=False)}, {}
+
+
+class SentencePiece(Observer):
+    def observe(self, texts):
+        from sentencepiece import SentencePieceProcessor
+
+        processor = SentencePieceProcessor(model_file=str(self.path / "tokenizer.model"))
+        ids = processor.encode(texts)
+        return {"ids": ids, "text": processor.decode(ids)}, {"roles": [processor.bos_id(), processor.eos_id()]}
+
+
+class Transformers(Observer):
+    def observe(self, texts):
+        from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+        tokenizer = AutoTokenizer.from_pretrained(self.path)
+        ids = tokenizer(texts)["input_ids"]
+        does = {"ids": ids, "text": tokenizer.batch_decode(ids)}
+        says = {"roles": [getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "unk", "pad")]}
+        says["size"] = len(tokenizer)
+        says["skipped"] = tokenizer.batch_decode(ids, skip_special_tokens=True)
+        if tokenizer.chat_template:
+            chats = [
+                tokenizer.apply_chat_template(CHAT[:1], add_generation_prompt=True),
+                tokenizer.apply_chat_template(CHAT),
+            ]
+            does["chat"] = [chat["input_ids"] for chat in chats]
+        config = AutoConfig.from_pretrained(self.path)
+        has_own = (self.path / "generation_config.json").exists()
+        settings = (
+            GenerationConfig.from_pretrained(self.path) if has_own else GenerationConfig.from_model_config(config)
+        )
+        does["has rows"] = max(map(max, filter(None, ids))) < config.vocab_size
+        says["config"] = [
+            getattr(item, f"{role}_token_id", None) for item in (config, settings) for role in ("bos", "pad")
+        ]
+        does["stops"] = (
+            [settings.eos_token_id] if isinstance(settings.eos_token_id, int) else settings.eos_token_id or []
+        )
+        return does, says
+
+
+class ExLlama(Observer):
+    def observe(self, texts):
+        from tokparity.backends.engines.exllamav2 import library  # imported without compiling its extension
+
+        config = library.ExLlamaV2Config()
+        config.model_dir = str(self.path)
+        config.prepare(no_tensors=True)
+        tokenizer = library.ExLlamaV2Tokenizer(config)
+        ids = [tokenizer.encode(text, encode_special_tokens=True)[0] for text in texts]
+        does = {"ids": [item.tolist() for item in ids], "stops": [tokenizer.eos_token_id]}
+        return does, {"roles": [tokenizer.bos_token_id, tokenizer.pad_token_id]}
+
+
+class LlamaCpp(Observer):
+    def observe(self, texts):
+        import llama_cpp
+        from llama_cpp._internals import LlamaModel
+        from llama_cpp.llama_chat_format import Jinja2ChatFormatter
+
+        parameters = llama_cpp.llama_model_default_params()
+        parameters.vocab_only = True
+        model = LlamaModel(path_model=str(self.path / "model.gguf"), params=parameters, verbose=False)
+        ids = [model.tokenize(text.encode(), add_bos=True, special=True) for text in texts]
+        does = {"ids": ids, "text": [model.detokenize(item, special=True) for item in ids]}
+        does["stops"] = [at for at in range(model.n_vocab()) if llama_cpp.llama_vocab_is_eog(model.vocab, at)]
+        roles = [model.token_bos(), model.token_eos()]
+        if template := model.metadata().get("tokenizer.chat_template"):
+            bos, eos = (model.token_get_text(at) if at >= 0 else "" for at in roles)
+            does["chat"] = [
+                Jinja2ChatFormatter(template, eos, bos, add_generation_prompt=len(chat) == 1)(messages=chat).prompt
+                for chat in (CHAT[:1], CHAT)
+            ]
+        says = {"roles": roles, "skipped": [model.detokenize(item, special=False) for item in ids]}
+        model.close()
+        return does, says
