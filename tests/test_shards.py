@@ -33,6 +33,14 @@ def test_shards_cover_each_model_once_and_stay_put():
     assert names_in("2/3", 200)[: len(shards[1])] == shards[1]
 
 
+def test_more_models_than_one_pytest_session_takes(tmp_path):
+    entry = byte_level().write(tmp_path / "m")
+    write_models(tmp_path, [entry | {"name": f"m{number}"} for number in range(205)])
+    run = check(tmp_path, *FAST, "-k", "loading.settings and (m7/ or m20)")
+    assert (run.code, run.report["complete"]) == (0, True)
+    assert list(run.report["models"]) == ["m7", "m20", *(f"m{number}" for number in range(200, 205))]
+
+
 @pytest.mark.parametrize("text", ["0/2", "3/2", "1", "1/0", "a/b", "-1/2", ""])
 def test_a_bad_shard_is_refused(text):
     with pytest.raises(TokparityError, match="Give I/N"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -78,6 +79,14 @@ class Plan(BaseModel):
     @cached_property
     def corpus_texts(self) -> list[str]:
         return read_corpus(self.corpus) if self.corpus else []
+
+    def parts(self, size: int) -> Iterator[Plan]:
+        """Plans for at most `size` entries each, which together make this one."""
+        entries = list({row.entry.name: row.entry for row in self.rows}.values())
+        for start in range(0, len(entries), size):
+            contents = self.manifest.contents.model_copy(update={"models": tuple(entries[start : start + size])})
+            fields = {name: getattr(self, name) for name in Plan.model_fields}
+            yield Plan.model_validate(fields | {"manifest": self.manifest.model_copy(update={"contents": contents})})
 
     def checked(self) -> Plan:
         names = [entry.name for entry in self.manifest.contents.models]

@@ -56,7 +56,7 @@ def header_digest(header: GgufHeader, wanted: Callable[[str], bool] = lambda _: 
 
 class ReleaseContents:
     def __init__(self, release: Release) -> None:
-        self.folders = [folder and FolderContents(folder) for folder in (release.folder, release.exl2)]
+        self.folders = [FolderContents(folder) if folder else None for folder in (release.folder, release.exl2)]
         header = release.gguf
         self.digest = digest(
             [folder and folder.digests for folder in self.folders],

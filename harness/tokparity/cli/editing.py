@@ -82,7 +82,7 @@ def _check(model: Model, folder: Path | None, gguf: Path | None) -> Report:
     sources = {"hf": folder and str(folder), "gguf": (str(gguf),) if gguf else (), "revision": None, "exl2": None}
     entry = model.entry.model_copy(update=sources | {"consumers": (), "against": None})
     contents = Contents(models=(entry,), backends=model.plan.manifest.contents.backends)
-    plan = Plan(manifest=Manifest(contents=contents, folder=model.plan.manifest.folder), out=model.scratch())
+    plan = Plan(manifest=Manifest(contents=contents, folder=model.plan.manifest.folder))
     return run_plan(plan, workers=model.workers)[0]
 
 
