@@ -1,20 +1,38 @@
-"""The wheel with no extras, in an environment of its own."""
+"""The README's commands, as a newcomer runs them: the wheel with no extras, in an environment of its own."""
 
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+README = (ROOT / "README.md").read_text()
 
 
-def test_the_base_install_checks_a_model_and_says_what_it_lacks(tmp_path):
+def blocks(language):
+    return "".join(re.findall(f"```{language}\n(.*?)```", README, re.DOTALL)).splitlines()
+
+
+def test_the_commands_of_the_readme(tmp_path):
+    install, *commands = blocks("sh")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     pip = [sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "env/bin/python"]
-    options = ["--no-compile", "--only-binary", ":all:", "--constraint", ROOT / "constraints.txt"]
-    subprocess.run([*pip, "install", *options, ROOT], check=True)
+    options = ["--no-compile", "--only-binary", ":all:", "--constraint", "constraints.txt"]
+    subprocess.run([*pip, *install.split()[1:], *options], cwd=ROOT, check=True)
     assert not list((tmp_path / "env").glob("lib/*/site-packages/torch"))
-    command = [tmp_path / "env/bin/tokparity", "check", "HuggingFaceTB/SmolLM2-135M-Instruct", "--profile", "quick"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1, done.stdout + done.stderr
-    for words in ("whitespace before a digit", "[torch] extra", "[llama-cpp] extra", "[exllamav2] extra"):
-        assert words in done.stdout
+    environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.environ['PATH']}", "PYTHONPATH": ""}
+    first, *later = (
+        subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        for command in commands
+    )
+    assert [done.returncode for done in (first, *later)] == [1, 0, 0, 0, 0, 0], [first, *later]
+    assert [line for line in blocks("text") if line not in first.stdout.splitlines()] == []
+    assert all(f"[{extra}] extra" in first.stdout for extra in ("torch", "llama-cpp", "exllamav2"))
+    assert "byte-tokens-missing" in (tmp_path / "site/index.html").read_text()
+
+
+def test_the_make_targets_of_the_readme_exist():
+    targets = re.findall(r"`make (\w+)`", README)
+    assert targets
+    subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)

@@ -87,6 +87,8 @@ def test_each_further_gguf_is_a_row(tmp_path):
         (START + "    known:\n      - {code: x}\n", ':5: "reason" is missing'),
         (START + "backends:\n  hf: {kind: hf}\n", ':5: "hf" cannot name a new backend'),
         (START + "\tgguf: x\n", "Indent with spaces, not tabs"),
+        (START.replace("name: ", "name:\xa0"), "Line 2 has a no-break space"),
+        (START + "    gguf: Convert\n", ':4: there is no file "Convert". Did you mean "convert"?'),
         ("models: &a [*a]\n", "alias"),
         ("", ':1: expected "models:"'),
     ],

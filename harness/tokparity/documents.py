@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from tokparity.errors import TokparityError
+from tokparity.text import quote
 
 Key = tuple[str | int, ...]
 
@@ -61,8 +62,12 @@ def read_yaml(path: Path) -> Document:
         root = yaml.compose(text, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        has_tab = re.match(r" *(- *)?\t", "".join(text.split("\n")[line - 1 : line]))
-        hint = " Indent with spaces, not tabs." if has_tab else ""
+        typed = "".join(text.split("\n")[line - 1 : line]).rstrip("\r")
+        hint = f" The line is {quote(typed)}."  # with whatever is invisible in it escaped
+        hint += " Indent with spaces, not tabs." if re.match(r" *(- *)?\t", typed) else ""
+        if "\xa0" in text:
+            number = text.count("\n", 0, text.index("\xa0")) + 1
+            hint += f" Line {number} has a no-break space, which YAML does not take for a space."
         raise TokparityError(f"{path}:{line}: not valid YAML: {error.problem}.{hint}") from error
     except yaml.YAMLError as error:
         raise TokparityError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from error

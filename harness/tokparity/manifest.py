@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -210,6 +211,11 @@ def _check_entries(contents: Contents, document: Document, columns: list[str]) -
         if not entry.hf and (CONVERT in entry.gguf or entry.revision):
             needy = "revision" if entry.revision else "gguf: convert"
             raise TokparityError(f'{place}: "{needy}" in model "{entry.name}" needs "hf". Add it.')
+        for source in entry.gguf:
+            is_misspelled = source != CONVERT and unicodedata.normalize("NFKC", source).lower().strip(". ") == CONVERT
+            if is_misspelled and not local_path(source, document.path.parent).exists():
+                where = document.place(("models", index, "gguf"))
+                raise TokparityError(f'{where}: there is no file "{source}". Did you mean "{CONVERT}"?')
         named: list[tuple[Key, str, list[str]]] = [(("backends",), name, columns) for name in entry.backends]
         named += [(("reference",), entry.reference, columns)] if entry.reference else []
         named += [
