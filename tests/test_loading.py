@@ -108,6 +108,22 @@ def gguf_alone_with_flat_scores(r):
     r.files.clear()
 
 
+@cases.fault({"config-incomplete": "warn"}, "files loading.files", "config.json is absent")
+def weights_without_a_config(r):
+    r.add_weights()
+    del r.files["config.json"]
+
+
+@cases.fault({"config-incomplete": "warn"}, "files loading.files", "architectures is absent")
+def config_without_architectures(r):
+    del r.config["architectures"]
+
+
+@cases.fault({"dropout-saved": "warn"}, "files loading.settings", "model.dropout")
+def dropout_too_small_to_be_seen(r):
+    r.tokenizer["model"]["dropout"] = 1e-12
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(tmp_path_factory.mktemp("loading"), "--profile", "quick")

@@ -248,6 +248,16 @@ def accented_added_token(r):
     r.rename(SPARE, "<caf\\u00e9>")
 
 
+@cases.fault({"decoder-step-missing": "fail"}, "tokenizers roundtrip.text", "Replace", base=sentence_piece, proved=True)
+def spaces_come_back_as_signs(r):
+    del r.tokenizer["decoder"]["decoders"][0]
+
+
+@cases.fault({"gguf-prefix-space": "fail"}, "gguf roundtrip.text", "add_space_prefix to false", proved=True)
+def byte_level_gguf_strips_a_space(r):
+    r.gguf["tokenizer.ggml.add_space_prefix"] = True
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(tmp_path_factory.mktemp("parity"), "-k", "parity. or roundtrip. or loading.")

@@ -210,6 +210,16 @@ def post_processor_adds_bos_twice(r):
     steps.insert(0, steps[0])
 
 
+@cases.fault({"marker-id-wrong": "warn"}, "files special.lists", "added_tokens.3.id to 603")
+def id_that_engines_ignore(r):
+    r.tokenizer["added_tokens"][3]["id"] += 1
+
+
+@cases.healthy()
+def post_processor_has_a_stale_label(r):
+    r.tokenizer["post_processor"]["special_tokens"][BOS]["tokens"] = ["<s>"]
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(tmp_path_factory.mktemp("special"), "-k", "special. or loading.")

@@ -255,6 +255,11 @@ def last_turn_is_left_open(r):
     )
 
 
+@cases.fault({"terminator-ignored": "warn"}, "hf eos.generation", "tokenizer.ggml.eot_token_id", proved=True)
+def second_stop_only_in_gguf(r):
+    r.generation_config["eos_token_id"].pop()
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(

@@ -4,9 +4,11 @@ They run in tokparity's workers only so that an abort does not end the run. Each
 ordinary input, and apart from that what it merely says of itself.
 """
 
+import ctypes
 from pathlib import Path
 
 CHAT = [{"role": "user", "content": "Is it far?"}, {"role": "assistant", "content": "Not very."}]
+NOT_SHIPPED = "not shipped"  # a release need not have a SentencePiece model
 
 
 class Observer:
@@ -23,13 +25,16 @@ class Tokenizers(Observer):
 
         tokenizer = Tokenizer.from_file(str(self.path / "tokenizer.json"))
         ids = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
-        return {"ids": ids, "text": tokenizer.decode_batch(ids, skip_special_tokens=False)}, {}
+        every_id = [[at] for at in range(tokenizer.get_vocab_size())]  # a model can write any
+        return {"ids": ids, "text": tokenizer.decode_batch(ids + every_id, skip_special_tokens=False)}, {}
 
 
 class SentencePiece(Observer):
     def observe(self, texts):
         from sentencepiece import SentencePieceProcessor
 
+        if not (self.path / "tokenizer.model").exists():
+            return NOT_SHIPPED
         processor = SentencePieceProcessor(model_file=str(self.path / "tokenizer.model"))
         ids = processor.encode(texts)
         return {"ids": ids, "text": processor.decode(ids)}, {"roles": [processor.bos_id(), processor.eos_id()]}
@@ -37,6 +42,7 @@ class SentencePiece(Observer):
 
 class Transformers(Observer):
     def observe(self, texts):
+        from safetensors.numpy import load_file
         from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
         tokenizer = AutoTokenizer.from_pretrained(self.path)
@@ -56,9 +62,12 @@ class Transformers(Observer):
         settings = (
             GenerationConfig.from_pretrained(self.path) if has_own else GenerationConfig.from_model_config(config)
         )
-        does["has rows"] = max(map(max, filter(None, ids))) < config.vocab_size
+        if (self.path / "model.safetensors").exists():
+            (embeddings,) = load_file(self.path / "model.safetensors").values()
+            if config.vocab_size != len(embeddings) or max(map(max, filter(None, ids))) >= len(embeddings):
+                raise ValueError("the model would not load, or would not take these ids")
         says["config"] = [
-            getattr(item, f"{role}_token_id", None) for item in (config, settings) for role in ("bos", "pad")
+            getattr(item, f"{role}_token_id", None) for item in (config, settings) for role in ("bos", "eos", "pad")
         ]
         does["stops"] = (
             [settings.eos_token_id] if isinstance(settings.eos_token_id, int) else settings.eos_token_id or []
@@ -89,7 +98,13 @@ class LlamaCpp(Observer):
         parameters.vocab_only = True
         model = LlamaModel(path_model=str(self.path / "model.gguf"), params=parameters, verbose=False)
         ids = [model.tokenize(text.encode(), add_bos=True, special=True) for text in texts]
-        does = {"ids": ids, "text": [model.detokenize(item, special=True) for item in ids]}
+        does = {"ids": ids, "streamed": [model.detokenize(item, special=True) for item in ids], "text": []}
+        buffer = ctypes.create_string_buffer(2**16)
+        for text in texts:
+            item = model.tokenize(text.encode(), add_bos=False, special=True)
+            tokens = (llama_cpp.llama_token * len(item))(*item)
+            length = llama_cpp.llama_detokenize(model.vocab, tokens, len(item), buffer, len(buffer), False, True)
+            does["text"].append(ctypes.string_at(buffer, length).decode(errors="replace"))
         does["stops"] = [at for at in range(model.n_vocab()) if llama_cpp.llama_vocab_is_eog(model.vocab, at)]
         roles = [model.token_bos(), model.token_eos()]
         if template := model.metadata().get("tokenizer.chat_template"):

@@ -1,5 +1,6 @@
 """Running the mutations past the engines and past tokparity."""
 
+import functools
 import json
 import random
 import re
@@ -12,10 +13,21 @@ from tokenizers import Tokenizer
 
 import releases
 from mutation.fields import Mutation, mutations
+from mutation.observers import NOT_SHIPPED
 from running import check, write_models
 from tokparity.backends.process import EngineError, Worker
 
-BASES = (releases.byte_level, releases.sentence_piece, releases.unigram, releases.word_piece)
+
+def _with_weights(base):
+    @functools.wraps(base)
+    def release_with_weights():
+        (release := base()).add_weights()
+        return release
+
+    return release_with_weights
+
+
+BASES = tuple(map(_with_weights, (releases.byte_level, releases.sentence_piece, releases.unigram, releases.word_piece)))
 # Written for this test, so that the engines are not judged on tokparity's own corpus alone.
 _PROSE = (
     "The ferry leaves at 7:45, doesn't it? I'd rather walk .",
@@ -30,7 +42,7 @@ _OBSERVERS = ("Tokenizers", "SentencePiece", "Transformers", "ExLlama", "LlamaCp
 
 class Effect(StrEnum):
     BEHAVIOUR = "change what an engine does"
-    LABELS = "change only what an engine says of itself"
+    LABELS = "change only a label or cosmetic spacing"
     NONE = "change nothing"
 
 
@@ -93,7 +105,11 @@ def _observations(bases, entries):
     inputs = {base: _ordinary_inputs(base()) for base in set(bases)}
     try:
         return {
-            entry["name"]: {name: _observe(worker, entry["hf"], *inputs[base]) for name, worker in workers.items()}
+            entry["name"]: {
+                name: _observe(worker, entry["hf"], *inputs[base])
+                for name, worker in workers.items()
+                if name != "ExLlama" or "CausalLM" in base().config["architectures"][0]
+            }
             for base, entry in zip(bases, entries, strict=True)
         }
     finally:
@@ -110,17 +126,24 @@ def _ordinary_inputs(release):
     texts = [*_PROSE, *releases.TRAINING_TEXT[:-7], *printable, *(f"a {word}" for word in printable)]
     texts += [frame.format(marker) for marker in markers.values() for frame in ("{}", "a{}b", "a {} b", "a\n{}\nb")]
     generates = "generation_config.json" in release.files
-    return texts, {*words, *release.generation_config["eos_token_id"]} if generates else set()
+    telling_ids = {*words, *release.generation_config["eos_token_id"]} if generates else set()
+    return texts, telling_ids, tokenizer.encode("a,b").ids == tokenizer.encode("a , b").ids
 
 
-def _observe(worker, path, texts, telling_ids):
+def _observe(worker, path, texts, telling_ids, forgets_spacing):
     handle = worker.open(path)
     try:
-        does, says = worker.call(handle, "observe", texts)
+        if (seen := worker.call(handle, "observe", texts)) == NOT_SHIPPED:
+            return seen
     except EngineError:
         return None
     finally:
         worker.close(handle)
+    does, says = seen
+    if "text" in does:
+        # Cosmetic: the prefix space coming back, or other spacing where the ids do not hold it.
+        says["spacing"] = does["text"]
+        does["text"] = ["".join(text.split()) if forgets_spacing else text.removeprefix(" ") for text in does["text"]]
     if "stops" in does:
         says["all stops"], does["stops"] = does["stops"], telling_ids.intersection(does["stops"])
     return does, says
@@ -129,6 +152,8 @@ def _observe(worker, path, texts, telling_ids):
 def _differing(before, after, side):
     found = []
     for name, was in before.items():
+        if NOT_SHIPPED in (was, after[name]):
+            continue
         if was and after[name]:
             keys = sorted(was[side].keys() | after[name][side].keys())
             found += [f"{name} {key}" for key in keys if was[side].get(key) != after[name][side].get(key)]

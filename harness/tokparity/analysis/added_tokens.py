@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts.declarations import Place
 from tokparity.artifacts.release import Release
-from tokparity.artifacts.vocabulary import FLAGS, Marker, listed_markers, named_tokens, token_text
+from tokparity.artifacts.vocabulary import FLAGS, Marker, listed_markers, misnumbered, named_tokens, token_text
 from tokparity.results import Edit, Finding, Status
-from tokparity.text import counted, listing, quote
+from tokparity.text import counted, listing, one_line, quote
 
 _DECODER = "added_tokens_decoder"
 _FLAG_EFFECTS = {
@@ -28,7 +29,22 @@ def list_conflicts(release: Release) -> Iterator[Finding]:
     vocabulary, listed = release.vocabulary, listed_markers(folder)
     for file in (hf.TOKENIZER_CONFIG, hf.ADDED_TOKENS):
         if wrong := [marker for marker in listed[file] if vocabulary.tokens.get(marker.id) != marker.text]:
-            yield _other_token(release, file, wrong)
+            # Engines go by the text, so an entry with none, or with one that is listed rightly too, may do no harm.
+            rightly = {marker.text for marker in listed[file] if marker not in wrong} | {""}
+            is_stray = all(marker.text in rightly for marker in wrong)
+            yield _other_token(release, file, wrong).but(status=Status.WARN if is_stray else Status.FAIL)
+    if slips := misnumbered(folder):
+        at, real = next(iter(slips.items()))
+        place, record = Place(hf.TOKENIZER, ("added_tokens", at, "id")), folder.json(hf.TOKENIZER)["added_tokens"][at]
+        yield Finding(
+            code="marker-id-wrong",
+            status=Status.WARN,
+            blame="model",
+            summary=f"{quote(record['content'])} has its id only because engines ignore the one in {hf.TOKENIZER}",
+            cause=f"{place} is {record['id']}, and its place in that list and {hf.TOKENIZER_CONFIG} give {real}",
+            fix=place.advice(real),
+            edits=tuple(Place(place.file, ("added_tokens", at, "id")).set_to(real) for at, real in slips.items()),
+        )
     same_token = [
         (marker, meant)
         for marker in listed[hf.TOKENIZER_CONFIG]
@@ -48,6 +64,21 @@ def list_conflicts(release: Release) -> Iterator[Finding]:
                     Place(place.file, (_DECODER, str(item.id), flag)).set_to(_has(item, flag)) for item in wrong
                 ),
             )
+
+
+def shared_ids(release: Release) -> Iterator[Finding]:
+    stored = release.folder.json(hf.TOKENIZER).get("model", {}).get("vocab") if release.folder else None
+    if isinstance(stored, dict) and len(set(stored.values())) < len(stored):
+        ((token_id, _),) = Counter(stored.values()).most_common(1)
+        names = " and ".join(quote(text) for text, own in stored.items() if own == token_id)
+        yield Finding(
+            code="token-id-shared",
+            status=Status.WARN,
+            blame="model",
+            summary="two tokens have one id, so which of them it decodes to is a matter of chance",
+            cause=f"{hf.TOKENIZER}: model.vocab gives {token_id} to {one_line(names)}",
+            fix="give each token the id that it was trained with",
+        )
 
 
 def roles_outside_vocabulary(release: Release) -> Iterator[Finding]:

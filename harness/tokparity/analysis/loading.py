@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tokparity.analysis.added_tokens import list_conflicts
+from tokparity.analysis.added_tokens import list_conflicts, shared_ids
 from tokparity.analysis.findings import crash_finding
 from tokparity.analysis.gguf_defects import SPLIT_NAMES, implausible, kind_fault, stored, unsound
 from tokparity.analysis.model import BlockedError, LoadError, Model
+from tokparity.analysis.model_config import incomplete_config
 from tokparity.analysis.parity import id_comparison
 from tokparity.artifacts import folder as hf
 from tokparity.artifacts import gguf_header as gguf
@@ -37,6 +38,8 @@ def broken_file(problem: BrokenFileError) -> Finding:
 def file_faults(model: Model) -> Iterator[Finding]:
     release = model.release
     yield from map(broken_file, release.problems)
+    yield from incomplete_config(release)
+    yield from shared_ids(release)
     yield from unsound(release)
     yield from implausible(release)
 

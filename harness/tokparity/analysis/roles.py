@@ -70,7 +70,12 @@ def _grade(model: Model, item: Declaration) -> Status | None:
     if file == hf.SPECIAL_TOKENS_MAP:
         return Status.WARN
     if item.in_sentencepiece:
-        return Status.FAIL if item.role == "unk" else None  # a chat model gives BOS and EOS to tokens of its own
+        if item.role != "unk":
+            return None  # a chat model gives BOS and EOS to tokens of its own
+        folder = model.release.folder
+        # With byte fallback on both sides, no text gets an UNK.
+        falls_back = folder and folder.json(hf.TOKENIZER).get("model", {}).get("byte_fallback")
+        return Status.WARN if folder and falls_back and folder.sentencepiece.trainer_spec.byte_fallback else Status.FAIL
     if item.role == "unk":
         return Status.NOTE if item.place.in_gguf else Status.WARN
     if item.role == "pad":

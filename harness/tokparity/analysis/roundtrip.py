@@ -27,10 +27,16 @@ class RoundTrip(Comparison):
         changed = [
             (text, back)
             for text, ids, back in results
-            if text != back and not harmless.alike(text, back) and not self._is_unknown_to_all(text, ids)
+            if text != back
+            and (_shows_space_sign(text, back) or not harmless.alike(text, back))
+            and not self._is_unknown_to_all(text, ids)
         ]
         declared = harmless.alike_once_normalized(changed)
-        lost = {text: back for (text, back), is_declared in zip(changed, declared, strict=True) if not is_declared}
+        lost = {
+            text: back
+            for (text, back), is_declared in zip(changed, declared, strict=True)
+            if not is_declared or _shows_space_sign(text, back)
+        }
         return [Difference(text, text, lost[text]) if text in lost else None for text in texts]
 
     def example(self, difference: Difference) -> Example:
@@ -46,6 +52,11 @@ class RoundTrip(Comparison):
             ids.count(unknown) > text.count(tokens.get(unknown, "\0")) and unknown in self.reference.encode([text])[0]
             for unknown in tolerance(self.model).unknown_ids
         )
+
+
+def _shows_space_sign(text: str, back: str) -> bool:
+    """That "▁" comes back as a space is harmless, and the reverse is not."""
+    return back.count("▁") > text.count("▁")
 
 
 def lost_text(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> list[Finding]:

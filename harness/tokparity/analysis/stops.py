@@ -88,7 +88,8 @@ def other_terminators(model: Model, backend: Backend) -> dict[int, Place]:
             marker
             and item.role in STOP_ROLES
             and marker.id not in not_these
-            and (backend.header or not item.place.in_gguf)
+            # A converter gives the GGUF's EOS key a default, while its other stop keys are set on purpose.
+            and (backend.header or not item.place.in_gguf or item.role != "eos")
         ):
             found[marker.id] = item.place
     return found

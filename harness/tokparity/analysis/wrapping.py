@@ -111,6 +111,7 @@ def unsound_post_processor(model: Model) -> Iterator[Finding]:
             (("special_tokens", name, "ids", at), text, token_id)
             for name, record in (step.settings.get("special_tokens") or {}).items()
             for at, (text, token_id) in enumerate(zip(record["tokens"], record["ids"], strict=False))
+            if vocabulary.ids.get(name) != token_id  # else only the label is stale, and no engine goes by that
         ]
         named += [((key, 1), *step.settings[key]) for key in ("cls", "sep") if key in step.settings]
         problems += [

@@ -28,6 +28,8 @@ MERGES = "tokenizer.ggml.merges"
 SCORES = "tokenizer.ggml.scores"
 TEMPLATE = "tokenizer.chat_template"
 SUPPRESSED = "tokenizer.ggml.suppress_tokens"
+SPACE_PREFIX = "tokenizer.ggml.add_space_prefix"
+MERGE_SPACES = "tokenizer.ggml.remove_extra_whitespaces"
 SEPARATOR = "tokenizer.ggml.seperator_token_id"  # as GGUF spells it
 ROLE_KEYS = {
     "bos": "tokenizer.ggml.bos_token_id",

@@ -16,6 +16,10 @@ class _Record(TypedDict, total=False):
     content: Required[str]
 
 
+class _Listed(TypedDict, total=False):
+    content: str
+
+
 class _AddedToken(_Record):
     id: _Id
 
@@ -45,7 +49,7 @@ class _TokenizerConfig(TypedDict, total=False):
     unk_token: str | _Record | None
     pad_token: str | _Record | None
     additional_special_tokens: list[str | _Record] | None
-    added_tokens_decoder: dict[Annotated[str, StringConstraints(pattern=r"^[0-3]?[0-9]{1,6}$")], _Record]
+    added_tokens_decoder: dict[Annotated[str, StringConstraints(pattern=r"^[0-3]?[0-9]{1,6}$")], _Listed]
     chat_template: str | list[_NamedTemplate] | dict[str, str] | None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -83,11 +84,30 @@ def gguf_vocabulary(header: GgufHeader) -> Vocabulary:
 def listed_markers(folder: Folder) -> dict[str, list[Marker]]:
     """The added tokens by the file that lists them."""
     decoder = folder.json(hf.TOKENIZER_CONFIG).get("added_tokens_decoder", {})
+    records, real_ids = folder.json(hf.TOKENIZER).get("added_tokens", []), misnumbered(folder)
     return {
-        hf.TOKENIZER: [_marker(record["id"], record) for record in folder.json(hf.TOKENIZER).get("added_tokens", [])],
+        hf.TOKENIZER: [_marker(real_ids.get(at, record["id"]), record) for at, record in enumerate(records)],
         hf.TOKENIZER_CONFIG: [_marker(int(token_id), record) for token_id, record in decoder.items()],
         hf.ADDED_TOKENS: [Marker(token_id, text) for text, token_id in folder.json(hf.ADDED_TOKENS).items()],
     }
+
+
+def misnumbered(folder: Folder) -> dict[int, int]:
+    """By position, the added tokens whose `id` in tokenizer.json is a slip, with the id that they really get.
+
+    `tokenizers` ignores that field and counts on from the vocabulary. It is a slip if tokenizer_config.json does too.
+    """
+    tokenizer, decoder = folder.json(hf.TOKENIZER), folder.json(hf.TOKENIZER_CONFIG).get("added_tokens_decoder", {})
+    if not tokenizer or not decoder:
+        return {}
+    stored = tokenizer["model"]["vocab"]
+    known = stored if isinstance(stored, dict) else {str(entry[0]): at for at, entry in enumerate(stored) if entry}
+    slips, following = {}, itertools.count(len(stored))
+    for at, record in enumerate(tokenizer.get("added_tokens", [])):
+        real = known[record["content"]] if record["content"] in known else next(following)
+        if real != record["id"] and token_text(decoder.get(str(real))) == record["content"]:
+            slips[at] = real
+    return slips
 
 
 def shifted_sentencepiece_ids(folder: Folder, vocabulary: Vocabulary) -> list[int] | None:
@@ -131,12 +151,14 @@ def _vocabulary_without_tokenizer_json(folder: Folder) -> Vocabulary | None:
     named = named_tokens(folder.json(hf.SPECIAL_TOKENS_MAP) | folder.json(hf.TOKENIZER_CONFIG)).values()
     markers += [Marker(token_id, text) for token_id, text in tokens.items() if text in named]
     listed = listed_markers(folder)
-    return _with_markers(file, tokens, markers + listed[hf.ADDED_TOKENS] + listed[hf.TOKENIZER_CONFIG])
+    return _with_markers(
+        file, tokens, markers + [item for item in listed[hf.ADDED_TOKENS] + listed[hf.TOKENIZER_CONFIG] if item.text]
+    )
 
 
 def _marker(token_id: int, record: Json) -> Marker:
     flags = frozenset(flag for flag in FLAGS if record.get(flag))
-    return Marker(token_id, record["content"], bool(record.get("special")), flags)
+    return Marker(token_id, record.get("content", ""), bool(record.get("special")), flags)
 
 
 def _with_markers(file: str, tokens: dict[int, str], markers: list[Marker]) -> Vocabulary:

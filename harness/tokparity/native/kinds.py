@@ -87,10 +87,10 @@ def _sentencepiece(header: GgufHeader, model: Json, *, prefix_by_default: bool) 
     if model["type"] == "Unigram" and (charsmap := header.array(CHARSMAP)):
         encoded = base64.b64encode(bytes(byte % 256 for byte in charsmap)).decode()
         steps.append({"type": "Precompiled", "precompiled_charsmap": encoded})
-    if model["type"] == "Unigram" and metadata.get("tokenizer.ggml.remove_extra_whitespaces"):
+    if model["type"] == "Unigram" and metadata.get(gguf.MERGE_SPACES):
         steps += [_replacing({"Regex": r" {2,}"}, " "), _replacing({"Regex": r"\A | \z"}, "")]
     decoders: list[Json] = [_replacing({"String": "▁"}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    if metadata.get("tokenizer.ggml.add_space_prefix", prefix_by_default):
+    if metadata.get(gguf.SPACE_PREFIX, prefix_by_default):
         steps.append({"type": "Prepend", "prepend": "▁"})
         decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     return {

@@ -47,6 +47,7 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
 
 DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
     decoders.cleaned_spaces,
+    decoders.stripped_prefix_space,
     gguf.copied_wrongly,
     pipeline.added_token_lists,
     decoders.missing_decoder_step,

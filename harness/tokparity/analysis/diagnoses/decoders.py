@@ -10,6 +10,7 @@ from tokparity.analysis.diagnoses.pipeline import reads_folder
 from tokparity.analysis.gguf_defects import stored
 from tokparity.analysis.saved_settings import cleanup_finding
 from tokparity.artifacts import folder as hf
+from tokparity.artifacts import gguf_header as gguf
 from tokparity.artifacts import pipeline
 from tokparity.artifacts.byte_level import marker_guards
 from tokparity.artifacts.declarations import Place, gguf_place
@@ -40,6 +41,23 @@ def cleaned_spaces(comparison: Comparison, difference: Difference) -> Iterator[E
         yield Explanation(finding)
     if backend.kind.reads == "folder" and backend.release.folder:
         yield Explanation(cleanup_finding(backend.release.folder))
+
+
+def stripped_prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """A byte-level GGUF adds no space whatever the key says, and llama_detokenize still takes one off."""
+    header = comparison.backend.header
+    if header and header.metadata.get(gguf.KIND) == "gpt2" and header.metadata.get(gguf.SPACE_PREFIX):
+        place = gguf_place(header, gguf.SPACE_PREFIX)
+        finding = Finding(
+            code="gguf-prefix-space",
+            status=Status.FAIL,
+            blame="conversion",
+            summary=f"{comparison.backend.kind.title} drops the space at the start of decoded text",
+            cause=stored(header, gguf.SPACE_PREFIX),
+            fix=place.advice(False),
+            edits=(place.set_to(False),),
+        )
+        yield Explanation(finding)
 
 
 def swallowed_whitespace(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -117,6 +135,10 @@ def missing_decoder_step(comparison: Comparison, _: Difference) -> Iterator[Expl
         needed, decoder = "ByteFallback", _BYTE_FALLBACK
     else:
         needed, decoder = "Metaspace", {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"}
+    steps = pipeline.steps(tokenizer, "decoder")
+    restores_spaces = "Metaspace" in present or any(step.settings == _SPACES for step in steps)
+    if needed == "ByteFallback" and needed in present and not restores_spaces:
+        needed = 'Replace "▁"'
     if needed not in present:
         place = Place(hf.TOKENIZER, ("decoder",))
         finding = Finding(

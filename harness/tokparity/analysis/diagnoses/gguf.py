@@ -19,8 +19,8 @@ from tokparity.results import Finding, Status
 
 # Key, the kinds that read it, the finding's code, and what it switches.
 _SWITCHES = (
-    ("tokenizer.ggml.add_space_prefix", ("llama", "t5"), "gguf-prefix-space", "the space before the text"),
-    ("tokenizer.ggml.remove_extra_whitespaces", ("t5",), "gguf-normalizer", "repeated whitespace"),
+    (gguf.SPACE_PREFIX, ("llama", "t5"), "gguf-prefix-space", "the space before the text"),
+    (gguf.MERGE_SPACES, ("t5",), "gguf-normalizer", "repeated whitespace"),
     ("tokenizer.ggml.normalizer.nfc", ("t5",), "gguf-normalizer", "NFC normalization"),
     ("tokenizer.ggml.normalizer.lowercase", ("bert",), "gguf-normalizer", "capital letters"),
     ("tokenizer.ggml.normalizer.strip_accents", ("bert",), "gguf-normalizer", "accents"),
@@ -89,9 +89,11 @@ def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Exp
         for value in (True, False):
             if header.metadata.get(gguf.KIND) in kinds and header.metadata.get(key) != value:
                 place = gguf_place(header, key)
+                # Where llama.cpp's Unigram merges spaces, it adds the first one whatever the key says.
+                is_rescued = key == gguf.SPACE_PREFIX and value and _merges_spaces(header)
                 finding = Finding(
                     code=code,
-                    status=Status.FAIL,
+                    status=Status.WARN if is_rescued and comparison.backend.kind.name == NATIVE else Status.FAIL,
                     blame="conversion",
                     summary=f"{comparison.backend.kind.title} and {source} disagree on {subject}",
                     cause=stored(header, key),
@@ -99,6 +101,10 @@ def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Exp
                     edits=(place.set_to(value),),
                 )
                 yield Explanation(finding, is_guess=True)
+
+
+def _merges_spaces(header: GgufHeader) -> bool:
+    return header.metadata.get(gguf.KIND) == "t5" and bool(header.metadata.get(gguf.MERGE_SPACES))
 
 
 def wrong_split(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
