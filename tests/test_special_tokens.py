@@ -1,7 +1,7 @@
 import pytest
 
 from planting import Cases
-from releases import BOS, CLOSE, EOS, NORMAL, OPEN, OTHER_SPARE, SPARE, UNUSED, sentence_piece
+from releases import BOS, CLOSE, EOS, NORMAL, OPEN, OTHER_SPARE, SPARE, UNUSED, sentence_piece, unigram
 
 cases = Cases()
 
@@ -53,10 +53,13 @@ def stale_map_that_transformers_reads(r):
     r.files["special_tokens_map.json"] = {"eos_token": EOS}
 
 
-@cases.fault(
-    {"role-differs": "fail"}, "files special.roles", "tokenizer.model: trainer_spec.unk_id", base=sentence_piece
-)
+@cases.fault({"role-differs": "fail"}, "files special.roles", "tokenizer.model: trainer_spec.unk_id", base=unigram)
 def sentencepiece_has_another_unk(r):
+    r.tokenizer_config["unk_token"] = SPARE
+
+
+@cases.fault({"role-differs": "warn"}, "files special.roles", "trainer_spec.unk_id", base=sentence_piece)
+def another_unk_that_byte_fallback_never_uses(r):
     r.tokenizer_config["unk_token"] = r.tokenizer["model"]["unk_token"] = SPARE
 
 

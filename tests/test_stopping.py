@@ -52,6 +52,7 @@ def generation_config_without_eos(r):
 @cases.healthy()
 def config_decides_without_generation_config(r):
     del r.files["generation_config.json"]
+    r.config["eos_token_id"] = [r.id(CLOSE), r.id(EOS)]
 
 
 @cases.fault({"reply-runs-on": "fail"}, "gguf eos.generation", f"set {GGUF_EOS} to 603", proved=True)
@@ -187,7 +188,7 @@ def base_model(r):
 @cases.fault({"reply-runs-on": "fail"}, "hf eos.generation", "the model's EOS")
 def base_model_with_wrong_eos(r):
     r.entry["use"] = "completion"
-    r.generation_config["eos_token_id"] = r.id(BOS)
+    r.generation_config["eos_token_id"] = [r.id(BOS), r.id(EOS)]
 
 
 @cases.fault({"eos-undeclared": "fail"}, "hf eos.declared", "eos_token")

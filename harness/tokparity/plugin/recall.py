@@ -8,6 +8,7 @@ from functools import cached_property
 
 from tokparity.analysis.loading import working_backend
 from tokparity.analysis.model import Model
+from tokparity.analysis.parity import keep_counterexamples
 from tokparity.cache import keys, store
 from tokparity.cache.store import Result
 from tokparity.errors import TokparityError
@@ -40,7 +41,10 @@ class Recall:
             return None
         key = self._tokenizer_key = self._with_check(base)
         self._locks.enter_context(store.working_on(key))
-        return self._usable(store.get(key) or store.get(digest(key, self._gguf_names)))
+        result = self._usable(store.get(key) or store.get(digest(key, self._gguf_names)))
+        if result and self.cell.check.id != "parity.decode":  # whose examples are ids
+            keep_counterexamples(model, list(result.findings))  # they are kept by model, as if it had found them
+        return result
 
     def keep(self, result: Result) -> None:
         with suppress(OSError):
