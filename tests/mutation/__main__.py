@@ -9,6 +9,7 @@ from mutation.trial import Effect, run_trials
 
 parser = argparse.ArgumentParser(prog="mutation")
 parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--sample", type=int, help="run only this many, drawn by the seed")
 parser.add_argument(
     "--only", default="", help="run only the mutations that this pattern finds, such as '^unigram, gguf'"
 )
@@ -16,7 +17,9 @@ parser.add_argument("--keep", type=Path, help="a new folder in which to leave th
 parser.add_argument("--verbose", action="store_true", help="list every mutation")
 options = parser.parse_args()
 with tempfile.TemporaryDirectory() as scratch:
-    trials = run_trials((options.keep or Path(scratch)).absolute(), seed=options.seed, only=options.only)
+    trials = run_trials(
+        (options.keep or Path(scratch)).absolute(), seed=options.seed, sample=options.sample, only=options.only
+    )
 for trial in trials:
     if trial.is_wrong or options.verbose:
         print("WRONG" if trial.is_wrong else "right", trial)

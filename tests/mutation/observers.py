@@ -5,7 +5,10 @@ ordinary input, and apart from that what it merely says of itself.
 """
 
 import ctypes
+import os
 from pathlib import Path
+
+os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the check runs beside these, and needs the cores
 
 CHAT = [{"role": "user", "content": "Is it far?"}, {"role": "assistant", "content": "Not very."}]
 NOT_SHIPPED = "not shipped"  # a release need not have a SentencePiece model

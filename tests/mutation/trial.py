@@ -81,7 +81,7 @@ def run_trials(folder, *, seed, sample=None, only=""):
         entries.append(release.write(folder / f"{base.__name__}-{number}"))
     write_models(folder, entries)
     with ThreadPoolExecutor() as pool:
-        checking = pool.submit(check, folder, "--seed", seed, *([] if sample else ["--jobs", 2]))
+        checking = pool.submit(check, folder, "--seed", seed, "--jobs", 2 if len(entries) > 50 else 1)
         seen = _observations([*bases, *(base for base, _ in chosen)], entries)
         run = checking.result()
     by_model = defaultdict(list)
