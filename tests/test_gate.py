@@ -149,6 +149,17 @@ def test_real_runs(tmp_path):
     assert (tmp_path / "baseline.json").read_bytes() == accepted
 
 
+def test_a_model_in_another_folder_is_gated_by_name(tmp_path):
+    def gate(folder, *naming, options=()):
+        check(tmp_path, byte_level().write(tmp_path / folder)["hf"], *naming, *FAST, "-k", "loading.")
+        return tokparity("gate", "reports", "--baseline", "baseline.json", *options, cwd=tmp_path)
+
+    gate("v1", options=["--update"])
+    renamed = gate("v2")
+    assert (renamed.code, "--name v1" in renamed.out) == (1, True)
+    assert gate("v3", "--name", "v1").code == 0
+
+
 def test_the_action_gates_a_model_repository(tmp_path):
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     defaults = {name.upper(): item["default"] for name, item in action["inputs"].items()}

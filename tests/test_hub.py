@@ -42,6 +42,7 @@ def test_a_rate_limit_or_no_network_is_not_answered_from_an_old_download(tmp_pat
         for address, words in ((hub[0], "rate limit was reached"), (closed, "add --offline")):
             run = check(tmp_path, *arguments, HF_ENDPOINT=address, HF_HUB_CACHE=cache)
             assert (run.code, words in run.out) == (2, True), run.out
+        assert "no folder of that name" in check(tmp_path, "my-tun", HF_ENDPOINT=hub[0]).out
         assert check(tmp_path, *arguments, "--offline", HF_ENDPOINT=closed, HF_HUB_CACHE=cache).code == 0
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from planting import Cases
-from releases import sentence_piece
+from releases import sentence_piece, unigram
 
 cases = Cases()
 UNREADABLE = {"file-unreadable": "fail"}
@@ -117,6 +117,12 @@ def weights_without_a_config(r):
 @cases.fault({"config-incomplete": "warn"}, "files loading.files", "architectures is absent")
 def config_without_architectures(r):
     del r.config["architectures"]
+
+
+@cases.fault({"config-incomplete": "warn"}, "files loading.files", "vocab_size is absent", base=unigram)
+def config_without_a_size(r):
+    r.add_weights()
+    del r.config["vocab_size"]
 
 
 @cases.fault({"dropout-saved": "warn"}, "files loading.settings", "model.dropout")

@@ -13,6 +13,7 @@ from tokparity.documents import Document, Key, read_yaml
 from tokparity.errors import TokparityError, suggest
 from tokparity.locations import local_path
 from tokparity.results import FILES
+from tokparity.text import public_url
 
 CONVERT = "convert"
 
@@ -136,7 +137,12 @@ def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
 
 
 def single_model(
-    model: str, *, gguf: tuple[str, ...] = (), revision: str | None = None, against: str | None = None
+    model: str,
+    *,
+    gguf: tuple[str, ...] = (),
+    revision: str | None = None,
+    against: str | None = None,
+    name: str | None = None,
 ) -> Manifest:
     """The manifest for a hub id, folder, GGUF path or URL given on the command line."""
     if "" in (model, against, *gguf):
@@ -144,10 +150,9 @@ def single_model(
     is_gguf = names_a_gguf(model, Path())
     if is_gguf and CONVERT in gguf:
         raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
+    last_part = public_url(model).rpartition("/")[2] if "://" in model else local_path(model, Path()).resolve().name
     entry = Entry(
-        name=model.partition("?")[0].rpartition("/")[2]
-        if "://" in model
-        else local_path(model, Path()).resolve().name or model,
+        name=name or last_part or model,
         hf=None if is_gguf else model,
         revision=revision or None,
         against=against,

@@ -21,6 +21,16 @@ def incomplete_config(release: Release) -> Iterator[Finding]:
         yield _finding(f"{hf.CONFIG}: model_type is absent", "transformers cannot load the model")
     elif config.get("model_type") and not config.get("architectures") and release.architecture == "decoder":
         yield _finding(f"{hf.CONFIG}: architectures is absent", "ExLlamaV2 and llama.cpp's converter refuse the model")
+    elif config.get("model_type") and weight_files(folder.path) and not any(map(_may_give_the_size, config.items())):
+        yield _finding(
+            f"{hf.CONFIG}: vocab_size is absent", "transformers expects its own default number of embedding rows"
+        )
+
+
+def _may_give_the_size(setting: tuple[str, object]) -> bool:
+    """Some architectures have another name for it, and the parts of a composite model may leave defaults out."""
+    key, value = setting
+    return "vocab" in key or key == "n_words" or (isinstance(value, dict) and key.endswith(("_config", "coder")))
 
 
 def _finding(cause: str, summary: str) -> Finding:

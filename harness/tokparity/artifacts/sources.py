@@ -54,7 +54,12 @@ def _fetch_folder(
         raise TokparityError(f"{path}: no such folder")
     else:
         patterns = hf.FILE_PATTERNS + (hf.CODE_PATTERNS if trusted else ())
-        path = hub.download(source, revision, patterns, offline=offline)
+        try:
+            path = hub.download(source, revision, patterns, offline=offline)
+        except TokparityError as error:
+            if path.parent.is_dir():  # so it may be a folder's name, mistyped
+                raise TokparityError(f"{error} There is no folder of that name either.") from error
+            raise
         commit = path.name
     folder = Folder(path.resolve(), trusted=trusted)
     if not any(map(folder.has, _VOCABULARY_FILES)) and not folder.problems:

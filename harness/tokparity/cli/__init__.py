@@ -46,6 +46,7 @@ def commands() -> None:
 @click.argument("model", required=False)
 @_model_options
 @click.option("--against", metavar="MODEL", help="An earlier release, whose ids MODEL must keep.")
+@click.option("--name", metavar="NAME", help="What reports and baselines call MODEL. Default: its last part.")
 @click.option("--only", multiple=True, metavar="NAME", help="Check only this entry of models.yaml.")
 @click.option("--backend", "backends", multiple=True, metavar="NAME", help="Run only this backend.")
 @click.option("--require", multiple=True, metavar="NAME", help="Exit 2 if a check of this backend is skipped.")

@@ -38,9 +38,9 @@ _MODELS_FOR_A_JOB = 12
 
 def run_check(
     *, model: str | None, models: Path | None, gguf: tuple[str, ...], revision: str | None, against: str | None,
-    keyword: str | None, jobs: int, seed: int | None, shard: str | None, **options: Any,
+    name: str | None, keyword: str | None, jobs: int, seed: int | None, shard: str | None, **options: Any,
 ) -> int:  # fmt: skip
-    manifest = chosen_manifest(model, models, gguf, revision, against)
+    manifest = chosen_manifest(model, models, gguf, revision, against=against, name=name)
     seed = choose_seed(options["profile"], seed)
     plan = Plan(manifest=manifest, seed=seed, shard=parse_shard(shard), **options).checked()
     store.size_limit()  # a bad value is better heard of before the run than after it

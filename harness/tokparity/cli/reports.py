@@ -16,7 +16,7 @@ from tokparity.reporting.site.publishing import publish
 from tokparity.reporting.terminal import output_console
 from tokparity.results import Report, Status
 from tokparity.storage import write_atomically
-from tokparity.text import counted, visible
+from tokparity.text import counted, shell_word, visible
 
 
 def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdown: Path | None) -> int:
@@ -34,6 +34,8 @@ def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdo
         _say(f"wrote {baseline}: {summary.tally(now)}")
         return 0
     if outcome.under(gate.Heading.BROKE):
+        if len(before.models) == len(now.models) == 1 and before.models.keys() != now.models.keys():
+            _say(f"if this is the baseline's model, check it with --name {shell_word(next(iter(before.models)))}")
         _say(f"{gate_output.conclusion(outcome)}: the gate fails. To accept this run, add --update.", Status.FAIL)
         return 1
     _say(f"{gate_output.conclusion(outcome)}: the gate passes", Status.PASS)

@@ -17,15 +17,21 @@ from tokparity.plan import Plan
 
 
 def chosen_manifest(
-    model: str | None, models: Path | None, gguf: tuple[str, ...], revision: str | None, against: str | None = None
+    model: str | None,
+    models: Path | None,
+    gguf: tuple[str, ...],
+    revision: str | None,
+    *,
+    against: str | None = None,
+    name: str | None = None,
 ) -> Manifest:
     if model is not None and models:
         raise TokparityError("give MODEL or --models, not both. To check one entry of the file, use --only NAME.")
     if model is not None:
-        return single_model(model, gguf=gguf, revision=revision, against=against)
-    if gguf or revision or against:
+        return single_model(model, gguf=gguf, revision=revision, against=against, name=name)
+    if gguf or revision or against or name:
         raise TokparityError(
-            "--gguf, --revision and --against go with a MODEL. In models.yaml they are keys of an entry."
+            "--gguf, --revision, --against and --name go with a MODEL. In models.yaml they are keys of an entry."
         )
     return load_manifest(models or Path("models.yaml"), kinds=kinds())
 
