@@ -73,6 +73,10 @@ models:
       - backend: hf
         code: class-removes-markers
         reason: WhisperTokenizer.decode removes timestamps unless decode_with_timestamps is passed
+      - backend: hf
+        check: parity.decode
+        code: class-overrides-pipeline
+        reason: WhisperTokenizer.decode drops the prompt after <|startofprev|> when special tokens are skipped
       - backend: files
         code: decoding-removes-spaces
         reason: the release sets clean_up_tokenization_spaces, which transformers 4 obeys

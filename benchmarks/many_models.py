@@ -39,5 +39,4 @@ def memory(folder: Path) -> list[Figure]:
     return [
         Figure("Peak memory of 1,000 small models, against 100", many.megabytes, few.megabytes, "MB", at_most=1.5),
         Figure("The same, against its allowance", many.megabytes, 4e9 / 2**20, "MB", at_most=1),
-        Figure("The same two runs, in time", many.seconds, few.seconds),
     ]

@@ -37,7 +37,7 @@ class _Mismatch:
 
 @per_model
 def id_sequences(model: Model) -> list[Ids]:
-    """Every id alone, then random sequences in which markers are common."""
+    """Every id alone, each marker before a word, then random sequences in which markers are common."""
     ordinary, markers = chosen_ids(model), sorted(model.vocabulary.marker_ids)
     chance = random.Random(model.plan.seed)
     sequences = [
@@ -47,7 +47,9 @@ def id_sequences(model: Model) -> list[Ids]:
         )
         for _ in range(EFFORTS[model.plan.profile].random_sequences if ordinary else 0)
     ]
-    return [(token_id,) for token_id in (*ordinary, *markers)] + sequences
+    # A marker can change how what follows it is decoded, and finding that must not depend on the seed.
+    pairs = [(marker, *model.reference.encode([" river"])[0]) for marker in markers]
+    return [(token_id,) for token_id in (*ordinary, *markers)] + pairs + sequences
 
 
 def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -> Iterator[Finding]:
