@@ -2,6 +2,7 @@ import pytest
 
 from planting import Cases
 from releases import BOS, CLOSE, EOS, NORMAL, OPEN, OTHER_SPARE, SPARE, UNUSED, sentence_piece, unigram
+from tokparity.analysis.roles import declaration_conflicts
 
 cases = Cases()
 
@@ -51,11 +52,6 @@ def stale_map(r):
 def stale_map_that_transformers_reads(r):
     del r.tokenizer_config["added_tokens_decoder"]
     r.files["special_tokens_map.json"] = {"eos_token": EOS}
-
-
-@cases.fault({"role-differs": "fail"}, "files special.roles", "tokenizer.model: trainer_spec.unk_id", base=unigram)
-def sentencepiece_has_another_unk(r):
-    r.tokenizer_config["unk_token"] = SPARE
 
 
 @cases.fault({"role-differs": "warn"}, "files special.roles", "trainer_spec.unk_id", base=sentence_piece)
@@ -231,6 +227,13 @@ def run(tmp_path_factory):
 @cases.each()
 def test_case(case, run):
     case.verify(run)
+
+
+def test_another_unk_fails_without_byte_fallback(open_model):
+    release = unigram()
+    release.tokenizer_config["unk_token"] = SPARE
+    grades = {item.cause.partition(" is ")[0]: item.status for item in declaration_conflicts(open_model(release))}
+    assert grades["tokenizer.model: trainer_spec.unk_id"] == "fail"
 
 
 def test_every_rule_runs_on_the_control(run):
