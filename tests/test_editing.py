@@ -10,8 +10,10 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Tokenizer
 
+from public_models import SMOLLM2, named
 from releases import CLOSE, EOS, NORMAL, OPEN, OTHER_SPARE, SPARE, TEMPLATE, byte_level, sentence_piece, write_gguf
 from running import check, tokparity
+from tokparity.artifacts.hub import download
 from tokparity.cli import editing
 from tokparity.editing.add_tokens import Request, add_tokens
 from tokparity.errors import TokparityError
@@ -205,9 +207,10 @@ def test_on_the_real_weights_of_smollm2(tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    source, out = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "grown"
-    run = tokparity("add-tokens", source, "<|tool|>", "--multiple-of", "64", "--out", out)
+    out = tmp_path / "grown"
+    run = tokparity("add-tokens", *named(SMOLLM2), "<|tool|>", "--multiple-of", "64", "--out", out)
     assert run.code == 0, run.err
+    source = download(SMOLLM2["hf"], SMOLLM2["revision"], ["*.json"], offline=False)
     old_ids, new_ids = (AutoTokenizer.from_pretrained(path)(fixed_corpus())["input_ids"] for path in (source, out))
     assert old_ids == new_ids
     old, new = (AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32) for path in (source, out))

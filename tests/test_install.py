@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from public_models import SMOLLM2, named
+
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text()
 
@@ -15,7 +17,7 @@ def blocks(language):
 
 
 def test_the_commands_of_the_readme(tmp_path):
-    install, *commands = blocks("sh")
+    install, *commands = (line.replace(SMOLLM2["hf"], " ".join(named(SMOLLM2))) for line in blocks("sh"))
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     pip = [sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "env/bin/python"]
     options = ["--no-compile", "--only-binary", ":all:", "--constraint", "constraints.txt"]

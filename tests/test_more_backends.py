@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import tokenizers
 
+from public_models import T5, named
 from releases import EOS, byte_level, sentence_piece
 from running import check, write_models
 
@@ -41,7 +42,7 @@ def test_a_named_engine_is_compared(run, backend):
 
 
 def test_transformers_gguf_loader_skips_t5s_normalizer(tmp_path):
-    run = check(tmp_path, "google-t5/t5-small", "--gguf", "convert", "--backend", "hf-gguf", "-k", "parity.text")
+    run = check(tmp_path, *named(T5), "--gguf", "convert", "--backend", "hf-gguf", "-k", "parity.text")
     assert run.alarms()["normalizer-step-missing"] == "fail", run.out
 
 

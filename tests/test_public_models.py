@@ -4,23 +4,18 @@ import json
 import shutil
 
 import pytest
-from huggingface_hub import snapshot_download
 
+from public_models import BART, BERT, GPT2, SMOLLM2, T5, named
 from running import check, write_models
+from tokparity.artifacts.hub import download
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODELS = {
-    "smollm2": SMOLLM,
-    "gpt2": "openai-community/gpt2",
-    "t5": "google-t5/t5-small",
-    "bert": "google-bert/bert-base-uncased",
-}
+MODELS = {"smollm2": SMOLLM2, "gpt2": GPT2, "t5": T5, "bert": BERT}
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("public")
-    write_models(folder, [{"name": name, "hf": source, "gguf": "convert"} for name, source in MODELS.items()])
+    write_models(folder, [{"name": name, **source, "gguf": "convert"} for name, source in MODELS.items()])
     return check(folder, "-k", "(parity.text or roundtrip.text) and not exllamav2")
 
 
@@ -63,18 +58,18 @@ def test_the_ids_of_the_first_finding(run):
     example = finding["examples"][0]
     assert (example["text"], example["expected"], example["actual"]) == ("\n\n1", [1116, 33], [198, 198, 33])
     assert finding["summary"] == "transformers splits whitespace before a digit differently from tokenizer.json"
-    assert run.report["models"]["smollm2"]["revision"].startswith("12fd25f")
+    assert run.report["models"]["smollm2"]["revision"] == SMOLLM2["revision"]
 
 
 def test_new_code_points_are_a_note(tmp_path):
     arguments = ("--gguf", "convert", "--profile", "deep", "--backend", "gguf", "-k", "parity.unicode")
-    run = check(tmp_path, MODELS["gpt2"], *arguments)
+    run = check(tmp_path, *named(GPT2), *arguments)
     assert [(item["code"], item["status"]) for item in run.findings()] == [("unicode-table-age", "note")]
     assert run.code == 0
 
 
 def test_a_copy_with_the_wrong_eos_runs_on(tmp_path):
-    copy = shutil.copytree(snapshot_download(SMOLLM, allow_patterns=["*.json"]), tmp_path / "copy")
+    copy = shutil.copytree(download(SMOLLM2["hf"], SMOLLM2["revision"], ["*.json"], offline=False), tmp_path / "copy")
     (copy / "generation_config.json").write_text(json.dumps({"eos_token_id": 0}))
     run = check(tmp_path, copy, "--backend", "hf", "-k", "eos.generation")
     (finding,) = run.findings()
@@ -83,7 +78,7 @@ def test_a_copy_with_the_wrong_eos_runs_on(tmp_path):
 
 
 def test_only_tokenizer_files_are_downloaded_and_then_serve_offline(tmp_path):
-    arguments, home = (MODELS["gpt2"], "--backend", "files"), str(tmp_path / "hub")
+    arguments, home = (*named(GPT2), "--backend", "files"), str(tmp_path / "hub")
     before = check(tmp_path, *arguments, "--offline", HF_HUB_CACHE=home)
     assert (before.code, before.out.count("not in the cache")) == (2, 1)
     assert check(tmp_path, *arguments, HF_HUB_CACHE=home).code == 0
@@ -92,6 +87,6 @@ def test_only_tokenizer_files_are_downloaded_and_then_serve_offline(tmp_path):
 
 
 def test_the_converter_may_refuse(tmp_path):
-    run = check(tmp_path, "facebook/bart-large-cnn", "--gguf", "convert", "--backend", "gguf", "-k", "loading.")
+    run = check(tmp_path, *named(BART), "--gguf", "convert", "--backend", "gguf", "-k", "loading.")
     assert run.code == 2
     assert run.out.count("llama.cpp's converter refused it") == 1

@@ -4,6 +4,7 @@ backends:
 models:
   - name: smollm2
     hf: HuggingFaceTB/SmolLM2-135M-Instruct
+    revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
     backends: [hf, hf-4]
     known:
       - backend: hf

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tokparity.errors import TokparityError
+from tokparity.storage import write_atomically
 from tokparity.text import one_line
 
 _TIMEOUT = 20.0
+_AT_ONCE = 8
 
 
 def offline_by_environment() -> bool:
@@ -18,29 +24,44 @@ def offline_by_environment() -> bool:
 
 
 def download(repo: str, revision: str | None, patterns: Sequence[str], *, offline: bool) -> Path:
-    """The snapshot's folder, whose name is the commit."""
-    import huggingface_hub
-    from huggingface_hub import errors
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    """The snapshot's folder, whose name is the commit.
 
-    disable_progress_bars()
+    snapshot_download is not used online: when a request fails, it silently gives what it has of an older commit.
+    """
+    from huggingface_hub import constants, errors, hf_hub_download, model_info
+    from huggingface_hub.utils import disable_progress_bars, validate_repo_id  # type: ignore[attr-defined]
+
     try:
-        if not offline:
-            # When the hub cannot be asked, snapshot_download silently gives whatever part of an older commit it has.
-            huggingface_hub.model_info(repo, revision=revision, timeout=_TIMEOUT)
-        return Path(
-            huggingface_hub.snapshot_download(
-                repo, revision=revision, allow_patterns=list(patterns), local_files_only=offline
-            )
-        )
+        validate_repo_id(repo)
     except errors.HFValidationError as error:
         raise TokparityError(f"{repo}: no such folder, and not a hub id of the form OWNER/REPO") from error
-    except errors.RevisionNotFoundError as error:
-        raise TokparityError(f'{repo}: the hub has no revision "{revision}". Give a branch, tag or commit.') from error
-    except Exception as error:  # the client raises its HTTP library's errors too, and that library varies
-        if offline:
-            raise TokparityError(f"{repo}: not in the cache. Run once without --offline and HF_HUB_OFFLINE.") from error
-        raise TokparityError(f"{repo}: {_explain(error)}") from error
+    stored = Path(constants.HF_HUB_CACHE, "--".join(["models", *repo.split("/")]))
+    if offline:
+        return _whole_snapshot(repo, revision, patterns, stored)
+
+    disable_progress_bars()
+    with _request(repo, f"the list of files of {revision or 'main'}"):
+        try:
+            info = model_info(repo, revision=revision, timeout=_TIMEOUT)
+        except errors.RevisionNotFoundError as error:
+            raise TokparityError(
+                f'{repo}: the hub has no revision "{revision}". Give a branch, tag or commit.'
+            ) from error
+    commit, names = str(info.sha), [file.rfilename for file in info.siblings or []]
+
+    def fetch(name: str) -> None:
+        with _request(repo, f"{name} at {commit[:7]}"):
+            hf_hub_download(repo, name, revision=commit)
+
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        list(threads.map(fetch, _matching(names, patterns)))
+    # For --offline: a download by commit records neither what the commit holds nor which branch it was.
+    notes = {_listing(stored, commit): json.dumps(names)}
+    notes |= {} if revision == commit else {stored / "refs" / (revision or "main"): commit}
+    for path, text in notes.items():
+        if not path.is_file() or path.read_text() != text:  # a full cache may be read-only
+            write_atomically(path, text)
+    return stored / "snapshots" / commit
 
 
 def explain_status(status: int) -> str:
@@ -52,6 +73,44 @@ def explain_status(status: int) -> str:
     if status == 429:
         return "the hub's rate limit was reached (HTTP 429). Set HF_TOKEN, or try again later."
     return f"the hub answered HTTP {status}. Try again later."
+
+
+def _whole_snapshot(repo: str, revision: str | None, patterns: Sequence[str], stored: Path) -> Path:
+    """AutoTokenizer leaves only some files in the cache, so a snapshot counts only beside a list of what it needs."""
+    from huggingface_hub import get_cached_repo_tree
+
+    way_out = "Run once without --offline and HF_HUB_OFFLINE."
+    try:
+        reference = stored / "refs" / (revision or "main")
+        commit = reference.read_text() if reference.is_file() else str(revision)
+        if (listing := _listing(stored, commit)).is_file():
+            names = json.loads(listing.read_bytes())
+        else:
+            names = [file.path for file in get_cached_repo_tree(repo, revision=revision)]
+    except Exception as error:  # the client's errors for this have no common base
+        raise TokparityError(f"{repo}: not in the cache, or only in part. {way_out}") from error
+    snapshot = stored / "snapshots" / commit
+    if missing := [name for name in _matching(names, patterns) if not (snapshot / name).is_file()]:
+        raise TokparityError(f"{repo}: {missing[0]} is not in the cache. {way_out}")
+    return snapshot
+
+
+def _listing(stored: Path, commit: str) -> Path:
+    return stored / "tokparity" / f"{commit}.json"
+
+
+def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+@contextmanager
+def _request(repo: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except TokparityError:
+        raise
+    except Exception as error:  # the client raises its HTTP library's errors too, and that library varies
+        raise TokparityError(f"{repo}: asking for {what}: {_explain(error)}") from error
 
 
 def _explain(error: BaseException) -> str:

@@ -1,0 +1,12 @@
+"""The hub's models that the tests use, each at a commit, since a test depends on what the files hold."""
+
+SMOLLM2 = {"hf": "HuggingFaceTB/SmolLM2-135M-Instruct", "revision": "12fd25f77366fa6b3b4b768ec3050bf629380bac"}
+GPT2 = {"hf": "openai-community/gpt2", "revision": "607a30d783dfa663caf39e06633721c8d4cfcd7e"}
+T5 = {"hf": "google-t5/t5-small", "revision": "df1b051c49625cf57a3d0d8d3863ed4d13564fe4"}
+BERT = {"hf": "google-bert/bert-base-uncased", "revision": "86b5e0934494bd15c9632b12f734a8a67f723594"}
+BART = {"hf": "facebook/bart-large-cnn", "revision": "37f520fa929c961707657b28798b30c003dd100b"}
+
+
+def named(model):
+    """As a command takes it."""
+    return model["hf"], "--revision", model["revision"]
