@@ -8,7 +8,7 @@ from pathlib import Path
 import gguf
 
 from measuring import Figure
-from tokparity.artifacts.gguf_header import read_header
+from tokparity.release.gguf.header import read_header
 
 TOKENS, MERGES = 128_256, 280_147  # as many as Llama 3 has
 

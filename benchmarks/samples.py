@@ -8,9 +8,9 @@ from pathlib import Path
 from tokenizers import Tokenizer, models
 
 import releases
-from tokparity.artifacts.converter import convert
-from tokparity.artifacts.folder import FILE_PATTERNS, Folder
-from tokparity.artifacts.hub import download
+from tokparity.fetching.converter import convert
+from tokparity.fetching.hub import download
+from tokparity.release.hf.folder import FILE_PATTERNS, Folder
 
 SMOLLM2, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from measuring import Figure, check
 from samples import GPT2, ready_gguf, snapshot
-from tokparity.inputs.packing import unicode_sweep
+from tokparity.inputs.packing import SEPARATOR, unicode_sweep
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -18,12 +18,15 @@ def _seconds(work: Callable[[], object]) -> float:
 def sweep(_: Path) -> list[Figure]:
     from transformers import AutoTokenizer
 
-    from tokparity.backends.engines.llama_cpp import LlamaCpp
+    from tokparity.backends.kinds.llama_cpp import LlamaCpp
+
+    LlamaCpp.prepare()
 
     gguf, inputs = ready_gguf(GPT2), unicode_sweep()
     options = ["--profile", "deep", "-k", "parity.unicode", "--backend", "tokenizers", "--backend", "gguf"]
     cells = check(GPT2, "--gguf", gguf, *options)[1]
-    texts, packs = inputs.unpacked().singles, list(inputs.packs)
+    packs = list(inputs.packs)
+    texts = inputs.singles + [member for pack in packs for member in pack.split(SEPARATOR)]
     assert sum(cell["inputs"] for cell in cells) == len(inputs)
     ours = next(cell["seconds"] for cell in cells if cell["inputs"])
     auto, llama = AutoTokenizer.from_pretrained(snapshot(GPT2)), LlamaCpp({"path": str(gguf)})

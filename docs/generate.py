@@ -5,9 +5,9 @@ import re
 import runpy
 from pathlib import Path
 
-from tokparity.locations import SUITES
-from tokparity.reporting.codes import catalogue
+from tokparity.reporting.catalogue import catalogue
 from tokparity.results import Report
+from tokparity.storage import SUITES
 
 DOCS = Path(__file__).parent
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->)", re.DOTALL)
@@ -24,11 +24,12 @@ def _checks() -> str:
 
 
 def _codes() -> str:
-    return "\n".join(
-        f"## {subject}\n\n| Code | Meaning | Usual fix |\n|---|---|---|\n"
-        + "".join(f"| `{code}` | {words['meaning']} | {words['fix']} |\n" for code, words in codes.items())
-        for subject, codes in catalogue().items()
-    )
+    def as_sentence(text: str) -> str:
+        is_name = re.match(r"transformers|llama|eole|tokenizer\.|config\.", text)
+        return (text if is_name else text[0].upper() + text[1:]).rstrip(".") + "."
+
+    rows = (f"| `{name}` | {code.status} | {as_sentence(code.in_general)} |\n" for name, code in catalogue().items())
+    return "| Code | Usual grade | Meaning |\n|---|---|---|\n" + "".join(rows)
 
 
 def _filled(path: Path, part: str) -> str:

@@ -1,8 +1,8 @@
 """A release keeps the ids of the one that `against:` names."""
 
-from tokparity.analysis.against import encoding, special, tokens
-from tokparity.analysis.against.previous import previous
 from tokparity.cache import keys
+from tokparity.checks.against import encoding, special, tokens
+from tokparity.facts.earlier import earlier
 from tokparity.inputs.chats import CHATS
 from tokparity.plan import Plan, Row
 from tokparity.plugin import Backend, Findings, Model, check
@@ -15,8 +15,8 @@ def has_earlier(_: Plan, row: Row) -> bool:
 @check("against.tokens", when=has_earlier, reads=keys.earlier_release)
 def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
     """No token of the earlier release is moved, renamed or removed, other than a reserved slot."""
-    found.inputs = len(previous(model).vocabulary.tokens)
-    found.extend(tokens.token_changes(model))
+    found.inputs = len(earlier(model).vocabulary.tokens)
+    found.extend(finding for finding, _ in tokens.token_changes(model))
     found.extend(tokens.flag_changes(model))
 
 
@@ -25,7 +25,7 @@ def test_special_tokens_are_kept(model: Model, found: Findings) -> None:
     """BOS, EOS, UNK, PAD, the stop sets and the ids around plain text are the earlier release's."""
     found.extend(special.role_changes(model))
     found.extend(special.stop_changes(model))
-    found.extend(special.wrapping_changes(model))
+    found.extend(special.bos_eos_changes(model))
 
 
 @check("against.chat", when=has_earlier, reads=keys.earlier_release)
@@ -40,7 +40,7 @@ def test_text_keeps_its_ids(model: Model, found: Findings) -> None:
     """Text has the ids that it had in the earlier release, by the reference and in each engine."""
     inputs = encoding.earlier_inputs(model)
     found.inputs = len(inputs)
-    found.extend(encoding.text_changes(model, previous(model).reference, model.reference, inputs))
+    found.extend(encoding.text_changes(model, earlier(model).reference, model.reference, inputs))
 
 
 @check("against.text", when=has_earlier, reads=keys.earlier_release)

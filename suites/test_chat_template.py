@@ -1,7 +1,9 @@
 """A chat becomes the same prompt and the same ids everywhere."""
 
-from tokparity.analysis.chat_ids import chat_id_faults
-from tokparity.analysis.templates import differing_copies, generation_prompt_faults, split_markers, unclosed_last_turn
+from tokparity.checks.chat_template.copies import differing_copies
+from tokparity.checks.chat_template.ids import chat_id_faults
+from tokparity.checks.chat_template.markers import split_markers, unclosed_last_turn
+from tokparity.checks.chat_template.prompt import generation_prompt_faults
 from tokparity.inputs.chats import CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 

@@ -1,6 +1,6 @@
 """The configs of servers and trainers name the model's own tokens."""
 
-from tokparity.consumers import consumer_faults
+from tokparity.checks.consumers import consumer_faults
 from tokparity.plugin import Findings, Model, check
 
 

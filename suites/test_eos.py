@@ -1,7 +1,8 @@
 """Replies end where they should, and nowhere else."""
 
-from tokparity.analysis.generation import scripts_for, stopping_faults, streaming_faults
-from tokparity.analysis.stops import stop_set_faults
+from tokparity.checks.eos.declared import stop_set_faults
+from tokparity.checks.eos.generation import stopping_faults, streaming_faults
+from tokparity.checks.eos.scripts import scripts_for
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 
 

@@ -1,28 +1,28 @@
 """Each engine gives the reference's ids, and the reference's text."""
 
-from tokparity.analysis import parity
-from tokparity.analysis.decoding import decoding_differences, id_sequences
-from tokparity.analysis.texts import text_inputs
 from tokparity.cache import keys
+from tokparity.checks.parity import encoding
+from tokparity.checks.parity.decoding import decoding_differences, id_sequences
+from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import unicode_sweep
 from tokparity.inputs.user_files import read_golden
-from tokparity.locations import local_path
 from tokparity.plugin import Backend, Findings, Model, check
+from tokparity.storage import local_path
 
 
 @check("parity.text", of_tokenizer=True)
 def test_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """Prose, code, whitespace, markers, chats, vocabulary entries and random text have the reference's ids."""
-    parity.require_other_than(model, model.reference, backend)
+    encoding.require_other_than(model, model.reference, backend)
     inputs = text_inputs(model)
     found.inputs = len(inputs)
-    found.extend(parity.text_differences(model, backend, inputs))
+    found.extend(encoding.text_differences(model, backend, inputs))
 
 
 @check("parity.decode", of_tokenizer=True)
 def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings) -> None:
     """Every id alone and random sequences decode to the reference's text, with special tokens kept and skipped."""
-    parity.require_other_than(model, model.reference, backend)
+    encoding.require_other_than(model, model.reference, backend)
     sequences = id_sequences(model)
     found.inputs = len(sequences)
     found.extend(decoding_differences(model, backend, sequences))
@@ -31,19 +31,19 @@ def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings)
 @check("parity.unicode", when=lambda plan, _: plan.profile == "deep", of_tokenizer=True)
 def test_every_character_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """All 1,112,064 Unicode scalar values have the reference's ids, in frames that expose a split."""
-    parity.require_other_than(model, model.reference, backend)
+    encoding.require_other_than(model, model.reference, backend)
     inputs = unicode_sweep()
     found.inputs = len(inputs)
-    found.extend(parity.id_differences(model, backend, inputs))
+    found.extend(encoding.id_differences(model, backend, inputs))
 
 
 @check("parity.corpus", when=lambda plan, _: plan.corpus is not None, reads=keys.corpus, of_tokenizer=True)
 def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """The text of --corpus, all of which counts as ordinary, has the reference's ids."""
-    parity.require_other_than(model, model.reference, backend)
+    encoding.require_other_than(model, model.reference, backend)
     texts = model.plan.corpus_texts
     found.inputs = len(texts)
-    found.extend(parity.corpus_differences(model, backend, texts))
+    found.extend(encoding.corpus_differences(model, backend, texts))
 
 
 @check("parity.golden", when=lambda _, row: row.entry.golden is not None, reads=keys.golden, of_tokenizer=True)
@@ -52,4 +52,4 @@ def test_pinned_text_has_the_pinned_ids(model: Model, backend: Backend, found: F
     assert model.entry.golden
     golden = read_golden(local_path(model.entry.golden, model.plan.manifest.folder))
     found.inputs = len(golden)
-    found.extend(parity.golden_differences(model, backend, golden))
+    found.extend(encoding.golden_differences(model, backend, golden))

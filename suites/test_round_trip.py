@@ -1,8 +1,8 @@
 """Text comes back from its ids."""
 
-from tokparity.analysis.roundtrip import lost_text
-from tokparity.analysis.texts import text_inputs
 from tokparity.cache import keys
+from tokparity.checks.round_trip import lost_text
+from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import Inputs
 from tokparity.plugin import Backend, Findings, Model, check
 

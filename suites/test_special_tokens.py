@@ -1,8 +1,9 @@
 """Special and added tokens are the same in every file and every engine."""
 
-from tokparity.analysis import added_tokens, embeddings, expectations, markers, roles, wrapping
-from tokparity.analysis.parity import require_other_than
 from tokparity.cache import keys
+from tokparity.checks.parity.encoding import require_other_than
+from tokparity.checks.special_tokens import around_text, expect, roles, rows, single_ids
+from tokparity.facts.bos_eos import meant_ids
 from tokparity.plan import Plan, Row
 from tokparity.plugin import Backend, Capability, Findings, InapplicableError, Model, check
 
@@ -18,7 +19,6 @@ def test_files_agree_on_roles(model: Model, found: Findings) -> None:
     if not found.inputs:
         raise InapplicableError("no file names a special token")
     found.extend(roles.declaration_conflicts(model))
-    found.extend(added_tokens.roles_outside_vocabulary(model.release))
 
 
 @check("special.roles")
@@ -33,26 +33,24 @@ def test_engine_loads_the_declared_roles(model: Model, backend: Backend, found: 
 @check("special.lists")
 def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None:
     """Every file that lists added tokens gives them the same text, id and flags."""
-    if not model.release.folder:
-        raise InapplicableError("only a GGUF was given")
+    for files in model.release.originals():
+        found.extend(files.added_token_faults())
     found.inputs = len(model.vocabulary.markers)
-    found.extend(added_tokens.list_conflicts(model.release))
 
 
 @check("special.markers", needs=Capability.MARKERS, of_tokenizer=True)
 def test_each_marker_is_one_id(model: Model, backend: Backend, found: Findings) -> None:
     """Each added token is its own one id, alone and beside letters, spaces and newlines."""
-    if not (cases := markers.marker_cases(model)):
+    if not (cases := single_ids.marker_cases(model)):
         raise InapplicableError("the vocabulary has no added tokens")
     found.inputs = len(cases)
-    found.extend(markers.broken_markers(model, backend, cases))
+    found.extend(single_ids.broken_markers(model, backend, cases))
 
 
 @check("special.wrapping")
 def test_flags_follow_the_post_processor(model: Model, found: Findings) -> None:
     """Engines that wrap plain text wrap it in the same ids, and add_bos_token and add_eos_token say so."""
-    found.extend(wrapping.contradicting_flags(model))
-    found.extend(wrapping.unsound_post_processor(model))
+    found.extend(model.release.source.bos_eos_faults(lambda: meant_ids(model)))
 
 
 @check("special.wrapping", needs=Capability.WRAP)
@@ -60,35 +58,35 @@ def test_text_is_wrapped_alike(model: Model, backend: Backend, found: Findings) 
     """Engines that wrap plain text wrap it in the same ids, and add_bos_token and add_eos_token say so."""
     require_other_than(model, model.marker_reference, backend)
     found.inputs = 1
-    found.extend(wrapping.wrapping_differences(model, backend))
+    found.extend(around_text.other_ids_around_text(model, backend))
 
 
 @check("special.rows", reads=keys.weights)
 def test_every_id_has_an_embedding_row(model: Model, found: Findings) -> None:
     """Every id has an embedding row."""
     found.inputs = model.vocabulary.size
-    found.extend(embeddings.ids_without_rows(model))
+    found.extend(rows.ids_without_rows(model.release))
 
 
 @check("special.trained", reads=keys.weights)
 def test_chat_markers_were_trained(model: Model, found: Findings) -> None:
     """Where the weights are local, the markers that the chat template uses have trained rows."""
-    found.extend(embeddings.untrained_markers(model))
+    found.extend(rows.untrained_markers(model))
 
 
 @check("special.padding")
 def test_padding_leaves_the_turn_end(model: Model, found: Findings) -> None:
     """In training, the pad token is not the one that ends a reply."""
-    found.extend(embeddings.padding_masks_the_end(model))
+    found.extend(rows.padding_masks_the_end(model))
 
 
 @check("special.expect", when=has_expectations)
 def test_files_are_as_expected(model: Model, found: Findings) -> None:
     """The files and the engines have what `expect:` in models.yaml names."""
-    found.extend(expectations.unmet_in_files(model))
+    found.extend(expect.unmet_in_files(model))
 
 
 @check("special.expect", when=has_expectations)
 def test_engine_is_as_expected(model: Model, backend: Backend, found: Findings) -> None:
     """The files and the engines have what `expect:` in models.yaml names."""
-    found.extend(expectations.unmet_in_engine(model, backend))
+    found.extend(expect.unmet_in_engine(model, backend))

@@ -1,11 +1,10 @@
-from pathlib import Path
+import gc
 
 import pytest
 
-from running import write_models
-from tokparity.analysis.model import Model
-from tokparity.backends.backend import Workers
+from running import ROOT, WORKERS, write_models
 from tokparity.backends.registry import kinds
+from tokparity.facts.model import Model
 from tokparity.manifest import load_manifest
 from tokparity.plan import Plan
 from tokparity.storage import cache_dir
@@ -13,33 +12,29 @@ from tokparity.storage import cache_dir
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Cells are cached, so that planted faults also try the cache's keys. Only the converter's files are the user's."""
+    """Cells are cached, so that planted faults also try the cache's keys. Only what is slow to make is the user's."""
     folder = tmp_path_factory.mktemp("cache")
-    for name in ("llama.cpp", "converted"):
+    for name in ("llama.cpp", "converted", "hypothesis"):
         (folder / name).symlink_to(cache_dir(name))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TOKPARITY_CACHE", str(folder))
+        patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=":")  # for the engines that the tests define
+        gc.freeze()  # what collection has imported need not be walked again
+        patch.setenv("HF_MODULES_CACHE", str(folder / "modules"))
+        patch.setenv("TOKENIZERS_PARALLELISM", "false")  # the tests already fill the cores
         yield
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=":")  # for the misbehaving engine
-        shared = Workers()
-        yield shared
-        shared.stop()
+    WORKERS.stop()
 
 
 @pytest.fixture
-def open_model(tmp_path, workers):
+def open_model(tmp_path):
     """Writes a release and opens it in this process."""
     opened = []
 
     def open_one(release, **options):
         path = write_models(tmp_path, [release.write(tmp_path / f"model{len(opened)}")])
         plan = Plan(manifest=load_manifest(path, kinds=kinds()), **options)
-        opened.append(Model(plan.rows[0], plan, workers))
+        opened.append(Model(plan.rows[0], plan, WORKERS))
         return opened[-1]
 
     yield open_one

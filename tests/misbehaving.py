@@ -1,13 +1,14 @@
-"""An engine that does what a real one will not do on demand."""
+"""Engines that do what a real one will not do on demand."""
 
 import os
 import signal
 import sys
+from dataclasses import replace
 
-from tokparity.backends.engines.tokenizers import Tokenizers
+from tokparity.backends.kinds import llama_cpp, tokenizers
 
 
-class Misbehaving(Tokenizers):
+class Misbehaving(tokenizers.Tokenizers):
     def encode(self, texts, wrap):
         for text in texts:
             if "ABORT" in text:
@@ -25,3 +26,24 @@ class Misbehaving(Tokenizers):
             return []
         # Differs only where two words are joined, as they are in a pack.
         return [ids[1:] if "left\nright" in text else ids for text, ids in zip(texts, results, strict=True)]
+
+
+class Garbling(llama_cpp.LlamaCpp):
+    def encode_chat(self, chat, rendered):
+        return super().encode_chat(chat, rendered)[:-1]
+
+
+class GarblingStream(llama_cpp.LlamaCpp):
+    def generate(self, *arguments):
+        replies = super().generate(*arguments)
+        return [reply | {"chunks": list(filter(str.isascii, reply["chunks"]))} for reply in replies]
+
+
+KINDS = {
+    name: replace(module.KIND, name=name, title=name, target=f"{__name__}:{adapter.__name__}", by_default=False)
+    for name, module, adapter in (
+        ("fake", tokenizers, Misbehaving),
+        ("garbling", llama_cpp, Garbling),
+        ("garbling-stream", llama_cpp, GarblingStream),
+    )
+}

@@ -1,12 +1,20 @@
-"""Cases that each change one thing in a healthy release. A module's cases share one run, since engines start slowly."""
+"""Cases that each change one thing in a healthy release. A module's cases share one run."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pytest
 
 from releases import byte_level
-from running import check, write_models
+from running import ROOT, check, write_models
+from tokparity.reporting.baseline import cause_of
+from tokparity.results import Finding, Identified
+from tokparity.wording import is_same
+
+# What 0.1.0 put in a baseline for each case's fault.
+RELEASED = json.loads((ROOT / "tests/stored/0.1.0/planted.json").read_text())
+_ON_THE_GGUF = ["tokenizers", "gguf", "gguf-native"]
 
 
 @dataclass
@@ -24,30 +32,45 @@ class Case:
 
     def write(self, folder):
         release = self.base()
+        release.name = self.name
         self.change(release)
+        # A fault that is in the GGUF alone cannot show in the engines that read the folder, which are the slow ones.
+        if self.where.startswith("gguf ") and release.files == self.base().files:
+            release.entry.setdefault("backends", _ON_THE_GGUF)
         return release.write(folder / self.name)
+
+    def finding(self, run):
+        code = next(iter(self.alarms))
+        (found,) = [item for item in run.findings(self.name, *self.where.split()) if item["code"] == code]
+        return found
 
     def verify(self, run):
         """Exactly these alarms; the first shows in the cell `where`, and its words hold all of `says`."""
         cells = run.cells(self.name)
         assert [cell for cell in cells if cell["status"] == "error"] == []
-        assert run.alarms(self.name) == self.alarms, run.findings(self.name)
+        loud = {code: status for code, status in self.alarms.items() if status != "note"}
+        assert run.alarms(self.name) == loud, run.findings(self.name)
         if not self.alarms:
             assert any(cell["status"] == "pass" for cell in cells)
             return
-        code = next(iter(self.alarms))
-        cell = run.cell(self.name, *self.where.split())
-        (finding,) = [finding for finding in cell["findings"] if finding["code"] == code]
-        assert cell["status"] in ("warn", "fail")
+        finding = self.finding(run)
+        assert (finding["status"] == "note") == (finding["code"] not in loud)
         for words in self.says:
             assert words in " ".join(finding[key] for key in ("summary", "cause", "fix"))
         assert finding["proved"] or not self.proved
+        assert {"place", "values"} <= finding.keys()
+        if released := RELEASED.get(self.name):
+            assert is_same(Identified(**released), cause_of(Finding(**finding).but(cause="reworded")))
 
 
 class Cases(list):
+    def __init__(self, *arguments, **variables):
+        self.arguments, self.variables = arguments, variables
+
     def fault(self, alarms, where, *says, base=byte_level, proved=False):
         def register(change):
             self.append(Case(change, base, alarms, where, says, proved))
+            return change
 
         return register
 
@@ -57,8 +80,11 @@ class Cases(list):
     def each(self):
         return pytest.mark.parametrize("case", self, ids=lambda case: case.name)
 
-    def run(self, folder, *arguments, **variables):
+    def write(self, folder):
         write_models(folder, [case.write(folder) for case in self])
-        run = check(folder, *arguments, **variables)
+
+    def run(self, folder):
+        self.write(folder)
+        run = check(folder, *self.arguments, **self.variables)
         assert run.report, run.err
         return run

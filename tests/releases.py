@@ -12,6 +12,7 @@ import sentencepiece
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from tokparity.inputs import corpus
+from tokparity.release.byte_level import LETTERS
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 MARKERS = ["<|start|doc|>", "<|end|doc|>", "<|open|>", "<|close|>", "<|spare|0|>", "<|spare|1|>"]
@@ -170,6 +171,17 @@ def _byte_level():
     trainer = trainers.BpeTrainer(vocab_size=600, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(TRAINING_TEXT, trainer)
     return byte_level_of(tokenizer)
+
+
+def with_words(*words):
+    """The byte-level release, with merges that build each of these texts."""
+    model = byte_level().tokenizer["model"]
+    for word in words:
+        letters = [LETTERS[byte] for byte in word.encode()]
+        for length in range(1, len(letters)):
+            model["merges"].insert(length - 1, pair := ["".join(letters[:length]), letters[length]])
+            model["vocab"].setdefault("".join(pair), len(model["vocab"]))
+    return byte_level_of(Tokenizer(models.BPE(model["vocab"], list(dict.fromkeys(map(tuple, model["merges"]))))))
 
 
 def _digits_and_bytes():

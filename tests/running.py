@@ -1,14 +1,27 @@
-"""Running the real command, and reading its report."""
+"""Running the command, and reading its report."""
 
+import importlib
+import io
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
 
 import yaml
+from huggingface_hub import constants
 
+from tokparity import cli
+from tokparity.backends.workspace import Workers
+
+ROOT = Path(__file__).parent.parent
 FAST = ("--backend", "gguf", "--profile", "quick")  # no engine that imports torch
+NO_CUDA = {"CUDA_VISIBLE_DEVICES": ""} if shutil.which("nvidia-smi") else {}
+WORKERS = Workers()  # warm for the whole session
 
 
 @dataclass
@@ -42,11 +55,30 @@ class Run:
         return {item["code"]: item["status"] for item in sorted(loud, key=lambda item: item["status"] == "fail")}
 
 
+@contextmanager
+def _environment(variables):
+    """The hub's client reads its variables into constants as it is imported."""
+    try:
+        with mock.patch.dict(os.environ, variables):
+            importlib.reload(constants)
+            yield
+    finally:
+        importlib.reload(constants)
+
+
 def tokparity(*arguments, cwd=None, **variables):
-    command = [sys.executable, "-m", "tokparity", *map(str, arguments)]
-    done = subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, check=False)
-    assert "Traceback" not in done.stdout + done.stderr, done.stdout + done.stderr
-    return Run(done.returncode, done.stdout, done.stderr)
+    """In this process, unless a variable is given that Python or an engine reads only as it starts."""
+    arguments = list(map(str, arguments))
+    if all(name.startswith(("TOKPARITY_", "PYTEST_", "HF_")) for name in variables):
+        out, err = io.StringIO(), io.StringIO()
+        with chdir(cwd or "."), _environment(variables), redirect_stdout(out), redirect_stderr(err):
+            run = Run(cli.run(arguments, WORKERS), out.getvalue(), err.getvalue())
+    else:
+        command = [sys.executable, "-m", "tokparity", *arguments]
+        done = subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, check=False)
+        run = Run(done.returncode, done.stdout, done.stderr)
+    assert "Traceback" not in run.out + run.err, run.out + run.err
+    return run
 
 
 def check(folder, *arguments, **variables):

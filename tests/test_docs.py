@@ -1,54 +1,24 @@
 """The manual against the code."""
 
-import ast
 import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 from releases import byte_level
-from running import write_models
-from tokparity.analysis.gguf_defects import SPLIT_NAMES
+from running import ROOT, write_models
 from tokparity.backends.registry import kinds
 from tokparity.cli import commands
 from tokparity.manifest import Entry, Known, load_manifest
-from tokparity.reporting.codes import catalogue
-
-ROOT = Path(__file__).parent.parent
 
 
 def page(name):
     return (ROOT / "docs" / name).read_text()
 
 
-def nodes(*folders):
-    paths = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
-    return [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
-
-
 def test_the_generated_pages_are_up_to_date():
     pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
     assert [path.name for path, text in pages.items() if path.read_text() != text] == [], "run docs/generate.py"
-
-
-def test_every_finding_code_is_listed():
-    literals = {
-        str(node.value)
-        for node in nodes("harness/tokparity/analysis", "harness/tokparity/consumers", "suites")
-        if isinstance(node, ast.Constant)
-    }
-    codes = {text for text in literals if re.fullmatch(r"[a-z]+(-[a-z]+)+|unexplained", text)}
-    listed = {code for subject in catalogue().values() for code in subject}
-    assert listed == codes - {
-        *SPLIT_NAMES,
-        *kinds(),
-        "encoder-decoder",
-        "pre-tokenizer",
-        "exllama-ini",
-        "llm-foundry",
-        "generation-config",
-    }
 
 
 def test_every_command_option_and_key_is_listed():

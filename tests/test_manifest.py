@@ -1,9 +1,9 @@
 import pytest
 
 from releases import byte_level
-from tokparity.artifacts.sources import fetch_release
 from tokparity.backends.registry import kinds
 from tokparity.errors import TokparityError
+from tokparity.fetching.sources import fetch_release
 from tokparity.manifest import load_manifest
 from tokparity.plan import Plan
 
@@ -67,7 +67,7 @@ def test_each_further_gguf_is_a_row(tmp_path):
     rows = Plan(manifest=load(tmp_path, FULL), only=("007",)).rows
     assert [row.name for row in rows] == ["007", "007+a/x.gguf", "007+b/x.gguf", "007+y.gguf"]
     assert rows[0].columns[-1].name == "second"
-    assert {column.kind.reads for column in rows[1].columns} == {"gguf"}
+    assert [column.name for column in rows[1].columns] == ["gguf", "gguf-native"]
 
 
 @pytest.mark.parametrize(

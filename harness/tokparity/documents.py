@@ -1,7 +1,5 @@
 """Reading the text and YAML files that people write by hand, keeping the line of every key."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass, field
@@ -49,10 +47,13 @@ class Document:
     anchored: set[Key] = field(default_factory=set)
 
     def place(self, key: Key) -> str:
-        """`file:line` of the key, or of its nearest parent that is written down."""
+        return f"{self.path}:{self.line(key)}"
+
+    def line(self, key: Key) -> int:
+        """That of the key, or of its nearest parent that is written down."""
         while key and key not in self.lines:
             key = key[:-1]
-        return f"{self.path}:{self.lines.get(key, 1)}"
+        return self.lines.get(key, 1)
 
 
 def read_yaml(path: Path) -> Document:
@@ -82,9 +83,8 @@ def read_json(path: Path) -> Document:
     try:
         document = Document(path, json.loads(text))
     except (ValueError, RecursionError) as error:
-        raise TokparityError(
-            f"{path}:{getattr(error, 'lineno', 1)}: not valid JSON: {getattr(error, 'msg', 'too deep')}"
-        ) from error
+        line, problem = getattr(error, "lineno", 1), getattr(error, "msg", "too deep")
+        raise TokparityError(f"{path}:{line}: not valid JSON: {problem}") from error
     at = 0
     for name, value in document.data.items() if isinstance(document.data, dict) and len(document.data) < 1000 else ():
         for key in ((name,), *((name, inner) for inner in (value if isinstance(value, dict) else ()))):
@@ -133,9 +133,8 @@ def _members(node: yaml.MappingNode, path: Path, merged: set[int]) -> dict[str, 
     """A mapping's own keys, then those that `<<` brings in."""
     merged.add(id(node))
     if len(merged) > MAX_DEPTH * 4:
-        raise TokparityError(
-            f"{path}:{node.start_mark.line + 1}: more than {MAX_DEPTH * 4} mappings are merged into one"
-        )
+        line = node.start_mark.line + 1
+        raise TokparityError(f"{path}:{line}: more than {MAX_DEPTH * 4} mappings are merged into one")
     members: dict[str, tuple[yaml.Node, yaml.Node]] = {}
     parents: list[yaml.Node] = []
     for name_node, value_node in node.value:

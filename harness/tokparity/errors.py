@@ -5,7 +5,12 @@ from __future__ import annotations
 import difflib
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tokparity.results import Finding
 
 
 class TokparityError(Exception):
@@ -20,17 +25,29 @@ class InapplicableError(TokparityError):
     """The work has no meaning for this model or backend."""
 
 
+class BlockedError(Exception):
+    """A check cannot run because of a fault of the release, which is reported once."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.summary)
+        self.finding = finding
+
+
 class BrokenFileError(TokparityError):
     """A file of a release cannot be read. That is the release's fault, so it becomes a finding."""
 
-    def __init__(self, file: str, problem: str, fix: str = "download or export the file again") -> None:
-        super().__init__(f"{file}: {problem}")
-        self.file = file
-        self.fix = fix
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.cause)
+        self.finding = finding
 
 
-class OversizeError(BrokenFileError):
-    """A file that no engine may be given, since reading it could take all of the memory."""
+@contextmanager
+def naming(path: object, problem: str = "") -> Iterator[None]:
+    """Turns a failure to read or write into an error that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise TokparityError(f"{path}: {problem}{error.strerror}") from error
 
 
 def explain(error: OSError) -> str:

@@ -1,5 +1,7 @@
-"""What a package needs to add a backend. Its engine imports `tokparity.backends.protocol` instead."""
+"""What a package needs to add a backend. It takes the standard library alone, so a worker may import it too."""
 
-from tokparity.backends.registry import Capability, Kind
+from tokparity.backends.kind import Capability, Kind
+from tokparity.backends.protocol import Engine, UnsupportedError, lazy
+from tokparity.backends.runtimes import Endpoint, Server, post
 
-__all__ = ["Capability", "Kind"]
+__all__ = ["Capability", "Endpoint", "Engine", "Kind", "Server", "UnsupportedError", "lazy", "post"]

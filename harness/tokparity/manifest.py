@@ -1,7 +1,5 @@
 """models.yaml: its format, and errors that name the line."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -11,8 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from tokparity.documents import Document, Key, read_yaml
 from tokparity.errors import TokparityError, suggest
-from tokparity.locations import local_path
 from tokparity.results import FILES
+from tokparity.storage import local_path
 from tokparity.text import public_url
 
 CONVERT = "convert"
@@ -32,9 +30,8 @@ class Section(BaseModel):
         """As `known:` is once its last entry has been deleted."""
         if not isinstance(data, dict):
             return data
-        defaulted = (
-            name for name, field in cls.model_fields.items() if not field.is_required() and field.default is not None
-        )
+        fields = cls.model_fields.items()
+        defaulted = (name for name, field in fields if not field.is_required() and field.default is not None)
         empty = {name for name in defaulted if data.get(name, "") is None}
         return {key: value for key, value in data.items() if key not in empty}
 
@@ -83,13 +80,13 @@ class Entry(Section):
     known: tuple[Known, ...] = ()
 
 
-class Column(Section):
+class ExtraBackend(Section):
     kind: Text
     python: Text | None = None
 
 
 class Contents(Section):
-    backends: dict[str, Column] = {}
+    backends: dict[str, ExtraBackend] = {}
     models: tuple[Entry, ...]
 
 
@@ -104,13 +101,7 @@ class Manifest(BaseModel):
     known_places: dict[str, tuple[str, ...]] = {}
 
 
-_SECTIONS: dict[str, type[Section]] = {
-    "models": Entry,
-    "expect": Expect,
-    "known": Known,
-    "consumers": Consumer,
-    "backends": Column,
-}
+_SECTIONS: Any = {"models": Entry, "expect": Expect, "known": Known, "consumers": Consumer, "backends": ExtraBackend}
 
 
 def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
@@ -137,34 +128,25 @@ def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
 
 
 def single_model(
-    model: str,
-    *,
-    gguf: tuple[str, ...] = (),
-    revision: str | None = None,
-    against: str | None = None,
-    name: str | None = None,
+    model: str, gguf: tuple[str, ...], revision: str | None, against: str | None = None, name: str | None = None
 ) -> Manifest:
     """The manifest for a hub id, folder, GGUF path or URL given on the command line."""
     if "" in (model, against, *gguf):
         raise TokparityError("the model's name is empty. Give a hub id, a folder or a .gguf file.")
-    is_gguf = names_a_gguf(model, Path())
-    if is_gguf and CONVERT in gguf:
-        raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
     last_part = public_url(model).rpartition("/")[2] if "://" in model else local_path(model, Path()).resolve().name
-    entry = Entry(
-        name=name or last_part or model,
-        hf=None if is_gguf else model,
-        revision=revision or None,
-        against=against,
-        gguf=(model, *gguf) if is_gguf else gguf,
-    )
+    entry = entry_for(model, Path(), name or last_part or model)
+    if entry.gguf and CONVERT in gguf:
+        raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
+    entry = entry.model_copy(update={"revision": revision or None, "against": against, "gguf": (*entry.gguf, *gguf)})
     return Manifest(contents=Contents(models=(entry,)), folder=Path.cwd())
 
 
-def names_a_gguf(source: str, base: Path) -> bool:
-    """As opposed to a folder or a hub id."""
+def entry_for(source: str, base: Path, name: str, pinned: bool = False) -> Entry:
+    """Tells a GGUF from a folder or a hub id, which may be `pinned` as in `org/name@revision`."""
     path = local_path(source, base)
-    return "://" in source or path.is_file() or (source.lower().endswith(".gguf") and not path.is_dir())
+    is_gguf = "://" in source or path.is_file() or (source.lower().endswith(".gguf") and not path.is_dir())
+    hf, _, revision = source.partition("@") if pinned and not path.exists() else (source, "", "")
+    return Entry(name=name, gguf=(source,)) if is_gguf else Entry(name=name, hf=hf, revision=revision or None)
 
 
 def _describe(problem: Mapping[str, Any], document: Document) -> str:
@@ -223,11 +205,8 @@ def _check_entries(contents: Contents, document: Document, columns: list[str]) -
                 raise TokparityError(f'{where}: there is no file "{source}". Did you mean "{CONVERT}"?')
         named: list[tuple[Key, str, list[str]]] = [(("backends",), name, columns) for name in entry.backends]
         named += [(("reference",), entry.reference, columns)] if entry.reference else []
-        named += [
-            (("known", n, "backend"), name, [*columns, FILES])
-            for n, known in enumerate(entry.known)
-            for name in known.backend
-        ]
+        for at, known in enumerate(entry.known):
+            named += [(("known", at, "backend"), name, [*columns, FILES]) for name in known.backend]
         for key, name, choices in named:
             if name not in choices:
                 where = document.place(("models", index, *key))

@@ -15,11 +15,25 @@ from pydantic import BaseModel, ConfigDict
 from tokparity.backends.registry import Column, kinds
 from tokparity.errors import TokparityError, suggest
 from tokparity.inputs.user_files import read_corpus
-from tokparity.locations import local_path
 from tokparity.manifest import Entry, Manifest
 from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
-from tokparity.storage import digest
+from tokparity.storage import digest, local_path
 from tokparity.text import public_url
+
+
+@dataclass(frozen=True)
+class Effort:
+    random_texts: int
+    random_sequences: int
+    vocabulary_sample: int | None  # None for every entry
+    run_lengths: tuple[int, ...]
+
+
+EFFORTS: dict[Profile, Effort] = {
+    "quick": Effort(random_texts=25, random_sequences=50, vocabulary_sample=2000, run_lengths=(300,)),
+    "standard": Effort(random_texts=300, random_sequences=500, vocabulary_sample=None, run_lengths=(300, 2000)),
+    "deep": Effort(random_texts=5000, random_sequences=20_000, vocabulary_sample=None, run_lengths=(300, 2000, 50_000)),
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,10 @@ class Row:
     entry: Entry
     gguf: str | None
     columns: tuple[Column, ...]
+
+    @classmethod
+    def first_of(cls, entry: Entry, columns: tuple[Column, ...]) -> Row:
+        return cls(entry.name, entry, entry.gguf[0] if entry.gguf else None, columns)
 
 
 class Plan(BaseModel):
@@ -68,8 +86,8 @@ class Plan(BaseModel):
             if (self.only and entry.name not in self.only) or not self._is_in_shard(entry):
                 continue
             chosen = tuple(column for column in columns if self._is_chosen(column, entry))
-            rows.append(Row(entry.name, entry, entry.gguf[0] if entry.gguf else None, chosen))
-            readers = tuple(column for column in chosen if column.kind.reads == "gguf")
+            rows.append(Row.first_of(entry, chosen))
+            readers = tuple(column for column in chosen if column.format.converted)
             file_names = [public_url(source).rpartition("/")[2] for source in entry.gguf]
             for source, file_name in dict(zip(entry.gguf[1:], file_names[1:], strict=True)).items():
                 label = file_name if file_names.count(file_name) == 1 else public_url(source)
@@ -110,9 +128,8 @@ class Plan(BaseModel):
 
     def _is_chosen(self, column: Column, entry: Entry) -> bool:
         is_named = column.name in (*self.backends, *self.require, *entry.backends, *self.manifest.contents.backends)
-        return (column.kind.by_default or is_named) and all(
-            not names or column.name in names for names in (self.backends, entry.backends)
-        )
+        is_chosen = all(not names or column.name in names for names in (self.backends, entry.backends))
+        return is_chosen and (column.kind.by_default or is_named)
 
 
 def parse_shard(text: str | None) -> Shard | None:

@@ -1,14 +1,17 @@
-"""Statuses, findings and the report. The classes here define report.json."""
+"""Statuses, places, findings and the report. The pydantic classes here define report.json."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 FILES = "files"  # the column of the checks that need no engine
+GGUF = "gguf"  # stands for the converted file in an Edit, whatever it is called
 MOST_SHARDS = 10_000
 
 Blame = Literal["model", "conversion", "engine", "consumer", "unknown"]
@@ -67,14 +70,83 @@ class Edit(Frozen):
     value: Any = None
 
 
-class Finding(Frozen):
-    """One cause. `proved` means that the fault went when `edits` were applied to a scratch copy."""
+@dataclass(frozen=True)
+class Place:
+    file: str
+    key: tuple[str | int, ...] = ()
+    converted: bool = False  # a converter made this file from the others
+    line: int | None = None
+
+    @property
+    def field(self) -> str:
+        return ".".join(map(str, self.key))
+
+    @property
+    def blame(self) -> Blame:
+        return "conversion" if self.converted else "model"
+
+    def __str__(self) -> str:
+        return self.file + (f":{self.line}" if self.line else "") + (f": {self.field}" if self.key else "")
+
+    def child(self, *key: str | int) -> Place:
+        return replace(self, key=(*self.key, *key))
+
+    def set_to(self, value: Any) -> Edit:
+        return Edit(file=GGUF if self.converted else self.file, key=self.key, value=value)
+
+    def removed(self) -> Edit:
+        return Edit(file=GGUF if self.converted else self.file, key=self.key, action="remove")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A place, and what it holds. None is absent."""
+
+    place: Place
+    stored: Any
+
+    @property
+    def ids(self) -> list[int]:
+        return as_ids(self.stored)
+
+
+def as_ids(value: int | list[int] | None) -> list[int]:
+    return [] if value is None else list(value) if isinstance(value, list) else [value]
+
+
+class FindingPlace(Frozen):
+    """The file and the field at fault. Both are empty where the fault is an engine's."""
+
+    file: str = ""
+    field: str = ""
+    line: int | None = None
+
+
+class Identified(Frozen):
+    """Code, place and values tell one finding from another. Those of 0.1.0 have only their words."""
 
     code: str
     status: Status
+    cause: str
+    place: FindingPlace | None = None
+    values: dict[str, Any] | None = None
+
+    @property
+    def has_values(self) -> bool:
+        return self.place is not None or self.values is not None
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        if not self.has_values:
+            return self.code, self.cause
+        return self.code, json.dumps([self.place and dict(self.place), self.values], sort_keys=True)
+
+
+class Finding(Identified):
+    """One cause. `proved` means that the fault went when `edits` were applied to a scratch copy."""
+
     blame: Blame
     summary: str
-    cause: str
     fix: str
     examples: tuple[Example, ...] = ()
     reproduce: str | None = None
@@ -85,6 +157,9 @@ class Finding(Frozen):
 
     def but(self, **changes: object) -> Finding:
         return self.model_copy(update=changes)
+
+    def with_cause_of(self, other: Finding) -> Finding:
+        return self.but(code=other.code, cause=other.cause, place=other.place, values=other.values)
 
 
 class Cell(Frozen):

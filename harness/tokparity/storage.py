@@ -1,19 +1,25 @@
-"""Where tokparity keeps files, and how it writes them so that a kill leaves none half done."""
-
-from __future__ import annotations
+"""Where tokparity's files and its users' are, and how it writes so that a kill leaves none half done."""
 
 import hashlib
 import json
 import os
-import shutil
-import uuid
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
-from tokparity.errors import TokparityError
+from tokparity.errors import TokparityError, naming
+
+PACKAGE = Path(__file__).resolve().parent
+# The wheel has the suites inside the package, and a clone beside it.
+SUITES = PACKAGE / "suites" if (PACKAGE / "suites").is_dir() else PACKAGE.parent.parent / "suites"
+
+
+def local_path(source: str, base: Path) -> Path:
+    # Path.expanduser raises on a name such as "~old" that is no user's.
+    return base / os.path.expanduser(source)  # noqa: PTH111
 
 
 def digest(*values: object) -> str:
@@ -31,9 +37,8 @@ def cache_dir(*parts: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise TokparityError(
-            f"{folder}: cannot create the cache: {error.strerror}. Set TOKPARITY_CACHE to a writable folder."
-        ) from error
+        way_out = "Set TOKPARITY_CACHE to a writable folder."
+        raise TokparityError(f"{folder}: cannot create the cache: {error.strerror}. {way_out}") from error
     return folder
 
 
@@ -45,27 +50,21 @@ def require_empty(path: Path) -> None:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which takes the name `path` only once it is whole."""
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
+    with _replacing(path := path.resolve()) as partial:
         require_empty(path)
-        partial.mkdir(parents=True)
+        partial.mkdir()
         yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise TokparityError(f"{path}: cannot write: {error.strerror}") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
+    with _replacing(path) as partial:
+        partial.write_bytes(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    with naming(path, "cannot write: "):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise TokparityError(f"{path}: cannot write: {error.strerror}") from error
+        with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch:
+            yield Path(scratch, path.name)
+            Path(scratch, path.name).replace(path)

@@ -1,7 +1,6 @@
 """Showing untrusted text: tokens, inputs and names stay visible and inert."""
 
-from __future__ import annotations
-
+import itertools
 import re
 import shlex
 from collections.abc import Iterable
@@ -51,6 +50,16 @@ def counted(number: int, noun: str) -> str:
 def one_line(text: str, *, limit: int = 300) -> str:
     line = " ".join(text.split())
     return line if len(line) <= limit else line[:limit] + "…"
+
+
+def kinds_of_character(text: str) -> str:
+    """A shrunk input in words, such as "whitespace before a digit"."""
+    tests = {"whitespace": str.isspace, "a digit": str.isdigit, "a letter": str.isalpha}
+    each = (next((kind for kind, test in tests.items() if test(char)), "punctuation") for char in text)
+    kinds = [kind for kind, _ in itertools.groupby(each)]
+    if len(kinds) == 1:
+        return {"a digit": "numbers", "a letter": "words"}.get(kinds[0], kinds[0])
+    return " before ".join(kinds) if len(kinds) == 2 else "some text"
 
 
 def _escape(char: str) -> str:

@@ -80,7 +80,10 @@ class Transformers(Observer):
 
 class ExLlama(Observer):
     def observe(self, texts):
-        from tokparity.backends.engines.exllamav2 import library  # imported without compiling its extension
+        from tokparity.backends.kinds import exllamav2
+
+        exllamav2.ExLlama.prepare()  # so that it is imported without compiling its extension
+        library = exllamav2.library
 
         config = library.ExLlamaV2Config()
         config.model_dir = str(self.path)

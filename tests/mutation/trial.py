@@ -81,9 +81,9 @@ def run_trials(folder, *, seed, sample=None, only=""):
         entries.append(release.write(folder / f"{base.__name__}-{number}"))
     write_models(folder, entries)
     with ThreadPoolExecutor() as pool:
-        checking = pool.submit(check, folder, "--seed", seed, "--jobs", 2 if len(entries) > 50 else 1)
-        seen = _observations([*bases, *(base for base, _ in chosen)], entries)
-        run = checking.result()
+        observing = pool.submit(_observations, [*bases, *(base for base, _ in chosen)], entries)
+        run = check(folder, "--seed", seed, "--jobs", 2 if len(entries) > 50 else 1)
+        seen = observing.result()
     by_model = defaultdict(list)
     for cell in run.cells():
         by_model[cell["model"]].append(cell)

@@ -1,1 +1,1 @@
-"""Engines, each in a child process. `protocol`, `worker` and `engines` import nothing else of tokparity."""
+"""Engines, each outside our process. What a worker imports of this package takes the standard library alone."""

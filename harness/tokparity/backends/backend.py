@@ -2,130 +2,95 @@
 
 from __future__ import annotations
 
-import sys
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from tokparity.artifacts import folder as hf
-from tokparity.artifacts.byte_level import is_byte_level, spelled_out
-from tokparity.artifacts.declarations import Place
-from tokparity.artifacts.folder import Folder
-from tokparity.artifacts.gguf_header import GgufHeader
-from tokparity.artifacts.release import Release
-from tokparity.artifacts.vocabulary import shifted_sentencepiece_ids
-from tokparity.backends.process import EngineError, Worker
+from tokparity.backends.kind import Capability
+from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat, Description, Ids, Prompt, Reply, Source, unpack
-from tokparity.backends.registry import Capability, Column
-from tokparity.errors import InapplicableError, OversizeError, UnavailableError
+from tokparity.backends.registry import Column
+from tokparity.backends.workspace import Workspace
+from tokparity.errors import InapplicableError
+from tokparity.memo import forget, remembered
+from tokparity.release.byte_level import is_byte_level, spelled_out
+from tokparity.release.edits import edited
+from tokparity.release.formats.base import Format
+from tokparity.release.probe import Table
+from tokparity.release.release import Release
+from tokparity.release.terms import Vocabulary
+from tokparity.results import Edit
+
+__all__ = ["Backend", "Capability", "EngineError", "Ids", "LoadError", "load"]
 
 _BATCH_SIZE = 200_000  # characters or ids in one request
 _MEMO_SIZE = 24_000_000  # characters whose ids are remembered, since several checks encode the same texts
 _GPU_BUILD_TIMEOUT = 3600.0  # ExLlamaV2 compiles its CUDA extension on first use
 
 
-class Workers:
-    """One warm worker for each engine, shared by all the models of a process."""
+class LoadError(Exception):
+    """An engine refused the release, or died on it."""
 
-    def __init__(self) -> None:
-        self._workers: dict[tuple[str, str, str], Worker] = {}
-
-    @property
-    def incidents(self) -> int:
-        return sum(worker.incidents for worker in self._workers.values())
-
-    def get(self, target: str, python: str = sys.executable, name: str = "") -> Worker:
-        if (target, python, name) not in self._workers:
-            self._workers[target, python, name] = Worker(target, python)
-        return self._workers[target, python, name]
-
-    def of(self, column: Column) -> Worker:
-        return self.get(column.kind.target, column.python, column.name)
-
-    def stop(self) -> None:
-        for worker in self._workers.values():
-            worker.stop()
+    def __init__(self, backend: Backend, error: EngineError) -> None:
+        super().__init__(f"{backend.kind.title} {error}")
+        self.backend, self.error = backend, error
 
 
-def require_usable(column: Column, release: Release) -> None:
-    """Raises if the release has nothing for this engine, or the engine is not here."""
-    if column.kind.reads != "gguf":
-        _locate(column, release)
-    elif not release.gguf:
-        raise release.gguf_error or InapplicableError("no GGUF was given")
-    if column.version is None:
-        raise UnavailableError(f"{column.kind.distribution} is not installed")
-
-
-def _folder_for(column: Column, release: Release) -> Folder | None:
-    return release.exl2 if column.kind.reads == "exl2" and release.exl2 else release.folder
-
-
-def _locate(column: Column, release: Release) -> Path:
-    reads = column.kind.reads
-    if reads == "exl2" and release.exl2_error:
-        raise release.exl2_error
-    folder = _folder_for(column, release)
-    if folder is None:
-        raise InapplicableError("only a GGUF was given")
-    if oversize := next((problem for problem in folder.problems if isinstance(problem, OversizeError)), None):
-        raise oversize
-    if reads == "folder":
-        return folder.path
-    if reads == "sentencepiece":
-        if not folder.sentencepiece_file:
-            raise InapplicableError("the release has no SentencePiece model")
-        return folder.path / folder.sentencepiece_file
-    if reads == "exl2" and release.exl2:
-        return folder.path
-    if not folder.has(hf.TOKENIZER):
-        raise InapplicableError("the release has no tokenizer.json")
-    if reads == "exl2" and (release.architecture != "decoder" or not folder.has(hf.CONFIG)):
-        raise InapplicableError(f"{column.kind.title} needs the config.json of a decoder")
-    return folder.path if reads == "exl2" else folder.path / hf.TOKENIZER
+def load(column: Column, release: Release, workspace: Workspace) -> Backend:
+    files = column.files_of(release)
+    backend = (_ShiftedBackend if files.release_ids() else Backend)(column, files, workspace)
+    try:
+        _ = backend.description
+    except EngineError as error:
+        raise LoadError(backend, error) from None
+    return backend
 
 
 class Backend:
     """Calls raise EngineError, with the input at fault, when the engine raises, crashes or hangs."""
 
-    def __init__(self, column: Column, release: Release, workers: Workers, scratch: Path) -> None:
-        self.column = column
-        self.name = column.name
-        self.kind = column.kind
-        self.release = release
-        require_usable(column, release)
-        self.path = self.kind.stage(self.header, scratch) if self.header else _locate(column, release)
-        self._worker = workers.of(column)
-        trusted = bool(release.folder and release.folder.trusted)
-        self._handle = self._worker.open(Source(path=str(self.path), trust_remote_code=trusted))
+    def __init__(self, column: Column, files: Format, workspace: Workspace) -> None:
+        self.column, self.name, self.kind = column, column.name, column.kind
+        self.format, self.release = files, files.release
+        self.path = files.stage(workspace.scratch)
+        self._workspace, self._worker = workspace, workspace.workers.of(column)
+        trusted = bool(self.release.folder and self.release.folder.trusted)
+        self._handle = self._worker.open(Source(path=str(self.path), trust_remote_code=trusted), self.kind.runtime)
         self._memo: dict[str, bytes] = {}
         self._memo_size = 0
+        workspace.callback(self._close)
 
     @property
-    def header(self) -> GgufHeader | None:
-        """The GGUF's, if that is what this engine reads."""
-        return self.release.gguf if self.kind.reads == "gguf" else None
+    def label(self) -> str:
+        """An engine that only runs one file goes by that file's name."""
+        return self.format.file if self.format.file and not self.format.converted else self.kind.title
 
     @property
-    def folder(self) -> Folder | None:
-        """The folder, if that is what this engine reads."""
-        return None if self.kind.reads == "gguf" else _folder_for(self.column, self.release)
-
-    def place(self, file: str, *key: str) -> Place:
-        """A field of a file in the folder that this engine reads."""
-        return Place(file, key).in_exl2() if self.folder and self.folder is self.release.exl2 else Place(file, key)
+    def defines_format(self) -> bool:
+        """Else it is one more reader of the file, and may misread a right one."""
+        return self.kind.name in self.format.readers
 
     def can(self, capability: Capability) -> bool:
         return capability in self.kind.can
 
+    @remembered
+    def edited(self, edits: tuple[Edit, ...]) -> Backend:
+        """The same engine on a scratch copy of its files."""
+        return load(self.column, edited(self.release, edits, self._workspace.scratch), self._workspace)
+
     @cached_property
     def description(self) -> Description:
         description: Description = self._call("describe")
-        if self.header:  # for engines that cannot be asked
-            description.setdefault("size", len(self.header.tokens))
+        if "size" not in description:
+            description["size"] = self._stored_vocabulary.size
         return description
+
+    @cached_property
+    def _stored_vocabulary(self) -> Vocabulary:
+        """For engines that cannot be asked about theirs."""
+        return (self.format.converted and self.format.vocabulary()) or self.release.vocabulary
 
     def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
         return list(map(unpack, self._packed(texts, wrap)))
@@ -165,7 +130,9 @@ class Backend:
         return self._map("decode", sequences, skip_special)
 
     def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
-        return tuple(self._call("pieces", list(ids)))
+        with suppress(InapplicableError):
+            return tuple(self._call("pieces", list(ids)))
+        return tuple(self._stored_vocabulary.tokens.get(token_id, "") for token_id in ids)
 
     def readable_pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
         markers, pieces = self.release.vocabulary.markers, self.pieces(ids)
@@ -174,9 +141,13 @@ class Backend:
         return tuple(piece if piece in markers else spelled_out(piece) for piece in pieces)
 
     def encode_chat(self, chat: Chat, rendered: str) -> Ids:
+        """`rendered` is Jinja's prompt, for engines with no template engine of their own."""
+        with suppress(InapplicableError):
+            rendered = self._call("render", chat, blamed=rendered)
         return tuple(self._call("encode_chat", chat, rendered, blamed=rendered))
 
-    def generate(self, probe: Path, prompts: list[Prompt], *, default_stops: bool = False) -> list[Reply]:
+    def generate(self, table: Table, prompts: list[Prompt], *, default_stops: bool = False) -> list[Reply]:
+        probe = self.format.write_probe(table, self._workspace.scratch())
         timeout = _GPU_BUILD_TIMEOUT if "device" in self.description else None
         return list(self._call("generate", str(probe), prompts, default_stops, timeout=timeout))
 
@@ -184,8 +155,9 @@ class Backend:
         """Free the engine's memory. A later call loads it again."""
         self._worker.unload(self._handle)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._worker.close(self._handle)
+        forget(self)
 
     def _map(self, method: str, inputs: Sequence[Any], option: bool) -> list[Any]:
         results: list[Any] = []
@@ -213,15 +185,13 @@ class Backend:
         return error
 
 
-class OffsetBackend(Backend):
-    """A SentencePiece model whose ids the release shifts, as XLM-R does. It speaks in the release's ids."""
+class _ShiftedBackend(Backend):
+    """On a file that numbers its tokens otherwise than the release. It speaks in the release's ids."""
 
-    def __init__(
-        self, column: Column, release: Release, workers: Workers, scratch: Path, release_ids: list[int]
-    ) -> None:
-        super().__init__(column, release, workers, scratch)
-        self._release_ids = release_ids
-        self._own_ids = {release_id: own_id for own_id, release_id in enumerate(release_ids)}
+    def __init__(self, column: Column, files: Format, workspace: Workspace) -> None:
+        super().__init__(column, files, workspace)
+        self._release_ids = files.release_ids() or []
+        self._own_ids = {release_id: own_id for own_id, release_id in enumerate(self._release_ids)}
 
     def _packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
         shifted = self._release_ids.__getitem__
@@ -235,14 +205,6 @@ class OffsetBackend(Backend):
 
     def _own(self, ids: Ids) -> Ids:
         return tuple(self._own_ids[token_id] for token_id in ids if token_id in self._own_ids)
-
-
-def open_backend(column: Column, release: Release, workers: Workers, scratch: Path) -> Backend:
-    if column.kind.reads == "sentencepiece" and release.folder:
-        release_ids = shifted_sentencepiece_ids(release.folder, release.vocabulary)
-        if release_ids:
-            return OffsetBackend(column, release, workers, scratch, release_ids)
-    return Backend(column, release, workers, scratch)
 
 
 def _batches(inputs: Sequence[Any]) -> Iterator[list[Any]]:

@@ -10,10 +10,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from tokparity.backends.protocol import receive, send
+from tokparity.backends.runtimes import Runtime, last_line
 from tokparity.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.text import one_line
 
@@ -37,9 +39,7 @@ class EngineError(Exception):
 
     def __init__(self, how: Literal["raised", "crashed", "hung"], detail: str) -> None:
         super().__init__(f"{how}: {detail}")
-        self.how = how
-        self.detail = detail
-        self.engine = "the engine"
+        self.how, self.detail, self.engine = how, detail, "the engine"
         self.input: Any = None
 
 
@@ -53,15 +53,14 @@ def call_timeout() -> float:
 
 class Worker:
     def __init__(self, target: str, python: str = sys.executable) -> None:
-        self.target = target
-        self.python = python
+        self.target, self.python = target, python
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._ready = False
         self._posted: object = None
         self.incidents = 0  # crashes, hangs and failures to import
         self._import_error: str | None = None
-        self._sources: dict[int, object] = {}
+        self._sources: dict[int, tuple[object, ...]] = {}
         self._loaded: set[int] = set()
 
     def start(self) -> subprocess.Popen[bytes]:
@@ -80,10 +79,10 @@ class Worker:
             )
         return self._process
 
-    def open(self, source: object) -> int:
+    def open(self, source: object, runtime: Runtime | None = None) -> int:
         """A handle for the source, which is loaded on the first call and again after a restart."""
         handle = next(_handles)
-        self._sources[handle] = source
+        self._sources[handle] = source, type(runtime := runtime or Runtime()).__name__, vars(runtime)
         return handle
 
     def close(self, handle: int) -> None:
@@ -110,7 +109,7 @@ class Worker:
             self._drop_posted()
         self._await_import()
         if handle not in self._loaded:
-            self._exchange((handle, "load", (self._sources[handle],)), call_timeout())
+            self._exchange((handle, "load", self._sources[handle]), call_timeout())
             self._loaded.add(handle)
         return self._exchange((handle, method, arguments), timeout or call_timeout())
 
@@ -156,9 +155,8 @@ class Worker:
                 if error.detail in _FROM_OUTSIDE and may_retry:
                     return self._await_import(may_retry=False)
                 if error.how != "raised":
-                    raise TokparityError(
-                        f"the worker for {self.target} {error.how} as it started: {error.detail}"
-                    ) from error
+                    problem = f"the worker for {self.target} {error.how} as it started: {error.detail}"
+                    raise TokparityError(problem) from error
                 self._import_error = error.detail
         self.incidents += 1
         raise UnavailableError(f"the engine cannot be imported: {self._import_error}")
@@ -166,13 +164,7 @@ class Worker:
     def _exchange(self, request: object, timeout: float) -> Any:
         process = self._process
         assert process and process.stdin and process.stdout
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            _kill(process)
-
-        timer = threading.Timer(timeout, expire)
+        deadline, timer = time.monotonic() + timeout, threading.Timer(timeout, _kill, [process])
         timer.daemon = True
         timer.start()
         try:
@@ -182,7 +174,8 @@ class Worker:
             status, result = receive(process.stdout)
         except (EOFError, OSError):
             self.incidents += 1
-            error = EngineError("hung", f"no answer in {timeout:g} s") if expired.is_set() else self._crash(process)
+            is_late = time.monotonic() >= deadline
+            error = EngineError("hung", f"no answer in {timeout:g} s") if is_late else self._crash(process)
             self.stop()
             raise error from None
         except BaseException:
@@ -201,14 +194,11 @@ class Worker:
         ending = signal.Signals(-code).name if -code in set(signal.Signals) else f"exit code {code}"
         last_words = ""
         if self._log and code not in (-signal.SIGSEGV, -signal.SIGKILL, -signal.SIGTERM):
-            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
-            lines = self._log.read().decode(errors="replace").strip().splitlines()
-            last_words = f" ({one_line(lines[-1].rpartition('/src/')[2])})" if lines else ""
+            last_words = f" ({one_line(line.rpartition('/src/')[2])})" if (line := last_line(self._log)) else ""
         return EngineError("crashed", ending + last_words)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """The whole group, since an engine may have started a compiler."""
-    if process.returncode is None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+    """The whole group, since an engine may have started a compiler or a server."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import marshal
 import struct
 from abc import ABC, abstractmethod
@@ -18,9 +19,13 @@ _LENGTH = struct.Struct("<Q")
 _MARSHAL_VERSION = 4  # read by every Python 3 that a worker may run under
 
 
-class Source(TypedDict):
+_lazy_modules: list[_LazyModule] = []
+
+
+class Source(TypedDict, total=False):
     path: str  # a folder or a file, whichever the engine reads
     trust_remote_code: bool
+    url: str  # of the server, where there is one
 
 
 class Description(TypedDict, total=False):
@@ -63,11 +68,17 @@ class UnsupportedError(Exception):
 class Engine(ABC):
     """One tokenizer, loaded by one engine. Everything returned is made of plain built-in types."""
 
+    @classmethod
+    def prepare(cls) -> None:
+        """Called once as the worker starts, so that engines import side by side and a failure to is not the model's."""
+        for module in _lazy_modules:
+            module._load()
+
     @abstractmethod
     def __init__(self, source: Source) -> None: ...
 
-    @abstractmethod
-    def describe(self) -> Description: ...
+    def describe(self) -> Description:
+        return {}
 
     @abstractmethod
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
@@ -80,16 +91,20 @@ class Engine(ABC):
     @abstractmethod
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]: ...
 
-    @abstractmethod
     def pieces(self, ids: list[int]) -> list[str]:
         """Each id's entry in the vocabulary, as stored."""
+        raise UnsupportedError("this engine does not expose its vocabulary")
 
     def normalize(self, texts: list[str], _: bool) -> list[str]:
         """The texts after the normalizer that the tokenizer declares."""
         raise UnsupportedError("this engine does not expose its normalizer")
 
+    def render(self, chat: Chat) -> str:
+        """The prompt that the engine's own template engine makes of this chat."""
+        raise UnsupportedError("this engine applies no template")
+
     def encode_chat(self, chat: Chat, rendered: str) -> Ids:
-        """The ids that the model is given for this chat. `rendered` is for engines that apply no template."""
+        """The ids that the model is given for this chat, which `render`, or else Jinja, has made into `rendered`."""
         return self.encode([rendered], False)[0]
 
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
@@ -98,6 +113,25 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing that needs it)
         """Free what garbage collection does not."""
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._name, self._module = name, None
+
+    def _load(self) -> Any:
+        self._module = self._module or importlib.import_module(self._name)  # type: ignore[assignment]
+        return self._module
+
+    def __getattr__(self, attribute: str) -> Any:
+        vars(self)[attribute] = value = getattr(self._load(), attribute)
+        return value
+
+
+def lazy(name: str) -> Any:
+    """A module that only the worker imports, so that one file can hold both a Kind and its adapter."""
+    _lazy_modules.append(_LazyModule(name))
+    return _lazy_modules[-1]
 
 
 def unpack(packed: bytes) -> Ids:

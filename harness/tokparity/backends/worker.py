@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import importlib.util
 import os
@@ -10,23 +9,20 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_PR_SET_PDEATHSIG = 1
+
+def _end() -> None:
+    """The whole group, with any server that was started."""
+    os.killpg(0, signal.SIGKILL)
 
 
-def _die_with(parent: int) -> None:
-    if sys.platform == "linux":
-        # The kernel's signal also ends an engine that hangs while it holds the GIL.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+def _end_after(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    _end()
 
 
 def _import_own_package() -> None:
@@ -40,8 +36,10 @@ def _import_own_package() -> None:
 
 
 def _serve(target: str) -> None:
+    from tokparity.backends import runtimes
     from tokparity.backends.protocol import UnsupportedError, receive, send
 
+    runtimes.die_with_parent(signal.SIGKILL)
     # Engines print, so the pipe moves off standard output.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -49,6 +47,7 @@ def _serve(target: str) -> None:
     module, _, name = target.partition(":")
     try:
         engine_class = getattr(importlib.import_module(module), name)
+        getattr(engine_class, "prepare", lambda: None)()
     except Exception as error:
         send(replies, ("raised", f"{type(error).__name__}: {error}"))
         return
@@ -62,7 +61,8 @@ def _serve(target: str) -> None:
         try:
             result = None
             if method == "load":
-                loaded[handle] = engine_class(*arguments)
+                source, runtime, settings = arguments
+                loaded[handle] = getattr(runtimes, runtime)(**settings).load(engine_class, source)
             elif method == "close":
                 loaded.pop(handle).close()
             else:
@@ -75,7 +75,8 @@ def _serve(target: str) -> None:
 
 
 if __name__ == "__main__":
-    _die_with(int(sys.argv[2]))
+    threading.Thread(target=_end_after, args=[int(sys.argv[2])], daemon=True).start()
     _import_own_package()
-    _serve(sys.argv[1])
-    os._exit(0)
+    with suppress(BrokenPipeError):  # tokparity was killed during a call
+        _serve(sys.argv[1])
+    _end()

@@ -1,14 +1,12 @@
 """Digests of a release's files."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from tokparity.artifacts.folder import MAX_FILE_BYTES, Folder
-from tokparity.artifacts.gguf_header import GgufHeader
-from tokparity.artifacts.release import Release
+from tokparity.release.gguf.header import GgufHeader
+from tokparity.release.hf.folder import MAX_FILE_BYTES, Folder
+from tokparity.release.release import Release
 from tokparity.storage import digest
 
 # No engine is given these. The checks that read weights say so, and a GGUF is read once, as its header.
@@ -29,12 +27,10 @@ class FolderContents:
         self.folder = folder
         self._stamps = self._stamp_all()
         known = set(folder.files())
-        self.digests = {
-            name: _file_digest(folder.path / name)
-            if size <= (MAX_FILE_BYTES if name in known else _LARGEST_STRANGER)
-            else digest(size, *rest)
-            for name, (_, size, *rest) in self._stamps.items()
-        }
+        self.digests: dict[str, str] = {}
+        for name, (_, size, *rest) in self._stamps.items():
+            is_hashed = size <= (MAX_FILE_BYTES if name in known else _LARGEST_STRANGER)
+            self.digests[name] = _file_digest(folder.path / name) if is_hashed else digest(size, *rest)
 
     def is_unchanged(self) -> bool:
         return self._stamps == self._stamp_all()
@@ -42,11 +38,8 @@ class FolderContents:
     def _stamp_all(self) -> dict[str, tuple[str, int, int, int, int]]:
         root = self.folder.path
         paths = [*root.iterdir(), *root.glob("additional_chat_templates/*")]
-        return {
-            path.relative_to(root).as_posix(): stamp(path)
-            for path in sorted(paths)
-            if path.suffix not in _WEIGHTS and path.is_file()
-        }
+        files = (path for path in sorted(paths) if path.suffix not in _WEIGHTS and path.is_file())
+        return {path.relative_to(root).as_posix(): stamp(path) for path in files}
 
 
 def header_digest(header: GgufHeader, wanted: Callable[[str], bool] = lambda _: True) -> str:

@@ -4,45 +4,53 @@ The *release key* holds all of a release's files, and is known before any engine
 checks of the tokenizer alone. It leaves out the model's config, and holds in its place what the engines made of it.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tokparity.analysis.against.previous import unread_previous
-from tokparity.analysis.model import REFERENCES, Model, per_model
-from tokparity.analysis.texts import replayed_examples
-from tokparity.artifacts import folder as hf
-from tokparity.artifacts.embeddings import weight_files
 from tokparity.backends.backend import Backend
+from tokparity.backends.registry import Column
 from tokparity.cache import installation
 from tokparity.cache.contents import ReleaseContents, header_digest, stamp
+from tokparity.facts.earlier import unread_earlier
+from tokparity.facts.model import Model
+from tokparity.facts.texts import replayed_examples
 from tokparity.inputs.user_files import read_golden
-from tokparity.locations import PACKAGE, SUITES, local_path
-from tokparity.storage import digest
+from tokparity.memo import remembered
+from tokparity.release.formats import FORMATS
+from tokparity.release.hf import folder as hf
+from tokparity.release.hf.matrices import weight_files
+from tokparity.storage import PACKAGE, SUITES, digest, local_path
 
 # The files' content stands for where they are, and `known` is applied to a result after it is looked up.
 _NOT_OPTIONS = {"name", "hf", "revision", "gguf", "exl2", "known"}
 _NOT_TOKENIZER_OPTIONS = {"use", "expect", "against", "consumers"}
-_NOT_TOKENIZER_FILES = (hf.CONFIG, hf.GENERATION_CONFIG)
+_NOT_OF_TOKENIZER = (hf.CONFIG, hf.GENERATION_CONFIG)
 _CHOOSING_A_CLASS = ("model_type", "model_name", "tokenizer_class", "auto_map")  # a diagnosis may load another class
 _ABOUT_GENERATING = ("stops", "default_stops", "stops_error", "cannot_generate", "device")
 
 
-@per_model
+@remembered
 def contents(model: Model) -> ReleaseContents:
     return ReleaseContents(model.release)
 
 
-def is_unchanged(model: Model) -> bool:
-    return all(contents(item).is_unchanged() for item in (model, *model.siblings))
+def is_unchanged(model: Model, reads: Callable[[Model], object] | None) -> bool:
+    read = [model, unread_earlier(model)] if reads is earlier_release else [model]
+    return all(contents(item).is_unchanged() for item in read)
 
 
-@per_model
+def consulted(model: Model) -> list[Column]:
+    """Every column, since the others vote on a difference, and every engine that may be the reference."""
+    references = [name for files in FORMATS.values() if not files.converted for name in files.readers]
+    names = filter(None, (*references, model.entry.reference))
+    return [*model.row.columns, *(model.plan.columns[name] for name in names)]
+
+
+@remembered
 def release_key(model: Model) -> str:
     gpus = sorted(path.name for path in Path("/dev").glob("nvidia*")), os.environ.get("CUDA_VISIBLE_DEVICES")
     return digest(_setting(model), _options(model, _NOT_OPTIONS), contents(model).digest, gpus)
@@ -65,7 +73,7 @@ def weights(model: Model) -> object:
     return [stamp(path) for path in weight_files(folder.path)] if folder else []
 
 
-@per_model
+@remembered
 def corpus(model: Model) -> object:
     return digest(model.plan.corpus_texts)
 
@@ -75,27 +83,19 @@ def golden(model: Model) -> object:
 
 
 def earlier_release(model: Model) -> object:
-    return contents(unread_previous(model)).digest
+    return contents(unread_earlier(model)).digest
 
 
-@per_model
+@remembered
 def _tokenizer_files(model: Model) -> str:
-    release = model.release
-    folders = [
-        {
-            "files": {name: item.digests[name] for name in item.folder.files() if name not in _NOT_TOKENIZER_FILES},
-            "class": [item.folder.json(hf.CONFIG).get(key) for key in _CHOOSING_A_CLASS],
-        }
-        for item in contents(model).folders
-        if item
-    ]
+    folders, header = list(filter(None, contents(model).folders)), model.release.gguf
     return digest(
         _setting(model),
         _options(model, _NOT_OPTIONS | _NOT_TOKENIZER_OPTIONS),
-        folders,
-        release.gguf
-        and header_digest(release.gguf, lambda key: key.startswith(("tokenizer.", "general.architecture"))),
-        [template.tokens for template in release.templates],  # rendered chats are among the inputs
+        [{name: one.digests[name] for name in one.folder.files() if name not in _NOT_OF_TOKENIZER} for one in folders],
+        [one.folder.json(hf.CONFIG).get(key) for one in folders for key in _CHOOSING_A_CLASS],
+        header and header_digest(header, lambda key: key.startswith(("tokenizer.", "general.architecture"))),
+        [template.tokens for template in model.release.templates],  # rendered chats are among the inputs
     )
 
 
@@ -103,19 +103,15 @@ def _options(model: Model, left_out: set[str]) -> object:
     return model.entry.model_dump(mode="json", exclude=left_out, exclude_unset=True)
 
 
-@per_model
+@remembered
 def _setting(model: Model) -> str:
-    """Our code, the engines and the inputs. Every column is in it, since the others vote on a difference."""
+    """Our code, the engines and the inputs."""
     plan = model.plan
-    consulted = [
-        *model.row.columns,
-        *(plan.columns[name] for name in filter(None, (*REFERENCES, model.entry.reference))),
-    ]
     packages: dict[str, set[str]] = {sys.executable: {"jinja2"}}
-    for column in consulted:
+    for column in consulted(model):
         packages.setdefault(column.python, set()).update(column.kind.packages)
     engines = [_installed(python, tuple(sorted(names))) for python, names in packages.items()]
-    columns = [(column.name, column.kind.name, list(packages).index(column.python)) for column in consulted]
+    columns = [(column.name, column.kind.name, list(packages).index(column.python)) for column in consulted(model)]
     return digest(_own_code(), engines, columns, plan.profile, plan.seed, replayed_examples(model))
 
 

@@ -1,7 +1,5 @@
 """The cached cells on disk: a file each, written whole, and read only if its checksum holds."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,8 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
-from __future__ import annotations
-
 import gc
+import importlib
 import io
 import os
 import signal
@@ -19,10 +18,15 @@ from tokparity.errors import TokparityError, explain
 from tokparity.text import visible
 
 F = TypeVar("F", bound=Callable[..., Any])
+_STOP_FORMATS = ["exllama-ini", "llm-foundry", "eole", "generation-config", "json"]
 _PATH = click.Path(path_type=Path)
 _reports_argument = click.argument("reports", type=_PATH, nargs=-1, required=True, metavar="REPORT...")
 _out_option = click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show and check the changes, and write nothing.")
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 def _model_options(command: F) -> F:
@@ -59,11 +63,9 @@ def commands() -> None:
 @click.option("--no-cache", is_flag=True, help="Neither use nor store cached cells.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @click.option("--out", type=_PATH, default="reports", metavar="DIR", show_default=True, help="Where reports go.")
-def check(**options: Any) -> int:
+def check(**options: Any) -> Any:
     """Check MODEL (a hub id, a folder or a GGUF), or every model in ./models.yaml."""
-    from tokparity.cli.checking import run_check
-
-    return run_check(**options)
+    return _module("checking").run_check(**options)
 
 
 @commands.command()
@@ -71,21 +73,17 @@ def check(**options: Any) -> int:
 @click.argument("text")
 @click.option("--json", "is_json", is_flag=True, help="TEXT is a JSON string, for text that a shell cannot pass.")
 @_model_options
-def diff(**options: Any) -> int:
+def diff(**options: Any) -> Any:
     """Show TEXT through every backend, aligned. Exit 1 if their ids differ."""
-    from tokparity.cli.diffing import run_diff
-
-    return run_diff(**options)
+    return _module("diffing").run_diff(**options)
 
 
 @commands.command()
 @click.argument("model")
 @_model_options
-def inspect(**options: Any) -> int:
+def inspect(**options: Any) -> Any:
     """Show the special tokens and stop sets, by file and by engine."""
-    from tokparity.cli.inspecting import run_inspect
-
-    return run_inspect(**options)
+    return _module("inspecting").run_inspect(**options)
 
 
 @commands.command()
@@ -94,48 +92,35 @@ def inspect(**options: Any) -> int:
 @click.option("--update", is_flag=True, help="Accept REPORT: write the baseline from it.")
 @click.option("--strict", is_flag=True, help="A new warning is a regression too.")
 @click.option("--markdown", type=_PATH, metavar="FILE", help="Also write the result here, for a pull request.")
-def gate(**options: Any) -> int:
+def gate(**options: Any) -> Any:
     """Compare REPORT with a baseline, cell by cell and cause by cause. Exit 1 on a regression."""
-    from tokparity.cli.reports import run_gate
-
-    return run_gate(**options)
+    return _module("reports").run_gate(**options)
 
 
 @commands.command()
 @_reports_argument
 @click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where the joined reports go.")
-def merge(**options: Any) -> int:
+def merge(**options: Any) -> Any:
     """Join the reports of shards, or of other machines, into one. A folder stands for the reports in it."""
-    from tokparity.cli.reports import run_merge
-
-    return run_merge(**options)
+    return _module("reports").run_merge(**options)
 
 
 @commands.command()
 @_reports_argument
 @click.option("--site", type=_PATH, required=True, metavar="DIR", help="Where the site goes.")
 @click.option("--keep-history", is_flag=True, help="Also read the runs that the site already has.")
-def publish(**options: Any) -> int:
+def publish(**options: Any) -> Any:
     """Write a static site: the latest matrix, and its history over the reports given."""
-    from tokparity.cli.reports import run_publish
-
-    return run_publish(**options)
+    return _module("reports").run_publish(**options)
 
 
 @commands.command()
 @click.argument("model")
-@click.option(
-    "--format",
-    "form",
-    required=True,
-    type=click.Choice(["exllama-ini", "llm-foundry", "eole", "generation-config", "json"]),
-)
+@click.option("--format", "form", required=True, type=click.Choice(_STOP_FORMATS))
 @_model_options
-def stops(**options: Any) -> int:
+def stops(**options: Any) -> Any:
     """Print the lines that give a server's or a trainer's config the right tokens."""
-    from tokparity.cli.editing import run_stops
-
-    return run_stops(**options)
+    return _module("editing").run_stops(**options)
 
 
 @commands.command()
@@ -148,11 +133,9 @@ def stops(**options: Any) -> int:
 @_out_option
 @_dry_run_option
 @_model_options
-def add_tokens(**options: Any) -> int:
+def add_tokens(**options: Any) -> Any:
     """Write a copy of MODEL with new special tokens."""
-    from tokparity.cli.editing import run_add_tokens
-
-    return run_add_tokens(**options)
+    return _module("editing").run_add_tokens(**options)
 
 
 @commands.command()
@@ -160,11 +143,9 @@ def add_tokens(**options: Any) -> int:
 @_out_option
 @_dry_run_option
 @_model_options
-def fix(**options: Any) -> int:
+def fix(**options: Any) -> Any:
     """Write a copy of MODEL with the unambiguous fixes applied. Exit 1 if a failure is left."""
-    from tokparity.cli.editing import run_fix
-
-    return run_fix(**options)
+    return _module("editing").run_fix(**options)
 
 
 @commands.command()
@@ -173,9 +154,9 @@ def fix(**options: Any) -> int:
 @click.option("--offline", is_flag=True, help="Use only what is already downloaded.")
 def export_tokenizer(source: str, out: Path, offline: bool) -> int:
     """Write the tokenizer of a GGUF (a file, hf://OWNER/REPO/FILE or a URL) as a folder that AutoTokenizer loads."""
-    from tokparity.artifacts.gguf_location import header_at
-    from tokparity.artifacts.hub import offline_by_environment
     from tokparity.editing import export
+    from tokparity.fetching.hub import offline_by_environment
+    from tokparity.fetching.sources import header_at
 
     header = header_at(source, Path(), offline=offline or offline_by_environment())
     click.echo(visible(f"wrote {', '.join(export.export_tokenizer(header, out))} to {out}"))
@@ -183,19 +164,24 @@ def export_tokenizer(source: str, out: Path, offline: bool) -> int:
 
 
 @commands.command()
-def backends() -> int:
+def backends() -> Any:
     """Show which backends are usable here, and how to get the rest."""
-    from tokparity.cli.inspecting import run_backends
-
-    return run_backends()
+    return _module("inspecting").run_backends()
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # tokens must print under any locale
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as tidily as Ctrl-C
+    code = run(sys.argv[1:])
+    gc.freeze()  # or leaving would first walk through every vocabulary
+    sys.exit(code)
+
+
+def run(arguments: list[str], workers: object = None) -> int:
+    """Returns the exit code."""
     try:
-        sys.exit(commands(standalone_mode=False, prog_name="tokparity"))
+        return int(commands(arguments, standalone_mode=False, prog_name="tokparity", obj=workers))
     except click.ClickException as error:
         error.show()
     except TokparityError as error:
@@ -210,6 +196,4 @@ def main() -> None:
             traceback.print_exc()
         problem = visible(f"{type(error).__name__}: {error}")
         click.echo(f"tokparity broke: {problem}. Run it with TOKPARITY_DEBUG=1, and report that output.", err=True)
-    finally:
-        gc.freeze()  # or leaving would first walk through every vocabulary
-    sys.exit(2)
+    return 2

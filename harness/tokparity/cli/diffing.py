@@ -1,19 +1,17 @@
 """`tokparity diff`: one text through every backend."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from tokparity.analysis.harmless import tolerance
+from tokparity.backends.kind import Capability
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Ids
-from tokparity.backends.registry import Capability
 from tokparity.cli.selection import backends_or_reasons, one_model
 from tokparity.errors import TokparityError
+from tokparity.facts.tolerance import tolerance
 from tokparity.reporting.alignment import aligned
 from tokparity.text import quote, visible
 
@@ -34,9 +32,7 @@ def run_diff(*, text: str, is_json: bool, **which: Any) -> int:
                 continue
             try:
                 ids = encodings[name] = backend.encode([text])[0]
-                tokens[name] = [
-                    f"{i} {quote(piece)}" for i, piece in zip(ids, backend.readable_pieces(ids), strict=True)
-                ]
+                tokens[name] = list(map("{} {}".format, ids, map(quote, backend.readable_pieces(ids))))
                 if not tolerance(model).alike(text, back := backend.decode([ids])[0]):
                     remarks.append(f"{name}: decodes to {quote(back)}")
             except EngineError as error:
@@ -55,9 +51,8 @@ def _checked_text(text: str, is_json: bool) -> str:
         value = json.loads(text) if is_json else text
         value.encode()
     except (ValueError, AttributeError) as error:
-        raise TokparityError(
-            f"TEXT is not {'a JSON string of ' if is_json else ''}valid Unicode: {quote(text)}"
-        ) from error
+        meant = "a JSON string of valid Unicode" if is_json else "valid Unicode"
+        raise TokparityError(f"TEXT is not {meant}: {quote(text)}") from error
     return str(value)
 
 

@@ -1,7 +1,5 @@
 """`tokparity stops`, `fix` and `add-tokens`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -9,28 +7,27 @@ from typing import Any
 
 import click
 
-from tokparity.analysis.loading import require_readable_files
-from tokparity.analysis.model import Model
-from tokparity.analysis.templates import markers_to_add
-from tokparity.artifacts import hub
-from tokparity.artifacts.gguf_location import first_part
+from tokparity.checks.chat_template.markers import markers_to_add
+from tokparity.checks.consumers.settings import FORMATS
 from tokparity.cli.checking import run_plan
 from tokparity.cli.selection import one_model
-from tokparity.consumers.settings import FORMATS
 from tokparity.editing.add_tokens import Request, add_tokens
 from tokparity.editing.fix import Repair, fix
 from tokparity.editing.weights import INDEX
 from tokparity.errors import TokparityError
-from tokparity.locations import local_path
+from tokparity.facts.model import Model
+from tokparity.fetching import hub
+from tokparity.fetching.sources import first_part
 from tokparity.manifest import CONVERT, Contents, Manifest
 from tokparity.plan import Plan
 from tokparity.results import Report, Status
+from tokparity.storage import local_path
 from tokparity.text import visible
 
 
 def run_stops(*, form: str, **which: Any) -> int:
     with one_model(**which) as model:
-        require_readable_files(model)
+        model.release.require_readable()
         _say(FORMATS[form](model).split("\n"))
     return 0
 
@@ -48,9 +45,8 @@ def run_fix(*, out: Path, dry_run: bool, **which: Any) -> int:
 def fix_model(model: Model, out: Path, *, dry_run: bool) -> Repair:
     source = model.row.gguf
     if source and (source == CONVERT or "://" in source):
-        raise TokparityError(
-            "fix rewrites a GGUF file on this machine. Download or convert it first, or leave --gguf out."
-        )
+        way_out = "Download or convert it first, or leave --gguf out."
+        raise TokparityError(f"fix rewrites a GGUF file on this machine. {way_out}")
     gguf = local_path(first_part(source), model.plan.manifest.folder) if source else None
     return fix(model.release, gguf, out, partial(_check, model), dry_run=dry_run)
 
@@ -59,19 +55,16 @@ def run_add_tokens(
     *, tokens: tuple[str, ...], from_template: bool, stops: tuple[str, ...], method: str, multiple_of: int, out: Path,
     dry_run: bool, **which: Any,
 ) -> int:  # fmt: skip
-    if not (tokens or from_template or stops) or not all(
-        text.strip() and text.isprintable() for text in (*tokens, *stops)
-    ):
+    texts = (*tokens, *stops)
+    if not (texts or from_template) or not all(text.strip() and text.isprintable() for text in texts):
         raise TokparityError("give the tokens to add, each as printable text, or --from-template")
     with one_model(**which) as model:
         if not model.release.folder or model.row.gguf:
-            raise TokparityError(
-                "add-tokens changes a folder or a hub model, not a GGUF. Convert its result afterwards."
-            )
-        require_readable_files(model)
-        request = Request(
-            (*tokens, *(markers_to_add(model) if from_template else ())), stops, method, multiple_of, out, dry_run
-        )
+            way_out = "Convert its result afterwards."
+            raise TokparityError(f"add-tokens changes a folder or a hub model, not a GGUF. {way_out}")
+        model.release.require_readable()
+        tokens += tuple(markers_to_add(model)) if from_template else ()
+        request = Request(tokens, stops, method, multiple_of, out, dry_run)
         said, written = add_tokens(model.release, request, partial(_check, model), partial(_fetch_weights, model))
     _say([*said, _ending(out, written=written, dry_run=dry_run)])
     return 0
@@ -83,7 +76,7 @@ def _check(model: Model, folder: Path | None, gguf: Path | None) -> Report:
     entry = model.entry.model_copy(update=sources | {"consumers": (), "against": None})
     contents = Contents(models=(entry,), backends=model.plan.manifest.contents.backends)
     plan = Plan(manifest=Manifest(contents=contents, folder=model.plan.manifest.folder))
-    return run_plan(plan, workers=model.workers)[0]
+    return run_plan(plan, workers=model.workspace.workers)[0]
 
 
 def _fetch_weights(model: Model) -> None:

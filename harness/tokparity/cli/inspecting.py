@@ -1,16 +1,14 @@
 """`tokparity inspect` and `tokparity backends`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rich.text import Text
 
-from tokparity.analysis.overview import engine_view, file_views
-from tokparity.artifacts.declarations import ROLES
 from tokparity.backends.registry import Column, kinds
 from tokparity.cli.selection import backends_or_reasons, one_model
-from tokparity.reporting.terminal import output_console, plain_table
+from tokparity.facts.overview import engine_view, file_views
+from tokparity.release.terms import ROLES
+from tokparity.reporting.terminal import output_console, plain_table, say
 from tokparity.results import Token
 from tokparity.text import quote, visible
 
@@ -27,10 +25,9 @@ def run_inspect(**which: Any) -> int:
     for name, view in views.items():
         stops = "" if view.stops is None else "\n".join(map(_show, view.stops)) or "nothing"
         table.add_row(*map(Text, (visible(name), *(_show(view.roles.get(role)) for role in ROLES), stops)))
-    console = output_console()
-    console.print(table)
+    output_console().print(table)
     for remark in remarks:
-        console.print(Text(visible(remark)), soft_wrap=True)
+        say(remark)
     return 0
 
 
@@ -38,9 +35,8 @@ def run_backends() -> int:
     table = plain_table("backend", "engine", "version", "")
     for name, kind in kinds().items():
         version = Column(name, kind).version
-        table.add_row(
-            *map(Text, (name, kind.distribution, version or "missing", kind.limits if version else kind.install))
-        )
+        remark = kind.limits if version else kind.install
+        table.add_row(*map(Text, (name, kind.distribution or kind.title, version or "missing", remark)))
     output_console().print(table)
     return 0
 

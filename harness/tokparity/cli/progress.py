@@ -1,12 +1,10 @@
 """Showing how far a check has come: a bar in a terminal, else a line for each model."""
 
-from __future__ import annotations
-
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.text import Text
 
-from tokparity.plugin.checks import model_of
+from tokparity.plugin.declaring import model_of
+from tokparity.reporting.terminal import say
 from tokparity.text import visible
 
 
@@ -30,20 +28,12 @@ class ProgressDisplay:
         self.task = self.progress.add_task("starting", total=models)
         self.begun: set[str] = set()
 
-    def __enter__(self) -> ProgressDisplay:
-        self.progress.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.progress.stop()
-
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         if not (model := model_of(nodeid)):
             return
         if model not in self.begun:
             self.begun.add(model)
             if not self.console.is_terminal:
-                self.console.print(Text(f"checking {visible(model)} ({len(self.begun)}/{self.models})"), soft_wrap=True)
-        self.progress.update(
-            self.task, completed=len(self.begun) - 1, description=visible(nodeid.partition("[")[2][:-1])
-        )
+                say(f"checking {model} ({len(self.begun)}/{self.models})", console=self.console)
+        cell = visible(nodeid.partition("[")[2][:-1])
+        self.progress.update(self.task, completed=len(self.begun) - 1, description=cell)

@@ -1,22 +1,18 @@
 """`tokparity gate`, `merge` and `publish`, which read reports and run no engine."""
 
-from __future__ import annotations
-
 from pathlib import Path
-
-from rich.text import Text
 
 from tokparity.errors import TokparityError
 from tokparity.reporting import gate, gate_output, merge, summary
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
-from tokparity.reporting.findings import STYLES
+from tokparity.reporting.finding_text import STYLES
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.reading import read_report, report_paths
 from tokparity.reporting.site.publishing import publish
-from tokparity.reporting.terminal import output_console
+from tokparity.reporting.terminal import output_console, say
 from tokparity.results import Report, Status
 from tokparity.storage import write_atomically
-from tokparity.text import counted, shell_word, visible
+from tokparity.text import counted, shell_word
 
 
 def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdown: Path | None) -> int:
@@ -31,14 +27,16 @@ def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdo
         write_atomically(markdown, gate_output.as_markdown(outcome))
     if update:
         write_atomically(baseline, baseline_json(baseline_of(now)))
-        _say(f"wrote {baseline}: {summary.tally(now)}")
+        say(f"wrote {baseline}: {summary.tally(now)}")
         return 0
     if outcome.under(gate.Heading.BROKE):
         if len(before.models) == len(now.models) == 1 and before.models.keys() != now.models.keys():
-            _say(f"if this is the baseline's model, check it with --name {shell_word(next(iter(before.models)))}")
-        _say(f"{gate_output.conclusion(outcome)}: the gate fails. To accept this run, add --update.", Status.FAIL)
+            say(f"if this is the baseline's model, check it with --name {shell_word(next(iter(before.models)))}")
+        say(
+            f"{gate_output.conclusion(outcome)}: the gate fails. To accept this run, add --update.", STYLES[Status.FAIL]
+        )
         return 1
-    _say(f"{gate_output.conclusion(outcome)}: the gate passes", Status.PASS)
+    say(f"{gate_output.conclusion(outcome)}: the gate passes", STYLES[Status.PASS])
     return 0
 
 
@@ -48,13 +46,13 @@ def run_merge(*, reports: tuple[Path, ...], out: Path) -> int:
     write_reports(whole, out)
     if gaps := merge.gaps(parts):
         raise TokparityError(f"{'; '.join(gaps)}. The report in {out} is marked incomplete.")
-    _say(f"merged {counted(len(parts), 'report')} into {out}: {summary.tally(whole)}")
+    say(f"merged {counted(len(parts), 'report')} into {out}: {summary.tally(whole)}")
     return 0
 
 
 def run_publish(*, reports: tuple[Path, ...], site: Path, keep_history: bool) -> int:
     models, runs = publish(report_paths(reports), site, keep_history=keep_history)
-    _say(f"published {counted(models, 'model')} from {counted(runs, 'run')}: open {site / 'index.html'}")
+    say(f"published {counted(models, 'model')} from {counted(runs, 'run')}: open {site / 'index.html'}")
     return 0
 
 
@@ -66,11 +64,7 @@ def _require_whole(report: Report, path: Path, *, update: bool) -> None:
     if update and (broken := next((cell for cell in report.results if cell.status is Status.ERROR), None)):
         raise TokparityError(
             f"{path}: {' '.join(broken.place)} is in error ({broken.reason}), so a baseline would not guard it. "
-            "Mend that, and run the check again."
+            "Correct that, and run the check again."
         )
     if not any(cell.status.ran or cell.status is Status.ERROR for cell in report.results):
         raise TokparityError(f"{path}: no check ran, so there is nothing to gate.")
-
-
-def _say(line: str, status: Status | None = None) -> None:
-    output_console().print(Text(visible(line), style=STYLES[status] if status else ""), soft_wrap=True)

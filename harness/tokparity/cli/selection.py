@@ -1,71 +1,64 @@
 """Which models a command was given."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
-from tokparity.analysis.model import BlockedError, LoadError, Model
-from tokparity.backends.backend import Backend, Workers
-from tokparity.backends.process import EngineError
+import click
+
+from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.registry import kinds
-from tokparity.backends.renderer import TemplateError
-from tokparity.errors import InapplicableError, TokparityError, suggest
+from tokparity.backends.workspace import Workers
+from tokparity.errors import BlockedError, InapplicableError, TokparityError, suggest
+from tokparity.facts.model import Model
 from tokparity.manifest import Manifest, load_manifest, single_model
 from tokparity.plan import Plan
 
 
-def chosen_manifest(
-    model: str | None,
-    models: Path | None,
-    gguf: tuple[str, ...],
-    revision: str | None,
-    *,
-    against: str | None = None,
-    name: str | None = None,
-) -> Manifest:
+def lent_workers() -> Workers | None:
+    """Those that a caller of `cli.run` keeps warm from one command to the next."""
+    return click.get_current_context().find_object(Workers)
+
+
+def chosen_manifest(model: str | None, models: Path | None, **of_model: Any) -> Manifest:
     if model is not None and models:
         raise TokparityError("give MODEL or --models, not both. To check one entry of the file, use --only NAME.")
     if model is not None:
-        return single_model(model, gguf=gguf, revision=revision, against=against, name=name)
-    if gguf or revision or against or name:
-        raise TokparityError(
-            "--gguf, --revision, --against and --name go with a MODEL. In models.yaml they are keys of an entry."
-        )
+        return single_model(model, **of_model)
+    if any(of_model.values()):
+        way_out = "In models.yaml they are keys of an entry."
+        raise TokparityError(f"--gguf, --revision, --against and --name go with a MODEL. {way_out}")
     return load_manifest(models or Path("models.yaml"), kinds=kinds())
 
 
 @contextmanager
-def one_model(
-    model: str, models: Path | None, gguf: tuple[str, ...], revision: str | None, offline: bool
-) -> Iterator[Model]:
+def one_model(model: str, models: Path | None, gguf: tuple[str, ...], offline: bool, **rest: Any) -> Iterator[Model]:
     """With `models`, `model` is the name of an entry there."""
     if len(gguf) > 1:
         raise TokparityError("this command takes one --gguf")
-    plan = Plan(manifest=chosen_manifest(None if models else model, models, gguf, revision), offline=offline)
+    plan = Plan(manifest=chosen_manifest(None if models else model, models, gguf=gguf, **rest), offline=offline)
     rows = {row.name: row for row in plan.rows}
     if models and model not in rows:
         raise TokparityError(f'{models}: there is no model "{model}". {suggest(model, rows)}')
-    workers = Workers()
+    own_workers = Workers()
     try:
-        with closing(Model(rows[model] if models else plan.rows[0], plan, workers)) as opened:
+        with closing(Model(rows[model] if models else plan.rows[0], plan, lent_workers() or own_workers)) as opened:
             if opened.release.gguf_error:
                 raise opened.release.gguf_error
             yield opened
     except BlockedError as error:
-        raise TokparityError(
-            f"{error.finding.summary}: {error.finding.cause}. To mend it, {error.finding.fix}."
-        ) from error
-    except (LoadError, EngineError, TemplateError) as error:
+        finding = error.finding
+        raise TokparityError(f"{finding.summary}: {finding.cause}. To fix it, {finding.fix}.") from error
+    except (LoadError, EngineError) as error:
         raise TokparityError(str(error)) from error
     finally:
-        workers.stop()
+        own_workers.stop()
 
 
 def backends_or_reasons(model: Model) -> Iterator[tuple[str, Backend | str]]:
     """Each backend that applies, loaded, or why it could not be."""
-    model.warm(model.row.columns)
+    model.workspace.workers.warm(model.row.columns, model.release)
     for column in model.row.columns:
         try:
             yield column.name, model.backend(column.name)

@@ -1,31 +1,19 @@
 """`tokparity add-tokens`: by renaming reserved slots, or by appending with new embedding rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tokparity.artifacts import folder as hf
-from tokparity.artifacts.declarations import size_place
-from tokparity.artifacts.embeddings import embedding_matrices, weight_files
-from tokparity.artifacts.folder import Folder
-from tokparity.artifacts.release import Release
+from tokparity.editing import output
 from tokparity.editing.changes import diff_lines
-from tokparity.editing.output import (
-    Checker,
-    apply_to_folder,
-    copy_folder,
-    is_beside_the_tokenizer,
-    output_folder,
-    require_checked,
-    require_no_worse,
-    require_usable_out,
-)
 from tokparity.editing.vocabulary_edits import reserved_slots, stop_edits, token_edits
 from tokparity.editing.weights import INDEX, Resize, update_index, write_resized
 from tokparity.errors import TokparityError
+from tokparity.release.hf import folder as hf
+from tokparity.release.hf.folder import Folder
+from tokparity.release.hf.matrices import embedding_matrices, weight_files
+from tokparity.release.release import Release
 from tokparity.text import counted, listing, quote
 
 _OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".h5", ".msgpack", ".onnx", ".ot", ".tflite", ".safetensors")
@@ -42,18 +30,15 @@ class Request:
 
 
 def add_tokens(
-    release: Release, request: Request, check: Checker, fetch_weights: Callable[[], None]
+    release: Release, request: Request, check: output.Checker, fetch_weights: Callable[[], None]
 ) -> tuple[list[str], bool]:
     """Returns what to tell the user, and whether there was anything to write."""
     folder, vocabulary = release.folder, release.vocabulary
     assert folder
-    require_usable_out(request.out, [folder.path])
+    output.require_usable_out(request.out, [folder.path])
     wanted = list(dict.fromkeys([*request.tokens, *request.stops]))
-    said = [
-        f"{quote(text)} is already token {vocabulary.ids[text]}, and is left alone"
-        for text in wanted
-        if text in vocabulary.ids
-    ]
+    present = {text: vocabulary.ids[text] for text in wanted if text in vocabulary.ids}
+    said = [f"{quote(text)} is already token {token_id}, and is left alone" for text, token_id in present.items()]
     texts, slots = [text for text in wanted if text not in vocabulary.ids], reserved_slots(release, folder)
     supply = f"{counted(len(slots), 'unused reserved slot')} for {counted(len(texts), 'new token')}"
     if request.method == "reserved" and len(slots) < len(texts):
@@ -67,48 +52,43 @@ def add_tokens(
     edits += stop_edits(folder, [ids[text] for text in request.stops]) if request.stops else []
     if not edits:
         return said, False
-    with output_folder(request.out, dry_run=request.dry_run) as target:
+    with output.output_folder(request.out, dry_run=request.dry_run) as target:
         if appends and not request.dry_run:
             fetch_weights()
         resize = _resize(folder, vocabulary.size, len(texts), request) if appends else None
         if resize and resize.new_rows != resize.rows:
-            edits += [size_place(folder).set_to(resize.new_rows)] if folder.has(hf.CONFIG) else []
+            edits += [folder.size_place.set_to(resize.new_rows)] if folder.has(hf.CONFIG) else []
             said.append(f"the embeddings grow from {resize.rows:,} to {resize.new_rows:,} rows")
         elif resize:
             said.append(f"the embeddings have spare rows, and stay at {resize.rows:,}")
-        before = require_checked(check(folder.path, None))
+        before = output.require_checked(check(folder.path, None))
         if stale := _copy(folder, target, resize, request.dry_run):
             said.append(f"not copied, since they lack the new tokens: {listing(stale)}")
-        apply_to_folder(target, edits)
-        require_no_worse(before, require_checked(check(target, None)))
+        output.apply_to_folder(target, edits)
+        output.require_no_worse(before, output.require_checked(check(target, None)))
     return [*said, *diff_lines(release, edits)], True
 
 
 def _resize(folder: Folder, size: int, count: int, request: Request) -> Resize:
-    matrices = embedding_matrices(folder.path)
-    rows = matrices[0].rows if matrices else folder.setting("vocab_size")
+    matrices = embedding_matrices(Folder(folder.path))  # anew, since the weights may just have come
+    rows = matrices[0].rows if matrices else folder.model_setting("vocab_size")
     if rows is None or (not matrices and rows < size + count and not request.dry_run):
-        raise TokparityError(
-            f"{folder.path}: the embeddings must grow, and there is no safetensors file here that holds them"
-        )
+        problem = "the embeddings must grow, and there is no safetensors file here that holds them"
+        raise TokparityError(f"{folder.path}: {problem}")
     needed = max(rows, size + count)
-    return Resize(
-        rows,
-        needed + -needed % request.multiple_of if matrices or rows < needed else rows,
-        min(size, rows),
-        size + count,
-    )
+    new_rows = needed + -needed % request.multiple_of if matrices or rows < needed else rows
+    return Resize(rows, new_rows, min(size, rows), size + count)
 
 
 def _copy(folder: Folder, target: Path, resize: Resize | None, dry_run: bool) -> list[str]:
     """Returns the files that are left out because they could not be changed with the rest."""
     if dry_run:
-        copy_folder(folder, target, leave_out=partial(is_beside_the_tokenizer, folder))
+        output.copy_folder(folder, target, leave_out=partial(output.is_beside_the_tokenizer, folder))
         return []
     grows = resize and resize.new_rows != resize.rows
     rewritten = weight_files(folder.path) if resize else []
     stale = (".gguf", *(_OTHER_WEIGHTS if grows else ()))
-    left_out = copy_folder(folder, target, leave_out=lambda path: path in rewritten or path.suffix in stale)
+    left_out = output.copy_folder(folder, target, leave_out=lambda path: path in rewritten or path.suffix in stale)
     gains = [write_resized(path, target / path.name, resize) for path in rewritten if resize]
     if gains and (target / INDEX).is_file():
         update_index(target / INDEX, *map(sum, zip(*gains, strict=True)))

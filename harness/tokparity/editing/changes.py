@@ -1,14 +1,11 @@
 """Edits as a diff, field by field."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tokparity.artifacts.declarations import GGUF
-from tokparity.artifacts.release import Release
-from tokparity.results import Edit
+from tokparity.release.release import Release
+from tokparity.results import GGUF, Edit
 
 _LONGEST_VALUE = 160
 

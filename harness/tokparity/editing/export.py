@@ -1,16 +1,13 @@
 """`tokparity export-tokenizer`: a folder that AutoTokenizer loads, made from a GGUF."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 
-from tokparity.artifacts import folder as hf
-from tokparity.artifacts import gguf_header as gguf
-from tokparity.artifacts.declarations import gguf_templates
-from tokparity.artifacts.gguf_header import GgufHeader
 from tokparity.errors import TokparityError, UnavailableError
-from tokparity.native.rebuild import rebuilt_tokenizer, role_ids
+from tokparity.release.gguf import header as gguf
+from tokparity.release.gguf.header import GgufHeader
+from tokparity.release.hf import folder as hf
+from tokparity.release.rebuild.tokenizer import rebuilt_tokenizer, role_ids
 from tokparity.storage import new_folder
 from tokparity.text import one_line
 
@@ -30,10 +27,9 @@ def export_tokenizer(header: GgufHeader, out: Path) -> list[str]:
     # Naming an ordinary token here would make transformers treat it as a marker, and change ids.
     markers = tokenizer.get_added_tokens_decoder()
     config |= {f"{role}_token": markers[token_id].content for role, token_id in ids.items() if token_id in markers}
-    if templates := [{"name": item.name, "template": item.source} for item in gguf_templates(header)]:
-        config["chat_template"] = (
-            templates[0]["template"] if [item["name"] for item in templates] == ["default"] else templates
-        )
+    if templates := [{"name": item.name, "template": item.source} for item in header.templates()]:
+        is_single = [item["name"] for item in templates] == ["default"]
+        config["chat_template"] = templates[0]["template"] if is_single else templates
     stops = [ids.get("eos"), *map(header.metadata.get, gguf.STOP_KEYS[1:])]
     generation: hf.Json = {f"{role}_token_id": ids[role] for role in ("bos", "pad") if role in ids}
     generation["eos_token_id"] = [token_id for token_id in dict.fromkeys(stops) if header.token(token_id)] or None

@@ -1,40 +1,20 @@
 """`tokparity fix`: the edits that findings carry, applied to a copy. It has no rules of its own."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tokparity.artifacts.declarations import GGUF
-from tokparity.artifacts.edits import edited_header
-from tokparity.artifacts.folder import Folder
-from tokparity.artifacts.release import Release
+from tokparity.editing import output
 from tokparity.editing.changes import diff_lines
-from tokparity.editing.output import (
-    Checker,
-    apply_to_folder,
-    copy_folder,
-    is_beside_the_tokenizer,
-    output_folder,
-    require_checked,
-    require_no_worse,
-    require_usable_out,
-    write_gguf,
-)
-from tokparity.results import Edit, Finding, Report, Status
+from tokparity.release.edits import edited_header
+from tokparity.release.hf.folder import Folder
+from tokparity.release.release import Release
+from tokparity.results import GGUF, Edit, Finding, Report, Status
 
 _MOST_ROUNDS = 4  # one fix can uncover the next
-# These carry an edit that proves the cause, but the files do not say that it is the right way to mend it.
+# These carry an edit that proves the cause, but the files do not say that it is the right one.
+_EITHER = ("added-tokens-differ", "sentencepiece-pieces-differ", "sentencepiece-normalizer-differs")
 _AMBIGUOUS = {
-    **dict.fromkeys(
-        (
-            "added-tokens-differ",
-            "sentencepiece-pieces-differ",
-            "sentencepiece-normalizer-differs",
-            "model-option-differs",
-        ),
-        "either of the two files could be the right one",
-    ),
+    **dict.fromkeys((*_EITHER, "model-option-differs"), "either of the two files could be the right one"),
     "token-not-in-vocabulary": "the token may be meant to be added, not removed",
     "whitespace-discarded": "the model may have been trained this way",
     "gguf-name-changes-markers": "the model's name is yours to choose",
@@ -47,43 +27,43 @@ class Repair:
     left: list[tuple[Finding, str]] = field(default_factory=list)  # each with why
 
 
-def fix(release: Release, gguf: Path | None, out: Path, check: Checker, *, dry_run: bool) -> Repair:
+def fix(release: Release, gguf: Path | None, out: Path, check: output.Checker, *, dry_run: bool) -> Repair:
     """Nothing is written if there is nothing to apply."""
     repair, folder = Repair(), release.folder
-    require_usable_out(out, [folder.path] if folder else [])
-    before = report = require_checked(check(folder.path if folder else None, gguf))
+    output.require_usable_out(out, [folder.path] if folder else [])
+    before = report = output.require_checked(check(folder.path if folder else None, gguf))
     applied: list[Edit] = []
     if _next_edits(report, applied):
-        with output_folder(out, dry_run=dry_run) as target:
+        with output.output_folder(out, dry_run=dry_run) as target:
             if folder:
-                copy_folder(folder, target, leave_out=lambda path: _is_left_out(path, folder, gguf, dry_run))
+                output.copy_folder(folder, target, leave_out=lambda path: _is_left_out(path, folder, gguf, dry_run))
             new_gguf = target / gguf.name if gguf else None
             for _ in range(_MOST_ROUNDS):
                 if not (edits := _next_edits(report, applied)):
                     break
                 repair.diff += diff_lines(release, edits)
-                apply_to_folder(target, edits)
+                output.apply_to_folder(target, edits)
                 own = [edit for edit in edits if edit.file == GGUF]
                 header = edited_header(release.gguf, own, release) if release.gguf else None
                 if header and gguf and new_gguf and (own or not applied):
-                    write_gguf(header, gguf, new_gguf, with_tensors=not dry_run)
+                    output.write_gguf(header, gguf, new_gguf, with_tensors=not dry_run)
                 release, applied = Release(folder=Folder(target) if folder else None, gguf=header), applied + edits
-                report = require_checked(check(target if folder else None, new_gguf))
-            require_no_worse(before, report)
+                report = output.require_checked(check(target if folder else None, new_gguf))
+            output.require_no_worse(before, report)
     repair.left = [(finding, _why_left(finding)) for finding in _alarms(report)]
     return repair
 
 
 def _is_left_out(path: Path, folder: Folder, gguf: Path | None, dry_run: bool) -> bool:
     if dry_run:
-        return is_beside_the_tokenizer(folder, path)
+        return output.is_beside_the_tokenizer(folder, path)
     return gguf is not None and path.resolve() == gguf.resolve()
 
 
 def _alarms(report: Report) -> list[Finding]:
     """The worst first, and one for each cause."""
     loud = [item for cell in report.results for item in cell.findings if item.status in (Status.FAIL, Status.WARN)]
-    by_cause = {(item.code, item.cause): item for item in sorted(loud, key=lambda item: item.status.rank)}
+    by_cause = {item.identity: item for item in sorted(loud, key=lambda item: item.status.rank)}
     return sorted(by_cause.values(), key=lambda item: -item.status.rank)
 
 

@@ -1,7 +1,5 @@
 """Writing a changed release into a new folder, and telling whether it got worse."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil
@@ -10,13 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tokparity.artifacts import gguf_writing
-from tokparity.artifacts.declarations import GGUF
-from tokparity.artifacts.edits import edited_file
-from tokparity.artifacts.folder import Folder
-from tokparity.artifacts.gguf_header import GgufHeader
 from tokparity.errors import TokparityError
-from tokparity.results import Edit, Report, Status
+from tokparity.release.edits import edited_file
+from tokparity.release.gguf import writing as gguf_writing
+from tokparity.release.gguf.header import GgufHeader
+from tokparity.release.hf.folder import Folder
+from tokparity.results import GGUF, Cell, Edit, Finding, Report, Status
 from tokparity.storage import new_folder, require_empty
 from tokparity.text import listing
 
@@ -59,9 +56,8 @@ def apply_to_folder(target: Path, edits: Sequence[Edit]) -> None:
     for name in dict.fromkeys(edit.file for edit in edits if edit.file != GGUF):
         data = edited_file(folder, name, [edit for edit in edits if edit.file == name])
         if name.endswith(".json"):
-            data = (json.dumps(json.loads(data), indent=2, ensure_ascii=False) + "\n").encode(
-                "utf-8", "backslashreplace"
-            )
+            text = json.dumps(json.loads(data), indent=2, ensure_ascii=False)
+            data = f"{text}\n".encode("utf-8", "backslashreplace")
         (target / name).write_bytes(data)
 
 
@@ -86,22 +82,16 @@ def require_checked(report: Report) -> Report:
     return report
 
 
+def _failures(report: Report) -> list[tuple[Cell, Finding]]:
+    return [(cell, item) for cell in report.results for item in cell.findings if item.status is Status.FAIL]
+
+
 def require_no_worse(before: Report, after: Report) -> None:
     """A failure in a check that could not run on the input may have been there all along."""
-    known = {
-        (cell.backend, item.code) for cell in before.results for item in cell.findings if item.status is Status.FAIL
-    }
+    known = {(cell.backend, item.code) for cell, item in _failures(before)}
     hidden = {(cell.backend, cell.check) for cell in before.results if cell.status is Status.SKIPPED}
-    new = [
-        f"{item.summary} ({item.cause})"
-        for cell in after.results
-        for item in cell.findings
-        if item.status is Status.FAIL
-        and (cell.backend, item.code) not in known
-        and (cell.backend, cell.check) not in hidden
-    ]
+    failures = (pair for pair in _failures(after) if (pair[0].backend, pair[0].check) not in hidden)
+    new = [f"{item.summary} ({item.cause})" for cell, item in failures if (cell.backend, item.code) not in known]
     if new:
-        raise TokparityError(
-            "nothing was written, because the result fails where the input does not: "
-            f"{listing(dict.fromkeys(new), limit=2)}"
-        )
+        listed = listing(dict.fromkeys(new), limit=2)
+        raise TokparityError(f"nothing was written, because the result fails where the input does not: {listed}")

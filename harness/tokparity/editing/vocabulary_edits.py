@@ -1,18 +1,15 @@
 """The edits that put new tokens into every tokenizer file."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
 
-from tokparity.artifacts import folder as hf
-from tokparity.artifacts import pipeline
-from tokparity.artifacts.declarations import Place, as_ids
-from tokparity.artifacts.folder import Folder
-from tokparity.artifacts.release import Release
-from tokparity.artifacts.vocabulary import FLAGS, RESERVED, token_text
-from tokparity.results import Edit
+from tokparity.release.hf import folder as hf
+from tokparity.release.hf import pipeline
+from tokparity.release.hf.folder import Folder
+from tokparity.release.release import Release
+from tokparity.release.terms import FLAGS, RESERVED
+from tokparity.results import Edit, Place, as_ids
 
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 _NAMING_FILES = (hf.TOKENIZER_CONFIG, hf.SPECIAL_TOKENS_MAP, hf.CONFIG, hf.GENERATION_CONFIG)
@@ -43,51 +40,39 @@ def reserved_slots(release: Release, folder: Folder) -> list[int]:
 def token_edits(release: Release, folder: Folder, new: dict[int, str]) -> list[Edit]:
     """An id that has a token now is renamed, and any other is appended."""
     old = {token_id: release.vocabulary.tokens[token_id] for token_id in new if token_id in release.vocabulary.tokens}
-    records = {
-        token_id: {"content": text, **dict.fromkeys(FLAGS, False), "special": True} for token_id, text in new.items()
-    }
+    records = {at: {"content": text, **dict.fromkeys(FLAGS, False), "special": True} for at, text in new.items()}
     edits = list(_renames(folder, old, new))
     if tokenizer := folder.json(hf.TOKENIZER):
         listed = [record["id"] for record in tokenizer.get("added_tokens", [])]
         for token_id, record in records.items():
             listed += [] if token_id in listed else [token_id]
-            edits.append(
-                Place(hf.TOKENIZER, ("added_tokens", listed.index(token_id))).set_to({"id": token_id, **record})
-            )
+            place = Place(hf.TOKENIZER, ("added_tokens", listed.index(token_id)))
+            edits.append(place.set_to({"id": token_id, **record}))
     # Adding this key to a file without it would make transformers ignore the other lists.
     if "added_tokens_decoder" in folder.json(hf.TOKENIZER_CONFIG) or not (tokenizer or folder.has(hf.ADDED_TOKENS)):
-        edits += [
-            Place(hf.TOKENIZER_CONFIG, ("added_tokens_decoder", str(at))).set_to(record)
-            for at, record in records.items()
-        ]
+        decoder = Place(hf.TOKENIZER_CONFIG, ("added_tokens_decoder",))
+        edits += [decoder.child(str(at)).set_to(record) for at, record in records.items()]
     if folder.has(hf.ADDED_TOKENS):
-        edits += [
-            Place(hf.ADDED_TOKENS, (text,)).set_to(token_id) for token_id, text in new.items() if token_id not in old
-        ]
+        edits += [Place(hf.ADDED_TOKENS, (text,)).set_to(at) for at, text in new.items() if at not in old]
     return edits
 
 
 def stop_edits(folder: Folder, stops: list[int]) -> Iterator[Edit]:
     config = folder.json(hf.CONFIG)
-    places = [
-        (Place(name, ("eos_token_id",)), folder.json(name))
-        for name in (hf.GENERATION_CONFIG, hf.CONFIG)
-        if folder.has(name)
-    ]
+    files = filter(folder.has, (hf.GENERATION_CONFIG, hf.CONFIG))
+    places = [(Place(name, ("eos_token_id",)), folder.json(name)) for name in files]
     if "eos_token_id" in (nested := config.get("text_config") or {}):
         places.append((Place(hf.CONFIG, ("text_config", "eos_token_id")), nested))
     for place, section in places or [(Place(hf.GENERATION_CONFIG, ("eos_token_id",)), {})]:
-        present = as_ids(section.get("eos_token_id")) or as_ids(folder.setting("eos_token_id"))
+        present = as_ids(section.get("eos_token_id")) or as_ids(folder.model_setting("eos_token_id"))
         if (wanted := list(dict.fromkeys([*present, *stops]))) != as_ids(section.get("eos_token_id")):
             yield place.set_to(wanted)
 
 
 def _renames(folder: Folder, old: dict[int, str], new: dict[int, str]) -> Iterator[Edit]:
     stored = folder.json(hf.TOKENIZER).get("model", {}).get("vocab", {})
-    tables = [
-        (hf.TOKENIZER, ("model", "vocab"), stored),
-        *((name, (), folder.json(name)) for name in (hf.VOCAB_JSON, hf.ADDED_TOKENS)),
-    ]
+    tables: list[tuple[str, tuple[str, ...], hf.Json]] = [(hf.TOKENIZER, ("model", "vocab"), stored)]
+    tables += [(name, (), folder.json(name)) for name in (hf.VOCAB_JSON, hf.ADDED_TOKENS)]
     pieces = {piece.piece: at for at, piece in enumerate(folder.sentencepiece.pieces)} if folder.sentencepiece else {}
     for token_id, text in old.items():
         for file, key, table in tables:
@@ -101,7 +86,7 @@ def _renames(folder: Folder, old: dict[int, str], new: dict[int, str]) -> Iterat
             for name in _LISTS:
                 items = enumerate(folder.json(file).get(name) or [])
                 yield from (
-                    Place(file, (name, at)).set_to(new[token_id]) for at, item in items if token_text(item) == text
+                    Place(file, (name, at)).set_to(new[token_id]) for at, item in items if hf.token_text(item) == text
                 )
     if old and (lines := folder.text(hf.VOCAB_TEXT)):
         renamed = {text: new[token_id] for token_id, text in old.items()}

@@ -1,7 +1,5 @@
 """Giving new tokens rows in safetensors files, a few thousand rows at a time."""
 
-from __future__ import annotations
-
 import json
 import math
 import struct
@@ -11,8 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from tokparity.artifacts.embeddings import Matrix, is_indexed_by_token, read_tensor_header
 from tokparity.errors import TokparityError
+from tokparity.release.hf.matrices import Matrix, is_indexed_by_token, read_tensor_header
 
 INDEX = "model.safetensors.index.json"
 _ROWS_AT_ONCE = 2048
@@ -29,9 +27,8 @@ class Resize:
 def write_resized(source: Path, target: Path, resize: Resize) -> tuple[int, int]:
     """Copies one file. Returns how many bytes and parameters it gained."""
     header, data_start = read_tensor_header(source)
-    tensors = sorted(
-        (item for item in header.items() if item[0] != "__metadata__"), key=lambda item: item[1]["data_offsets"]
-    )
+    stored = (item for item in header.items() if item[0] != "__metadata__")
+    tensors = sorted(stored, key=lambda item: item[1]["data_offsets"])
     plan: list[tuple[int, int, Matrix | None]] = []
     offset = gained_bytes = gained_parameters = 0
     for name, info in tensors:
@@ -72,9 +69,8 @@ def _matrix(path: Path, name: str, info: dict[str, Any], start: int, resize: Res
     shape = info["shape"]
     if not (is_indexed_by_token(name) and shape[:1] == [resize.rows]):
         if resize.rows in shape and resize.new_rows != resize.rows:
-            raise TokparityError(
-                f"{path.name}: {name} has the vocabulary's size, and tokparity does not know how to grow it"
-            )
+            problem = f"{name} has the vocabulary's size, and tokparity does not know how to grow it"
+            raise TokparityError(f"{path.name}: {problem}")
         return None
     matrix = Matrix(path, name, info["dtype"], resize.rows, math.prod(shape[1:]), start)
     if not matrix.readable:

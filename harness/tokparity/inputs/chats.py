@@ -1,7 +1,5 @@
 """The conversations that templates are rendered on. Their contents are found again in the output."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tokparity.backends.protocol import Chat

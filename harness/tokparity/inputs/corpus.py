@@ -1,7 +1,5 @@
 """The fixed corpus, written for this project."""
 
-from __future__ import annotations
-
 import itertools
 import string
 import unicodedata

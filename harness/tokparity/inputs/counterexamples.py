@@ -1,7 +1,5 @@
 """The counterexamples that `deep` runs have found, kept so that a failure cannot come and go with the seed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 

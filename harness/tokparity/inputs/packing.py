@@ -1,7 +1,5 @@
 """Joining short inputs into packs, which engines encode many times as fast."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Iterable
@@ -42,9 +40,6 @@ class Inputs:
             (by_rarity[rarity(word)] if _WORD.fullmatch(word) else self.singles).append(word)
         for how_rare, texts in by_rarity.items():
             self.add_packed(texts, how_rare)
-
-    def unpacked(self) -> Inputs:
-        return Inputs(self.singles + [member for pack in self.packs for member in pack.split(SEPARATOR)])
 
 
 @functools.cache

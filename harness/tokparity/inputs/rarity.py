@@ -1,7 +1,5 @@
 """How ordinary a text is. A difference is graded by the most ordinary text that it hits."""
 
-from __future__ import annotations
-
 import unicodedata
 from enum import IntEnum
 

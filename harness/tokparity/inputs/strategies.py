@@ -1,7 +1,5 @@
 """Hypothesis strategies that know the model. Examples are drawn here and compared in batches."""
 
-from __future__ import annotations
-
 import functools
 from unittest import mock
 

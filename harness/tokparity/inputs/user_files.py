@@ -1,7 +1,5 @@
 """Inputs that the user supplies: a corpus, and golden ids."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path

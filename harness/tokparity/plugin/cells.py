@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import inspect
 import json
-import time
 from collections.abc import Generator
+from functools import cache
 from typing import Any
 
 import pytest
 
-from tokparity.analysis.findings import Findings
-from tokparity.analysis.loading import working_backend
-from tokparity.analysis.model import Model
-from tokparity.backends.backend import Backend, Workers
+from tokparity.backends.backend import Backend
 from tokparity.backends.registry import Column
-from tokparity.locations import SUITES
-from tokparity.plan import Plan
-from tokparity.plugin.checks import MARK, CellKey, Check
+from tokparity.backends.workspace import Workers
+from tokparity.checks.loading import working_backend
+from tokparity.codes import Findings
+from tokparity.facts.model import Model
+from tokparity.plugin.cell_cache import CellCache
+from tokparity.plugin.declaring import MARK, CellKey, Check
 from tokparity.plugin.options import plan_of
-from tokparity.plugin.outcome import EndedError, Outcome
-from tokparity.plugin.recall import Recall
-from tokparity.reporting.findings import finding_text
+from tokparity.plugin.outcome import EndedError, ModelRun, Outcome
+from tokparity.reporting.finding_text import finding_text
 from tokparity.results import Status
+from tokparity.storage import SUITES
 
 LENT_WORKERS = pytest.StashKey[Workers]()  # those of a command that checks more than once
 _KEY_ARGUMENT = "_cell"
@@ -36,18 +36,20 @@ class _OpenModel:
 
     def __init__(self, workers: Workers) -> None:
         self.workers = workers
-        self.model: Model | None = None
+        self.run: ModelRun | None = None
 
-    def get(self, key: CellKey, plan: Plan) -> Model:
-        if self.model is None or self.model.name != key.row.name:
+    def get(self, key: CellKey, session: pytest.Session) -> ModelRun:
+        if self.run is None or self.run.model.name != key.row.name:
             self.close()
-            self.model = Model(key.row, plan, self.workers)
-        return self.model
+            model = Model(key.row, plan_of(session.config), self.workers)
+            warm = cache(lambda: self.workers.warm(_columns_with_work(session, model), model.release))
+            self.run = ModelRun(model, warm)
+        return self.run
 
     def close(self) -> None:
-        if self.model:
-            self.model.close()
-        self.model = None
+        if self.run:
+            self.run.model.close()
+        self.run = None
 
 
 def key_of(item: pytest.Item) -> CellKey | None:
@@ -61,7 +63,7 @@ def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
         session.stash[_BY_ROW] = {}
         for key in filter(None, map(key_of, session.items)):
             session.stash[_BY_ROW].setdefault(key.row.name, []).append(key)
-    keys = (key for key in session.stash[_BY_ROW][model.name] if not key.lacks and not Recall(key, model).is_stored)
+    keys = (key for key in session.stash[_BY_ROW][model.name] if not key.lacks and not CellCache(key, model).is_stored)
     return list(dict.fromkeys(key.column for key in keys if key.column))
 
 
@@ -93,11 +95,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     items[:] = [item for item in items if key_of(item) or not item.get_closest_marker(MARK)]
     if any(map(key_of, items)):
         order = {row.name: index for index, row in enumerate(plan_of(config).rows)}
-        items.sort(
-            key=lambda item: (
-                (order[key.row.name], not key.check.id.startswith("loading.")) if (key := key_of(item)) else (-1, False)
-            )
-        )
+        keys = {item: key for item in items if (key := key_of(item))}
+        items.sort(key=lambda item: (order[keys[item].row.name], not keys[item].is_loading) if item in keys else (-1,))
 
 
 @pytest.fixture
@@ -124,11 +123,8 @@ def found(_cell: CellKey, request: pytest.FixtureRequest) -> Findings:
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     if not (key := key_of(item)):
         return (yield)
-    outcome = item.stash[_OUTCOME] = Outcome(
-        key, item.config.stash[_OPEN].get(key, plan_of(item.config)), time.monotonic()
-    )
-    model = outcome.model
-    outcome.begin(warm=lambda: model.once("warm", lambda: model.warm(_columns_with_work(item.session, model))))
+    outcome = item.stash[_OUTCOME] = Outcome(key, item.config.stash[_OPEN].get(key, item.session))
+    outcome.begin()
     with outcome.judging():
         yield
     return None

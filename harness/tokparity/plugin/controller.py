@@ -1,7 +1,5 @@
 """The hooks of the one process that gathers the cells, and under plain pytest writes the reports."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
@@ -9,29 +7,29 @@ import pytest
 
 from tokparity.errors import TokparityError
 from tokparity.plugin.cells import key_of
-from tokparity.plugin.checks import model_of
-from tokparity.plugin.gathering import Gathering
+from tokparity.plugin.declaring import model_of
 from tokparity.plugin.options import PLAN, plan_of
 from tokparity.plugin.outcome import Message
+from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.outputs import write_reports
+from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import output_console, print_report
-from tokparity.reporting.verdict import verdict
 from tokparity.results import Report
 
-LENT_GATHERING = pytest.StashKey[Gathering]()  # that of a command which makes the report itself
+LENT_BUILDER = pytest.StashKey[ReportBuilder]()  # that of a command which makes the report itself
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
-        gathering = config.stash.get(LENT_GATHERING, None) or Gathering()
-        config.pluginmanager.register(_Controller(gathering))
-        if LENT_GATHERING not in config.stash:
-            config.pluginmanager.register(_Reporter(config, gathering))
+        builder = config.stash.get(LENT_BUILDER, None) or ReportBuilder()
+        config.pluginmanager.register(_Controller(builder))
+        if LENT_BUILDER not in config.stash:
+            config.pluginmanager.register(_Reporter(config, builder))
 
 
 class _Controller:
-    def __init__(self, gathering: Gathering) -> None:
-        self.gathering, self.expected_before = gathering, gathering.expected
+    def __init__(self, builder: ReportBuilder) -> None:
+        self.builder, self.expected_before = builder, builder.expected
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
@@ -41,19 +39,19 @@ class _Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        self.gathering.expected = self.expected_before + sum(model_of(node_id) is not None for node_id in ids)
+        self.builder.expected = self.expected_before + sum(model_of(node_id) is not None for node_id in ids)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.gathering.expected = self.expected_before + sum(key_of(item) is not None for item in session.items)
+        self.builder.expected = self.expected_before + sum(key_of(item) is not None for item in session.items)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if sent := vars(report).pop("tokparity", None):  # pytest keeps every report
-            self.gathering.add(Message.model_validate(json.loads(sent)))
+            self.builder.add(Message.model_validate(json.loads(sent)))
 
 
 class _Reporter:
-    def __init__(self, config: pytest.Config, gathering: Gathering) -> None:
-        self.config, self.gathering = config, gathering
+    def __init__(self, config: pytest.Config, builder: ReportBuilder) -> None:
+        self.config, self.builder = config, builder
         self.report: Report | None = None
         self.trouble = ""
 
@@ -62,14 +60,14 @@ class _Reporter:
         # An empty shard writes a report too, or `merge` would take it for missing.
         if plan and plan.shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
-        elif not self.gathering.cells:
+        elif not self.builder.cells:
             return
         plan = plan_of(self.config)
-        self.report = self.gathering.report(plan, keyword=option.keyword, only_failed=getattr(option, "lf", False))
+        self.report = self.builder.report(plan, keyword=option.keyword, only_failed=getattr(option, "lf", False))
         is_wrong = verdict(self.report, require=plan.require).exit_code != 0
         try:
             write_reports(self.report, plan.out)
-            self.trouble = self.gathering.tidy_cache(plan)
+            self.trouble = self.builder.tidy_cache(plan)
         except TokparityError as error:
             self.trouble, is_wrong = str(error), True
         if is_wrong and not session.exitstatus:

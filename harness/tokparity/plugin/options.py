@@ -1,7 +1,5 @@
 """pytest's command line, turned into a plan."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,7 +9,7 @@ from tokparity.backends.registry import kinds
 from tokparity.errors import TokparityError
 from tokparity.manifest import load_manifest
 from tokparity.plan import Plan, choose_seed, parse_shard
-from tokparity.plugin.checks import MARK
+from tokparity.plugin.declaring import MARK
 from tokparity.results import Profile
 
 PLAN = pytest.StashKey[Plan]()
@@ -52,17 +50,12 @@ def plan_of(config: pytest.Config) -> Plan:
         try:
             config.stash[PLAN] = Plan(
                 manifest=load_manifest(option.models or config.rootpath / "models.yaml", kinds=kinds()),
-                only=option.only,
                 backends=option.backend,
-                require=option.require,
-                profile=option.profile,
                 seed=choose_seed(option.profile, option.seed),
-                corpus=option.corpus,
                 shard=parse_shard(option.shard),
-                no_cache=option.no_cache,
-                offline=option.offline,
                 strict=option.strict_warnings,
                 out=option.out or config.rootpath / "reports",
+                **{key: vars(option)[key] for key in ("only", "require", "profile", "corpus", "no_cache", "offline")},
             ).checked()
         except TokparityError as error:
             raise pytest.UsageError(str(error)) from None

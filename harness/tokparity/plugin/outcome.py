@@ -1,30 +1,39 @@
 """What became of one cell: its findings, or why it did not run."""
 
-from __future__ import annotations
-
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pytest
 
-from tokparity.analysis.findings import Findings, crash_finding
-from tokparity.analysis.loading import broken_file, load_finding, require_readable_files
-from tokparity.analysis.model import BlockedError, LoadError, Model
-from tokparity.analysis.overview import engine_view, file_views
-from tokparity.analysis.turns import broken_template
-from tokparity.backends.process import EngineError
-from tokparity.backends.registry import LACKS
-from tokparity.backends.renderer import TemplateError
+from tokparity.backends.backend import EngineError, LoadError
+from tokparity.backends.kind import LACKS
 from tokparity.cache.store import Result
-from tokparity.errors import BrokenFileError, InapplicableError, TokparityError, UnavailableError, explain
-from tokparity.plugin.checks import CellKey
-from tokparity.plugin.recall import Recall
+from tokparity.causes.refusals import why_refused
+from tokparity.codes import Findings
+from tokparity.errors import BlockedError, BrokenFileError, InapplicableError, TokparityError, UnavailableError, explain
+from tokparity.facts.model import Model
+from tokparity.facts.overview import engine_view, file_views
+from tokparity.manifest import Known
+from tokparity.plugin.cell_cache import CellCache
+from tokparity.plugin.declaring import CellKey
 from tokparity.plugin.reproduce import reproduce_command
 from tokparity.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, TokenView, cell_status
+from tokparity.search.examples import crash_finding, is_crash
 from tokparity.text import one_line, public_url
+from tokparity.wording import released_cause
+
+
+@dataclass(frozen=True)
+class ModelRun:
+    """A model, and what its cells have done so far in this session."""
+
+    model: Model
+    start_engines: Callable[[], None]
+    reported_in: dict[object, set[str]] = field(default_factory=dict)  # for each fault that blocks checks, the columns
 
 
 class Message(Frozen):
@@ -41,42 +50,42 @@ class EndedError(Exception):
 
 
 class Outcome:
-    def __init__(self, key: CellKey, model: Model, started: float) -> None:
-        self.key, self.model, self.started = key, model, started
+    def __init__(self, key: CellKey, run: ModelRun) -> None:
+        self.key, self.run, self.model, self.started = key, run, run.model, time.monotonic()
         self.found = Findings()
         self.ended = False
         self.not_run: tuple[Status, str] | None = None
         self.traceback: str | None = None
-        self._recall = Recall(key, model)
-        self._recalled: Result | None = None
+        self._cache = CellCache(key, run.model)
+        self._cached: Result | None = None
         self._is_worth_keeping = False
 
-    def begin(self, *, warm: Callable[[], None]) -> None:
+    def begin(self) -> None:
         """Ends the cell if its check cannot run, or need not."""
         key = self.key
         with self.judging():
             _ = self.model.release
             if key.column and key.lacks:
                 raise InapplicableError(LACKS[next(iter(key.lacks))].format(key.column.kind.title))
-            self._recalled = self._recall.by_release()
-            if not self._recalled:
+            self._cached = self._cache.by_release()
+            if not self._cached:
                 self._is_worth_keeping = True
-                warm()
-                if not key.check.id.startswith("loading."):
-                    require_readable_files(self.model)
-                self._recalled = self._recall.by_tokenizer()
-        if self._recalled:
-            self.found.extend(self._recalled.findings)
-            self.found.inputs, self.not_run, self.ended = self._recalled.inputs, self._recalled.not_run, True
+                self.run.start_engines()
+                if not key.is_loading:
+                    self.model.release.require_readable()
+                self._cached = self._cache.by_tokenizer()
+        if self._cached:
+            self.found.extend(self._cached.findings)
+            self.found.inputs, self.not_run, self.ended = self._cached.inputs, self._cached.not_run, True
 
     def finish(self) -> Cell:
         cell, tokens = self.cell, self._tokens
         # An engine that died or was killed might not do so again, and an experiment that it spoiled leaves no trace.
-        by_chance = self.model.met_trouble or any(finding.code.startswith("engine-") for finding in self.found)
+        by_chance = self.model.workspace.met_trouble or any(map(is_crash, self.found))
         if self._is_worth_keeping and cell.status is not Status.ERROR and not by_chance:
             result = Result(findings=tuple(self.found), inputs=self.found.inputs, not_run=self.not_run, tokens=tokens)
-            self._recall.keep(result)
-        self._recall.close()
+            self._cache.keep(result)
+        self._cache.close()
         return cell
 
     @contextmanager
@@ -87,15 +96,13 @@ class Outcome:
                 yield
                 return
             except LoadError as failure:
-                self._blocked(load_finding(self.model, failure), own=failure.backend.name == self.key.backend)
+                self._blocked(why_refused(self.model, failure), own=failure.backend.name == self.key.backend)
         except EndedError:
             pass
         except BlockedError as error:
             self._blocked(error.finding, own=True)
         except BrokenFileError as problem:
-            self._blocked(broken_file(problem), own=self.key.check.id.startswith("loading."))
-        except TemplateError as error:
-            self._blocked(broken_template(error.template, str(error)), own=True)
+            self._blocked(problem.finding, own=self.key.is_loading)
         except EngineError as error:
             self.found.add(crash_finding(error).but(status=Status.FAIL))  # the rest of the check did not run
         except InapplicableError as error:
@@ -129,7 +136,7 @@ class Outcome:
             seconds=round(time.monotonic() - self.started, 3),
             reason=reason,
             findings=findings,
-            cached=self._recalled is not None,
+            cached=self._cached is not None,
         )
 
     def message(self, rule: str) -> Message:
@@ -138,16 +145,14 @@ class Outcome:
             revision = self.model.release.revision
         gguf = row.gguf and public_url(row.gguf)
         info = ModelInfo(source=row.entry.hf or str(gguf), revision=revision, gguf=gguf, tokens=self._tokens)
-        engine = (
-            BackendInfo(version=column.version, install=None if column.version else column.install) if column else None
-        )
+        engine = BackendInfo(version=column.version, install=column.install) if column else None
         return Message(cell=self.cell, rule=rule, model=info, engine=engine)
 
     @cached_property
     def _tokens(self) -> dict[str, TokenView]:
-        if self._recalled:
-            return self._recalled.tokens
-        if self.key.check.id.startswith("loading.") and self.cell.status is Status.PASS:
+        if self._cached:
+            return self._cached.tokens
+        if self.key.is_loading and self.cell.status is Status.PASS:
             with suppress(Exception):  # the checks report whatever keeps this overview from being made
                 name = self.key.backend
                 return {name: engine_view(self.model.backend(name))} if self.key.column else file_views(self.model)
@@ -156,12 +161,11 @@ class Outcome:
     def _blocked(self, finding: Finding, *, own: bool) -> None:
         """The first cell of a column that meets a fault reports it, and those behind it are skipped."""
         self._is_worth_keeping = False  # which cell is the first depends on -k
-        reported: set[tuple[str, str]] = self.model.once("blocking faults", set)
-        columns = {column for column, cause in reported if cause == finding.cause}
+        columns = self.run.reported_in.setdefault(finding.identity, set())
         if self.key.backend in columns or (columns and not own):
             self.not_run = (Status.SKIPPED, finding.summary)
         else:
-            reported.add((self.key.backend, finding.cause))
+            columns.add(self.key.backend)
             self.found.add(finding)
 
     def _finished(self) -> Iterator[Finding]:
@@ -169,7 +173,7 @@ class Outcome:
         key = self.key
         unused = [known for known in key.row.entry.known if known.covers(key.backend, key.check.id)]
         for finding in self.found:
-            fitting = (known for known in unused if known.code == finding.code and (known.cause or "") in finding.cause)
+            fitting = (known for known in unused if _accepts(known, finding))
             known = next(fitting, None) if finding.status in (Status.FAIL, Status.WARN) else None
             if known:
                 unused.remove(known)
@@ -178,3 +182,9 @@ class Outcome:
                 status=Status.KNOWN if known else finding.status,
                 accepted=known.reason if known else None,
             )
+
+
+def _accepts(known: Known, finding: Finding) -> bool:
+    """Its words may be those of today, or those of the release that it was written with."""
+    words = known.cause or ""
+    return known.code == finding.code and (words in finding.cause or words in released_cause(finding))

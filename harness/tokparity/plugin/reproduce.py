@@ -1,11 +1,9 @@
 """The command that shows a finding again."""
 
-from __future__ import annotations
-
 import json
 
 from tokparity.plan import Plan
-from tokparity.plugin.checks import CellKey
+from tokparity.plugin.declaring import CellKey
 from tokparity.results import Finding
 from tokparity.text import public_url, shell_word
 

@@ -1,7 +1,5 @@
 """The baseline: what an accepted run found, in a form that reviews well as a diff."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path
@@ -10,21 +8,14 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from tokparity.reporting.reading import read_stored
-from tokparity.results import Cell, Finding, Frozen, Profile, Report, Status
+from tokparity.results import Cell, Finding, FindingPlace, Frozen, Identified, Profile, Report, Status
 
-# The folder and line of a config, which change with the checkout and with edits elsewhere in the file.
 _CONFIG_PLACE = re.compile(r"^(?:[^\"]*?/)?([^/\"]+?):\d+\b")
-
-
-class Cause(Frozen):
-    status: Status
-    code: str
-    cause: str
 
 
 class CellEntry(Frozen):
     status: Status
-    causes: tuple[Cause, ...] = ()
+    causes: tuple[Identified, ...] = ()
 
 
 class ModelEntry(Frozen):
@@ -51,14 +42,17 @@ class Baseline(Frozen):
         }
 
 
-def cause_of(finding: Finding) -> Cause:
+def cause_of(finding: Finding) -> Identified:
+    """Without the folder and line of a config, which change with the checkout and with edits elsewhere in the file."""
     cause = _CONFIG_PLACE.sub(r"\1", finding.cause) if finding.blame == "consumer" else finding.cause
-    return Cause(status=finding.status, code=finding.code, cause=cause)
+    if (place := finding.place) and place.line:
+        place = FindingPlace(file=Path(place.file).name, field=place.field)
+    return Identified(status=finding.status, code=finding.code, cause=cause, place=place, values=finding.values)
 
 
 def entry_of(cell: Cell) -> CellEntry:
     causes = (cause_of(finding) for finding in cell.findings if finding.status is not Status.NOTE)
-    return CellEntry(status=cell.status, causes=tuple(sorted(causes, key=lambda item: (item.code, item.cause))))
+    return CellEntry(status=cell.status, causes=tuple(sorted(causes, key=lambda item: item.identity)))
 
 
 def baseline_of(report: Report) -> Baseline:

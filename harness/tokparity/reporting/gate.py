@@ -1,21 +1,20 @@
 """A report against a baseline. Causes are compared one by one, so that a fix cannot hide a regression."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from tokparity.reporting.baseline import Baseline, Cause, CellEntry, cause_of
-from tokparity.results import Cell, Finding, Report, Status
+from tokparity.reporting.baseline import Baseline, CellEntry, cause_of
+from tokparity.results import Cell, Finding, Identified, Report, Status
+from tokparity.wording import is_same
 
-Place = tuple[str, str, str]  # model, backend and check
+CellPlace = tuple[str, str, str]  # model, backend and check
 
 
 class Heading(StrEnum):
     BROKE = "Broke"
-    MENDED = "Mended"
+    FIXED = "Mended"
     NEW = "New"
 
 
@@ -26,28 +25,29 @@ class Change:
     heading: Heading
     model: str
     what: str
-    cause: tuple[str, str] | None = None  # its code and its words
+    identity: object = None
+    cause: Identified | None = field(default=None, compare=False)
     finding: Finding | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    changes: dict[Change, list[Place]]
+class GateResult:
+    changes: dict[Change, list[CellPlace]]
     versions: list[str]  # what else differs between the two runs
 
-    def under(self, heading: Heading) -> dict[Change, list[Place]]:
+    def under(self, heading: Heading) -> dict[Change, list[CellPlace]]:
         return {change: places for change, places in self.changes.items() if change.heading is heading}
 
 
-def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> Outcome:
+def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> GateResult:
     before, now = baseline.entries(), {cell.place: cell for cell in report.results}
     failing = (Status.FAIL, Status.WARN) if strict else (Status.FAIL,)
     same_inputs = (baseline.profile, baseline.seed) == (report.run.profile, report.run.seed)
-    changes: dict[Change, list[Place]] = defaultdict(list)
+    changes: dict[Change, list[CellPlace]] = defaultdict(list)
     for place in dict.fromkeys([*now, *before]):
         for change in _cell_changes(place[0], before.get(place), now.get(place), failing, same_inputs):
             changes[change].append(place)
-    return Outcome(changes, list(_other_versions(baseline, report)))
+    return GateResult(changes, list(_other_versions(baseline, report)))
 
 
 def _cell_changes(
@@ -67,7 +67,7 @@ def _cell_changes(
 
 
 def _cause_changes(
-    model: str, earlier: list[Cause], now: Cell, failing: tuple[Status, ...], same_inputs: bool
+    model: str, earlier: list[Identified], now: Cell, failing: tuple[Status, ...], same_inputs: bool
 ) -> Iterator[Change]:
     for finding in now.findings:
         cause = cause_of(finding)
@@ -77,20 +77,18 @@ def _cause_changes(
         if (was.status if was else Status.NOTE) is cause.status:
             continue
         if was and cause.status.rank < was.status.rank:
-            # Accepting a finding mends nothing.
-            heading = Heading.NEW if cause.status is Status.KNOWN else Heading.MENDED
+            # Accepting a finding fixes nothing.
+            heading = Heading.NEW if cause.status is Status.KNOWN else Heading.FIXED
         else:
             heading = Heading.BROKE if cause.status in failing else Heading.NEW
         what = f"was {was.status}, is {cause.status}" if was else cause.status
-        yield Change(heading, model, what, (cause.code, cause.cause), finding)
-    yield from (Change(Heading.MENDED, model, f"was {gone.status}", (gone.code, gone.cause)) for gone in earlier)
+        yield Change(heading, model, what, cause.identity, cause, finding)
+    yield from (Change(Heading.FIXED, model, f"was {gone.status}", gone.identity, gone) for gone in earlier)
 
 
-def _is_same(before: Cause, now: Cause, same_inputs: bool) -> bool:
-    # The words of an unexplained cause quote the inputs that showed it, which go with the profile and the seed.
-    return before.code == now.code and (
-        before.cause == now.cause or (not same_inputs and now.code.startswith("unexplained"))
-    )
+def _is_same(before: Identified, now: Identified, same_inputs: bool) -> bool:
+    # An unexplained cause has the inputs that showed it among its values, and those go with the profile and the seed.
+    return is_same(before, now) or (before.code == now.code and not same_inputs and now.code.startswith("unexplained"))
 
 
 def _other_versions(baseline: Baseline, report: Report) -> Iterator[str]:
@@ -99,12 +97,8 @@ def _other_versions(baseline: Baseline, report: Report) -> Iterator[str]:
         ("profile", baseline.profile, report.run.profile),
     ]
     versions = {name: info.version for name, info in report.backends.items()}
-    pairs += [
-        (name, baseline.backends.get(name), versions.get(name)) for name in sorted({*baseline.backends, *versions})
-    ]
-    pairs += [
-        (f"{name} revision", entry.revision, report.models[name].revision)
-        for name, entry in baseline.models.items()
-        if name in report.models
-    ]
+    names = sorted({*baseline.backends, *versions})
+    pairs += [(name, baseline.backends.get(name), versions.get(name)) for name in names]
+    for name in filter(report.models.__contains__, baseline.models):
+        pairs.append((f"{name} revision", baseline.models[name].revision, report.models[name].revision))
     return (f"{name}: {old or 'none'} → {new or 'none'}" for name, old, new in pairs if old != new)

@@ -1,32 +1,31 @@
 """The gate's outcome, in the terminal and as Markdown."""
 
-from __future__ import annotations
-
 from rich.console import Console
 from rich.text import Text
 
-from tokparity.reporting.findings import STYLES, finding_text
-from tokparity.reporting.gate import Change, Heading, Outcome, Place
+from tokparity.reporting.finding_text import STYLES, finding_text
+from tokparity.reporting.gate import CellPlace, Change, GateResult, Heading
 from tokparity.reporting.markdown import escape, fenced
+from tokparity.reporting.terminal import say
 from tokparity.results import Cell, Status
 from tokparity.text import counted, listing, visible
 
 _VERSIONS = "Changed between the two runs"
 _MOST_CHARACTERS = 18_000  # under one heading: GitHub takes 65,536 in a comment
-_HEADING_STYLES = {Heading.BROKE: STYLES[Status.FAIL], Heading.MENDED: STYLES[Status.PASS], Heading.NEW: "bold"}
+_HEADING_STYLES = {Heading.BROKE: STYLES[Status.FAIL], Heading.FIXED: STYLES[Status.PASS], Heading.NEW: "bold"}
 
 
-def conclusion(outcome: Outcome) -> str:
-    broke, mended, new = (len(outcome.under(heading)) for heading in Heading)
-    return f"{counted(broke, 'regression') if broke else 'no regression'}, {mended:,} mended, {new:,} new"
+def conclusion(outcome: GateResult) -> str:
+    broke, fixed, new = (len(outcome.under(heading)) for heading in Heading)
+    return f"{counted(broke, 'regression') if broke else 'no regression'}, {fixed:,} mended, {new:,} new"
 
 
-def print_outcome(console: Console, outcome: Outcome) -> None:
+def print_outcome(console: Console, outcome: GateResult) -> None:
     for heading in Heading:
         if changes := outcome.under(heading):
-            console.print(Text(heading, style=_HEADING_STYLES[heading]))
+            say(heading, _HEADING_STYLES[heading], console)
             for change, places in changes.items():
-                console.print(Text(f"  {visible(_line(change, places))}"), soft_wrap=True)
+                say(f"  {_line(change, places)}", console=console)
                 for line in _details(change, places).splitlines():
                     console.print(Text(f"  {line}"), soft_wrap=True)
             console.print()
@@ -35,7 +34,7 @@ def print_outcome(console: Console, outcome: Outcome) -> None:
         console.print(Text("".join(f"  {visible(line)}\n" for line in outcome.versions)), soft_wrap=True)
 
 
-def as_markdown(outcome: Outcome) -> str:
+def as_markdown(outcome: GateResult) -> str:
     parts = [f"## tokparity gate: {conclusion(outcome)}"]
     for heading in Heading:
         items = [
@@ -53,16 +52,16 @@ def _section(title: str, items: list[str], *, room: int = _MOST_CHARACTERS) -> l
     return [f"### {title}", *shown, *rest] if items else []
 
 
-def _line(change: Change, places: list[Place]) -> str:
+def _line(change: Change, places: list[CellPlace]) -> str:
     backends, checks = (dict.fromkeys(place[at] for place in places) for at in (1, 2))
     where = f"{listing(backends, limit=8)}  {listing(checks) if len(checks) <= 3 else counted(len(checks), 'check')}"
     if not change.cause:
         return f"{change.model}  {where}: {change.what}"
-    code, cause = change.cause
+    code, cause = change.cause.code, change.cause.cause
     return f"{change.model}  {where}: {change.what} [{code}]" + ("" if _details(change, places) else f" {cause}")
 
 
-def _details(change: Change, places: list[Place]) -> str:
+def _details(change: Change, places: list[CellPlace]) -> str:
     """A regression is shown whole, so that nobody has to open the report."""
     if change.heading is not Heading.BROKE or not change.finding:
         return ""

@@ -1,11 +1,9 @@
 """The report as JUnit XML: a suite for each model, a case for each cell."""
 
-from __future__ import annotations
-
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tokparity.reporting import summary
-from tokparity.reporting.findings import finding_text
+from tokparity.reporting.finding_text import finding_text
 from tokparity.results import Cell, Report, Status
 from tokparity.text import visible
 
@@ -14,8 +12,8 @@ _TAGS = {Status.FAIL: "failure", Status.ERROR: "error", Status.SKIPPED: "skipped
 
 def render(report: Report) -> str:
     root = Element("testsuites", name="tokparity")
-    for model, squares in summary.matrix(report).items():
-        cells = [cell for square in squares.values() for cell in square.cells]
+    for model, entries in summary.matrix(report).items():
+        cells = [cell for entry in entries.values() for cell in entry.cells]
         suite = SubElement(root, "testsuite", name=visible(model), tests=str(len(cells)))
         for tag, attribute in (("failure", "failures"), ("error", "errors"), ("skipped", "skipped")):
             suite.set(attribute, str(sum(_TAGS.get(cell.status) == tag for cell in cells)))
@@ -26,13 +24,8 @@ def render(report: Report) -> str:
 
 
 def _add_case(suite: Element, cell: Cell) -> None:
-    case = SubElement(
-        suite,
-        "testcase",
-        classname=visible(f"{cell.model}.{cell.backend}"),
-        name=visible(cell.check),
-        time=str(cell.seconds),
-    )
+    classname = visible(f"{cell.model}.{cell.backend}")
+    case = SubElement(suite, "testcase", classname=classname, name=visible(cell.check), time=str(cell.seconds))
     details = "\n\n".join(finding_text(finding, [cell]).plain for finding in cell.findings)
     if tag := _TAGS.get(cell.status):
         message = "; ".join(finding.summary for finding in cell.findings if finding.status is Status.FAIL)

@@ -1,11 +1,9 @@
 """The report as Markdown."""
 
-from __future__ import annotations
-
 import re
 
 from tokparity.reporting import summary
-from tokparity.reporting.findings import finding_text
+from tokparity.reporting.finding_text import finding_text
 from tokparity.reporting.terminal import remarks
 from tokparity.results import Report
 from tokparity.text import visible
@@ -24,7 +22,7 @@ def fenced(text: str) -> str:
 def matrix_table(report: Report) -> str:
     head = ["model", *(f"{name} {summary.version(report, name)}".strip() for name in summary.columns(report))]
     rows = summary.matrix(report).items()
-    return table(head, [[model, *(square.label for square in squares.values())] for model, squares in rows])
+    return table(head, [[model, *(entry.label for entry in entries.values())] for model, entries in rows])
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:

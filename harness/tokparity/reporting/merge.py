@@ -1,7 +1,5 @@
 """Joining the reports of shards, or of machines that ran other backends."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +9,7 @@ from tokparity.reporting.baseline import entry_of
 from tokparity.reporting.reading import started
 from tokparity.results import BackendInfo, Cell, ModelInfo, Report, Status
 from tokparity.text import listing
+from tokparity.wording import is_same
 
 
 def merged(parts: Mapping[Path, Report]) -> Report:
@@ -83,12 +82,17 @@ def _cells(parts: Mapping[Path, Report]) -> list[Cell]:
             other_path, other = chosen.setdefault(cell.place, (path, cell))
             if _weight(cell) > _weight(other):
                 chosen[cell.place] = path, cell
-            elif _weight(cell) == _weight(other) and entry_of(cell) != entry_of(other):
-                how = f"{other.status} in {other_path} and {cell.status}" + " for another cause" * (
-                    cell.status is other.status
-                )
+            elif _weight(cell) == _weight(other) and not _agree(cell, other):
+                how = f"{other.status} in {other_path} and {cell.status}"
+                how += " for another cause" if cell.status is other.status else ""
                 raise TokparityError(f"{' '.join(cell.place)} is {how} in {path}. Leave one of the two out.")
     return [cell for _, cell in chosen.values()]
+
+
+def _agree(one: Cell, other: Cell) -> bool:
+    first, second = entry_of(one).causes, entry_of(other).causes
+    is_matched = (any(item.status is twin.status and is_same(item, twin) for twin in second) for item in first)
+    return one.status is other.status and len(first) == len(second) and all(is_matched)
 
 
 def _weight(cell: Cell) -> int:
@@ -99,6 +103,5 @@ def _require_same(what: str, values: Mapping[Path, str | None]) -> None:
     paths = {value: path for path, value in values.items() if value is not None}
     if len(paths) > 1:
         (one, one_path), (other, other_path), *_ = paths.items()
-        raise TokparityError(
-            f"{what} is {one} in {one_path} and {other} in {other_path}. Merge only the parts of one run."
-        )
+        way_out = "Merge only the parts of one run."
+        raise TokparityError(f"{what} is {one} in {one_path} and {other} in {other_path}. {way_out}")

@@ -1,7 +1,5 @@
 """Writing a run's files."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -32,11 +30,6 @@ def _keep_last_complete(report: Report, folder: Path) -> None:
 
 def write_reports(report: Report, folder: Path) -> None:
     _keep_last_complete(report, folder)
-    renderers = {
-        REPORT: report_json,
-        "report.md": markdown.render,
-        "junit.xml": junit.render,
-        "index.html": run_page,
-    }
+    renderers = {REPORT: report_json, "report.md": markdown.render, "junit.xml": junit.render, "index.html": run_page}
     for name, render in renderers.items():
         write_atomically(folder / name, render(report))

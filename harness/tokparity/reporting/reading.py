@@ -1,7 +1,5 @@
 """Reading the files that an earlier run stored."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterable
@@ -24,9 +22,8 @@ def read_stored(path: Path, shape: type[T], noun: str, way_out: str) -> T:
     try:
         data: Any = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
-        raise TokparityError(
-            f"{path}:{getattr(error, 'lineno', 1)}: the {noun} is truncated, or is not JSON. {way_out}"
-        ) from error
+        line = getattr(error, "lineno", 1)
+        raise TokparityError(f"{path}:{line}: the {noun} is truncated, or is not JSON. {way_out}") from error
     if isinstance(data, dict) and type(data.get("schema")) is int and data["schema"] > _SCHEMA:
         raise TokparityError(f"{path}: schema {data['schema']} is that of a later tokparity. Upgrade this one.")
     try:

@@ -1,8 +1,7 @@
-"""A report as its readers want it: a matrix, and one entry for each cause."""
-
-from __future__ import annotations
+"""A report as its readers want it: a matrix, one entry for each cause, and the exit code that it earns."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tokparity.results import FILES, Cell, Finding, Report, Status, worst
@@ -11,19 +10,18 @@ GENERATION = "eos.generation"
 
 
 @dataclass(frozen=True)
-class Square:
+class MatrixEntry:
     """All the checks of one model on one backend."""
 
     cells: list[Cell]
 
     @property
     def status(self) -> Status:
-        statuses = [cell.status for cell in self.cells]
-        return worst(statuses)
+        return worst(cell.status for cell in self.cells)
 
     @property
     def remark(self) -> str:
-        """Keeps a square with skipped checks from reading as a full pass."""
+        """Keeps an entry with skipped checks from reading as a full pass."""
         skipped = {cell.check for cell in self.cells if cell.status is Status.SKIPPED}
         if not skipped or self.status in (Status.SKIPPED, Status.ERROR):
             return ""
@@ -56,10 +54,8 @@ def version(report: Report, column: str) -> str:
     return (report.backends[column].version or "") if column in report.backends else ""
 
 
-def matrix(report: Report) -> dict[str, dict[str, Square]]:
-    rows: dict[str, dict[str, Square]] = {
-        model: {name: Square([]) for name in columns(report)} for model in report.models
-    }
+def matrix(report: Report) -> dict[str, dict[str, MatrixEntry]]:
+    rows = {model: {name: MatrixEntry([]) for name in columns(report)} for model in report.models}
     for cell in report.results:
         rows[cell.model][cell.backend].cells.append(cell)
     return rows
@@ -70,7 +66,7 @@ def causes(report: Report) -> list[Cause]:
     groups: dict[tuple[object, ...], list[tuple[Finding, Cell]]] = defaultdict(list)
     for cell in report.results:
         for finding in cell.findings:
-            groups[cell.model, finding.code, finding.cause, finding.status is Status.KNOWN].append((finding, cell))
+            groups[cell.model, finding.identity, finding.status is Status.KNOWN].append((finding, cell))
     found = []
     for group in groups.values():
         group.sort(key=lambda pair: _how_telling(*pair), reverse=True)
@@ -95,9 +91,34 @@ def tally(report: Report) -> str:
 
 
 def _how_telling(finding: Finding, cell: Cell) -> tuple[object, ...]:
-    return (
-        finding.status.rank,
-        bool(finding.examples),
-        cell.check in ("parity.text", GENERATION),
-        cell.check != "parity.decode",
-    )
+    is_main_check = cell.check in ("parity.text", GENERATION)
+    return finding.status.rank, bool(finding.examples), is_main_check, cell.check != "parity.decode"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    exit_code: int
+    why: str
+
+
+def verdict(report: Report, *, strict: bool = False, require: Collection[str] = ()) -> Verdict:
+    statuses = {cell.status for cell in report.results}
+    if Status.ERROR in statuses:
+        return Verdict(2, "some checks could not be made")
+    if not report.complete:
+        return Verdict(2, "the run was cut short")
+    if report.run.shard and not report.results:
+        return Verdict(0, f"shard {report.run.shard} is empty")
+    for name in require:
+        cells = [cell for cell in report.results if cell.backend == name]
+        if skipped := next((cell for cell in cells if cell.status is Status.SKIPPED), None):
+            return Verdict(2, f"{name} is required, and {skipped.check} was skipped: {skipped.reason}")
+        if not any(cell.status.ran for cell in cells) and not report.run.shard:  # another shard may have its models
+            return Verdict(2, f"{name} is required, and none of its checks ran")
+    if not any(status.ran for status in statuses):
+        return Verdict(2, "no check ran")
+    if Status.FAIL in statuses:
+        return Verdict(1, "failed")
+    if strict and Status.WARN in statuses:
+        return Verdict(1, "failed: a warning fails a strict run")
+    return Verdict(0, "passed")

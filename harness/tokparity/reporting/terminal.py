@@ -1,7 +1,5 @@
 """The report in a terminal."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 
@@ -10,8 +8,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tokparity.reporting import summary
-from tokparity.reporting.findings import STYLES, finding_text
-from tokparity.reporting.verdict import Verdict
+from tokparity.reporting.finding_text import STYLES, finding_text
+from tokparity.reporting.summary import Verdict
 from tokparity.results import Report, Status
 from tokparity.text import counted, listing, visible
 
@@ -19,6 +17,10 @@ from tokparity.text import counted, listing, visible
 def output_console() -> Console:
     """A log has no width, so a table in one is not squeezed."""
     return Console() if sys.stdout.isatty() else Console(width=240)
+
+
+def say(line: str, style: str = "", console: Console | None = None) -> None:
+    (console or output_console()).print(Text(visible(line), style=style), soft_wrap=True)
 
 
 def print_report(console: Console, report: Report, verdict: Verdict) -> None:
@@ -37,10 +39,8 @@ def print_report(console: Console, report: Report, verdict: Verdict) -> None:
         _line(console, status, text)
     run = report.run
     ending = Text(visible(verdict.why), style=STYLES[Status.FAIL if verdict.exit_code else Status.PASS])
-    console.print(
-        Text.assemble(f"{summary.tally(report)} in {run.seconds:g} s ({run.profile}, seed {run.seed}): ", ending),
-        soft_wrap=True,
-    )
+    tally = f"{summary.tally(report)} in {run.seconds:g} s ({run.profile}, seed {run.seed}): "
+    console.print(Text.assemble(tally, ending), soft_wrap=True)
 
 
 def remarks(report: Report) -> Iterator[tuple[Status, str]]:
@@ -65,10 +65,9 @@ def plain_table(*headers: str) -> Table:
 
 def _matrix(report: Report) -> Table:
     table = plain_table("model", *summary.columns(report))
-    for model, squares in summary.matrix(report).items():
-        table.add_row(
-            Text(visible(model)), *(Text(square.label, style=STYLES[square.status]) for square in squares.values())
-        )
+    for model, entries in summary.matrix(report).items():
+        labels = (Text(entry.label, style=STYLES[entry.status]) for entry in entries.values())
+        table.add_row(Text(visible(model)), *labels)
     return table
 
 

@@ -1,12 +1,10 @@
 """Each model's latest run, and when each of its cells changed."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tokparity.reporting import summary
-from tokparity.reporting.summary import Cause, Square
+from tokparity.reporting.summary import Cause, MatrixEntry
 from tokparity.results import Cell, ModelInfo, Report, RunInfo, Status
 
 
@@ -24,7 +22,7 @@ class Event:
 
 
 @dataclass
-class Standing:
+class LatestRun:
     """A model as its latest run found it."""
 
     name: str
@@ -32,27 +30,27 @@ class Standing:
     complete: bool
     info: ModelInfo
     versions: dict[str, str]
-    squares: dict[str, Square]
+    entries: dict[str, MatrixEntry]
     causes: list[Cause] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)  # the latest first
 
     @property
-    def overall(self) -> Square:
-        return Square([cell for square in self.squares.values() for cell in square.cells])
+    def overall(self) -> MatrixEntry:
+        return MatrixEntry([cell for entry in self.entries.values() for cell in entry.cells])
 
 
 class History:
     """Takes reports from the earliest to the latest, and keeps only what is shown."""
 
     def __init__(self) -> None:
-        self.models: dict[str, Standing] = {}
+        self.models: dict[str, LatestRun] = {}
         self.runs: list[tuple[RunInfo, str]] = []  # each with its tally
 
     def add(self, report: Report) -> None:
         versions = {name: summary.version(report, name) for name in summary.columns(report)}
         latest = {
-            name: Standing(name, report.run, report.complete, report.models[name], versions, squares)
-            for name, squares in summary.matrix(report).items()
+            name: LatestRun(name, report.run, report.complete, report.models[name], versions, entries)
+            for name, entries in summary.matrix(report).items()
         }
         for cause in summary.causes(report):
             latest[cause.cells[0].model].causes.append(cause)
@@ -63,7 +61,7 @@ class History:
         self.runs.append((report.run, summary.tally(report)))
 
 
-def _events(before: Standing, now: Standing) -> list[Event]:
+def _events(before: LatestRun, now: LatestRun) -> list[Event]:
     was, present = ({cell.place: cell for cell in side.overall.cells} for side in (before, now))
     checks: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for place in dict.fromkeys([*present, *was]):
@@ -83,7 +81,7 @@ def _state(cell: Cell | None) -> str:
     return f"{cell.status} [{', '.join(codes)}]" if codes else cell.status
 
 
-def _other_versions(before: Standing, now: Standing, backend: str) -> list[str]:
+def _other_versions(before: LatestRun, now: LatestRun, backend: str) -> list[str]:
     """The cell's own engine comes first. Another may be its reference."""
     engines = sorted({*before.versions, *now.versions}, key=lambda name: (name != backend, name))
     pairs = [(name, before.versions.get(name), now.versions.get(name)) for name in engines]

@@ -1,7 +1,5 @@
 """Names for files and links, which are safe whatever a model is called and stay the same from run to run."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -9,6 +7,7 @@ from collections.abc import Collection
 from tokparity.reporting.summary import Cause
 from tokparity.results import Status
 from tokparity.storage import digest
+from tokparity.wording import released_cause
 
 _LONGEST = 80
 
@@ -16,15 +15,14 @@ _LONGEST = 80
 def slugs(models: Collection[str]) -> dict[str, str]:
     """A plain name stands for itself, unless a file system that ignores case would take it for another."""
     spellings = Counter(name.lower() for name in models)
-    return {
-        name: name if name == _plain(name) and spellings[name.lower()] == 1 else f"{_plain(name)}~{digest(name)[:10]}"
-        for name in models
-    }
+    plain = {name for name in models if name == _plain(name) and spellings[name.lower()] == 1}
+    return {name: name if name in plain else f"{_plain(name)}~{digest(name)[:10]}" for name in models}
 
 
 def anchor(cause: Cause) -> str:
     finding = cause.finding
-    return f"{_plain(finding.code)}-{digest(cause.cells[0].model, finding.cause, finding.status is Status.KNOWN)[:10]}"
+    words = released_cause(finding) or finding.identity  # so that links to a site of 0.1.0 keep working
+    return f"{_plain(finding.code)}-{digest(cause.cells[0].model, words, finding.status is Status.KNOWN)[:10]}"
 
 
 def _plain(name: str) -> str:

@@ -1,7 +1,5 @@
 """Rendering the pages, the badges and the table for a model card."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import hashlib
@@ -14,9 +12,9 @@ import jinja2
 from markupsafe import Markup
 
 from tokparity.reporting import markdown, summary
-from tokparity.reporting.codes import catalogue
+from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.site import names, pieces
-from tokparity.reporting.site.history import History, Standing
+from tokparity.reporting.site.history import History, LatestRun
 from tokparity.reporting.terminal import remarks
 from tokparity.results import FILES, Cell, Report, Status
 from tokparity.text import counted, visible
@@ -47,7 +45,7 @@ class Site:
             "index.html",
             standalone=standalone,
             models=models,
-            columns=list(dict.fromkeys([FILES, *(name for model in models for name in model.squares)])),
+            columns=list(dict.fromkeys([FILES, *(name for model in models for name in model.entries)])),
             versions={name: summary.version(self.report, name) for name in self.report.backends},
             tally=summary.tally(self.report),
             causes=causes if standalone else causes[:_MOST_FINDINGS],
@@ -69,19 +67,16 @@ class Site:
         return _environment().get_template(template).render(report=self.report, slugs=self.slugs, **values)
 
 
-def _card(model: Standing) -> str:
-    rows = [
-        [name, model.versions[name], square.label]
-        for name, square in model.squares.items()
-        if square.status is not Status.INAPPLICABLE
-    ]
+def _card(model: LatestRun) -> str:
+    applying = {name: entry for name, entry in model.entries.items() if entry.status is not Status.INAPPLICABLE}
+    rows = [[name, model.versions[name], entry.label] for name, entry in applying.items()]
     revision = f" at revision {model.info.revision[:10]}" if model.info.revision else ""
     ending = "." if model.complete else ". The run was cut short."
     checked = f"Checked by tokparity {model.run.tokparity}{revision} on {model.run.started[:10]}{ending}"
     return f"{markdown.table(['Backend', 'Version', 'Tokenizer parity'], rows)}\n\n{markdown.escape(checked)}"
 
 
-def _badge(model: Standing) -> str:
+def _badge(model: LatestRun) -> str:
     overall = model.overall
     status = overall.word
     if not model.complete and overall.status is not Status.FAIL:
@@ -113,9 +108,8 @@ def _environment() -> jinja2.Environment:
         # Every value that is printed, so that no template can forget it.
         finalize=lambda value: visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
     )
-    style, script = (
-        (resources.files(__package__) / "templates" / name).read_text("utf-8") for name in ("site.css", "filter.js")
-    )
+    templates = resources.files(__package__) / "templates"
+    style, script = ((templates / name).read_text("utf-8") for name in ("site.css", "filter.js"))
     environment.globals.update(
         style=Markup(style),
         script=Markup(script),
@@ -125,7 +119,7 @@ def _environment() -> jinja2.Environment:
         alike=_alike,
         card=_card,
         counted=counted,
-        meanings={code: words["meaning"] for subject in catalogue().values() for code, words in subject.items()},
+        meanings={name: code.in_general for name, code in catalogue().items()},
         aligned_columns=pieces.columns,
     )
     environment.filters["with_signs"] = pieces.with_signs

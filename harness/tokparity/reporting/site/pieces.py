@@ -1,7 +1,5 @@
 """The two sides of an example, cut into columns that line up."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +21,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Column:
+class AlignedPieces:
     expected: Sequence[Piece]
     actual: Sequence[Piece]
     differs: bool = False
@@ -38,7 +36,7 @@ def with_signs(text: str, *, limit: int = _LONGEST_PIECE) -> str:
     return shown if len(text) <= limit else f"{shown}… ({len(text):,} characters)"
 
 
-def columns(example: Example) -> list[Column]:
+def columns(example: Example) -> list[AlignedPieces]:
     """Empty unless the example has both sides. A long one is shown around where they first part."""
     if example.expected is None or example.actual is None:
         return []
@@ -49,10 +47,10 @@ def columns(example: Example) -> list[Column]:
     expected, actual = (side[window] for side in sides)
     expected_keys, actual_keys = (side[window] for side in keys)
     shown = [
-        Column(expected[one], actual[other], expected_keys[one] != actual_keys[other])
+        AlignedPieces(expected[one], actual[other], expected_keys[one] != actual_keys[other])
         for one, other in aligned([expected_keys, actual_keys])
     ]
-    cut = [Column([Piece("…")], [Piece("…")])]
+    cut = [AlignedPieces([Piece("…")], [Piece("…")])]
     return cut * bool(start) + shown + cut * (max(map(len, sides)) > window.stop)
 
 

@@ -1,7 +1,5 @@
 """Writing the site's folder."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -52,7 +50,6 @@ def _in_order(paths: list[Path]) -> dict[str, Path]:
     found = []
     for path in paths:
         report = read_report(path)
-        found.append(
-            (started(report), f"runs/{started(report):%Y%m%dT%H%M%SZ}-{digest(report_json(report))[:8]}.json", path)
-        )
+        name = f"runs/{started(report):%Y%m%dT%H%M%SZ}-{digest(report_json(report))[:8]}.json"
+        found.append((started(report), name, path))
     return {name: path for _, name, path in sorted(found, key=lambda run: run[0])}

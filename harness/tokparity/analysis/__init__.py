@@ -1,1 +1,0 @@
-"""Comparing, shrinking, grading and diagnosing: everything between a check and its findings."""

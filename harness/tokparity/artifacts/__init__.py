@@ -1,1 +1,0 @@
-"""What the files of a release say, read with no engine."""

@@ -1,1 +1,0 @@
-"""One adapter for each engine. These modules run only inside a worker."""

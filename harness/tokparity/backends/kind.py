@@ -1,0 +1,54 @@
+"""A kind joins one engine to a format and a runtime, and says what it can do."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Flag, auto
+
+from tokparity.backends.runtimes import Runtime
+
+
+class Capability(Flag):
+    NONE = 0
+    MARKERS = auto()  # finds added tokens in text
+    WRAP = auto()  # adds BOS and the like by itself
+    CHAT = auto()
+    GENERATE = auto()
+
+
+TOKENIZES = Capability.MARKERS | Capability.WRAP
+EVERYTHING = TOKENIZES | Capability.CHAT | Capability.GENERATE
+LACKS = {
+    Capability.MARKERS: "markers are plain text to {}",
+    Capability.WRAP: "adding BOS and EOS is the caller's job in {}",
+    Capability.CHAT: "{} has no chat path that gives ids",
+    Capability.GENERATE: "{} does not generate",
+}
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    title: str
+    target: str  # the Engine subclass, as module:class
+    reads: str  # a key of release.formats.READABLE
+    can: Capability
+    runtime: Runtime = Runtime()  # noqa: RUF009 (it is frozen)
+    distribution: str = ""  # for a library
+    package: str | None = None  # its import name, where that is not the distribution's
+    install: str = "reinstall tokparity"
+    limits: str = ""
+    by_default: bool = False  # else it runs only when named
+    family: str | None = None  # the engine that it is built on: their agreeing proves little
+    reads_eot: bool = False  # whether it stops on a GGUF's eot and eom keys as well as on its EOS
+
+    @property
+    def packages(self) -> set[str]:
+        """Those of the engine and of its adapter, a change to which ends cached results."""
+        own = re.split("[.:]", self.target)[0]
+        return {self.package or re.sub("[.-]", "_", self.distribution), own} - {"tokparity", ""}
+
+
+def extra(name: str, needs: str = "") -> str:
+    return f"install tokparity with its [{name}] extra" + (f", which needs {needs}" if needs else "")

@@ -1,0 +1,158 @@
+"""A model folder through ExLlamaV2: its tokenizer anywhere, and its generators where there is CUDA."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from tokparity.backends.kind import EVERYTHING, Capability, Kind, extra
+from tokparity.backends.protocol import Description, Engine, Ids, Prompt, Reply, Source, UnsupportedError, lazy
+
+torch, library = lazy("torch"), lazy("exllamav2")
+KIND = Kind(
+    name="exllamav2", title="ExLlamaV2", target=f"{__name__}:ExLlama", reads="exl2", can=EVERYTHING & ~Capability.WRAP,
+    distribution="exllamav2", install=extra("exllamav2", "torch"), limits="generates only with CUDA", by_default=True,
+    family="tokenizers",
+)  # fmt: skip
+_EXTENSION = "exllamav2_ext"
+_PAGE = 256  # a cache's length must be a multiple of this
+
+
+class _NoExtension(ModuleType):
+    """Stands in for the CUDA extension, which the import would otherwise spend minutes compiling."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"ExLlamaV2's CUDA extension is not loaded, so it has no {name}")
+
+
+def _library_with_extension() -> Any:
+    """Import ExLlamaV2 afresh, this time building or loading the real extension."""
+    if isinstance(sys.modules.get(_EXTENSION), _NoExtension):
+        for name in [name for name in sys.modules if name.partition(".")[0] in ("exllamav2", _EXTENSION)]:
+            del sys.modules[name]
+        # A CUDA toolkit may lack headers that torch's own packages ship, such as cusparse.h.
+        headers = Path(sysconfig.get_path("purelib")).glob("nvidia/cu[0-9]*/include")
+        os.environ["CPATH"] = os.pathsep.join(filter(None, [os.environ.get("CPATH"), *map(str, headers)]))
+        # torch looks for ninja on PATH, and the environment may not be activated.
+        os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
+    import exllamav2.generator
+
+    return exllamav2
+
+
+def _stop_ids(config: Any, tokenizer: Any) -> list[int]:
+    """What a careful caller passes as stop_conditions: the EOS ids of config.json and generation_config.json."""
+    listed = json.loads(Path(config.model_config).read_bytes()).get("eos_token_id")
+    generation = getattr(config, "generation_config", None) or {}
+    ids = [tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [])]
+    ids += generation.get("eos_token_id") or []
+    return sorted({token_id for token_id in ids if token_id is not None})
+
+
+class ExLlama(Engine):
+    @classmethod
+    def prepare(cls) -> None:
+        sys.modules[_EXTENSION] = _NoExtension(_EXTENSION)
+        super().prepare()
+
+    def __init__(self, source: Source) -> None:
+        self.config = library.ExLlamaV2Config()
+        self.config.model_dir = source["path"]
+        try:
+            self.config.prepare(no_tensors=True)
+        except (ValueError, TypeError, KeyError, AssertionError) as error:
+            # It reads an architecture that it does not know as Llama, and then misses Llama's keys.
+            architecture = getattr(self.config, "architecture", None)
+            if not architecture or self.config.arch.arch_string != architecture:
+                problem = f"ExLlamaV2 does not know the architecture {architecture or ''}"
+                raise UnsupportedError(problem.strip()) from error
+            raise
+        try:
+            self.tokenizer = library.ExLlamaV2Tokenizer(self.config)
+        except AttributeError as error:
+            if "Unigram" in str(error):
+                raise UnsupportedError("ExLlamaV2 does not read Unigram tokenizers") from error
+            raise
+
+    def describe(self) -> Description:
+        tokenizer = self.tokenizer
+        pad = tokenizer.pad_token_id
+        description: Description = {
+            "size": tokenizer.get_vocab_size(),
+            "roles": {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id, "pad": None if pad < 0 else pad},
+            "stops": _stop_ids(self.config, tokenizer),
+            "state": str(self.config.vocab_size),
+            "never_decoded": [] if pad < 0 else [pad],
+            "default_stops": [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id],
+        }
+        if torch.cuda.is_available():
+            description["device"] = torch.cuda.get_device_name()
+        else:
+            description["cannot_generate"] = "no CUDA device"
+        return description
+
+    def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
+        return [tuple(self.tokenizer.encode(text, encode_special_tokens=True)[0].tolist()) for text in texts]
+
+    def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
+        decode = self.tokenizer.decode
+        return [
+            decode(torch.tensor(ids, dtype=torch.long), decode_special_tokens=not skip_special) for ids in sequences
+        ]
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        tokenizer = self.tokenizer
+        return [tokenizer.extended_id_to_piece.get(i) or tokenizer.tokenizer_model.id_to_piece(i) or "" for i in ids]
+
+    def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
+        try:
+            exllama = _library_with_extension()
+        except Exception as error:
+            raise ImportError(f"ExLlamaV2's CUDA extension did not build: {str(error)[-200:]}") from error
+        config = exllama.ExLlamaV2Config(probe)
+        config.max_seq_len = _PAGE * (2 + max(len(prompt["ids"]) + prompt["limit"] for prompt in prompts) // _PAGE)
+        config.max_input_len = _PAGE
+        model = exllama.ExLlamaV2(config)
+        model.load(progress=False)
+        try:
+            tokenizer, cache = exllama.ExLlamaV2Tokenizer(config), exllama.ExLlamaV2Cache(model)
+            greedy = exllama.generator.ExLlamaV2Sampler.Settings.greedy()
+            if default_stops:
+                streaming = exllama.generator.ExLlamaV2StreamingGenerator(model, cache, tokenizer)
+                return [_streamed_reply(streaming, greedy, prompt) for prompt in prompts]
+            dynamic = exllama.generator.ExLlamaV2DynamicGenerator(model, cache, tokenizer, paged=False)
+            options = {"gen_settings": greedy, "stop_conditions": _stop_ids(config, tokenizer)}
+            new_job = exllama.generator.ExLlamaV2DynamicJob
+            jobs = (new_job(torch.tensor([prompt["ids"]]), prompt["limit"], **options) for prompt in prompts)
+            return [_dynamic_reply(dynamic, job) for job in jobs]
+        finally:
+            model.unload()
+
+
+def _dynamic_reply(generator: Any, job: Any) -> Reply:
+    ids: list[int] = []
+    chunks: list[str] = []
+    generator.enqueue(job)
+    while generator.num_remaining_jobs():
+        for result in generator.iterate():
+            chunks.append(result.get("text", ""))
+            # What was held back, the stop token included, comes with the last result.
+            for part in (result, result.get("held", {})):
+                ids += part["token_ids"][0].tolist() if "token_ids" in part else []
+    return {"ids": tuple(ids), "chunks": chunks}
+
+
+def _streamed_reply(generator: Any, settings: Any, prompt: Prompt) -> Reply:
+    chunks: list[str] = []
+    generator.begin_stream_ex(torch.tensor([prompt["ids"]]), settings)
+    for _ in range(prompt["limit"]):
+        result = generator.stream_ex()
+        chunks.append(result["chunk"])
+        if result["eos"]:
+            break
+    return {"ids": tuple(generator.sequence_ids[0, len(prompt["ids"]) :].tolist()), "chunks": chunks}

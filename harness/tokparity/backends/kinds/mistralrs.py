@@ -1,0 +1,59 @@
+"""A GGUF through mistral.rs, whose interface takes and gives text."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from tokparity.backends.kind import EVERYTHING, Capability, Kind, extra
+from tokparity.backends.protocol import Description, Engine, Ids, Prompt, Reply, Source, lazy
+
+library = lazy("mistralrs")
+KIND = Kind(
+    name="mistralrs", title="mistral.rs", target=f"{__name__}:MistralRs", reads="gguf-model",
+    can=EVERYTHING & ~Capability.CHAT, distribution="mistralrs", install=extra("mistralrs"),
+    limits="runs only when named", family="tokenizers",
+)  # fmt: skip
+
+
+_GREEDY = {"temperature": 0.0, "top_k": 1}
+
+
+def _runner(path: str) -> Any:
+    which = library.Which.GGUF(quantized_model_id=str(Path(path).parent), quantized_filename=Path(path).name)
+    return library.Runner(which=which, token_source="none", no_paged_attn=True, prefix_cache_n=0)
+
+
+class MistralRs(Engine):
+    def __init__(self, source: Source) -> None:
+        self.runner = _runner(source["path"])
+
+    def describe(self) -> Description:
+        return {"prompts_as_text": True}  # it tells nothing about its tokenizer
+
+    def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
+        return [tuple(self.runner.tokenize_text(text, wrap, None)) for text in texts]
+
+    def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
+        return [self.runner.detokenize_text(list(ids), skip_special) if ids else "" for ids in sequences]
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        return self.decode([(token_id,) for token_id in ids], False)
+
+    def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
+        runner = _runner(probe)
+        return [self._reply(runner, prompt) for prompt in prompts]
+
+    def close(self) -> None:
+        self.runner.unload_model(self.runner.get_default_model_id())
+
+    def _reply(self, runner: Any, prompt: Prompt) -> Reply:
+        text = self.pieces([prompt["ids"][-1]])[0]  # the probe looks at the last token alone
+        request = library.CompletionRequest(prompt=text, model="default", max_tokens=prompt["limit"], **_GREEDY)
+        response = runner.send_completion_request(request)
+        # It counts the tokens and gives their text, which together show whether it followed the script.
+        written, ids = response.choices[0].text, prompt["script"][: response.usage.completion_tokens]
+        shown = ids[:-1] if response.choices[0].finish_reason == "stop" else ids
+        readings = {"".join(self.decode([shown], skip)[0].split()) for skip in (True, False)}
+        followed = "".join(written.split()) in readings
+        return {"ids": ids if followed else self.encode([written], False)[0], "chunks": None}

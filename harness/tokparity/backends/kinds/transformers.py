@@ -1,0 +1,125 @@
+"""A model folder through transformers: `AutoTokenizer`, `apply_chat_template` and `generate`."""
+
+from __future__ import annotations
+
+import json
+import operator
+from importlib import util
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from tokparity.backends.kind import EVERYTHING, Kind
+from tokparity.backends.kinds.tokenizers import normalized, pipeline_of
+from tokparity.backends.protocol import CLOCK, Chat, Description, Engine, Ids, Prompt, Reply, Source, lazy
+
+transformers = lazy("transformers")
+KIND = Kind(
+    name="hf", title="transformers", target=f"{__name__}:Transformers", reads="folder", can=EVERYTHING,
+    distribution="transformers", limits="generates if torch is installed", by_default=True, family="tokenizers",
+)  # fmt: skip
+
+
+def _loader(folder: Path) -> Any:
+    """AutoTokenizer needs a config to choose by. Bare vocabulary files are opened with the class of their format."""
+    names = {path.name for path in folder.iterdir()}
+    if names.isdisjoint(("tokenizer.json", "tokenizer_config.json", "config.json")):
+        if {"vocab.json", "merges.txt"} <= names:
+            return transformers.GPT2Tokenizer
+        if "vocab.txt" in names:
+            return transformers.BertTokenizer
+    return transformers.AutoTokenizer
+
+
+class Transformers(Engine):
+    @classmethod
+    def prepare(cls) -> None:
+        from transformers import AutoTokenizer  # noqa: F401 (the slow part of the import)
+        from transformers.utils import chat_template_utils
+
+        chat_template_utils.datetime = SimpleNamespace(now=lambda: CLOCK)
+
+    def __init__(self, source: Source) -> None:
+        self.folder, trusted = Path(source["path"]), source["trust_remote_code"]
+        self.tokenizer = _loader(self.folder).from_pretrained(source["path"], trust_remote_code=trusted)
+
+    def describe(self) -> Description:
+        tokenizer = self.tokenizer
+        description: Description = {
+            "size": len(tokenizer),
+            "roles": {role: getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "unk", "pad")},
+            "tokenizer_class": type(tokenizer).__name__,
+        }
+        if backend := getattr(tokenizer, "backend_tokenizer", None):
+            description["pipeline"] = pipeline_of(backend)
+            if (self.folder / "tokenizer.json").is_file() and "fast_tokenizer_files" not in tokenizer.init_kwargs:
+                description["state"] = type(tokenizer).__module__  # config.json only chooses and patches the class
+        if not util.find_spec("torch"):
+            description["cannot_generate"] = "generating needs torch: install tokparity with its [torch] extra"
+        if not (self.folder / "generation_config.json").is_file() and not (self.folder / "config.json").is_file():
+            return description
+        try:
+            stops = self._generation_config().eos_token_id
+            description["stops"] = list(map(operator.index, [stops] if isinstance(stops, int) else stops or []))
+        except Exception as error:
+            description["stops_error"] = f"{type(error).__name__}: {error}"
+        return description
+
+    def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
+        batch = self.tokenizer(texts, add_special_tokens=wrap, return_attention_mask=False, return_token_type_ids=False)
+        return [tuple(ids) for ids in batch["input_ids"]]
+
+    def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
+        return [self.tokenizer.decode(list(ids), skip_special_tokens=skip_special) for ids in sequences]
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        return [piece or "" for piece in self.tokenizer.convert_ids_to_tokens(ids)]
+
+    def normalize(self, texts: list[str], _: bool) -> list[str]:
+        if not (backend := getattr(self.tokenizer, "backend_tokenizer", None)):
+            return super().normalize(texts, _)
+        return normalized(backend, texts)
+
+    def render(self, chat: Chat) -> str:
+        return str(self._apply_template(**chat, tokenize=False))
+
+    def encode_chat(self, chat: Chat, rendered: str) -> Ids:
+        return tuple(self._apply_template(**chat, return_dict=True)["input_ids"])
+
+    def _apply_template(self, messages: Any, **options: Any) -> Any:
+        return self.tokenizer.apply_chat_template(messages, **options)
+
+    def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
+        model = transformers.AutoModelForCausalLM.from_pretrained(probe)
+        return [self._reply(model, prompt) for prompt in prompts]
+
+    def _reply(self, model: Any, prompt: Prompt) -> Reply:
+        import torch
+
+        chunks: list[str] = []
+        streamer = transformers.TextStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
+        streamer.on_finalized_text = lambda text, stream_end=False: chunks.append(text)
+        streams = (model.generation_config.num_beams or 1) == 1
+        ids = torch.tensor([prompt["ids"]])
+        torch.manual_seed(0)
+        output = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=prompt["limit"],
+            num_return_sequences=1,
+            return_dict_in_generate=True,
+            tokenizer=self.tokenizer,  # for stop_strings
+            streamer=streamer if streams else None,
+        )
+        return {"ids": tuple(output.sequences[0, ids.shape[1] :].tolist()), "chunks": chunks if streams else None}
+
+    def _generation_config(self) -> Any:
+        """As `from_pretrained` finds it for a model: its own file, else config.json."""
+        if (self.folder / "generation_config.json").is_file():
+            return transformers.GenerationConfig.from_pretrained(self.folder)
+        try:
+            config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        except ValueError:  # an architecture that this version lacks
+            stored = json.loads((self.folder / "config.json").read_bytes())
+            config = transformers.PretrainedConfig(**(stored.get("text_config") or {}) | stored)
+        return transformers.GenerationConfig.from_model_config(config)

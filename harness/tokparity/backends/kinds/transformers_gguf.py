@@ -1,0 +1,39 @@
+"""A GGUF through transformers' `gguf_file=` loader."""
+
+from __future__ import annotations
+
+from importlib import util
+from pathlib import Path
+from typing import Any
+
+from tokparity.backends.kind import EVERYTHING, Kind
+from tokparity.backends.kinds.transformers import Transformers, transformers
+from tokparity.backends.protocol import Description, Prompt, Reply, Source
+
+KIND = Kind(
+    name="hf-gguf", title="transformers' GGUF loader", target=f"{__name__}:TransformersGguf", reads="gguf",
+    can=EVERYTHING, distribution="transformers", limits="runs only when named", family="tokenizers",
+)  # fmt: skip
+
+
+def _load(loader: Any, path: str) -> Any:
+    return loader.from_pretrained(Path(path).parent, gguf_file=Path(path).name)
+
+
+class TransformersGguf(Transformers):
+    def __init__(self, source: Source) -> None:
+        self.path, self.folder = source["path"], Path(source["path"]).parent
+        self.tokenizer = _load(transformers.AutoTokenizer, self.path)
+
+    def describe(self) -> Description:
+        description = super().describe()
+        description.pop("state", None)  # this loader reads all of the header
+        eos = _load(transformers.AutoConfig, self.path).eos_token_id
+        description["stops"] = [eos] if isinstance(eos, int) else list(eos or [])
+        if not util.find_spec("accelerate"):
+            description["cannot_generate"] = "generating from a GGUF needs the [hf-gguf] extra"
+        return description
+
+    def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
+        model = _load(transformers.AutoModelForCausalLM, probe)
+        return [self._reply(model, prompt) for prompt in prompts]

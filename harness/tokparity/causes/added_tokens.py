@@ -1,0 +1,101 @@
+"""Causes in an added token's flags or type, which not every engine follows."""
+
+from collections.abc import Iterator
+
+from tokparity.backends.backend import Backend
+from tokparity.causes.gguf import header_of
+from tokparity.causes.tokenizer_json import edited_everywhere, reads_json, reference_json
+from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
+from tokparity.release.gguf import defects
+from tokparity.release.gguf import header as gguf
+from tokparity.release.hf.added_tokens import ID_IGNORED
+from tokparity.release.release import Release
+from tokparity.release.terms import FLAGS, Marker
+from tokparity.search.comparison import Comparison, Difference, Explanation
+
+_EFFECTS = {
+    "lstrip": "swallows the whitespace before it",
+    "rstrip": "swallows the whitespace after it",
+    "single_word": "is only found between word boundaries",
+    "normalized": "is looked for only in normalized text",
+}
+_VISIBILITY = {
+    "summary": "{engine} {'prints' if special else 'hides'} {tokens|quoted} when special tokens are skipped",
+    "cause": "{engine} decides for itself whether {tokens|quoted} is special, "
+    "though it has special: {special|json} in {place}",
+    "fix": "give it the same `special` flag in tokenizer.json and tokenizer_config.json",
+    "values": "engine tokens special",
+}
+_TYPED = {
+    "case": "gguf",
+    "blame": "conversion",
+    "cause": "{place} is not {meant} for {tokens|quoted}, though it has special: {special|json} in {source}",
+    "fix": "set its {place.field} to {number} ({meant})",
+    "values": "meant tokens special source",
+}
+
+FLAG = Code("marker-flag", FAIL, "model", "An added token has a flag that not every engine follows.").says(
+    summary="{tokens|quoted} {effect} in some engines and not in others",
+    cause="{place}: {flag} is true for the added token {tokens|quoted}",
+    fix="set {flag} to false for it in tokenizer.json and tokenizer_config.json, unless the model was trained with it",
+    values="flag tokens",
+)
+ID_WRONG = ID_IGNORED.says(
+    case="renumbered",
+    status=FAIL,
+    summary="{count|counted('added token')} did not come out as the id that {place} gives",
+    cause="{place} lists {text|quoted} as id {id}, and engines number added tokens by the vocabulary, "
+    "then in the order listed",
+    fix="list the added tokens of {place} in order, with no gap after the vocabulary and no id used twice",
+    values="text id",
+)
+SHOWN = Code("marker-shown", WARN, "engine", "An engine prints a special token that it should skip.").says(
+    **_VISIBILITY
+)
+HIDDEN = Code("marker-hidden", WARN, "engine", "An engine hides an added token that is not special.").says(
+    **_VISIBILITY
+)
+
+
+def flag_finding(release: Release, flag: str, code: Code = FLAG, **words: object) -> Finding:
+    """For a flag that some engine was seen not to follow, or that keeps a marker from being found."""
+    flagged = [marker for marker in release.vocabulary.markers.values() if flag in marker.flags]
+    tokens = some(marker.text for marker in flagged)
+    finding = code.at(Place(release.vocabulary.file), tokens=tokens, flag=flag, effect=_EFFECTS[flag], **words)
+    return finding.but(edits=tuple(release.source.flag_edits(flagged, flag, False)))
+
+
+def marker_flags(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    if not reference_json(comparison):
+        return
+    release = comparison.reference.release
+    present = {flag for marker in release.vocabulary.markers.values() for flag in marker.flags}
+    # A normalized marker also matches text that is not spelled like it.
+    here = {flag for marker in release.vocabulary.markers_in(difference.text) for flag in marker.flags} | {"normalized"}
+    yield from (edited_everywhere(comparison, flag_finding(release, flag)) for flag in FLAGS if flag in present & here)
+
+
+def other_lists(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    for files in comparison.backend.release.formats if reads_json(comparison.backend) else ():
+        faults = (*files.added_token_faults(), *files.role_faults())
+        yield from (Explanation(finding.but(status=FAIL)) for finding in faults if finding.edits)
+
+
+def visibility_faults(backend: Backend, misjudged: list[Marker]) -> Iterator[Finding]:
+    """For the markers that one side hides and the other shows when special tokens are skipped."""
+    header, template, file = header_of(backend), backend.release.template, backend.release.vocabulary.file
+    if header and (untyped := [item for item in misjudged if header.token_type(item.id) not in gguf.MARKER_TYPES]):
+        yield from (item for item in backend.format.copy_faults() if item.code == defects.TYPE_WRONG.name)
+        misjudged = [marker for marker in misjudged if marker not in untyped]
+    for special, code, meant in ((False, HIDDEN, gguf.TokenType.USER_DEFINED), (True, SHOWN, gguf.TokenType.CONTROL)):
+        if not (markers := [marker for marker in misjudged if marker.special == special]):
+            continue
+        words = {"engine": backend.kind.title, "special": special, "tokens": some(item.text for item in markers)}
+        finding = code.at(Place(file), **words)
+        if header and (ids := [marker.id for marker in markers if header.token_type(marker.id) != meant]):
+            place = header.place(gguf.TOKEN_TYPES)
+            finding = code.says(**_TYPED).at(place, meant=meant.name, number=int(meant), source=file, **words)
+            finding = finding.but(edits=tuple(place.child(token_id).set_to(int(meant)) for token_id in ids))
+        # A marker that no chat contains never reaches a reader.
+        in_chats = template and any(item.text in template.source for item in markers)
+        yield finding if in_chats else finding.but(status=NOTE)

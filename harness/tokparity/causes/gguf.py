@@ -1,0 +1,126 @@
+"""Causes in a GGUF's metadata."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from tokparity.backends.backend import Backend, LoadError
+from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.errors import UnavailableError
+from tokparity.release.formats.gguf import Gguf
+from tokparity.release.formats.tokenizer_json import REMOVES_SPACES
+from tokparity.release.gguf import defects
+from tokparity.release.gguf import header as gguf
+from tokparity.release.gguf.header import GgufHeader
+from tokparity.search.comparison import Comparison, Difference, Explanation
+from tokparity.text import kinds_of_character
+
+# Values of tokenizer.ggml.pre to try, one for each split, commonest first. Each is tried on the engine itself.
+SPLIT_NAMES = (
+    "gpt-2", "llama-bpe", "qwen2", "smollm", "gpt-4o", "tekken", "deepseek-v3", "deepseek-llm", "deepseek-coder",
+    "dbrx", "glm4", "qwen35", "falcon", "bloom", "viking", "chameleon", "seed-coder", "kimi-k2", "hunyuan-dense",
+    "bailingmoe", "superbpe", "minimax-m2", "tiny_aya", "afmoe", "exaone-moe", "jais-2", "youtu", "minicpm5",
+    "tekken-num3", "granite-embed-multi-97m", "laguna", "grok-2", "gemma4", "default",
+)  # fmt: skip
+_CLEAN_SPACES = "tokenizer.ggml.clean_spaces"
+
+PREFIX_SPACE = Code("gguf-prefix-space", FAIL, "conversion", "`add_space_prefix` is not as in the source.").says(
+    summary="{engine} and {source} disagree on {subject}", cause="{place} is {stored|json}", values="stored"
+)
+STRIPS_A_SPACE = PREFIX_SPACE.says(summary="{engine} drops the space at the start of decoded text")
+CLEANS_SPACES = REMOVES_SPACES.says(
+    case="gguf",
+    blame="conversion",
+    summary="llama_detokenize drops spaces before punctuation; streamed replies are not affected",
+    cause="{place} is {stored|json}, which for this tokenizer turns the clean-up on",
+)
+LOADER_DIFFERS = Code("gguf-loader-differs", FAIL, "engine", "An engine misreads a GGUF that is right.").says(
+    summary=defects.PRE_WRONG.summary,
+    cause="{place} is {stored|json}, from which gguf-native gets the right ids, "
+    "so {engine} builds another tokenizer than the file describes",
+    fix="give {engine} the tokenizer.json of the source, or one from `tokparity export-tokenizer`",
+    values="stored engine",
+)
+# Key, the kinds that read it, the finding, and what it switches.
+_SWITCHES = (
+    (gguf.SPACE_PREFIX, ("llama", "t5"), PREFIX_SPACE, "the space before the text"),
+    (gguf.MERGE_SPACES, ("t5",), defects.NORMALIZER, "repeated whitespace"),
+    ("tokenizer.ggml.normalizer.nfc", ("t5",), defects.NORMALIZER, "NFC normalization"),
+    ("tokenizer.ggml.normalizer.lowercase", ("bert",), defects.NORMALIZER, "capital letters"),
+    ("tokenizer.ggml.normalizer.strip_accents", ("bert",), defects.NORMALIZER, "accents"),
+)
+
+
+def header_of(backend: Backend) -> GgufHeader | None:
+    """The GGUF's, if that is what this engine reads."""
+    return backend.format.header if isinstance(backend.format, Gguf) else None
+
+
+def at_key(comparison: Comparison, code: Code, header: GgufHeader, key: str, **words: Any) -> Finding:
+    return comparison.finding(code, header.place(key), stored=header.metadata.get(key), **words)
+
+
+def loader_differs(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    if (header := header_of(comparison.backend)) and _is_stored_rightly(comparison, difference.text):
+        key = gguf.PRE if header.kind == "gpt2" else gguf.KIND
+        finding = at_key(comparison, LOADER_DIFFERS, header, key, what=kinds_of_character(difference.text))
+        yield Explanation(finding, excuse=lambda item: _is_stored_rightly(comparison, item.text))
+
+
+def wrong_kind(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    header = header_of(comparison.backend)
+    if header and (finding := defects.wrong_kind(comparison.backend.release, header)):
+        yield Explanation(finding, is_guess=True)
+
+
+def copied_wrongly(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """Tokens, types, merges, scores or the character map differ from the source's."""
+    return map(Explanation, comparison.backend.format.copy_faults())
+
+
+def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    if not (header := _suspect(comparison, difference)):
+        return
+    # Where llama.cpp's Unigram merges spaces, it adds the first one whatever the key says.
+    is_rescued = header.kind == "t5" and header.metadata.get(gguf.MERGE_SPACES)
+    is_rescued = is_rescued and comparison.backend.kind.name == Gguf.readers[0]
+    for key, kinds, code, subject in _SWITCHES:
+        for value in (True, False):
+            if header.kind in kinds and header.metadata.get(key) != value:
+                finding = at_key(comparison, code, header, key, subject=subject, to=value)
+                is_mild = code is PREFIX_SPACE and value and is_rescued
+                yield Explanation(finding.but(status=WARN) if is_mild else finding, is_guess=True)
+
+
+def wrong_split(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    if (header := _suspect(comparison, difference)) and header.kind == "gpt2":
+        what = kinds_of_character(difference.text)
+        for name in (name for name in SPLIT_NAMES if name != header.metadata.get(gguf.PRE)):
+            finding = at_key(comparison, defects.PRE_WRONG, header, gguf.PRE, what=what, to=name)
+            yield Explanation(finding, is_guess=True)
+
+
+def cleaned_spaces(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    header = header_of(comparison.backend)
+    if header and header.metadata.get(_CLEAN_SPACES) is not False and not difference.gained_spaces:
+        yield Explanation(at_key(comparison, CLEANS_SPACES, header, _CLEAN_SPACES, to=False))
+
+
+def stripped_prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """A byte-level GGUF adds no space whatever the key says, and llama_detokenize still takes one off."""
+    if (header := header_of(comparison.backend)) and header.kind == "gpt2" and header.metadata.get(gguf.SPACE_PREFIX):
+        yield Explanation(at_key(comparison, STRIPS_A_SPACE, header, gguf.SPACE_PREFIX, to=False))
+
+
+def _suspect(comparison: Comparison, difference: Difference) -> GgufHeader | None:
+    """The GGUF, unless it is the reference too, or says the right thing to an engine that does not listen."""
+    header = None if header_of(comparison.reference) else header_of(comparison.backend)
+    return header if header and not _is_stored_rightly(comparison, difference.text) else None
+
+
+def _is_stored_rightly(comparison: Comparison, text: str) -> bool:
+    """For engines that do not define the format: whether our own rebuild gets the reference's ids."""
+    with suppress(UnavailableError, LoadError):
+        if not comparison.backend.defines_format:
+            return comparison.model.backend(Gguf.readers[0]).encode([text]) == comparison.reference.encode([text])
+    return False

@@ -1,0 +1,111 @@
+"""Where llama.cpp departs from what a GGUF says."""
+
+import unicodedata
+from collections.abc import Iterator
+from operator import methodcaller
+
+import regex
+
+from tokparity.backends.kinds.llama_cpp import KIND
+from tokparity.causes.gguf import at_key, header_of
+from tokparity.codes import FAIL, NOTE, WARN, Code, Place
+from tokparity.release.hf import folder as hf
+from tokparity.release.hf import pipeline
+from tokparity.search.comparison import Comparison, Difference, Explanation
+
+_WORD_BEYOND_ASCII = regex.compile(r"[A-Za-z]*+[[\p{L}\p{M}]--[A-Za-z]][\p{L}\p{M}]*", regex.VERSION1)
+_WIDE_SPACE = regex.compile(r"[\s--\x00-\x7f]", regex.VERSION1)
+_GIVE_IDS = "for such text, give llama.cpp ids from tokenizer.json; no key of the GGUF changes this"
+
+CAPITALS = Code("split-approximated", FAIL, "engine", "llama.cpp's split differs outside ASCII.").says(
+    summary="llama.cpp splits a word of mixed case differently when it has a letter outside ASCII",
+    cause="the model's split parts words at capitals, and llama.cpp's version of it knows only the capitals A to Z",
+    fix=_GIVE_IDS,
+)
+WIDE_SPACES = CAPITALS.says(
+    case="spaces",
+    summary="llama.cpp splits text differently at a space outside ASCII, such as the ideographic one",
+    cause="a range of the model's split holds such spaces, and llama.cpp matches them only as whitespace",
+)
+NAME_MATTERS = Code("gguf-name-changes-markers", FAIL, "engine", values="stored").says(
+    summary="{engine} drops whitespace beside markers because of the model's name",
+    cause="{place} is {stored|json}, which names a family whose markers swallow whitespace",
+)
+NAME_MAY_BE_MEANT = NAME_MATTERS.says(status=NOTE, fix="none is needed if the model is of that family")
+RETYPED = Code("token-retyped-by-name", WARN, "engine", "llama.cpp makes a marker of an ordinary token, by name.").says(
+    summary="{engine} treats the ordinary token {text|quoted} as a marker",
+    cause="{engine} knows {text|quoted} by name as the end of a reply",
+    fix="keep that text out of prompts; no key of the GGUF changes this",
+    values="engine text",
+)
+LONG_WORDS = Code("long-word-limit", WARN, "engine", values="limit engine").says(
+    summary="{engine} splits a very long word that WordPiece makes an UNK",
+    cause="{place} is {limit}, and {engine} has no such limit",
+    fix="break up words of more than {limit} characters before encoding",
+)
+DROPS_MARKS = Code("wordpiece-drops-marks", FAIL, "engine").says(
+    summary="llama.cpp drops spacing marks, such as the vowel signs of Indic scripts",
+    cause="llama.cpp strips every combining mark as an accent, where BertNormalizer strips only non-spacing ones",
+    fix=_GIVE_IDS,
+)
+TRUNCATES = Code("wordpiece-truncates-decomposition", FAIL, "engine").says(
+    summary="llama.cpp keeps only the first part of a character that decomposes, so Hangul loses its vowels",
+    cause="llama.cpp's NFD maps each character to one code point, where BertNormalizer keeps all of its parts",
+    fix=_GIVE_IDS,
+)
+
+
+def wide_space_in_a_range(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    patterns = [step.settings.get("pattern", {}).get("Regex", "") for step in _approximated_steps(comparison)]
+    ranges = [pattern for pattern in patterns if regex.fullmatch(r"\[[^\\\[\]^]+\]\+", pattern)]
+    if any(regex.search(pattern, "".join(_WIDE_SPACE.findall(difference.text))) for pattern in ranges):
+        yield Explanation(WIDE_SPACES.at(), rewrite=lambda text: _WIDE_SPACE.sub(" ", text))
+
+
+def case_approximated(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    def without_capitals(word: regex.Match[str]) -> str:
+        return regex.sub(r"[\p{Lu}\p{Lt}]", "x", word[0])
+
+    if "p{Lu}" in str(_approximated_steps(comparison)) and not difference.text.isascii():
+        yield Explanation(CAPITALS.at(), rewrite=lambda text: _WORD_BEYOND_ASCII.sub(without_capitals, text))
+
+
+def name_changes_markers(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """llama.cpp makes markers swallow whitespace in the families that it knows by general.name."""
+    header = header_of(comparison.backend)
+    if header and header.metadata.get("general.name") and comparison.model.vocabulary.markers_in(difference.text):
+        code = NAME_MAY_BE_MEANT if comparison.backend.release.source.converted else NAME_MATTERS
+        yield Explanation(at_key(comparison, code, header, "general.name", to="model"))
+
+
+def retyped_by_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """llama.cpp makes control tokens of some names, such as </s>, even where they are ordinary text."""
+    if header := header_of(comparison.backend):
+        stops = comparison.backend.description.get("stops", [])
+        for text in (header.token(token_id) for token_id in difference.actual if token_id in stops):
+            if text and text not in comparison.model.vocabulary.markers:
+                yield Explanation(comparison.finding(RETYPED, text=text), rewrite=methodcaller("replace", text, ""))
+
+
+def long_words(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    key = "max_input_chars_per_word"
+    limit = comparison.reference.description.get("pipeline", {}).get("model", {}).get(key)
+    if limit and len(difference.text) > limit:
+        finding = comparison.finding(LONG_WORDS, Place(hf.TOKENIZER, ("model", key)), limit=limit)
+        yield Explanation(finding, rewrite=lambda text: regex.sub(rf"\S{{{limit // 3}}}(?=\S)", r"\g<0> ", text))
+
+
+def wordpiece_normalization(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """Each is confirmed by doing to the reference's input what llama.cpp is thought to do."""
+    if (header := header_of(comparison.backend)) and header.kind == "bert":
+        # All marks: some that are non-spacing now, such as U+A9BD, are spacing in BertNormalizer's old tables.
+        yield Explanation(DROPS_MARKS.at(), imitation=lambda text: regex.sub(r"\p{M}", "", text))
+        yield Explanation(
+            TRUNCATES.at(), imitation=lambda text: "".join(unicodedata.normalize("NFD", char)[0] for char in text)
+        )
+
+
+def _approximated_steps(comparison: Comparison) -> list[pipeline.Step]:
+    """llama.cpp rewrites a split for its own regex engine."""
+    is_llama_cpp = KIND.name in (comparison.backend.kind.name, comparison.backend.kind.family)
+    return pipeline.steps(comparison.reference.description.get("pipeline", {}), "pre_tokenizer") if is_llama_cpp else []

@@ -1,0 +1,77 @@
+"""Why an engine does not load a release."""
+
+from tokparity.backends.backend import Backend, LoadError
+from tokparity.causes.gguf import SPLIT_NAMES, header_of
+from tokparity.codes import FAIL, Code, Finding
+from tokparity.facts.model import Model
+from tokparity.inputs.corpus import fixed_corpus
+from tokparity.inputs.rarity import Rarity, rarity
+from tokparity.memo import remembered
+from tokparity.release.gguf import defects
+from tokparity.release.gguf import header as gguf
+from tokparity.release.hf import folder as hf
+from tokparity.search.comparison import id_comparison
+from tokparity.search.examples import DEATHS
+from tokparity.search.prove import prove
+
+FIRST_WORDS = "Hello, world!\n 42"
+
+REFUSED = Code("load-refused", FAIL, "unknown", values="engine detail").says(
+    summary="{engine} does not load the release",
+    cause="{engine} says: {detail}",
+    fix="correct what {engine} names, or export the tokenizer again",
+)
+NEEDS_CODE = REFUSED.says(
+    fix="if you trust the code that auto_map names, set trust_remote_code: true for this model in models.yaml"
+)
+PRE_UNKNOWN = Code("gguf-pre-unknown", FAIL, "conversion", values="stored engine").says(
+    summary="{engine} refuses the GGUF's pre-tokenizer",
+    cause="{place} is {stored|json}, a name that this {engine} does not know",
+    fix="update {engine}, or convert the model again with the converter of this version",
+)
+PRE_FOUND = PRE_UNKNOWN.says(fix=defects.PRE_WRONG.fix)
+
+
+def why_refused(model: Model, failure: LoadError) -> Finding:
+    return _explained(model, failure.backend, failure.error.how, failure.error.detail)
+
+
+@remembered
+def _explained(model: Model, backend: Backend, how: str, detail: str) -> Finding:
+    release, engine, folder = backend.release, backend.kind.title, backend.release.folder
+    if header := header_of(backend):
+        if "unknown pre-tokenizer" in detail:
+            return _unknown_split(model, backend, header)
+        if defect := next(defects.unsound(release, header), None):
+            return defect
+        suspects = list(filter(None, [defects.wrong_kind(release, header)]))
+    elif folder and folder.problems:
+        return folder.problems[0].finding
+    else:
+        suspects = [finding for files in release.formats for finding in files.added_token_faults()]
+    for finding in suspects:
+        if finding.edits and prove(lambda copy: copy.encode([FIRST_WORDS]), (backend, finding.edits)):
+            return finding.but(status=FAIL, proved=True)
+    if how != "raised":
+        code = DEATHS[how].says(
+            summary="{engine} {how} while loading the release", fix="report the file to {engine}'s project"
+        )
+        return code.at(engine=engine, detail=detail, how=how)
+    needs_code = folder and "auto_map" in folder.json(hf.TOKENIZER_CONFIG) and not folder.trusted
+    detail = detail.replace(str(backend.path), backend.path.name)
+    return (NEEDS_CODE if needs_code else REFUSED).at(engine=engine, detail=detail)
+
+
+def _unknown_split(model: Model, backend: Backend, header: gguf.GgufHeader) -> Finding:
+    texts = [text for text in fixed_corpus() if rarity(text) is Rarity.ORDINARY]
+
+    def agrees(copy: Backend) -> bool:
+        differences = id_comparison(model, copy).differences(texts)
+        copy.unload()
+        return not differences
+
+    place, words = header.place(gguf.PRE), {"engine": backend.kind.title, "stored": header.metadata.get(gguf.PRE)}
+    for name in () if backend.release.source.converted else SPLIT_NAMES:
+        if prove(agrees, (backend, [place.set_to(name)])):
+            return PRE_FOUND.at(place, to=name, **words).but(proved=True)
+    return PRE_UNKNOWN.at(place, **words)

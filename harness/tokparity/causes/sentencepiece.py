@@ -1,0 +1,70 @@
+"""Causes in a SentencePiece model that differs from tokenizer.json."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokparity.backends.backend import Backend
+from tokparity.codes import FAIL, Code, Place
+from tokparity.release.formats.sentencepiece import SentencePieceModel
+from tokparity.release.formats.tokenizer_json import TokenizerJson
+from tokparity.release.hf import pipeline
+from tokparity.search.comparison import Comparison, Difference, Explanation
+
+_SWITCHES = {"remove_extra_whitespaces": "repeated whitespace", "add_dummy_prefix": "the space before the text"}
+_MOST_EDITS = 50
+
+NORMALIZER_DIFFERS = Code("sentencepiece-normalizer-differs", FAIL, "conversion", "Two normalizers differ.").says(
+    summary="{place.file} and {other} disagree on {subject}",
+    cause="{place} is {'the ' ~ stored ~ ' map' if stored is string else stored|json}, and {other} does otherwise",
+    fix="set {place.field} to {to|literal} in {place.file}, "
+    "or make tokenizer.json again from {place.file} if the model was trained with that",
+    values="stored other",
+)
+MADE_WRONGLY = NORMALIZER_DIFFERS.says(fix="make tokenizer.json again from {place.file}")
+PIECES_DIFFER = Code("sentencepiece-pieces-differ", FAIL, "conversion", "Its pieces are not tokenizer.json's.").says(
+    summary="{place} and {source} differ in {count|counted('token')}",
+    cause="{place}: piece {id} is {stored|quoted('absent')}, and {source} has {meant|quoted}",
+    fix="ship the {place} that {source} was made from, or none",
+    values="id stored source meant",
+)
+
+
+def other_normalizer(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    if not (found := _sentencepiece_side(comparison)) or comparison.backend.format.converted:
+        return
+    backend, spec, tokenizer = found[0], found[1].normalizer_spec, TokenizerJson(found[0].release).content
+    changes = [(key, getattr(spec, key), not getattr(spec, key), subject) for key, subject in _SWITCHES.items()]
+    if tokenizer and spec.precompiled_charsmap and not pipeline.has_step(tokenizer, "normalizer", "Precompiled"):
+        changes.append(("precompiled_charsmap", spec.name, "", "normalization"))  # type: ignore[arg-type]
+    for key, stored, value, subject in changes:
+        place, words = Place(backend.label, ("normalizer_spec", key)), {"stored": stored, "subject": subject}
+        if backend is comparison.backend:
+            finding = NORMALIZER_DIFFERS.at(place, other=comparison.reference.label, to=value, **words)
+            yield Explanation(finding, is_guess=True)
+        else:
+            finding = MADE_WRONGLY.at(place, other=comparison.backend.label, **words)
+            yield Explanation(finding, imitating_edits=(place.set_to(value),), is_guess=True)
+
+
+def other_pieces(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    if not (found := _sentencepiece_side(comparison)):
+        return
+    backend, model = found
+    vocabulary, place = backend.release.vocabulary, Place(backend.label)
+    ids = sorted(vocabulary.tokens.keys() - vocabulary.marker_ids.keys())
+    wrong = {at: piece for at, piece in zip(ids, backend.pieces(ids), strict=True) if piece != vocabulary.tokens[at]}
+    if not wrong:
+        return
+    words = {"id": (first := min(wrong)), "stored": wrong[first] or None, "meant": vocabulary.tokens[first]}
+    finding = PIECES_DIFFER.at(place, source=vocabulary.file, count=len(wrong), **words)
+    if max(wrong) < len(model.pieces) and len(wrong) <= _MOST_EDITS:
+        edits = tuple(place.child("pieces", at, "piece").set_to(vocabulary.tokens[at]) for at in wrong)
+        yield Explanation(finding.but(edits=edits), edit="backend" if backend is comparison.backend else "reference")
+    yield Explanation(finding, excuse=lambda item: not wrong.keys().isdisjoint([*item.expected, *item.actual]))
+
+
+def _sentencepiece_side(comparison: Comparison) -> tuple[Backend, Any] | None:
+    for backend in (comparison.backend, comparison.reference):
+        if isinstance(backend.format, SentencePieceModel):
+            return backend, backend.format.folder.sentencepiece
+    return None

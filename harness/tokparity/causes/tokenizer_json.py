@@ -1,0 +1,143 @@
+"""Causes in tokenizer.json: steps and settings that not every engine follows."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from tokparity.backends.backend import Backend
+from tokparity.codes import FAIL, Code, Finding, Place
+from tokparity.facts.tolerance import tolerance
+from tokparity.memo import remembered
+from tokparity.release.formats.gguf import RebuiltGguf
+from tokparity.release.formats.in_folder import InFolder
+from tokparity.release.formats.sentencepiece import SentencePieceModel
+from tokparity.release.formats.tokenizer_json import TokenizerJson, training_settings
+from tokparity.release.hf import folder as hf
+from tokparity.release.hf import pipeline
+from tokparity.search.comparison import Comparison, Difference, Explanation
+
+_NO_STEP = {"type": "Sequence", "normalizers": []}
+
+STEP_MISSING = Code("normalizer-step-missing", FAIL, "conversion", "An engine lacks a step of the normalizer.").says(
+    summary="{engine} does not apply the {step} normalizer",
+    cause="{place} is {step}, a step that {engine} lacks",
+    fix="apply {step} to text before {engine} is given it",
+    values="step engine",
+)
+OPTION_DIFFERS = Code(
+    "model-option-differs", FAIL, "conversion", "An engine ignores `byte_fallback`, `fuse_unk` or `ignore_merges`."
+).says(
+    summary="{engine} behaves as if {option} were {to|json}",
+    cause="{place} is {stored|json}",
+    fix="set {place.field} to {to|literal} in {place.file}, if the model was trained that way",
+    values="stored",
+)
+TRAILING_KEPT = Code(
+    "trailing-whitespace-kept", FAIL, "conversion", "tokenizer.json keeps final whitespace that SentencePiece drops."
+).says(
+    summary="{engine} drops whitespace at the end of the text, and {place} makes a token of it",
+    cause="{place}: the normalizer collapses whitespace, and neither it nor the pre_tokenizer trims the end",
+    fix="put a Strip step with strip_right: true before the other normalizers of {place}",
+)
+SPACE_AFTER_MARKER = Code("prefix-space-after-marker", FAIL, "engine").says(
+    summary="{engine} adds a space after each marker",
+    cause='{place} is "first", and other engines treat the text after a marker as a new start',
+    fix="give {engine} ids rather than text, or train with the space",
+)
+SPACE_DOUBLED = Code("prefix-space-doubled", FAIL, "engine").says(
+    summary="{engine} adds its prefix space to text that starts with one",
+    cause="{place} is Metaspace, which adds no space before a space, while SentencePiece and llama.cpp do",
+    fix="replace Metaspace with the Prepend and Replace normalizers, if the model was trained with SentencePiece",
+)
+SPACE_NOT_DOUBLED = SPACE_DOUBLED.says(
+    case="sentencepiece",
+    summary="{engine} adds no prefix space to text that starts with a space, and SentencePiece does",
+    cause="{engine} runs {place} with a Metaspace step, which adds no space before a space",
+    fix=f"ship a tokenizer.json with the Prepend and Replace normalizers, and tokenizer_class {hf.PLAIN_CLASS}",
+    values="engine",
+)
+SPACE_MISSING = Code("prefix-space-missing", FAIL, "engine", values="engine").says(
+    summary="{engine} adds no space before the text",
+    cause="{place} is true, which {engine} does not follow",
+    fix="put a space before the text that {engine} is given",
+)
+
+
+def reads_json(backend: Backend) -> bool:
+    """Whether the engine builds its tokenizer from the folder's JSON files."""
+    return isinstance(backend.format, InFolder) and not isinstance(backend.format, SentencePieceModel)
+
+
+def release_json(comparison: Comparison) -> hf.Json:
+    files = TokenizerJson(comparison.model.release)
+    return files.content if files.file else {}
+
+
+def reference_json(comparison: Comparison) -> hf.Json:
+    """Empty unless the reference is tokenizer.json, the only one that can be made to imitate an engine."""
+    return files.content if isinstance(files := comparison.reference.format, TokenizerJson) else {}
+
+
+def reference_steps(comparison: Comparison) -> hf.Json:
+    """The reference's tokenizer.json to read, which may be one that was rebuilt from a GGUF."""
+    is_rebuilt = isinstance(comparison.reference.format, RebuiltGguf)
+    return _staged_json(comparison.reference) if is_rebuilt else reference_json(comparison)
+
+
+def edited_everywhere(comparison: Comparison, finding: Finding) -> Explanation:
+    """For an edit of tokenizer.json, which is tried on each side that reads it."""
+    return Explanation(finding, edit="both" if reads_json(comparison.backend) else "reference")
+
+
+def saved_settings(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    if isinstance(files := comparison.backend.format, InFolder) and reads_json(comparison.backend):
+        yield from (Explanation(finding.but(status=FAIL)) for finding in training_settings(files.folder))
+
+
+def missing_normalizer_step(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    for step in pipeline.steps(reference_json(comparison), "normalizer"):
+        finding = comparison.finding(STEP_MISSING, step.place, step=step.type)
+        finding = finding.but(blame="engine") if reads_json(comparison.backend) else finding
+        yield Explanation(finding, imitating_edits=(step.place.set_to(_NO_STEP),), is_guess=True)
+
+
+def model_options(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    tokenizer, backend = reference_json(comparison), comparison.backend
+    if tokenizer and pipeline.model_type(tokenizer) == "BPE" and backend.defines_format and not reads_json(backend):
+        for option in ("byte_fallback", "fuse_unk", "ignore_merges"):
+            place, stored = Place(hf.TOKENIZER, ("model", option)), bool(tokenizer["model"].get(option))
+            finding = comparison.finding(OPTION_DIFFERS, place, option=option, stored=stored, to=not stored)
+            yield Explanation(finding, edit="reference", is_guess=True)
+
+
+def trailing_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """SentencePiece trims the text when it collapses whitespace, and some conversions only collapse it."""
+    if tolerance(comparison.model).collapses_whitespace:
+        markers = comparison.model.vocabulary.marker_pattern.pattern
+        ending = re.compile(rf"[\s▁\u200b-\u200f\ufeff\ufffd]+(?={markers}|\Z)")
+        finding = comparison.finding(TRAILING_KEPT, Place(comparison.reference.label))
+        yield Explanation(finding, imitation=lambda text: ending.sub("", text))
+
+
+def prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """Metaspace may add its space only at the very start, and never before a space. Other engines always add one."""
+    markers, reference = comparison.model.vocabulary.marker_pattern.pattern, comparison.reference
+    loaded = comparison.backend.description.get("pipeline", {})
+    if isinstance(reference.format, SentencePieceModel) and pipeline.has_step(loaded, "pre_tokenizer", "Metaspace"):
+        finding = comparison.finding(SPACE_NOT_DOUBLED, Place(reference.label))
+        yield Explanation(finding, rewrite=lambda text: text.lstrip(" ▁"))
+    for step in pipeline.steps(reference_json(comparison), "pre_tokenizer"):
+        if step.type == "Metaspace" and step.settings.get("prepend_scheme") == "first":
+            place = step.place.child("prepend_scheme")
+            yield Explanation(comparison.finding(SPACE_AFTER_MARKER, place), imitating_edits=(place.set_to("always"),))
+        if step.type == "Metaspace":
+            finding = comparison.finding(SPACE_DOUBLED, step.place)
+            yield Explanation(finding, imitation=lambda text: re.sub(f"(^|{markers})(?=[ ▁])", r"\1 ", text))
+        if step.type == "ByteLevel" and step.settings.get("add_prefix_space"):
+            place = step.place.child("add_prefix_space")
+            yield Explanation(comparison.finding(SPACE_MISSING, place), imitating_edits=(place.set_to(False),))
+
+
+@remembered
+def _staged_json(backend: Backend) -> hf.Json:
+    return dict(json.loads(backend.path.read_bytes()))

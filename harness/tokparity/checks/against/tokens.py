@@ -1,0 +1,91 @@
+"""Tokens that were moved, renamed, removed or appended."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place
+from tokparity.facts.earlier import earlier
+from tokparity.facts.model import Model
+from tokparity.memo import remembered
+from tokparity.release.release import Release
+from tokparity.release.terms import RESERVED
+
+OR_ACCEPT = ", or accept this under `known:` if the change is meant"
+_PADDING = re.compile(r"\[PAD\d+\]")
+_CHANGE = {
+    "summary": "{count|counted('token')} {what} since the earlier release",
+    "cause": "{place}: id {id} is {now|quoted}, and was {was|quoted}",
+    "fix": "give every token of the earlier release its id again, and append new ones" + OR_ACCEPT,
+    "values": "id now was",
+}
+_HARMLESS = _CHANGE | {"fix": "none is needed"}
+
+MOVED = Code("tokens-moved", FAIL, "model", "A token has another id.").says(
+    **_CHANGE | {"cause": "{place}: {was|quoted} is id {new_id}, and was {id}", "values": "was new_id id"}
+)
+RENAMED = Code("tokens-renamed", FAIL, "model", "An id has another token.").says(**_CHANGE)
+REMOVED = Code("tokens-removed", FAIL, "model", "A token is gone.").says(**_CHANGE)
+SLOTS_TAKEN = Code("reserved-slots-renamed", NOTE, "model", "Unused slots were given to new tokens.").says(**_HARMLESS)
+APPENDED = Code("tokens-appended", NOTE, "model", "There are new tokens after the last.").says(**_HARMLESS)
+KIND_CHANGED = Code("marker-kind-changed", WARN, "model", "A marker's `special` flag changed.").says(
+    summary="{text|quoted} is {'hidden' if special else 'shown'} now when special tokens are skipped",
+    cause="{place}: {text|quoted} is {'' if special else 'not '}special, unlike in the earlier release",
+    fix="set special to {was|json} for it" + OR_ACCEPT,
+    values="text special",
+)
+_WHAT = {MOVED: "moved to other ids", RENAMED: "renamed", REMOVED: "removed"}
+_WHAT |= {SLOTS_TAKEN: "put in reserved slots", APPENDED: "appended"}
+
+
+@remembered
+def token_changes(model: Model) -> list[tuple[Finding, list[int]]]:
+    """Each kind of change, with its ids. Those of a moved token are its earlier ones."""
+    old = earlier(model).release
+    before, now = _tokens(old, beside=model.release), _tokens(model.release, beside=old)
+    new_ids, old_texts = {text: token_id for token_id, text in now.items()}, set(before.values())
+    ids: dict[Code, list[int]] = defaultdict(list)
+    for token_id in sorted(before.keys() | now.keys()):
+        was, present = before.get(token_id), now.get(token_id)
+        if was == present:
+            continue
+        if was is None:
+            ids[APPENDED] += [] if present in old_texts else [token_id]
+        elif present is not None and _is_free(old, token_id, was):
+            ids[SLOTS_TAKEN].append(token_id)
+        else:
+            ids[MOVED if was in new_ids else RENAMED if present else REMOVED].append(token_id)
+
+    def finding(code: Code, first: int) -> Finding:
+        was = before.get(first)
+        words = {"id": first, "was": was, "now": now.get(first), "new_id": new_ids.get(was or "")}
+        return code.at(Place(model.vocabulary.file), count=len(ids[code]), what=_WHAT[code], **words)
+
+    return [(finding(code, ids[code][0]), ids[code]) for code in _WHAT if ids[code]]
+
+
+def flag_changes(model: Model) -> Iterator[Finding]:
+    """Whether a marker is special decides whether readers see it. The other flags show in how text is encoded."""
+    old = earlier(model)
+    if old.release.source.converted != model.release.source.converted:
+        return  # a converter decides this by rules of its own
+    for text, was in old.vocabulary.markers.items():
+        if (now := model.vocabulary.markers.get(text)) and now.special != was.special:
+            yield KIND_CHANGED.at(Place(model.vocabulary.file), text=text, special=now.special, was=was.special)
+            return
+
+
+def _tokens(release: Release, *, beside: Release) -> dict[int, str]:
+    """Without padding. What is compared with a conversion is spelled as a converter spells it."""
+    vocabulary = release.vocabulary
+    if not release.source.converted:
+        return beside.source.respelled(release)
+    padding = {at for at in vocabulary.unused_ids if _PADDING.fullmatch(vocabulary.tokens[at])}
+    return {at: text for at, text in vocabulary.tokens.items() if at not in padding}
+
+
+def _is_free(old: Release, token_id: int, text: str) -> bool:
+    """A slot that the earlier release had a use for was not free, whatever its name."""
+    return bool(RESERVED.fullmatch(text.removeprefix("▁"))) and not (
+        any(item.id == token_id for item in old.declarations) or any(text in item.source for item in old.templates)
+    )

@@ -1,0 +1,108 @@
+"""Every copy of the chat template parses, and renders the same prompts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tokparity.codes import FAIL, WARN, Code, Example, Finding
+from tokparity.facts.chat import MISSING, RefusalError, TemplateError, broken, conversation, render, rendered_or_refusal
+from tokparity.facts.model import Model
+from tokparity.inputs import chats
+from tokparity.release.formats.base import Format
+from tokparity.release.terms import ROLES, Template
+
+COPIES_DIFFER = Code("template-copies-differ", FAIL, "model", values="original").says(
+    summary="two copies of the chat template render different prompts",
+    cause="{place} does not render as {original} does",
+    fix="replace {place} with the template of {original}",
+)
+TOKEN_NOT_PASSED = COPIES_DIFFER.says(
+    case="token",
+    blame="conversion",
+    summary="the chat template uses a special token that a {format} cannot pass to it",
+    cause="{place} reads a *_token variable that only tokenizer_config.json defines",
+    fix="write that token's text in the template",
+    values="",
+)
+NOT_CONVERTED = MISSING.says(
+    case="conversion",
+    blame="conversion",
+    summary="the {format} lacks the {name} chat template, so engines use another",
+    cause="{place} is absent",
+    fix="copy it from {original}",
+)
+ONLY_CONVERTED = MISSING.says(
+    case="original",
+    summary="only the {format} has a chat template",
+    cause="the folder has no chat_template.jinja and no chat_template key, and {place} is set",
+    fix="save the {format}'s template as chat_template.jinja",
+)
+
+
+def differing_copies(model: Model) -> Iterator[Finding]:
+    release, main = model.release, conversation(model).template
+    yield from _crashes(model, main)
+    first_of: dict[str, Template] = {}
+    for template in release.templates:
+        original = first_of.setdefault(template.name, template)
+        try:
+            rendered_or_refusal(model, template, chats.CHATS[0])
+            if template is not original:
+                yield from copy_difference(model, original, template)
+        except TemplateError as error:
+            yield error.finding
+    for files in release.conversions:
+        names = {template.name for template in files.templates()}
+        if files.template_setting("default").stored is None:
+            yield not_converted(files, main)
+        if "default" in names and "tool_use" in first_of.keys() - names:
+            yield not_converted(files, first_of["tool_use"])
+        if main.place.converted and not release.source.converted:
+            yield ONLY_CONVERTED.at(main.place, format=files.title)
+
+
+def not_converted(files: Format, template: Template) -> Finding:
+    place = files.template_setting(template.name).place
+    return NOT_CONVERTED.at(place, format=files.title, name=template.name, original=template.place, to=template.source)
+
+
+def copy_difference(model: Model, original: Template, copy: Template) -> Iterator[Finding]:
+    for chat in chats.CHATS:
+        expected, actual = (rendered_or_refusal(model, template, chat) for template in (original, copy))
+        if expected == actual or expected is None:
+            continue
+        example = Example(
+            text=" / ".join(f"{message['role']}: {message['content']}" for message in chat["messages"]),
+            expected=expected,
+            actual="(refused)" if actual is None else actual,
+            expected_from=original.place.file,
+        )
+        if copy.place.converted and rendered_or_refusal(model, replace(copy, tokens=original.tokens), chat) == expected:
+            finding = _other_tokens(model, original, copy)
+        else:
+            # Engines read only the first copy in a folder, so a stale one there is a trap for other readers.
+            finding = COPIES_DIFFER.at(copy.place, original=original.place, to=original.source)
+            finding = finding.but(status=FAIL if copy.has_own_reader else WARN, blame=copy.place.blame)
+        yield finding.but(examples=(example,))
+        return
+
+
+def _crashes(model: Model, template: Template) -> Iterator[Finding]:
+    """A template may refuse a chat by calling raise_exception. Any other error on a plain chat is a fault."""
+    if conversation(model).reply is chats.ASSISTANT and conversation(model).opening == (chats.USER,):
+        for chat in chats.PLAIN_CHATS:
+            try:
+                render(model, template, chat)
+            except RefusalError as error:
+                if not error.is_deliberate:
+                    yield broken(template, str(error), [message["role"] for message in chat["messages"]])
+                    return
+
+
+def _other_tokens(model: Model, original: Template, copy: Template) -> Finding:
+    """The template is the same, and the bos_token or eos_token that it is given is not."""
+    files = model.release.conversions[0]
+    for role in ROLES:
+        is_other = (name := f"{role}_token") in copy.source and original.tokens.get(name) != copy.tokens.get(name)
+        if is_other and model.release.role_id(role) is not None:
+            return files.wrong_role(role)
+    return TOKEN_NOT_PASSED.at(copy.place, format=files.title)

@@ -1,0 +1,119 @@
+"""The ids that a chat gets on each engine's real chat path."""
+
+import itertools
+from collections.abc import Iterator
+
+from tokparity.backends.backend import Backend, Capability, Ids
+from tokparity.checks.chat_template.copies import copy_difference, not_converted
+from tokparity.checks.parity.encoding import id_differences
+from tokparity.checks.special_tokens.around_text import other_ids_around_text
+from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.errors import UnavailableError
+from tokparity.facts.bos_eos import added_by, meant_ids
+from tokparity.facts.chat import conversation, rendered_or_refusal
+from tokparity.facts.model import Model
+from tokparity.inputs.chats import CHATS
+from tokparity.inputs.packing import Inputs
+from tokparity.release.terms import Template
+from tokparity.search.examples import ids_example
+
+BOS_DOUBLED = Code("chat-bos-doubled", FAIL, "model", values="token times").says(
+    summary="every chat starts with BOS twice",
+    cause="{place} writes {token} {times} times",
+    fix="write it once, at the very start of the template",
+)
+BOS_ADDED_AGAIN = BOS_DOUBLED.says(
+    case="added", cause="{place} writes {token} after whitespace, so {engine} adds another", values="token engine"
+)
+BOS_MISSING = Code("chat-bos-missing", FAIL, "model", "The tokenizer adds BOS and the template does not.").says(
+    summary="the tokenizer adds BOS and the template does not, so a chat has {count or 'no'} BOS in {engine}",
+    cause="{place} does not write {token}, which llama.cpp then adds and transformers does not",
+    fix="start the template with {'{{ bos_token }}'}",
+    values="token",
+)
+EOS_APPENDED = Code("chat-eos-appended", FAIL, "model", values="format").says(
+    summary="{engine} ends every chat prompt with EOS",
+    cause="{place} is on, as it is in the tokenizer that the {format} was made from",
+    fix="set {place.field} to false in {place.file}, and take EOS out of the post_processor of tokenizer.json",
+)
+TOKEN_UNDEFINED = Code("template-token-undefined", FAIL, "model", "The engine gives the template no BOS or EOS.").says(
+    summary="{engine} renders the template's {place.field} as nothing",
+    cause="{place} is absent, and {engine} does not take it from {declared}",
+    values="engine declared",
+)
+IDS_DIFFER = Code("chat-ids-differ", FAIL, "unknown", values="engine").says(
+    summary="{engine}'s chat path gives other ids than the rendered chat has",
+    cause="unexplained: {engine} renders or wraps the chat in its own way",
+    fix="compare the two lists of ids; the template may use something that this engine defines otherwise",
+)
+
+
+def chat_id_faults(model: Model, backend: Backend) -> Iterator[Finding]:
+    """Each layer in turn: the prompt's text, then its ids, then what the engine adds."""
+    main, reference = conversation(model).template, model.marker_reference
+    if faults := list(_prompt_faults(model, backend, main)):
+        yield from faults
+        return
+    for_tools = _own_template(backend, "tool_use") or main  # engines switch to it when tools are given
+    rendered = [(chat, rendered_or_refusal(model, for_tools if "tools" in chat else main, chat)) for chat in CHATS]
+    prompts = [(chat, text) for chat, text in rendered if text is not None]
+    texts = [text for _, text in prompts]
+    if backend is not reference:
+        yield from id_differences(model, backend, Inputs(texts), reference=reference, all_ordinary=True)
+    for (chat, text), plain in zip(prompts, backend.encode(texts), strict=True):
+        ids = backend.encode_chat(chat, text)
+        example = ids_example(text, plain, ids, source="the rendered chat", reference=backend, backend=backend)
+        if fault := _bos_fault(model, backend, main, plain, ids):
+            yield fault.but(examples=(example,) if ids != plain else ())
+        elif ids != plain:
+            yield from (finding.but(examples=(example,)) for finding in _additions(model, backend, main))
+
+
+def _own_template(backend: Backend, name: str) -> Template | None:
+    own = (item for item in backend.release.templates if item.place.converted == backend.format.converted)
+    return next((item for item in own if item.name == name), None)
+
+
+def _prompt_faults(model: Model, backend: Backend, main: Template) -> Iterator[Finding]:
+    if backend.format.converted:
+        own = _own_template(backend, "default")
+        yield from copy_difference(model, main, own) if own else [not_converted(backend.format, main)]
+    elif main.place.converted:
+        raise UnavailableError("the folder has no chat template: see chat.copies")
+
+
+def _bos_fault(model: Model, backend: Backend, template: Template, plain: Ids, ids: Ids) -> Finding | None:
+    if (bos := model.release.role_id("bos")) is None:
+        return None
+    words = {"token": model.vocabulary.token(bos), "engine": backend.kind.title}
+    written, given = (_leading_count(backend, sequence, bos) for sequence in (plain, ids))
+    if max(written, given) > 1:
+        return (BOS_DOUBLED if written > 1 else BOS_ADDED_AGAIN).at(template.place, times=written, **words)
+    if not written and bos in meant_ids(model).bos:
+        # Where the engine adds it, the same chat has other ids than in engines that do not.
+        return BOS_MISSING.at(template.place, count=given, **words).but(status=FAIL if given else WARN)
+    return None
+
+
+def _leading_count(backend: Backend, ids: Ids, bos: int) -> int:
+    """How often BOS comes before the first token that is neither BOS nor whitespace."""
+    start = ids[:16]
+    texts = backend.decode([(token_id,) for token_id in start])
+    leading = itertools.takewhile(
+        lambda pair: pair[0] == bos or (pair[0] not in backend.release.vocabulary.marker_ids and not pair[1].strip()),
+        zip(start, texts, strict=True),
+    )
+    return sum(token_id == bos for token_id, _ in leading)
+
+
+def _additions(model: Model, backend: Backend, template: Template) -> list[Finding]:
+    """The chat path changed the ids of the rendered text."""
+    files, engine, loaded = backend.format, backend.kind.title, backend.description.get("roles", {})
+    if backend.can(Capability.WRAP) and (faults := list(other_ids_around_text(model, backend))):
+        return faults
+    if files.converted and added_by(backend).eos:
+        return [EOS_APPENDED.at(files.bos_eos_place("eos"), engine=engine, format=files.title)]
+    for role, meant in model.release.roles.items():
+        if f"{role}_token" in template.source and loaded.get(role, 0) is None and (right := files.role_setting(meant)):
+            return [TOKEN_UNDEFINED.at(right[0], engine=engine, declared=meant.place, to=right[1])]
+    return [IDS_DIFFER.at(engine=engine)]

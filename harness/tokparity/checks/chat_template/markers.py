@@ -1,0 +1,59 @@
+"""The markers that the template writes are tokens, and one of them ends the last turn too."""
+
+import re
+from collections.abc import Iterator
+
+from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding, some
+from tokparity.facts.chat import conversation, plain_prompts
+from tokparity.facts.model import Model
+from tokparity.facts.turns import turn_end
+from tokparity.inputs.chats import ANSWER, QUESTION
+
+_MARKER_SHAPE = re.compile(r"<[|｜][^\s<>]{1,60}[|｜]>|</?[A-Za-z]+(?:_[A-Za-z]+)+>")
+# These are written as plain text on purpose in many families, such as [INST] and <think>.
+_TAG_SHAPE = re.compile(r"\[/?[A-Z_]{3,}\]|<</?[A-Z]+>>|</?[a-z]{3,}>")
+
+MARKER_SPLIT = Code("template-marker-split", WARN, "model", "A marker of the template is not a token.").says(
+    summary="the template's markers {texts|quoted} fall apart into pieces",
+    cause="{place} writes {texts|quoted}, and {source} has no such added token",
+    fix="if they are meant as tokens, add them with `tokparity add-tokens --from-template` and train them; "
+    "if the model was trained on the pieces, accept this under `known:`",
+    values="texts source",
+)
+LAST_TURN_OPEN = Code("last-turn-open", WARN, "model", values="text").says(
+    summary="a chat's last reply has no end, so training text from this template does not teach stopping",
+    cause="{place} writes {text|quoted} after a reply only when another message follows",
+    fix="write {text|quoted} after every assistant's message",
+)
+
+
+def markers_to_add(model: Model) -> list[str]:
+    """What the template writes that has the shape of a marker, and is not a token."""
+    return [text for text in _written(model, _MARKER_SHAPE) if text not in model.vocabulary.ids]
+
+
+def split_markers(model: Model) -> Iterator[Finding]:
+    place, vocabulary, source = conversation(model).template.place, model.vocabulary, model.release.source
+    for shape, status in ((_MARKER_SHAPE, WARN), (_TAG_SHAPE, NOTE)):
+        written = _written(model, shape)
+        if source.converted:  # where a token's type makes it a marker
+            yield from (source.untyped_marker(text) for text in written if status is WARN and text in vocabulary.ids)
+            written = [text for text in written if text not in vocabulary.ids]
+        results = zip(written, model.marker_reference.encode(written), strict=True)
+        if split := [text for text, ids in results if vocabulary.ids.get(text) not in ids]:
+            finding = MARKER_SPLIT.at(place, texts=some(split), source=vocabulary.file)
+            yield finding.but(status=status, examples=(Example(text=split[0]),))
+
+
+def unclosed_last_turn(model: Model) -> Iterator[Finding]:
+    chat, end = conversation(model), turn_end(model)
+    opens_a_question = model.vocabulary.markers_in(chat.render().rpartition(QUESTION)[0])[-1:] == [end]
+    if end.text not in chat.after_question(chat.reply).rpartition(ANSWER)[2] and not opens_a_question:
+        status = FAIL if "training" in model.uses else WARN
+        yield LAST_TURN_OPEN.at(chat.template.place, text=end.text).but(status=status)
+
+
+def _written(model: Model, shape: re.Pattern[str]) -> list[str]:
+    """In the rendered chats, less their added tokens."""
+    plain = model.vocabulary.marker_pattern.sub("\n", "\n".join(plain_prompts(model)))
+    return list(dict.fromkeys(shape.findall(plain)))

@@ -1,0 +1,18 @@
+"""The configs of servers and trainers that people copy token ids into."""
+
+from collections.abc import Iterator
+
+from tokparity.checks.consumers import eole, exllama_ini, llm_foundry
+from tokparity.facts.model import Model
+from tokparity.manifest import Consumer
+from tokparity.results import Finding
+from tokparity.storage import local_path
+
+
+def consumer_faults(model: Model, consumer: Consumer) -> Iterator[Finding]:
+    manifest = model.plan.manifest
+    # From models.yaml as the user named it, so that a published report holds no more of the path than that.
+    path = local_path(consumer.path, manifest.path.parent if manifest.path else manifest.folder)
+    if consumer.kind == "exllama-ini":
+        return exllama_ini.faults(model, path, consumer.section)
+    return llm_foundry.faults(model, path) if consumer.kind == "llm-foundry" else eole.faults(model, path)

@@ -1,0 +1,61 @@
+"""The findings and rules that every consumer shares."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from tokparity.codes import FAIL, WARN, Code
+from tokparity.facts.model import Model
+from tokparity.facts.stops import is_word, reply_contents, terminator
+from tokparity.results import Finding, Place, Status
+
+FORM = Code("consumer-form", FAIL, "consumer").says(
+    summary="the program that reads this file chokes on how it is written", fix="write it as the finding says"
+)
+RUNS_ON = Code("consumer-runs-on", FAIL, "consumer", "The config's stop list lacks the turn's end.").says(
+    summary="replies would not stop at {token}", fix="{advice}"
+)
+CUTS_SHORT = Code("consumer-cuts-short", FAIL, "consumer", values="token").says(
+    summary="replies would stop in the middle",
+    cause='{place or "the tokenizer\'s EOS, which the server always adds,"} has {token}, which replies contain',
+    fix="{advice}",
+)
+UNKNOWN_ID = Code("consumer-token-unknown", FAIL, "consumer", "The config names a token that this model lacks.").says(
+    summary="the stop id {id} is not a token of this model",
+    cause='{place or "the tokenizer\'s EOS, which the server always adds,"} has {id}, '
+    "and the vocabulary has {size|number} tokens",
+    fix="{advice}",
+    values="id size",
+)
+UNKNOWN_STOP = UNKNOWN_ID.says(summary="the stop {text|quoted} is not a token of this model")
+ID_DIFFERS = Code("consumer-id-differs", FAIL, "consumer", "The config's BOS, EOS or UNK is not the tokenizer's.").says(
+    summary="the {role|upper} id of the loader{' ' ~ label if label else ''} is not the tokenizer's"
+    "{', which ' ~ flag ~ ' allows' if flag else ', so training does not start'}",
+    cause="{place} is {stored}, and the tokenizer has {meant or 'no ' ~ role|upper}",
+    fix="{advice}",
+    values="stored meant role",
+)
+
+
+def bad_form(place: Place, case: str, problem: str, advice: str, status: Status = FAIL, **values: object) -> Finding:
+    code = FORM.says(case=case, status=status, cause="{place}: " + problem, fix="{advice}", values=" ".join(values))
+    return code.at(place, advice=advice, **values)
+
+
+def encoding_faults(path: Path, *, accepts_mark: bool) -> Iterator[Finding]:
+    """These programs open their files as UTF-8. YAML allows a byte-order mark there, and INI and JSON do not."""
+    if json.detect_encoding(path.read_bytes()) not in ("utf-8", "utf-8-sig" if accepts_mark else None):
+        problem, advice = "the file has a byte-order mark, or is not UTF-8", "save it as UTF-8 with no byte-order mark"
+        yield bad_form(Place(str(path), line=1), "encoding", problem, advice, WARN)
+
+
+def stop_list_faults(model: Model, stops: dict[int, Place | None], runs_on: Finding) -> Iterator[Finding]:
+    """`stops` has the place of each id, and `runs_on` is the finding should the turn's end not be among them."""
+    end, vocabulary = terminator(model), model.vocabulary
+    for token_id, place in stops.items():
+        if token_id not in vocabulary.tokens:
+            yield UNKNOWN_ID.at(place, id=token_id, size=vocabulary.size, advice=runs_on.fix)
+        elif token_id != end and (token_id in reply_contents(model) or is_word(model, token_id)):
+            yield CUTS_SHORT.at(place, token=vocabulary.token(token_id), advice=runs_on.fix)
+    if end not in stops:
+        yield runs_on

@@ -1,0 +1,78 @@
+"""The right values for each consumer, as findings advise them and `tokparity stops` prints them."""
+
+import json
+from collections.abc import Callable
+
+from tokparity.errors import TokparityError
+from tokparity.facts.bos_eos import meant_ids
+from tokparity.facts.model import Model
+from tokparity.facts.stops import other_terminators, terminator
+from tokparity.release.terms import ROLES
+
+
+def stop_ids(model: Model) -> list[int]:
+    """The turn's end first."""
+    return [terminator(model), *sorted(other_terminators(model, model.marker_reference))]
+
+
+def sequence_marker(model: Model) -> tuple[str, int] | None:
+    """The role and id by which packed documents are told apart."""
+    role = next((role for role in ("eos", "bos") if model.release.role_id(role) is not None), None)
+    return (role, model.release.role_id(role) or 0) if role else None
+
+
+def marks_only_bos(model: Model) -> bool:
+    return model.release.role_id("bos") in meant_ids(model).bos and not meant_ids(model).eos
+
+
+def pad_stand_in(model: Model) -> str:
+    """A token that no text and no chat contains, or else the best that there is."""
+    release, vocabulary = model.release, model.vocabulary
+    if (pad := release.roles.get("pad")) and pad.text in vocabulary.ids:
+        return str(pad.text)
+    used = {item.id for item in release.declarations}
+    templates = "".join(template.source for template in release.templates)
+    special = (item for item in vocabulary.markers.values() if item.special)
+    spare = (item.text for item in special if item.id not in used and item.text not in templates)
+    last_resorts = ["<0x00>", *(release.roles[role].text for role in ("unk", "eos") if role in release.roles)]
+    choices = [*(text for text in spare if any(map(str.isdigit, text)) or "pad" in text.lower()), *last_resorts]
+    return next((text for text in choices if text in vocabulary.ids), vocabulary.tokens[terminator(model)]) or ""
+
+
+def exllama_line(model: Model) -> str:
+    return f"eos_token_ids = {','.join(map(str, stop_ids(model)))}"
+
+
+def _llm_foundry(model: Model) -> str:
+    if not (marker := sequence_marker(model)):
+        problem = "has neither an EOS nor a BOS token for llm-foundry to tell documents apart by"
+        raise TokparityError(f"{model.name} {problem}")
+    line = f"{marker[0]}_token_id: {marker[1]}"
+    if marker[0] == "eos" and marks_only_bos(model):
+        line += (
+            f"  # or bos_token_id: {model.release.role_id('bos')} instead, if your data has no EOS between documents"
+        )
+    return line
+
+
+def _eole(model: Model) -> str:
+    tokens, roles = model.vocabulary.tokens, model.release.roles
+    specials = {role: roles[role].text if role in roles else None for role in ROLES}
+    specials |= {"eos": specials["eos"] or tokens[terminator(model)], "pad": pad_stand_in(model)}
+    optional = [tokens[token_id] for token_id in stop_ids(model) if tokens[token_id] != specials["eos"]]
+    lines = [f"{role}_token: {json.dumps(text or '', ensure_ascii=False)}" for role, text in specials.items()]
+    return "\n".join([*lines, f"optional_eos: {json.dumps(optional, ensure_ascii=False)}"])
+
+
+def _json(model: Model) -> str:
+    stops = [{"id": token_id, "text": model.vocabulary.tokens[token_id]} for token_id in stop_ids(model)]
+    return json.dumps({"turn_end": stops[0], "stops": stops}, indent=2)
+
+
+FORMATS: dict[str, Callable[[Model], str]] = {
+    "exllama-ini": exllama_line,
+    "llm-foundry": _llm_foundry,
+    "eole": _eole,
+    "generation-config": lambda model: json.dumps({"eos_token_id": stop_ids(model)}),
+    "json": _json,
+}

@@ -1,0 +1,127 @@
+"""Judging what an engine's real loop made of the probe's scripts."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from tokparity.backends.backend import Backend, Ids
+from tokparity.causes.added_tokens import flag_finding
+from tokparity.checks.eos.declared import default_runs_on, runs_on, stops_early
+from tokparity.checks.eos.scripts import Script, Scripts
+from tokparity.codes import FAIL, WARN, Code, Example, Finding, Place
+from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.facts.stops import effective_stops, terminator
+from tokparity.facts.tolerance import tolerance
+from tokparity.search.examples import ids_example
+from tokparity.search.prove import prove
+from tokparity.text import one_line
+
+DEFEATED = Code("setting-defeats-stopping", FAIL, "model", "A generation setting overrides the stop ids.").says(
+    summary="<% if what == 'ran past' %>{engine} does not stop at {token}, though it is a stop id"
+    "<% elif what == 'stopped at' %>{engine} stops in the middle of a reply, at {token}"
+    "<% else %>{engine} keeps the model from writing {token}{', so the reply does not end' if last else ''}<% endif %>",
+    cause="{place} is {stored}",
+    fix="remove {place.field} from {place.file}",
+    values="stored",
+)
+DEFEATED_BY_ITEM = DEFEATED.says(fix="remove {token.id} from {place.field} in {place.file}")
+DEFEATED_SOMEHOW = DEFEATED.says(
+    case="unexplained",
+    blame="unknown",
+    cause="unexplained: removing no single generation setting makes {engine} follow the reply",
+    fix="compare generation_config.json with that of the model that this one was trained from",
+    values="engine",
+)
+LEAKS = Code("terminator-leaks", FAIL, "model", "The streamed text has the terminator in it.").says(
+    summary="{engine} streams {text|quoted} to the reader",
+    cause="{place}: special is not true for {text|quoted}, so it is not skipped",
+    fix="set special to true for {text|quoted} in tokenizer.json and tokenizer_config.json",
+    values="text",
+)
+GARBLED = Code("stream-garbled", FAIL, "unknown", values="engine source").says(
+    summary="the pieces that {engine} streams do not join up to the reply",
+    cause="unexplained: {engine} turns these tokens into other text one by one than {source} does at once",
+    fix="mend what parity.decode finds for this backend, if anything; else report it to the engine's project",
+)
+
+
+def stopping_faults(scripts: Scripts) -> Iterator[Finding]:
+    seen = set()
+    for script, reply in zip(scripts.stopping, scripts.run(scripts.stopping), strict=True):
+        if reply["ids"] != script.reply and (fault := _fault(script, reply["ids"])) not in seen:
+            seen.add(fault)
+            yield _shown(_explain(scripts, script, *fault), scripts, script, reply["ids"])
+    first = scripts.stopping[0]
+    if "default_stops" in scripts.backend.description and not seen:
+        (reply,) = scripts.run([first], default_stops=True)
+        if reply["ids"] != first.reply:
+            yield _shown(default_runs_on(scripts.model, scripts.backend), scripts, first, reply["ids"])
+
+
+def streaming_faults(scripts: Scripts) -> Iterator[Finding]:
+    model, engine, script = scripts.model, scripts.backend.kind.title, scripts.streaming
+    (reply,) = scripts.run([script])
+    if reply["chunks"] is None:
+        raise InapplicableError(f"{engine} does not stream these replies")
+    if reply["ids"] != script.reply:
+        raise UnavailableError("the reply does not end where it should: see eos.generation")
+    expected, streamed = model.marker_reference.decode([script.reply[:-1]])[0], "".join(reply["chunks"])
+    examples = (Example(text=expected, expected=expected, actual=streamed),)
+    end = model.vocabulary.tokens[script.reply[-1]]
+    marker, leaks = model.vocabulary.markers.get(end), bool(end.strip()) and end in streamed
+    if leaks and marker and marker.special and "normalized" in marker.flags:
+        yield flag_finding(model.release, "normalized").but(examples=examples)
+    elif leaks:
+        edits = tuple(model.release.source.flag_edits([marker], "special", True)) if marker else ()
+        yield LEAKS.at(Place(model.vocabulary.file), engine=engine, text=end).but(examples=examples, edits=edits)
+    elif not tolerance(model).alike(expected, streamed):
+        yield GARBLED.at(engine=engine, source=model.marker_reference.label).but(examples=examples)
+
+
+def _fault(script: Script, ids: Ids) -> tuple[str, int]:
+    if ids[: len(script.reply)] == script.reply:
+        return "ran past", script.reply[-1]
+    if ids and script.reply[: len(ids)] == ids:
+        return "stopped at", ids[-1]
+    avoided = (wanted for wanted, got in zip(script.reply, ids, strict=False) if wanted != got)
+    return "avoided", next(avoided, script.reply[0])
+
+
+def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Finding:
+    model, backend = scripts.model, scripts.backend
+
+    def gets_further(copy: Backend) -> bool:
+        """Even should it then meet another fault."""
+        ids = scripts.run([script], copy)[0]["ids"]
+        return ids == script.reply or _fault(script, ids) != (what, token_id)
+
+    def tried(finding: Finding) -> Finding:
+        return finding.but(proved=bool(finding.edits and prove(gets_further, (backend, finding.edits))))
+
+    if what == "ran past" and token_id not in effective_stops(backend):
+        return tried(runs_on(model, backend, token_id))
+    if what == "stopped at" and token_id in effective_stops(backend):
+        return tried(stops_early(model, backend, token_id))
+    is_last = token_id == script.reply[-1]
+    words = {"engine": backend.kind.title, "token": model.vocabulary.token(token_id), "what": what, "last": is_last}
+    proved = (finding for finding in map(tried, _removals(backend, token_id, words)) if finding.proved)
+    finding = next(proved, DEFEATED_SOMEHOW.at(**words))
+    return finding.but(status=WARN) if what == "avoided" and is_last and token_id != terminator(model) else finding
+
+
+def _removals(backend: Backend, token_id: int, words: dict[str, Any]) -> Iterator[Finding]:
+    """Each generation setting in turn. From a list, only this token goes if that is enough."""
+    for setting in backend.format.generation_settings().values():
+        place, stored = setting.place, setting.stored
+        shown = one_line(json.dumps(stored), limit=80)
+        kept = [item for item in stored if item not in (token_id, [token_id])] if isinstance(stored, list) else []
+        if kept and kept != stored:
+            yield DEFEATED_BY_ITEM.at(place, stored=shown, to=kept, **words)
+        yield DEFEATED.at(place, stored=shown, **words).but(edits=(place.removed(),))
+
+
+def _shown(finding: Finding, scripts: Scripts, script: Script, actual: Ids) -> Finding:
+    reference = scripts.model.marker_reference
+    text = reference.decode([script.reply])[0]
+    example = ids_example(text, script.reply, actual, source="the script", reference=reference, backend=reference)
+    return finding.but(examples=(example,))

@@ -1,0 +1,129 @@
+"""Decoding the same ids with a backend and with the reference."""
+
+import random
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from tokparity.backends.backend import Backend, Capability, Ids
+from tokparity.causes import DECODING_DIAGNOSES
+from tokparity.causes.added_tokens import visibility_faults
+from tokparity.causes.transformers import removed_by_class, undecoded_ids
+from tokparity.codes import FAIL, Code
+from tokparity.facts.model import Model
+from tokparity.facts.texts import chosen_ids
+from tokparity.facts.tolerance import tolerance
+from tokparity.inputs.rarity import rarity
+from tokparity.memo import remembered
+from tokparity.plan import EFFORTS
+from tokparity.release.terms import Marker
+from tokparity.results import Example, Finding, Status
+from tokparity.search.comparison import Comparison, Difference
+from tokparity.search.shrink import shrink
+
+UNEXPLAINED = Code("unexplained-decoding", FAIL, "unknown", values="engine").says(
+    summary="{engine} decodes ids to other text than {source}",
+    cause="unexplained: no known cause accounts for how {engine} decodes these ids",
+    fix="compare the entries for these ids in the files that each engine reads",
+)
+
+
+class _Mismatch(NamedTuple):
+    ids: Ids
+    expected: str
+    actual: str
+
+
+@remembered
+def id_sequences(model: Model) -> list[Ids]:
+    """Every id alone, each marker before a word, then random sequences in which markers are common."""
+    ordinary, markers = chosen_ids(model), sorted(model.vocabulary.marker_ids)
+    chance = random.Random(model.plan.seed)
+    lengths = (chance.randint(2, 8) for _ in range(EFFORTS[model.plan.profile].random_sequences if ordinary else 0))
+    pools = ((markers if markers and chance.random() < 0.2 else ordinary for _ in range(size)) for size in lengths)
+    sequences = [tuple(map(chance.choice, pool)) for pool in pools]
+    # A marker can change how what follows it is decoded, and finding that must not depend on the seed.
+    pairs = [(marker, *model.reference.encode([" river"])[0]) for marker in markers]
+    return [(token_id,) for token_id in (*ordinary, *markers)] + pairs + sequences
+
+
+def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -> Iterator[Finding]:
+    reference, markers = model.reference, model.vocabulary.marker_ids
+    knows_markers = backend.can(Capability.MARKERS) and reference.can(Capability.MARKERS)
+    left_out = undecoded_ids(backend) | (set() if knows_markers else set(markers))
+    sequences = [ids for ids in sequences if left_out.isdisjoint(ids)]
+    yield from removed_by_class(backend)
+    comparison = Comparison(model, reference, backend)
+    comparison = yield from _explained(comparison, sequences, skip_special=False)
+    if knows_markers:
+        alone = [markers[ids[0]] for ids in sequences if ids[1:] == () and ids[0] in markers]
+        misjudged = _misjudged_markers(comparison, alone)
+        yield from visibility_faults(backend, misjudged)
+        wrong = {marker.id for marker in misjudged}
+        mixed = [ids for ids in sequences if len(ids) > 1 and wrong.isdisjoint(ids)]
+        yield from _explained(comparison, mixed, skip_special=True)
+
+
+def _mismatches(comparison: Comparison, sequences: list[Ids], skip_special: bool) -> list[_Mismatch]:
+    harmless = tolerance(comparison.model)
+    expected = comparison.reference.decode(sequences, skip_special=skip_special)
+    actual = comparison.backend.decode(sequences, skip_special=skip_special)
+
+    def same(ids: Ids, wanted: str, got: str) -> bool:
+        if "\ufffd" in wanted and len(ids) > 1:
+            return True  # engines differ in how much of a run of bytes an invalid one spoils
+        if harmless.forgets_spacing:  # a WordPiece that continues no word keeps its ## in some engines
+            wanted, got = wanted.replace("##", ""), got.replace("##", "")
+        return harmless.alike(wanted, got)
+
+    results = zip(sequences, expected, actual, strict=True)
+    return [_Mismatch(*result) for result in results if result[1] != result[2] and not same(*result)]
+
+
+def _mismatching(comparison: Comparison, skip_special: bool, sequences: list[Ids]) -> list[Ids]:
+    return [item.ids for item in _mismatches(comparison, sequences, skip_special)]
+
+
+def _explained(
+    comparison: Comparison, sequences: list[Ids], *, skip_special: bool
+) -> Generator[Finding, None, Comparison]:
+    """Returns the comparison with the files corrected as far as that was possible."""
+    pending = _mismatches(comparison, sequences, skip_special)
+    while pending:
+        witness = min(pending, key=lambda item: (-_grade(comparison.model, item).rank, len(item.ids)))
+        ids = shrink(witness.ids, partial(_mismatching, comparison, skip_special))
+        minimal = _mismatches(comparison, [ids], skip_special)[0]
+        finding, comparison = _explain(comparison, minimal, skip_special)
+        status = min(finding.status, _grade(comparison.model, witness), key=lambda status: status.rank)
+        text, source = f"ids {list(ids)}", comparison.reference.label
+        example = Example(text=text, expected=minimal.expected, actual=minimal.actual, expected_from=source)
+        yield finding.but(status=status, examples=(example,), proved=bool(finding.edits))
+        others = [item.ids for item in pending if item is not witness]
+        pending = _mismatches(comparison, others, skip_special) if finding.edits else []
+    return comparison
+
+
+def _grade(model: Model, mismatch: _Mismatch) -> Status:
+    return rarity(model.vocabulary.marker_pattern.sub("M", mismatch.expected)).status
+
+
+def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) -> tuple[Finding, Comparison]:
+    difference = Difference(mismatch.expected, mismatch.expected, mismatch.actual)
+
+    def agreeing(rest: Comparison) -> Comparison | None:
+        return None if _mismatches(rest, [mismatch.ids], skip_special) else rest
+
+    for diagnosis in DECODING_DIAGNOSES:
+        for explanation in diagnosis(comparison, difference):
+            if rest := comparison.without(explanation, agreeing):
+                return explanation.finding, rest
+    return comparison.finding(UNEXPLAINED), comparison
+
+
+def _misjudged_markers(comparison: Comparison, markers: list[Marker]) -> list[Marker]:
+    """Those that one side hides and the other shows when special tokens are skipped."""
+    sequences = [(marker.id,) for marker in markers]
+    expected = comparison.reference.decode(sequences, skip_special=True)
+    actual = comparison.backend.decode(sequences, skip_special=True)
+    results = zip(markers, expected, actual, strict=True)
+    return [marker for marker, wanted, got in results if bool(wanted.strip()) != bool(got.strip())]

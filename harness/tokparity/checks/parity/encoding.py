@@ -1,0 +1,106 @@
+"""Ids against the reference's, and against ids that the user has pinned."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tokparity.backends.backend import Backend, Capability, EngineError, Ids, LoadError
+from tokparity.causes import ID_DIAGNOSES
+from tokparity.codes import FAIL, WARN, Code, Finding, Place
+from tokparity.errors import InapplicableError, TokparityError
+from tokparity.facts.model import Model
+from tokparity.inputs import counterexamples
+from tokparity.inputs.packing import Inputs
+from tokparity.search.comparison import Comparison, id_comparison
+from tokparity.search.examples import ids_example, is_crash
+from tokparity.search.text_search import search
+from tokparity.text import counted
+
+GOLDEN_DIFFERS = Code("golden-differs", FAIL, "model", "The reference does not give the pinned ids.").says(
+    summary="{count} of {total|counted('pinned string')} get other ids, such as {text|quoted}",
+    cause="{place}: its ids are not those that {source} gives",
+    fix="restore the tokenizer that the ids were taken from, or pin them anew if the change is meant",
+    values="source",
+)
+
+
+def require_other_than(model: Model, reference: Backend, backend: Backend) -> None:
+    if backend is reference:
+        if not model.entry.reference:
+            model.backend(backend.format.readers[0])  # if a better one is missing, the comparison is skipped for that
+        raise InapplicableError("this is the reference")
+
+
+def id_differences(
+    model: Model, backend: Backend, inputs: Inputs, *, reference: Backend | None = None, all_ordinary: bool = False
+) -> list[Finding]:
+    comparison = id_comparison(model, backend, reference)
+    found = search(comparison, inputs, ID_DIAGNOSES, all_ordinary=all_ordinary)
+    findings = [_with_odd_one_out(comparison, item) for item in found]
+    keep_counterexamples(model, findings)
+    return findings
+
+
+def text_differences(model: Model, backend: Backend, inputs: Inputs) -> list[Finding]:
+    """Also the differences between the files that no input happened to show."""
+    findings = id_differences(model, backend, inputs)
+    codes = {finding.code for finding in findings}
+    return findings + [
+        finding.but(status=WARN, summary=f"{finding.summary}, though no input that was tried shows it")
+        for finding in backend.format.unseen_copy_faults()
+        if finding.code not in codes
+    ]
+
+
+def corpus_differences(model: Model, backend: Backend, texts: list[str]) -> list[Finding]:
+    findings = id_differences(model, backend, Inputs(texts), all_ordinary=True)
+    if not findings or any(map(is_crash, findings)):
+        return findings
+    differing = id_comparison(model, backend).differences(texts)
+    count = sum(text in differing for text in texts)
+    share = f"{count:,} of the corpus's {counted(len(texts), 'text')} differ ({count / len(texts):.1%})"
+    return [finding.but(summary=f"{finding.summary}; in all, {share}") for finding in findings]
+
+
+def golden_differences(model: Model, backend: Backend, golden: list[tuple[str, Ids]]) -> Iterator[Finding]:
+    """Where the reference gives the pinned ids, the difference is diagnosed as any other."""
+    if not backend.can(Capability.MARKERS):
+        golden = [(text, ids) for text, ids in golden if not model.vocabulary.markers_in(text)]
+    texts = [text for text, _ in golden]
+    results = zip(golden, backend.encode(texts), model.marker_reference.encode(texts), strict=True)
+    wrong = [(text, ids, actual, by_reference) for (text, ids), actual, by_reference in results if actual != ids]
+    here_only = [text for text, ids, _, by_reference in wrong if by_reference == ids]
+    yield from id_differences(model, backend, Inputs(here_only), reference=model.marker_reference, all_ordinary=True)
+    if both := sorted((item for item in wrong if item[1] != item[3]), key=lambda item: len(item[0])):
+        text, ids, actual, _ = both[0]
+        words = {"count": len(both), "total": len(golden), "text": text, "source": model.marker_reference.label}
+        example = ids_example(text, ids, actual, source="golden", reference=backend, backend=backend)
+        yield GOLDEN_DIFFERS.at(Place(str(model.entry.golden)), **words).but(examples=(example,))
+
+
+def keep_counterexamples(model: Model, findings: list[Finding]) -> None:
+    if model.plan.profile == "deep":
+        counterexamples.remember(model.name, (example.text for finding in findings for example in finding.examples))
+
+
+def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
+    """Engines vote on the first example. Those built on the reference's library cannot outvote the others."""
+    if not finding.examples or (example := finding.examples[0]).actual is None:
+        return finding
+    model, reference, backend = comparison.model, comparison.reference, comparison.backend
+    has_markers = bool(model.vocabulary.markers_in(example.text))
+    votes: dict[str, Ids] = {}
+    independent = set()
+    for column in model.row.columns:
+        can_vote = Capability.MARKERS in column.kind.can or not has_markers
+        if can_vote and column.name not in (reference.name, backend.name):
+            with suppress(TokparityError, LoadError, EngineError):
+                votes[column.name] = model.backend(column.name).encode([example.text])[0]
+                if column.kind.family != reference.kind.name:
+                    independent.add(column.name)
+    with_backend = [name for name, ids in votes.items() if ids == example.actual]
+    with_reference = {name for name, ids in votes.items() if ids == example.expected}
+    if with_backend and not with_reference & independent:
+        others = ", ".join(sorted([backend.name, *with_backend]))
+        summary = f"{finding.summary}; {others} agree, so {reference.label} is the odd one out"
+        return finding.but(odd_one_out=reference.name, summary=summary)
+    return finding.but(odd_one_out=backend.name) if with_reference and not with_backend else finding

@@ -1,0 +1,80 @@
+"""Encoding and then decoding with one engine, against the text that went in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tokparity.backends.backend import Backend, Ids
+from tokparity.causes import TEXT_DIAGNOSES
+from tokparity.causes.transformers import removed_by_class, undecoded_ids
+from tokparity.checks.parity.encoding import id_differences, keep_counterexamples
+from tokparity.facts.model import Model
+from tokparity.facts.tolerance import tolerance
+from tokparity.inputs.packing import Inputs
+from tokparity.results import Example, Finding
+from tokparity.search.comparison import Comparison, Difference, Explanation, marker_rewrites
+from tokparity.search.text_search import search
+
+
+@dataclass(frozen=True)
+class RoundTrip(Comparison):
+    def compare(self, texts: list[str]) -> list[Difference | None]:
+        harmless = tolerance(self.model)
+        sequences = self.backend.encode(texts)
+        results = zip(texts, sequences, self.backend.decode(sequences), strict=True)
+        changed = [
+            (text, back)
+            for text, ids, back in results
+            if text != back
+            and (_shows_space_sign(text, back) or not harmless.alike(text, back))
+            and not self._is_unknown_to_all(text, ids)
+        ]
+        declared = harmless.alike_once_normalized(changed)
+        verdicts = zip(changed, declared, strict=True)
+        lost = dict(pair for pair, is_declared in verdicts if not is_declared or _shows_space_sign(*pair))
+        return [Difference(text, text, lost[text]) if text in lost else None for text in texts]
+
+    def example(self, difference: Difference) -> Example:
+        return Example(text=difference.text, expected=difference.expected, actual=difference.actual)
+
+    def unexplained(self) -> str:
+        return f"{self.backend.kind.title} does not give back what it encoded"
+
+    def _is_unknown_to_all(self, text: str, ids: Ids) -> bool:
+        """An UNK that the text does not spell out, and that the reference gives too."""
+        tokens = self.model.vocabulary.tokens
+        return any(
+            ids.count(unknown) > text.count(tokens.get(unknown, "\0")) and unknown in self.reference.encode([text])[0]
+            for unknown in tolerance(self.model).unknown_ids
+        )
+
+
+def _shows_space_sign(text: str, back: str) -> bool:
+    """That "▁" comes back as a space is harmless, and the reverse is not."""
+    return back.count("▁") > text.count("▁")
+
+
+def lost_text(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> list[Finding]:
+    markers = model.vocabulary.marker_ids
+    dropped = {markers[token_id].text for token_id in undecoded_ids(backend) if token_id in markers}
+
+    def without_dropped(text: str) -> str:
+        return model.vocabulary.marker_pattern.sub(lambda match: "" if match[0] in dropped else match[0], text)
+
+    rewrites = marker_rewrites(model, backend) + ((without_dropped,) if dropped else ())
+    comparison = RoundTrip(model, model.reference, backend, rewrites)
+    findings = search(comparison, inputs, (_encoded_wrongly, *TEXT_DIAGNOSES), all_ordinary=all_ordinary)
+    keep_counterexamples(model, findings)
+    return [*findings, *removed_by_class(backend)]
+
+
+def _encoded_wrongly(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """Text that got the wrong ids is lost for that reason, so it shares that finding."""
+    model, backend = comparison.model, comparison.backend
+    reference = model.marker_reference if model.vocabulary.markers_in(difference.text) else model.reference
+    if backend.name == reference.name or RoundTrip(model, reference, reference).differences([difference.text]):
+        return
+    ours, meant = backend.encode, reference.encode
+    for finding in id_differences(model, backend, Inputs([difference.text]), reference=reference)[:1]:
+        if finding.edits:
+            yield Explanation(finding)
+        yield Explanation(finding.but(edits=()), excuse=lambda item: ours([item.text]) != meant([item.text]))

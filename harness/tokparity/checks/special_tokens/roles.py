@@ -1,0 +1,141 @@
+"""BOS, EOS, UNK and PAD: each place that names one, and each engine, against what the release means."""
+
+from collections.abc import Iterator
+
+from tokparity.backends.backend import Backend
+from tokparity.codes import FAIL, NOTE, WARN, Code
+from tokparity.facts.bos_eos import is_used, meant_ids
+from tokparity.facts.model import Model
+from tokparity.facts.turns import known_turn_end
+from tokparity.release.formats.base import Format
+from tokparity.release.terms import ROLES, STOP_ROLES, Declaration, Purpose
+from tokparity.results import Finding, Status
+
+# How bad another token is, by what it is read for. Elsewhere PAD is a note, UNK a warning, and the others fail.
+_GRADES: dict[tuple[Purpose, str], Status | None] = {
+    (Purpose.CONVERSION, "unk"): NOTE,
+    (Purpose.MODEL, "pad"): WARN,
+    (Purpose.GENERATION, "pad"): None,
+    # For an encoder-decoder, this BOS is where decoding starts, not what the tokenizer adds.
+    (Purpose.GENERATION, "bos"): WARN,
+    (Purpose.GENERATION, "eos"): None,
+}
+
+DIFFERS = Code("role-differs", FAIL, "model", "A file gives BOS, EOS, UNK or PAD to another token.").says(
+    summary="the files disagree on the {role|upper} token",
+    cause="{place} is {token}, and {declared} is {meant}",
+    values="token declared meant",
+)
+LOADED_WRONG = Code("role-loaded-wrong", FAIL, "model", "An engine takes its own default for a declared role.").says(
+    summary="{engine} takes {token} as {role|upper}",
+    cause="{declared} gives {meant}, and {engine} goes by {place}",
+    values="declared meant engine",
+)
+OUT_OF_RANGE = Code("id-out-of-range", FAIL, "model", "A file names an id that no token has.").says(
+    summary="the {role|upper} id {id} is not a token",
+    cause="{place} has {id}, and {source} has {size|number} tokens",
+    values="id source size",
+)
+NOTHING_MEANT = OUT_OF_RANGE.says(fix="remove {place.field} from {place.file}")
+
+
+def declaration_conflicts(model: Model) -> Iterator[Finding]:
+    release = model.release
+    for item in release.declarations:
+        meant = release.roles.get(item.role)
+        if not item.by_text and item.text is None and release.vocabulary.tokens:
+            yield _out_of_range(model, item)
+        elif meant and meant.id is not None and item.id not in (None, meant.id) and (status := _grade(model, item)):
+            yield _conflict(model, item, meant).but(status=status)
+    for files in [] if release.source.converted else release.conversions:
+        absent = (role for role in ROLES if not _declares(files, role))
+        yield from (files.wrong_role(role) for role in absent if _matters_in(model, files, role))
+    for files in release.formats:
+        yield from files.role_faults()
+
+
+def loaded_conflicts(model: Model, backend: Backend) -> Iterator[Finding]:
+    """Only declared roles are compared: an engine's default for another is harmless."""
+    release, files, token = model.release, backend.format, model.vocabulary.token
+    for role, loaded in backend.description.get("roles", {}).items():
+        meant = release.roles.get(role)
+        if not meant or meant.id is None or loaded == meant.id or meant.text is None:
+            continue
+        read = (item for item in release.declarations if item.role == role and item.place.converted == files.converted)
+        source = next((item for item in read if item.id == loaded), None)
+        if source and source.text is None:
+            yield _out_of_range(model, source)
+        elif source:
+            # An engine is asked for these by name, so whatever it loads is used.
+            if status := FAIL if source.by_text else _grade(model, source):
+                yield _conflict(model, source, meant).but(status=status)
+        elif files.converted:
+            if _matters_in(model, files, role):
+                yield files.wrong_role(role)
+        elif loaded is not None and (right := files.role_setting(meant)) and is_used(model, role):
+            words = {"role": role, "token": token(loaded), "declared": meant.place, "meant": token(meant.id)}
+            finding = LOADED_WRONG.at(right[0], engine=backend.kind.title, to=right[1], **words)
+            yield finding.but(status=WARN if role == "pad" else FAIL)
+
+
+def _grade(model: Model, item: Declaration) -> Status | None:
+    """How bad it is that this place differs from what the release means. None if it is not at all."""
+    if item.purpose is Purpose.LEGACY:
+        return WARN
+    if item.purpose is Purpose.BASE:
+        # With byte fallback on both sides, no text gets an UNK.
+        fallbacks = [has for files in model.release.formats if (has := files.has_byte_fallback()) is not None]
+        return None if item.role != "unk" else WARN if len(fallbacks) > 1 and all(fallbacks) else FAIL
+    grade = _GRADES.get((item.purpose, item.role), {"pad": NOTE, "unk": WARN}.get(item.role, FAIL))
+    is_harmless = grade and (not is_used(model, item.role) or (item.role == "eos" and _is_legitimate_stop(model, item)))
+    return None if is_harmless else grade
+
+
+def _declares(files: Format, role: str) -> bool:
+    return any(item.role == role for item in files.declarations())
+
+
+def _matters_in(model: Model, conversion: Format, role: str) -> bool:
+    meant = model.release.role_id(role)
+    if meant is None or role not in ("bos", "eos") or not is_used(model, role):
+        return False
+    return _declares(conversion, role) or conversion.default_role(role) != meant
+
+
+def _is_legitimate_stop(model: Model, item: Declaration) -> bool:
+    """It ends a turn, or the generation settings name it too, or it is listed beside the tokenizer's EOS."""
+    end, eos = known_turn_end(model), model.release.role_id("eos")
+    if end and item.id == end.id:
+        return True
+    stops = [other for other in model.release.declarations if other.role in STOP_ROLES]
+    listed = [other.id for other in stops if other.place == item.place]
+    vouched = any(other.id == item.id and other.purpose is Purpose.GENERATION for other in stops)
+    return (vouched or eos in listed) and item.id not in set(meant_ids(model).bos) - {eos}
+
+
+def _conflict(model: Model, item: Declaration, meant: Declaration) -> Finding:
+    if item.place.converted:
+        return model.release.conversions[0].wrong_role(item.role)
+    token = model.vocabulary.token
+    words = {"role": item.role, "token": token(item.id or 0), "declared": meant.place, "meant": token(meant.id or 0)}
+    if item.purpose is Purpose.BASE:  # what was trained cannot be edited
+        return DIFFERS.at(item.place, target=meant.place, to=item.text, **words).but(edits=())
+    return DIFFERS.at(item.place, to=meant.text if item.by_text else meant.id, **words)
+
+
+def _out_of_range(model: Model, item: Declaration) -> Finding:
+    release, place, vocabulary = model.release, item.place, model.vocabulary
+    if place.converted and item.role in ROLES:
+        matters = item.role in ("bos", "eos") and is_used(model, item.role)
+        return release.conversions[0].wrong_role(item.role).but(status=FAIL if matters else WARN)
+    meant = release.roles.get(item.role)
+    listed = [other.id for other in release.declarations if other.place == place and other.text is not None]
+    value = listed or (meant.id if meant and meant.text is not None else None)
+    has_row = not place.converted and (item.id or 0) < (release.stated_rows or 0)
+    is_harmless = listed or not is_used(model, item.role) or (item.role == "pad" and has_row)
+    words = {"role": item.role, "id": item.id, "source": vocabulary.file, "size": vocabulary.size}
+    if value is None:
+        finding = NOTHING_MEANT.at(place, **words).but(edits=(place.removed(),))
+    else:
+        finding = OUT_OF_RANGE.at(place, to=value, **words)
+    return finding.but(status=WARN if is_harmless else FAIL, blame=place.blame)

@@ -1,0 +1,69 @@
+"""Whether an engine finds each added token in text, as its one id."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from tokparity.backends.backend import Backend, Ids
+from tokparity.causes.added_tokens import FLAG, ID_WRONG, flag_finding
+from tokparity.checks.parity.encoding import id_differences
+from tokparity.facts.model import Model
+from tokparity.facts.tolerance import tolerance
+from tokparity.inputs.added_token_frames import plain_frames
+from tokparity.inputs.packing import Inputs
+from tokparity.release.terms import Marker
+from tokparity.results import Finding, Place
+from tokparity.search.examples import ids_example
+from tokparity.search.prove import prove
+
+FALLS_APART = FLAG.says(summary="{text|quoted} falls apart in some company")
+
+
+def marker_cases(model: Model) -> list[tuple[Marker, str]]:
+    """Frames that hold another added token, as whitespace may be, are left out."""
+    return [
+        (marker, text)
+        for marker in model.vocabulary.markers.values()
+        if marker.text
+        for text in plain_frames(marker.text)
+        if model.vocabulary.markers_in(text) == [marker]
+    ]
+
+
+def broken_markers(model: Model, backend: Backend, cases: list[tuple[Marker, str]]) -> Iterator[Finding]:
+    reference, texts = model.marker_reference, [text for _, text in cases]
+    results = list(zip(cases, backend.encode(texts), reference.encode(texts), strict=True))
+    broken = [(*case, case[0].id in wanted) for case, ids, wanted in results if not _is_once(model, case[0], ids)]
+    here_only = [text for _, text, found_by_reference in broken if found_by_reference and backend is not reference]
+    yield from id_differences(model, backend, Inputs(here_only), reference=reference, all_ordinary=True)
+    everywhere = [(marker, text) for marker, text, _ in broken if text not in set(here_only)]
+    if everywhere and (faults := list(backend.format.copy_faults())):
+        yield from faults
+        return
+    for flag in ("single_word", "normalized"):
+        flagged = [(marker, text) for marker, text in everywhere if flag in marker.flags]
+        edits = flag_finding(model.release, flag).edits
+        if cured := flagged and prove(partial(_found_in, flagged), (reference, edits)):
+            finding = flag_finding(model.release, flag, FALLS_APART, text=cured[0][0].text)
+            yield _shown(finding.but(proved=True), model, backend, *cured[0])
+            everywhere = [case for case in everywhere if case not in cured]
+    if everywhere:
+        (marker, text), count = everywhere[0], len({marker for marker, _ in everywhere})
+        finding = ID_WRONG.at(Place(model.vocabulary.file), count=count, text=marker.text, id=marker.id)
+        yield _shown(finding, model, backend, marker, text)
+
+
+def _found_in(cases: list[tuple[Marker, str]], backend: Backend) -> list[tuple[Marker, str]]:
+    encoded = backend.encode([text for _, text in cases])
+    return [case for case, ids in zip(cases, encoded, strict=True) if case[0].id in ids]
+
+
+def _is_once(model: Model, marker: Marker, ids: Ids) -> bool:
+    """The frame may have UNKs of its own."""
+    return marker.id in ids if marker.id in tolerance(model).unknown_ids else ids.count(marker.id) == 1
+
+
+def _shown(finding: Finding, model: Model, backend: Backend, marker: Marker, text: str) -> Finding:
+    actual = backend.encode([text])[0]
+    source = model.vocabulary.file
+    example = ids_example(text, (marker.id,), actual, source=source, reference=backend, backend=backend)
+    return finding.but(examples=(example.model_copy(update={"expected_pieces": (marker.text,)}),))

@@ -1,0 +1,30 @@
+"""The release that `against:` names."""
+
+from tokparity.backends.backend import LoadError
+from tokparity.errors import BlockedError, TokparityError
+from tokparity.facts.model import Model
+from tokparity.manifest import entry_for
+from tokparity.memo import remembered
+from tokparity.plan import Row
+
+
+@remembered
+def unread_earlier(model: Model) -> Model:
+    source, base = model.entry.against, model.plan.manifest.folder
+    assert source
+    entry = entry_for(source, base, model.name, pinned=True).model_copy(update={"use": model.entry.use})
+    old = Model(Row.first_of(entry, model.row.columns), model.plan, model.workspace.workers)
+    model.workspace.callback(old.close)
+    return old
+
+
+@remembered
+def earlier(model: Model) -> Model:
+    """A fault of the earlier release is not this one's, so it is an error and not a finding."""
+    old = unread_earlier(model)
+    try:
+        old.release.require_readable()
+        _ = old.reference, old.marker_reference
+    except (TokparityError, BlockedError, LoadError) as error:
+        raise TokparityError(f"the earlier release cannot be read: {error}") from error
+    return old

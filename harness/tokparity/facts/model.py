@@ -1,0 +1,70 @@
+"""A model under test: one row of the matrix. Every other fact is a function of it."""
+
+from contextlib import suppress
+
+from tokparity.backends.backend import Backend, Capability, load
+from tokparity.backends.workspace import Workers, Workspace
+from tokparity.errors import InapplicableError, TokparityError, UnavailableError
+from tokparity.fetching.sources import fetch_release
+from tokparity.memo import forget, remembered
+from tokparity.plan import Plan, Row
+from tokparity.release.release import Release
+from tokparity.release.terms import Vocabulary
+
+
+class Model:
+    def __init__(self, row: Row, plan: Plan, workers: Workers) -> None:
+        self.name, self.entry, self.row, self.plan = row.name, row.entry, row, plan
+        self.workspace = Workspace(workers)
+
+    @property
+    @remembered
+    def release(self) -> Release:
+        return fetch_release(self.entry, self.row.gguf, self.plan.manifest.folder, offline=self.plan.offline)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.release.vocabulary
+
+    @property
+    def uses(self) -> frozenset[str]:
+        """As models.yaml gives them. With none, or `training` alone, the kind of model is inferred."""
+        given = frozenset(self.entry.use)
+        if given - {"training"}:
+            return given
+        if self.release.architecture == "encoder":
+            return given | {"embedding"}
+        return given | {"chat" if self.release.template else "completion"}
+
+    @remembered
+    def backend(self, name: str) -> Backend:
+        return load(self.plan.columns[name], self.release, self.workspace)
+
+    @property
+    def reference(self) -> Backend:
+        if not self.entry.reference:
+            return self._publishers_own(Capability.NONE)
+        try:
+            return self.backend(self.entry.reference)
+        except (InapplicableError, UnavailableError) as error:
+            raise TokparityError(f"`reference: {self.entry.reference}` cannot be used: {error}. Remove it.") from error
+
+    @property
+    def marker_reference(self) -> Backend:
+        """The reference for text with markers, which not every engine can be."""
+        return self.reference if self.reference.can(Capability.MARKERS) else self._publishers_own(Capability.MARKERS)
+
+    def close(self) -> None:
+        self.workspace.close()
+        forget(self)
+
+    @remembered
+    def _publishers_own(self, capability: Capability) -> Backend:
+        for files in sorted(self.release.formats, key=lambda files: files.rank):
+            for name in files.readers:
+                # An engine that is missing is passed over only for another reader of the same file.
+                with suppress(InapplicableError, *([UnavailableError] if name != files.readers[-1] else [])):
+                    if capability in self.plan.columns[name].kind.can:
+                        return self.backend(name)
+        self.release.require_readable()
+        raise InapplicableError("no engine can be the reference")

@@ -1,0 +1,85 @@
+"""The texts that one model is tried on."""
+
+import random
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tokparity.facts.chat import TemplateError, rendered_or_refusal
+from tokparity.facts.model import Model
+from tokparity.inputs import corpus, counterexamples
+from tokparity.inputs.added_token_frames import marker_inputs, plain_frames, representatives
+from tokparity.inputs.chats import CHATS
+from tokparity.inputs.packing import Inputs
+from tokparity.memo import remembered
+from tokparity.plan import EFFORTS
+
+_WORDS_FOR_STRATEGIES = 500
+_MOST_SUSPECTS = 300
+
+
+@remembered
+def text_inputs(model: Model) -> Inputs:
+    from tokparity.inputs.strategies import drawn_texts
+
+    plan, effort = model.plan, EFFORTS[model.plan.profile]
+    markers = [marker for marker in model.vocabulary.markers.values() if marker.text]
+    words = vocabulary_words(model)
+    sample = random.Random(plan.seed).sample(list(words.values()), min(len(words), _WORDS_FOR_STRATEGIES))
+    own_markers = tuple(marker.text for marker in representatives(markers))
+    inputs = Inputs(list(replayed_examples(model)))
+    inputs.singles += corpus.fixed_corpus()
+    inputs.singles += marker_inputs(markers, every=effort.vocabulary_sample is None)
+    inputs.singles += [text for name in _named_elsewhere(model) for text in plain_frames(name)]
+    inputs.singles += _rendered_chats(model)
+    inputs.singles += [words[token_id] for token_id in suspect_ids(model) if token_id in words]
+    drawn = drawn_texts(own_markers, tuple(sample), effort.random_texts, plan.seed)
+    inputs.random = frozenset(drawn).difference(inputs.singles)
+    inputs.singles += drawn
+    inputs.add_words(words.values())
+    inputs.singles += [text for length in effort.run_lengths for text in corpus.long_inputs(length)]
+    return inputs
+
+
+@remembered
+def replayed_examples(model: Model) -> list[str]:
+    return counterexamples.remembered(model.name) if model.plan.profile == "deep" else []
+
+
+@remembered
+def suspect_ids(model: Model) -> list[int]:
+    """Where a conversion differs from its source. Every profile tries these, each on its own."""
+    return [token_id for files in model.release.conversions for token_id in files.differing_ids()][:_MOST_SUSPECTS]
+
+
+@remembered
+def chosen_ids(model: Model) -> list[int]:
+    """The ids of the ordinary tokens that this profile tries."""
+    vocabulary = model.vocabulary
+    ids = sorted(vocabulary.tokens.keys() - vocabulary.marker_ids.keys() - vocabulary.unused_ids)
+    count = EFFORTS[model.plan.profile].vocabulary_sample
+    if count is None or count >= len(ids):
+        return ids
+    return sorted({*random.Random(model.plan.seed).sample(ids, count), *set(suspect_ids(model)).intersection(ids)})
+
+
+@remembered
+def vocabulary_words(model: Model) -> dict[int, str]:
+    """Each token's text, where it has one of its own."""
+    ids, reference = chosen_ids(model), model.reference
+    # Decoding after a letter keeps the leading space that a token alone would lose.
+    anchor = reference.encode(["a"])[0]
+    start, *texts = reference.decode([anchor, *[(*anchor, token_id) for token_id in ids]])
+    words = {token_id: text.removeprefix(start) for token_id, text in zip(ids, texts, strict=True)}
+    return {token_id: word for token_id, word in words.items() if word and "\ufffd" not in word}
+
+
+def _named_elsewhere(model: Model) -> list[str]:
+    """What other files take for markers, and the reference does not."""
+    names = dict.fromkeys(name for files in model.release.formats for name in files.marker_names())
+    return [name for name in names if name not in model.vocabulary.markers and name.isprintable()]
+
+
+def _rendered_chats(model: Model) -> Iterator[str]:
+    if template := model.release.template:
+        with suppress(TemplateError):  # the chat checks report it
+            yield from (text for chat in CHATS if (text := rendered_or_refusal(model, template, chat)) is not None)

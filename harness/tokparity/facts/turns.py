@@ -1,0 +1,123 @@
+"""How a chat template opens and ends the assistant's turn, found by rendering it."""
+
+import itertools
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tokparity.codes import FAIL, Code, Example, Finding
+from tokparity.errors import BlockedError, InapplicableError
+from tokparity.facts.chat import conversation
+from tokparity.facts.model import Model
+from tokparity.inputs import chats
+from tokparity.inputs.chats import ANSWER, FOLLOW_UP
+from tokparity.memo import remembered
+from tokparity.release.terms import STOP_ROLES, Marker
+
+_NO_STOP = "the chat template ends the assistant's turn with no token that an engine could stop on"
+_OR_BASE = "; for a base model, set `use: completion` in models.yaml"
+
+NEVER_ENDS = Code("turn-never-ends", FAIL, "model", "The template writes nothing after a reply.").says(
+    summary=_NO_STOP,
+    cause="{place} writes nothing after a reply",
+    fix="end the turn with {eos|quoted('the EOS token')} in the template"
+    "<% if following %>, or list {following|quoted} as a stop if the model writes that<% endif %>" + _OR_BASE,
+)
+END_NOT_A_TOKEN = Code("turn-end-not-a-token", FAIL, "model", "The template ends a reply with plain text.").says(
+    summary=_NO_STOP,
+    cause="{place} writes {text|quoted} after a reply, and that is not an added token",
+    fix="end the turn with {eos|quoted('the EOS token')} in the template, "
+    "or add {text|quoted} to the vocabulary and the stop lists and train it" + _OR_BASE,
+    values="text",
+)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the model writes, up to the marker that should stop it."""
+
+    text: str
+    end: Marker
+
+
+@remembered
+def turn_end(model: Model) -> Marker:
+    chat, vocabulary = conversation(model), model.vocabulary
+    declared = _declared_stops(model)
+    tail = chat.after_question(chat.reply).rpartition(ANSWER)[2]
+    before_next = chat.after_question(chat.reply, chats.USER_AGAIN).rpartition(ANSWER)[2].partition(FOLLOW_UP)[0]
+    at_the_end, in_the_middle = _markers(model, tail), _markers(model, before_next)
+    # What follows only the last turn, such as a document's EOS, is not what the model writes after every turn.
+    pairs = zip(at_the_end, in_the_middle, strict=False)
+    shared = [marker for marker, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    closing = shared or at_the_end
+    if stop := next((marker for marker in closing if marker.id in declared), None):
+        return stop
+    # Some families have no closing marker, and stop on the one that opens the next turn.
+    if not closing and in_the_middle and in_the_middle[0].id in declared:
+        return in_the_middle[0]
+    if not closing:
+        raise BlockedError(_endless(model, tail, in_the_middle))
+    after_user = vocabulary.markers_in(chat.after_question())
+    return next((marker for marker in closing if marker in after_user), closing[-1])
+
+
+@remembered
+def turns(model: Model) -> tuple[Turn, ...]:
+    """A plain reply and, where the template writes them, one with a thought and one with a tool call."""
+    chat, end = conversation(model), turn_end(model)
+    stops = _declared_stops(model) | {end.id}
+    found: list[Turn] = []
+    for message in (chats.ASSISTANT, chats.THINKING, chats.TOOL_CALL):
+        last_words = chats.ARGUMENT if (tools := message is chats.TOOL_CALL) else ANSWER
+        before, words, after = chat.after_question(message, tools=tools).rpartition(last_words)
+        if not words:
+            continue
+        # The question's own ending and the assistant's header are in the prompt, and the model does not write them.
+        prompt = chat.after_question(prompt=True, tools=tools)
+        before = before[len(common_prefix(model, prompt, before)) :].rpartition(end.text)[2]
+        closer = _tool_call_end(model, after, stops) if tools else end
+        if closer:
+            rest = after.partition(closer.text)[0] if closer.text in after else ""
+            found.append(Turn(before + words + rest, closer))
+    return tuple(dict.fromkeys(found))
+
+
+def _tool_call_end(model: Model, after: str, stops: set[int]) -> Marker | None:
+    """A stop, or else the special token that the template writes last and never writes after a plain reply."""
+    chat, markers = conversation(model), _markers(model, after)
+    if stop := next((marker for marker in markers if marker.id in stops), None):
+        return stop
+    plain = _markers(model, chat.after_question(chat.reply).rpartition(ANSWER)[2])
+    return markers[-1] if plain and markers and markers[-1].special and markers[-1] not in plain else None
+
+
+def known_turn_end(model: Model) -> Marker | None:
+    """For checks that can do without it. The chat and stopping checks report why there is none."""
+    with suppress(BlockedError, InapplicableError):
+        return turn_end(model)
+    return None
+
+
+def common_prefix(model: Model, first: str, second: str) -> str:
+    """It never ends inside a marker."""
+    length = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+    for text in (first, second):
+        for match in model.vocabulary.marker_pattern.finditer(text):
+            length = match.start() if match.start() < length < match.end() else length
+    return first[:length]
+
+
+def _markers(model: Model, text: str) -> list[Marker]:
+    """Some vocabularies add runs of whitespace as tokens, which end nothing unless they are declared to."""
+    markers, stops = model.vocabulary.markers_in(text), _declared_stops(model)
+    return [marker for marker in markers if marker.text.strip() or marker.id in stops]
+
+
+def _declared_stops(model: Model) -> set[int]:
+    return {item.id for item in model.release.declarations if item.role in STOP_ROLES and item.id is not None}
+
+
+def _endless(model: Model, tail: str, following: list[Marker]) -> Finding:
+    code, eos = END_NOT_A_TOKEN if tail.strip() else NEVER_ENDS, model.release.roles.get("eos")
+    words = {"text": tail.strip(), "eos": eos and eos.text, "following": following and following[0].text}
+    return code.at(conversation(model).template.place, **words).but(examples=(Example(text=ANSWER + tail),))

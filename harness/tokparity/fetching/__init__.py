@@ -1,0 +1,1 @@
+"""Getting a release onto this machine: from the hub, by URL, or through a converter."""

@@ -1,0 +1,35 @@
+"""Added tokens in the company of letters, whitespace and each other."""
+
+import itertools
+import re
+from collections.abc import Iterable
+
+from tokparity.inputs.corpus import WHITESPACE
+from tokparity.release.terms import Marker
+
+_MOST_REPRESENTATIVES = 32
+
+
+def plain_frames(marker: str) -> list[str]:
+    return [marker, f"a{marker}b", f"a {marker} b", f"a\n{marker}\nb"]
+
+
+def representatives(markers: Iterable[Marker]) -> list[Marker]:
+    """One of each numbered family, such as <extra_id_N>, and of each set of flags."""
+    families: dict[object, Marker] = {}
+    for marker in markers:
+        families.setdefault((re.sub(r"\d+", "", marker.text), marker.special, marker.flags), marker)
+    return sorted(families.values(), key=lambda marker: not marker.flags)[:_MOST_REPRESENTATIVES]
+
+
+def marker_inputs(markers: list[Marker], *, every: bool) -> list[str]:
+    """Each kind of whitespace on both sides of a marker, and for representatives each pair of kinds too."""
+    chosen = representatives(markers)
+    spaces = ("", *WHITESPACE[:3], "  ", "\n\n")
+    texts = [text for marker in markers for text in plain_frames(marker.text)]
+    texts += [f"a{space}{marker.text}{space}b" for marker in (markers if every else chosen) for space in WHITESPACE]
+    for marker in chosen:
+        texts += [f"{left}{marker.text}{right}" for left, right in itertools.product(spaces, repeat=2)]
+        texts += [f"{marker.text}{space}{chosen[0].text}1" for space in spaces]
+        texts += [marker.text[:-1], f"{marker.text}{marker.text[1:]}"]
+    return texts

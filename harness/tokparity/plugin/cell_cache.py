@@ -1,0 +1,89 @@
+"""Looking one cell up in the cache, and storing it."""
+
+import subprocess
+from contextlib import ExitStack, suppress
+from functools import cached_property
+
+from tokparity.cache import keys, store
+from tokparity.cache.store import Result
+from tokparity.checks.loading import working_backend
+from tokparity.checks.parity.encoding import keep_counterexamples
+from tokparity.errors import TokparityError
+from tokparity.facts.model import Model
+from tokparity.plugin.declaring import CellKey
+from tokparity.results import Status
+from tokparity.storage import digest
+
+
+class CellCache:
+    def __init__(self, cell: CellKey, model: Model) -> None:
+        self.cell, self.model = cell, model
+        self._tokenizer_key: str | None = None
+        self._locks = ExitStack()
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self._release_key and store.has(self._release_key))
+
+    def by_release(self) -> Result | None:
+        """Starts no engine."""
+        return self._usable(store.get(self._release_key)) if self._release_key else None
+
+    def by_tokenizer(self) -> Result | None:
+        """Loads the engines, so a release that one refuses never borrows a pass."""
+        model = self.model
+        if not (self._release_key and self.cell.check.of_tokenizer):
+            return None
+        backends = [working_backend(model, self.cell.backend), model.reference, model.marker_reference]
+        if not (base := keys.tokenizer_key(model, backends)):
+            return None
+        key = self._tokenizer_key = self._with_check(base)
+        self._locks.enter_context(store.working_on(key))
+        result = self._usable(store.get(key) or store.get(digest(key, self._gguf_names)))
+        if result and self.cell.check.id != "parity.decode":  # whose examples are ids
+            keep_counterexamples(model, list(result.findings))  # they are kept by model, as if it had found them
+        return result
+
+    def keep(self, result: Result) -> None:
+        with suppress(OSError):
+            if not self._release_key or not keys.is_unchanged(self.model, self.cell.check.reads):
+                return
+            store.put(self._release_key, result)
+            if key := self._tokenizer_key:
+                # The tokenizer key has no names, so a finding that gives one is only for GGUFs of that name.
+                words = " ".join(
+                    text or ""
+                    for item in result.findings
+                    for text in (item.summary, item.cause, item.fix, *(one.expected_from for one in item.examples))
+                )
+                is_named = "general.name" in words or any(name in words for name in self._gguf_names[:1])
+                store.put(digest(key, self._gguf_names) if is_named else key, result)
+
+    def close(self) -> None:
+        self._locks.close()
+
+    @cached_property
+    def _release_key(self) -> str | None:
+        """None for a cell that is not cached. Trusted code could read anything, and so could a user's own check."""
+        if self.model.plan.no_cache or self.model.entry.trust_remote_code or not self.cell.is_cached:
+            return None
+        if not all(column.kind.runtime.is_cached for column in keys.consulted(self.model)):
+            return None
+        try:
+            return self._with_check(keys.release_key(self.model))
+        except (OSError, TokparityError, subprocess.SubprocessError):
+            return None  # the check reports what cannot be read
+
+    @property
+    def _gguf_names(self) -> list[str]:
+        header = self.model.release.gguf
+        return [header.name, str(header.metadata.get("general.name"))] if header else []
+
+    def _with_check(self, base: str) -> str:
+        check = self.cell.check
+        return digest(base, self.cell.backend, check.id, self.cell.test, check.reads and check.reads(self.model))
+
+    def _usable(self, result: Result | None) -> Result | None:
+        """A backend that is required gets another try at what it skipped."""
+        was_skipped = bool(result and result.not_run and result.not_run[0] is Status.SKIPPED)
+        return None if was_skipped and self.cell.backend in self.model.plan.require else result

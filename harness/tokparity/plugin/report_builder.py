@@ -1,0 +1,92 @@
+"""Making the report from the cells as they come in, from one pytest session or from several."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from tokparity import __version__
+from tokparity.cache import store
+from tokparity.errors import TokparityError
+from tokparity.plan import Plan
+from tokparity.plugin.outcome import Message
+from tokparity.results import BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
+from tokparity.storage import digest
+
+
+class ReportBuilder:
+    def __init__(self) -> None:
+        self.started, self.clock = datetime.now(UTC), time.monotonic()
+        self.expected = 0
+        self.cut_short = False
+        self.cells: list[Cell] = []
+        self.rules: dict[str, str] = {}
+        self.models: dict[str, ModelInfo] = {}
+        self.engines: dict[str, set[BackendInfo]] = defaultdict(set)
+
+    def add(self, message: Message) -> None:
+        cell = message.cell
+        self.cells.append(cell)
+        self.rules.setdefault(cell.check, message.rule)
+        if message.engine:
+            self.engines[cell.backend].add(message.engine)
+        earlier = self.models.get(cell.model, message.model)
+        self.models[cell.model] = earlier.model_copy(update={"tokens": earlier.tokens | message.model.tokens})
+
+    def report(self, plan: Plan, *, keyword: str = "", only_failed: bool = False) -> Report:
+        order = {row.name: index for index, row in enumerate(plan.rows)}
+        complete = len(self.cells) >= self.expected and not self.cut_short
+        # A run that tries less may miss a known finding that is still there.
+        tries_less = keyword or only_failed or plan.backends or plan.profile == "quick"
+        return Report(
+            schema=1,
+            complete=complete,
+            run=RunInfo(
+                tokparity=__version__,
+                started=self.started.strftime("%Y-%m-%dT%H:%M:%SZ"),
+                profile=plan.profile,
+                seed=plan.seed,
+                seconds=round(time.monotonic() - self.clock, 1),
+                shard=_shard(plan, keyword),
+            ),
+            backends={name: _joined(self.engines[name]) for name in plan.columns if name in self.engines},
+            models={name: self.models[name] for name in sorted(self.models, key=order.__getitem__)},
+            checks=self.rules,
+            results=tuple(sorted(self.cells, key=lambda cell: order[cell.model])),
+            stale=tuple(self._stale(plan)) if complete and not tries_less else (),
+        )
+
+    def tidy_cache(self, plan: Plan) -> str:
+        """Returns what the user should be told, if anything."""
+        try:
+            if any(cell.status.ran and not cell.cached for cell in self.cells) and not plan.no_cache:
+                store.tidy()
+        except TokparityError as error:
+            return f"the results were not cached: {error}. Set TOKPARITY_CACHE to a writable folder with room."
+        return ""
+
+    def _stale(self, plan: Plan) -> Iterator[StaleKnown]:
+        entry_names, by_entry = {row.name: row.entry.name for row in plan.rows}, defaultdict(list)
+        for cell in self.cells:
+            by_entry[entry_names[cell.model]].append(cell)
+        for entry in plan.manifest.contents.models:
+            for known, place in zip(entry.known, plan.manifest.known_places.get(entry.name, ()), strict=False):
+                cells = [cell for cell in by_entry[entry.name] if known.covers(cell.backend, cell.check)]
+                findings = (item for cell in cells for item in cell.findings)
+                matched = any((item.code, item.accepted) == (known.code, known.reason) for item in findings)
+                loaded = all(cell.status is not Status.SKIPPED for cell in cells if cell.check.startswith("loading."))
+                if cells and loaded and not matched and all(cell.status is not Status.ERROR for cell in cells):
+                    yield StaleKnown(model=entry.name, code=known.code, place=place)
+
+
+def _joined(infos: set[BackendInfo]) -> BackendInfo:
+    """Remote workers may not all have the same version."""
+    versions = sorted(info.version for info in infos if info.version)
+    install = max(info.install or "" for info in infos)
+    return BackendInfo(version=", ".join(versions) or None, install=install or None)
+
+
+def _shard(plan: Plan, keyword: str) -> Shard | None:
+    names = sorted(entry.name for entry in plan.manifest.contents.models)
+    selection = digest(names, sorted(plan.only), sorted(plan.backends), keyword)
+    return plan.shard and plan.shard.model_copy(update={"selection": selection[:12]})

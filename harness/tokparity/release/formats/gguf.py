@@ -1,0 +1,163 @@
+"""A GGUF. Engines are given files that are made from its header, so no weights are ever needed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tokparity.errors import BlockedError, InapplicableError
+from tokparity.release.formats.base import Architecture, Format, Ids, Rows
+from tokparity.release.gguf import defects, source, writing
+from tokparity.release.gguf import header as gguf
+from tokparity.release.gguf.header import GgufHeader, TensorInfo
+from tokparity.release.probe import Table
+from tokparity.release.rebuild.tokenizer import CONVENTIONAL_IDS, rebuilt_tokenizer
+from tokparity.release.terms import Declaration, Template, Vocabulary
+from tokparity.results import Finding, Place, Setting
+
+if TYPE_CHECKING:
+    from tokparity.release.release import Release
+
+_GGML_TYPES = {"float32": 0, "float16": 1}
+
+
+class Gguf(Format):
+    title = "GGUF"
+    rank = 3
+    readers = ("gguf-native", "gguf")  # the second is enough for the checks that need ids but compare nothing
+    converted = True
+    has_stop_list = False
+
+    @property
+    def header(self) -> GgufHeader:
+        if not self.release.gguf:
+            raise self.release.gguf_error or InapplicableError("no GGUF was given")
+        return self.release.gguf
+
+    def find(self) -> str | None:
+        return self.header.name if self.release.gguf else None
+
+    def vocabulary(self) -> Vocabulary:
+        return self.header.vocabulary()
+
+    def declarations(self) -> list[Declaration]:
+        return self.header.declarations()
+
+    def templates(self) -> list[Template]:
+        return self.header.templates()
+
+    def architecture(self) -> Architecture:
+        metadata = self.header.metadata
+        name = metadata.get("general.architecture")
+        if f"{name}.decoder_start_token_id" in metadata:
+            return "encoder-decoder"
+        embeds = metadata.get(f"{name}.attention.causal") is False or f"{name}.pooling_type" in metadata
+        return "encoder" if embeds or self.header.kind in ("bert", "t5") else "decoder"
+
+    def rows(self) -> Iterator[Rows]:
+        if (rows := self.header.embedding_rows) == len(self.header.tokens):
+            yield Rows(self.header.place(gguf.EMBEDDINGS), rows, is_tensor=True)
+
+    def stop_sets(self) -> dict[str, tuple[Place, set[int]]]:
+        settings = self.stop_settings()
+        return {"gguf": (settings[0].place, {token_id for item in settings for token_id in item.ids})}
+
+    def marker_names(self) -> list[str]:
+        return list(self.vocabulary().markers)
+
+    def default_role(self, role: str) -> int | None:
+        return CONVENTIONAL_IDS.get(self.header.kind, {}).get(role)
+
+    def require_sound(self) -> None:
+        if defect := next(defects.unsound(self.release, self.header), None):
+            raise BlockedError(defect)
+
+    def defects(self) -> list[Finding]:
+        return [*defects.unsound(self.release, self.header), *defects.implausible(self.release, self.header)]
+
+    def row_faults(self) -> Iterator[Finding]:
+        if (rows := self.header.embedding_rows) not in (None, count := len(self.header.tokens)):
+            yield defects.ROWS_DIFFER.at(self.header.place(gguf.TOKENS), count=count, rows=rows)
+
+    def copy_faults(self) -> Iterator[Finding]:
+        return defects.copy_faults(self.release, self.header)
+
+    def unseen_copy_faults(self) -> list[Finding]:
+        codes = [defects.MERGES_DIFFER.name, *[defects.SCORES_DIFFER.name] * source.has_exact_scores(self.release)]
+        return [finding for finding in self.copy_faults() if finding.code in codes]
+
+    def differing_ids(self) -> list[int]:
+        return source.differing_ids(self.release)
+
+    def respelled(self, original: Release) -> dict[int, str]:
+        spelled = source.source_value(replace(original, gguf=self.header), gguf.TOKENS)
+        return {token_id: spelled[token_id] for token_id in original.vocabulary.tokens}
+
+    def wrong_role(self, role: str) -> Finding:
+        return defects.wrong_role(self.release, self.header, role)
+
+    def untyped_marker(self, text: str) -> Finding:
+        place = self.header.place(gguf.TOKEN_TYPES, token_id := self.release.vocabulary.ids[text])
+        stored, meant = self.header.token_type(token_id), int(gguf.TokenType.CONTROL)
+        finding = defects.MARKER_UNTYPED.at(place, text=text, stored=stored, to=meant)
+        return finding if gguf.TOKEN_TYPES in self.header.metadata else finding.but(edits=())
+
+    def template_setting(self, name: str) -> Setting:
+        return self.header.setting(gguf.TEMPLATE if name == "default" else f"{gguf.TEMPLATE}.{name}")
+
+    def require(self) -> None:
+        _ = self.header
+
+    def stage(self, scratch: Callable[[], Path]) -> Path:
+        (path := scratch() / "header.gguf").write_bytes(writing.serialize(writing.without_tensors(self.header)))
+        return path
+
+    def write_probe(self, table: Table, scratch: Path) -> Path:
+        width = table.width(32)
+        # general.name can change how llama.cpp tokenizes.
+        header = writing.keeping(self.header, lambda key: key.startswith("tokenizer.") or key == "general.name")
+        architecture = {f"llama.{name}": value for _, name, value in table.hyperparameters(width, 32)}
+        keys = {"general.architecture": "llama", "llama.rope.dimension_count": 32, **architecture}
+        infos, data = [], bytearray()
+        for _, name, array in table.tensors(width, "float32"):
+            infos.append(TensorInfo(f"{name}.weight", array.shape[::-1], _GGML_TYPES[array.dtype.name], len(data)))
+            data += array.tobytes()  # every size is a multiple of the alignment, since the width is
+        header = replace(writing.with_metadata(header, keys), tensors=tuple(infos))
+        (path := scratch / "probe.gguf").write_bytes(writing.serialize(header) + data)
+        return path
+
+    def stop_settings(self) -> list[Setting]:
+        return list(map(self.header.setting, gguf.STOP_KEYS))
+
+    def generation_settings(self) -> dict[str, Setting]:
+        return {"suppress_tokens": Setting(self.header.place(gguf.SUPPRESSED), self.header.array(gguf.SUPPRESSED))}
+
+    def bos_eos_place(self, role: str) -> Place:
+        return self.header.place(gguf.add_key(role))
+
+    def bos_eos_remedies(self, role: str, meant: Ids, actual: Ids) -> list[tuple[Setting, Any]]:
+        changes: dict[str, Any] = {gguf.add_key(name): bool(meant) for name in (role, *["sep"] * (role == "eos"))}
+        changes |= dict.fromkeys((gguf.ROLE_KEYS[role], gguf.SEPARATOR), meant[0]) if meant else {}
+        return [(self.header.setting(key), value) for key, value in changes.items()]
+
+    def tokenizer_fields(self) -> dict[Place, dict[str, Any]]:
+        items = self.header.metadata.items()
+        return {self.header.place(): {key: value for key, value in items if key.startswith("tokenizer.ggml.")}}
+
+
+class RebuiltGguf(Gguf):
+    """Its tokenizer, as a tokenizer.json."""
+
+    def stage(self, scratch: Callable[[], Path]) -> Path:
+        (path := scratch() / "rebuilt.json").write_text(json.dumps(rebuilt_tokenizer(self.header)))
+        return path
+
+
+class GgufModel(Gguf):
+    """With tiny weights, for engines that load no tokenizer without a model."""
+
+    def stage(self, scratch: Callable[[], Path]) -> Path:
+        return self.write_probe(Table({}, 0, max(1, len(self.header.tokens))), scratch())

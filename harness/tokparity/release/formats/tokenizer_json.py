@@ -1,0 +1,136 @@
+"""tokenizer.json."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tokparity.codes import FAIL, WARN, Code, Finding, Place
+from tokparity.release.formats.base import Ids
+from tokparity.release.formats.in_folder import InFolder
+from tokparity.release.hf import folder as hf
+from tokparity.release.hf import pipeline
+from tokparity.release.hf.added_tokens import listed_markers
+from tokparity.release.terms import Declaration, Purpose, Vocabulary, with_markers
+from tokparity.text import one_line, quote
+
+_MODEL = Place(hf.TOKENIZER, ("model",))
+_SAVED = {"summary": "engines that load {place.file} directly {effect}", "cause": "{place} is {stored|json}"}
+
+ID_SHARED = Code("token-id-shared", WARN, "model", values="id tokens").says(
+    summary="two tokens have one id, so which of them it decodes to is a matter of chance",
+    cause="{place} gives {id} to {tokens}",
+    fix="give each token the id that it was trained with",
+)
+TRUNCATION = Code("truncation-saved", WARN, "model", "tokenizer.json cuts long text.").says(**_SAVED, values="stored")
+PADDING = Code("padding-saved", WARN, "model", "tokenizer.json pads what it encodes.").says(**_SAVED, values="stored")
+DROPOUT = Code("dropout-saved", WARN, "model", "tokenizer.json skips random merges.").says(**_SAVED, values="stored")
+REMOVES_SPACES = Code("decoding-removes-spaces", WARN, "model", "Decoding drops spaces before punctuation.").says(
+    summary="transformers drops spaces before punctuation when it decodes (for BPE, only before version 5): "
+    '"a != b" becomes "a!= b"',
+    cause="{place} is {stored|json}",
+    values="stored",
+)
+FLAG_CONTRADICTS = Code("wrapping-flag-contradicts", WARN, "model", "A flag contradicts the post-processor.").says(
+    summary="whether {role|upper} is added depends on which file an engine believes",
+    cause="{place} is {stored|json}, and the post_processor of tokenizer.json adds {added}",
+    fix="set {place.field} to {to|literal} in {place.file}, or change the post_processor if the flag is right",
+    values="stored added",
+)
+WRONG_ID = Code("post-processor-wrong", FAIL, "model", "The post-processor adds a wrong id, or one token twice.").says(
+    summary="every text is wrapped in the wrong ids", cause="{place} is {token} for {text|quoted}", values="token text"
+)
+NO_SUCH_TOKEN = WRONG_ID.says(fix="make it add each token once, and only tokens of the vocabulary")
+ADDED_TWICE = NO_SUCH_TOKEN.says(case="twice", cause="{place} adds {added}: one token twice", values="added")
+
+
+class TokenizerJson(InFolder):
+    rank = 0
+    readers = ("tokenizers",)
+    absence = "the release has no tokenizer.json"
+
+    def find(self) -> str | None:
+        return hf.TOKENIZER if self.release.folder and self.folder.has(hf.TOKENIZER) else None
+
+    @property
+    def content(self) -> hf.Json:
+        return self.folder.json(hf.TOKENIZER)
+
+    @property
+    def _model(self) -> Any:
+        return self.content.get("model", {})
+
+    def vocabulary(self) -> Vocabulary | None:
+        if not self.content:
+            return None
+        if isinstance(stored := self._model["vocab"], dict):
+            tokens = {token_id: text for text, token_id in stored.items()}
+        else:
+            tokens = {token_id: str(entry[0]) for token_id, entry in enumerate(stored) if entry}
+        return with_markers(hf.TOKENIZER, tokens, listed_markers(self.folder)[hf.TOKENIZER])
+
+    def declarations(self) -> Iterator[Declaration]:
+        ids, tokens = self.release.vocabulary.ids, self.release.vocabulary.tokens
+        if text := hf.token_text(self._model.get("unk_token")):
+            yield Declaration("unk", _MODEL.child("unk_token"), Purpose.TOKENIZER, ids.get(text), text, by_text=True)
+        if isinstance(unknown := self._model.get("unk_id"), int):
+            yield Declaration("unk", _MODEL.child("unk_id"), Purpose.TOKENIZER, unknown, tokens.get(unknown))
+
+    def has_byte_fallback(self) -> bool:
+        return bool(self._model.get("byte_fallback"))
+
+    def defects(self) -> Iterator[Finding]:
+        if isinstance(stored := self._model.get("vocab"), dict) and len(set(stored.values())) < len(stored):
+            ((token_id, _),) = Counter(stored.values()).most_common(1)
+            names = " and ".join(quote(text) for text, own in stored.items() if own == token_id)
+            yield ID_SHARED.at(_MODEL.child("vocab"), id=token_id, tokens=one_line(names))
+
+    def harmful_settings(self) -> Iterator[Finding]:
+        yield from training_settings(self.folder)
+        # transformers 5 ignores the flag on BPE, so only the file shows what transformers 4 would do.
+        cleans_up = self.folder.json(hf.TOKENIZER_CONFIG).get(hf.CLEANUP)
+        if cleans_up and self.content and pipeline.model_type(self.content) == "BPE":
+            yield cleanup_finding(self.folder)
+
+    def bos_eos_faults(self, added: Callable[[], tuple[Ids, Ids]]) -> Iterator[Finding]:
+        # Converters and transformers 4 obey the flags, while tokenizers and transformers 5 obey the post-processor.
+        release, vocabulary, (before, after) = self.release, self.release.vocabulary, added()
+        for role, ids in (("bos", before), ("eos", after)):
+            flag, adds = self.setting(hf.TOKENIZER_CONFIG, f"add_{role}_token"), release.role_id(role) in ids
+            if flag.stored is (not adds) and role in release.roles and not (flag.stored and ids):
+                yield FLAG_CONTRADICTS.at(flag.place, role=role, stored=not adds, added=vocabulary.some(ids), to=adds)
+        # Every engine follows the post-processor, so they agree with each other even when it is wrong.
+        for place, text, token_id in self._post_processor_tokens():
+            if vocabulary.tokens.get(token_id) != text and token_id in (*before, *after):
+                code, fix = (WRONG_ID, {"to": vocabulary.ids[text]}) if text in vocabulary.ids else (NO_SUCH_TOKEN, {})
+                yield code.at(place, token=vocabulary.token(token_id), text=text, **fix)
+        for ids in (before, after):
+            if len(set(ids)) < len(ids):
+                yield ADDED_TWICE.at(self.bos_eos_place("bos"), added=vocabulary.some(ids))
+
+    def _post_processor_tokens(self) -> Iterator[tuple[Place, str, int]]:
+        for step in pipeline.steps(self.content, "post_processor"):
+            for name, record in (step.settings.get("special_tokens") or {}).items():
+                for at, (text, token_id) in enumerate(zip(record["tokens"], record["ids"], strict=False)):
+                    # Else only the label is stale, and no engine goes by that.
+                    if self.release.vocabulary.ids.get(name) != token_id:
+                        yield step.place.child("special_tokens", name, "ids", at), text, token_id
+            for key in ("cls", "sep"):
+                if key in step.settings:
+                    yield step.place.child(key, 1), step.settings[key][0], step.settings[key][1]
+
+
+def training_settings(folder: hf.Folder) -> Iterator[Finding]:
+    """What a training script leaves in the file."""
+    tokenizer = folder.json(hf.TOKENIZER)
+    for code, key, stored, effect in (
+        (TRUNCATION, ("truncation",), tokenizer.get("truncation"), "cut long text short"),
+        (PADDING, ("padding",), tokenizer.get("padding"), "pad what they encode"),
+        (DROPOUT, ("model", "dropout"), tokenizer.get("model", {}).get("dropout"), "skip merges at random"),
+    ):
+        if stored:
+            yield code.at(Place(hf.TOKENIZER, key), stored=stored, effect=effect, to=None)
+
+
+def cleanup_finding(folder: hf.Folder) -> Finding:
+    flag = folder.setting(hf.TOKENIZER_CONFIG, hf.CLEANUP)
+    return REMOVES_SPACES.at(flag.place, stored=flag.stored, to=False)

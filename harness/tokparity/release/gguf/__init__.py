@@ -1,0 +1,1 @@
+"""Reading and writing a GGUF's header, and comparing it with the folder that it was made from."""

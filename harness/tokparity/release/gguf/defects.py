@@ -1,0 +1,205 @@
+"""Faults that a GGUF's metadata shows by itself, or beside the folder that it was made from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tokparity.codes import FAIL, WARN, Code
+from tokparity.release.formats.hf_folder import SIZE_DIFFERS
+from tokparity.release.gguf import header as gguf
+from tokparity.release.gguf.header import GgufHeader, TokenType
+from tokparity.release.gguf.source import CHARSMAP, differing_indexes, source_value
+from tokparity.results import GGUF, Edit, Finding
+
+if TYPE_CHECKING:
+    from tokparity.release.release import Release
+
+_MOST_SINGLE_EDITS = 20
+_CONVERT = "convert the model again, so that {place.field} is whole"
+_RESTORE = "write {keys} as the source has it"
+_STORED = {"cause": "{place} is {stored|json}", "values": "stored"}
+
+KEY_MISSING = Code("gguf-key-missing", FAIL, "conversion").says(
+    summary="the GGUF lacks part of its tokenizer", cause="{place} is absent or empty", fix=_CONVERT
+)
+DUPLICATE_TOKEN = Code("gguf-duplicate-token", FAIL, "conversion", values="text ids").says(
+    summary="the GGUF has a duplicate token",
+    cause="{place} has {text|quoted} twice, at ids {ids[0]} and {ids[1]}",
+    fix=_CONVERT,
+)
+ARRAY_SHORT = Code("gguf-array-short", FAIL, "conversion", values="length size").says(
+    summary="the GGUF's arrays differ in length",
+    cause="{place} has {length|number} entries for {size|number} tokens",
+    fix=_CONVERT,
+)
+ROLE_WRONG = Code("gguf-role-wrong", FAIL, "conversion", "The GGUF's id for a role is wrong or absent.").says(
+    summary="the GGUF's {role|upper} is not {meant or 'a token'}",
+    cause="{place} is {stored|json}<% if size is not none %>, and there are {size|number} tokens<% endif %>",
+    values="stored size",
+)
+NO_ROLE_MEANT = ROLE_WRONG.says(fix="set {place.field} to the id of the {role|upper} token")
+KIND_WRONG = Code("gguf-kind-wrong", FAIL, "conversion", values="stored source to").says(
+    summary="the GGUF names another kind of tokenizer than its source has",
+    cause="{place} is {stored|quoted}, and {source} is of the {to} kind",
+)
+PRE_WRONG = Code("gguf-pre-wrong", FAIL, "conversion", "`tokenizer.ggml.pre` is absent, or is another split.").says(
+    summary="{engine} splits {what} differently from {source}",
+    cause="{place} is {stored|json}, which selects another split than the model's",
+    values="stored",
+)
+PRE_ABSENT = PRE_WRONG.says(
+    case="absent",
+    status=WARN,
+    summary="engines must guess how to split text",
+    fix="check it with its source folder, which finds the right value",
+    **_STORED,
+)
+TOKENS_DIFFER = Code("gguf-tokens-differ", FAIL, "conversion", "The GGUF's tokens are not its source's.").says(
+    summary="the GGUF and {source} differ in {count|counted('token')}",
+    cause="{place} has {stored|quoted} at id {id}, where {source} has {meant|quoted}",
+    fix=_RESTORE,
+    values="stored id source meant",
+)
+TYPE_WRONG = Code("gguf-token-type-wrong", FAIL, "conversion", "A token has the wrong type in the GGUF.").says(
+    summary="the GGUF gives {count|counted('token')} the wrong type",
+    cause="{place} is {stored} for {token}, and should be {meant}",
+    fix=_RESTORE,
+    values="stored token meant",
+)
+MARKER_UNTYPED = TYPE_WRONG.says(
+    case="in-template",
+    summary="the template's marker {text|quoted} is a token, but is not found in text",
+    cause="{place} is {stored} for {text|quoted}, and should be 3 (CONTROL)",
+    fix=KIND_WRONG.fix,
+    values="stored text",
+)
+MERGES_DIFFER = Code("gguf-merges-differ", FAIL, "conversion", values="length source meant at").says(
+    summary="the GGUF's merges are not those of {source}",
+    cause="{place} has {length|counted('merge')} and {source} has {meant|number}; "
+    "they first differ at number {at|number}",
+    fix=_RESTORE,
+)
+SCORES_DIFFER = Code("gguf-scores-differ", FAIL, "conversion", "The GGUF's scores are flat, or not its source's.").says(
+    summary="the GGUF and its source differ in {count|counted('score')}",
+    cause="{place} has {stored} for {token}, where the source gives {meant}",
+    fix=_RESTORE,
+    values="stored token meant",
+)
+SCORES_FLAT = SCORES_DIFFER.says(
+    case="flat",
+    summary="nothing ranks one split of a word above another",
+    cause="{place} is absent, or the same for every token",
+    fix=_CONVERT,
+    values="",
+)
+NORMALIZER = Code("gguf-normalizer", FAIL, "conversion", "The GGUF normalizes text otherwise than its source.").says(
+    summary="{engine} and {source} disagree on {subject}", **_STORED
+)
+CHARSMAP_DIFFERS = NORMALIZER.says(
+    case="character-map",
+    summary="the GGUF's character map is not that of {source}",
+    cause="{place} is {'another map' if present else 'absent'}",
+    fix=_RESTORE,
+    values="present",
+)
+ROWS_DIFFER = SIZE_DIFFERS.says(
+    case="gguf",
+    blame="conversion",
+    summary="the GGUF's tokens and embedding rows differ in number, so llama.cpp refuses the weights",
+    cause="{place} has {count|number} tokens, and token_embd.weight has {rows|number} rows",
+    fix="convert the model again, with vocab_size in config.json set to the number of rows",
+    values="count rows",
+)
+
+
+def wrong_role(release: Release, header: GgufHeader, role: str) -> Finding:
+    place, stored, meant = header.place(key := gguf.ROLE_KEYS[role]), header.metadata.get(key), release.role_id(role)
+    size = len(header.tokens) if stored is not None and not header.token(stored) else None
+    code, fix = (NO_ROLE_MEANT, {}) if meant in (None, stored) else (ROLE_WRONG, {"to": meant})
+    return code.at(place, role=role, stored=stored, size=size, meant=release.vocabulary.token(meant), **fix)
+
+
+def wrong_kind(release: Release, header: GgufHeader) -> Finding | None:
+    if (kind := source_value(release, gguf.KIND)) in (None, header.kind):
+        return None
+    needed = {"gpt2": gguf.MERGES, "llama": gguf.SCORES, "t5": gguf.SCORES}.get(kind)
+    finding = KIND_WRONG.at(header.place(gguf.KIND), stored=header.kind, source=release.vocabulary.file, to=kind)
+    lacks_it = needed and needed not in header.metadata
+    return finding.but(edits=(*finding.edits, _rebuild(str(needed)))) if lacks_it else finding
+
+
+def unsound(release: Release, header: GgufHeader) -> Iterator[Finding]:
+    """What makes engines refuse a GGUF or abort on it."""
+
+    def defect(code: Code, key: str, **words: object) -> Finding:
+        return code.at(header.place(key), **words).but(edits=(_rebuild(key),) if source_value(release, key) else ())
+
+    tokens = header.tokens
+    for key in (gguf.KIND, gguf.TOKENS, *[gguf.MERGES] * (header.kind == "gpt2")):
+        if not header.metadata.get(key):
+            yield defect(KEY_MISSING, key)
+    if twice := next((token for token, count in Counter(tokens).items() if count > 1 and token), None):
+        ids = [at for at, token in enumerate(tokens) if token == twice]
+        yield defect(DUPLICATE_TOKEN, gguf.TOKENS, text=twice, ids=ids[:2])
+    for key in (gguf.TOKEN_TYPES, gguf.SCORES):
+        if key in header.metadata and len(header.array(key)) < len(tokens):
+            yield defect(ARRAY_SHORT, key, length=len(header.array(key)), size=len(tokens))
+
+
+def implausible(release: Release, header: GgufHeader) -> Iterator[Finding]:
+    """What loads, and is wrong whatever the source was. With a source, the comparison says more."""
+    metadata, kind = header.metadata, None if release.folder else header.kind
+    if kind == "gpt2" and not metadata.get(gguf.PRE):
+        yield PRE_ABSENT.at(header.place(gguf.PRE), stored=metadata.get(gguf.PRE))
+    if kind in ("llama", "t5") and len(set(header.array(gguf.SCORES))) <= 1:
+        yield SCORES_FLAT.at(header.place(gguf.SCORES))
+    if kind == "gpt2" and metadata.get(gguf.add_key("bos")) and gguf.ROLE_KEYS["bos"] not in metadata:
+        yield wrong_role(release, header, "bos")
+
+
+def copy_faults(release: Release, header: GgufHeader) -> Iterator[Finding]:
+    """The arrays that differ from the source's, each with the edits that restore it."""
+    vocabulary, size = release.vocabulary, len(header.tokens)
+
+    def fault(code: Code, key: str, edits: tuple[Edit, ...] = (), **words: object) -> Finding:
+        edits = edits or (_rebuild(key),)
+        keys = " and ".join(dict.fromkeys(str(edit.key[0]) for edit in edits))
+        return code.at(header.place(key), source=vocabulary.file, keys=keys, **words).but(edits=edits)
+
+    def restored(key: str, ids: list[int]) -> tuple[Edit, ...]:
+        if len(ids) > _MOST_SINGLE_EDITS or max(ids, default=-1) >= len(header.array(key)):
+            return (_rebuild(key),)
+        return tuple(header.place(key, at).set_to(source_value(release, key)[at]) for at in ids)
+
+    renamed, retyped = differing_indexes(release, gguf.TOKENS), set(differing_indexes(release, gguf.TOKEN_TYPES))
+    if renamed:
+        at = max(renamed, key=lambda token_id: (token_id in vocabulary.marker_ids, token_id))  # a marker tells most
+        edits = restored(gguf.TOKENS, renamed) + restored(gguf.TOKEN_TYPES, sorted(retyped.intersection(renamed)))
+        if max(renamed) >= size:
+            edits = tuple(map(_rebuild, filter(header.metadata.get, (gguf.TOKENS, gguf.TOKEN_TYPES, gguf.SCORES))))
+        stored, meant = header.token(at), source_value(release, gguf.TOKENS)[at]
+        yield fault(TOKENS_DIFFER, gguf.TOKENS, edits, count=len(renamed), id=at, stored=stored, meant=meant)
+    if (ids := sorted(retyped.difference(renamed))) and (at := ids[0]) < size:
+        stored, meant = map(_type_name, (header.token_type(at), source_value(release, gguf.TOKEN_TYPES)[at]))
+        words = {"count": len(ids), "token": vocabulary.token(at), "stored": stored, "meant": meant}
+        yield fault(TYPE_WRONG, gguf.TOKEN_TYPES, restored(gguf.TOKEN_TYPES, ids), **words)
+    if header.kind == "gpt2" and (ranks := differing_indexes(release, gguf.MERGES)):
+        length, meant = len(header.array(gguf.MERGES)), len(source_value(release, gguf.MERGES))
+        yield fault(MERGES_DIFFER, gguf.MERGES, length=length, meant=meant, at=ranks[0])
+    rescored = differing_indexes(release, gguf.SCORES) if header.kind in ("llama", "t5") else []
+    if (ids := sorted(set(rescored).difference(renamed))) and (at := ids[0]) < size:
+        score, meant = next(iter(header.array(gguf.SCORES)[at:]), None), source_value(release, gguf.SCORES)[at]
+        yield fault(SCORES_DIFFER, gguf.SCORES, count=len(ids), token=vocabulary.token(at), stored=score, meant=meant)
+    charsmap = source_value(release, CHARSMAP) if header.kind == "t5" else None
+    if charsmap and charsmap != bytes(byte % 256 for byte in header.array(CHARSMAP)):
+        yield fault(CHARSMAP_DIFFERS, CHARSMAP, present=CHARSMAP in header.metadata)
+
+
+def _rebuild(key: str) -> Edit:
+    return Edit(file=GGUF, key=(key,), action="rebuild")
+
+
+def _type_name(token_type: int) -> str:
+    return f"{token_type} ({TokenType(token_type).name})" if token_type in set(TokenType) else str(token_type)

@@ -1,0 +1,195 @@
+"""A Hugging Face model folder: its tokenizer and config files, parsed."""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tokparity.errors import BrokenFileError, naming
+from tokparity.release.hf.shapes import require_shape
+from tokparity.release.unreadable import failed_download, unreadable
+from tokparity.results import Place, Setting
+
+Json = dict[str, Any]
+
+TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SPECIAL_TOKENS_MAP = "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
+CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
+TEMPLATE_FILE = "chat_template.jinja"
+TEMPLATE_JSON = "chat_template.json"
+VOCAB_JSON = "vocab.json"
+VOCAB_TEXT = "vocab.txt"
+
+JSON_FILES = (
+    TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON, VOCAB_JSON,
+)  # fmt: skip
+SENTENCEPIECE_FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
+# All that is downloaded or copied of a model, unless its code is trusted.
+FILE_PATTERNS = (
+    *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, "merges.txt", "normalizer.json", "tekken.json",
+    "*.tiktoken", "tiktoken.model", "additional_chat_templates/*.jinja",
+)  # fmt: skip
+CODE_PATTERNS = ("*.py",)
+PLAIN_CLASS = "PreTrainedTokenizerFast"  # the tokenizer_class that runs tokenizer.json as it is written
+
+CLEANUP = "clean_up_tokenization_spaces"
+_MAX_MIB = 512
+MAX_FILE_BYTES = _MAX_MIB * 2**20
+
+
+class Folder:
+    """A file that is absent or broken reads as empty; `problems` has the broken ones."""
+
+    def __init__(self, path: Path, *, trusted: bool = False) -> None:
+        self.path, self.trusted = path, trusted
+        self._parsed: dict[str, Json] = {}
+        self._problems: dict[str, BrokenFileError] = {}
+        self._oversize: BrokenFileError | None = None
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def files(self) -> list[str]:
+        patterns = FILE_PATTERNS + (CODE_PATTERNS if self.trusted else ())
+        found = {path for pattern in patterns for path in self.path.glob(pattern) if path.is_file()}
+        return sorted(path.relative_to(self.path).as_posix() for path in found)
+
+    def read(self, name: str) -> bytes:
+        with naming(path := self.path / name):
+            if path.stat().st_size > MAX_FILE_BYTES:
+                self._oversize = unreadable(name, "size", "the file is over the limit of {mib} MiB", mib=_MAX_MIB)
+                raise self._oversize
+            data = path.read_bytes()
+        if problem := failed_download(name, data):
+            raise problem
+        return data
+
+    def json(self, name: str) -> Json:
+        if name not in self._parsed:
+            self._parsed[name] = {}
+            try:
+                if self.has(name):
+                    self._parsed[name] = _parse_json(name, self.read(name))
+            except BrokenFileError as problem:
+                self._problems[name] = problem
+        return self._parsed[name]
+
+    def text(self, name: str) -> str | None:
+        try:
+            # Engines read text files with universal newlines.
+            return _decode(name, self.read(name)).replace("\r\n", "\n") if self.has(name) else None
+        except BrokenFileError as problem:
+            self._problems[name] = problem
+            return None
+
+    @cached_property
+    def problems(self) -> list[BrokenFileError]:
+        for name in JSON_FILES:
+            if name != VOCAB_JSON or not self.has(TOKENIZER):
+                self.json(name)
+        for name in (TEMPLATE_FILE, VOCAB_TEXT, "merges.txt"):
+            self.text(name)
+        _ = self.sentencepiece
+        for path in (self.path / name for name in FILE_PATTERNS):
+            if not os.path.lexists(path) or path.is_file():
+                continue
+            # It would pass for absent, and the release would be judged without it.
+            problem = "this is {'not a regular file' if exists else 'a broken link'}"
+            self._problems[path.name] = unreadable(path.name, "not-a-file", problem, exists=path.exists())
+        return list(self._problems.values())
+
+    @cached_property
+    def sentencepiece_file(self) -> str | None:
+        return next((name for name in SENTENCEPIECE_FILES if self.has(name) and not self._is_tiktoken(name)), None)
+
+    @cached_property
+    def sentencepiece(self) -> Any:
+        """The SentencePiece ModelProto, or None."""
+        if not (name := self.sentencepiece_file):
+            return None
+        from google.protobuf.message import DecodeError
+        from sentencepiece import sentencepiece_model_pb2
+
+        try:
+            return sentencepiece_model_pb2.ModelProto.FromString(self.read(name))
+        except BrokenFileError as problem:
+            self._problems[name] = problem
+        except DecodeError:
+            self._problems[name] = unreadable(name, "sentencepiece", "this is truncated, or not a SentencePiece model")
+        return None
+
+    def require_safe(self) -> None:
+        """No engine is given a file that could take all of the memory."""
+        if self.problems and self._oversize:
+            raise self._oversize
+
+    def link_into(self, target: Path, *, but: Sequence[str] = ()) -> None:
+        """Fill `target` with links to the tokenizer and config files."""
+        target.mkdir(parents=True, exist_ok=True)
+        for name in self.files():
+            if name not in but:
+                (target / name).parent.mkdir(exist_ok=True)
+                (target / name).symlink_to(self.path / name)
+
+    @property
+    def size_place(self) -> Place:
+        is_nested = "vocab_size" in (self.json(CONFIG).get("text_config") or {})
+        return Place(CONFIG, ("text_config", "vocab_size") if is_nested else ("vocab_size",))
+
+    def setting(self, file: str, key: str) -> Setting:
+        return Setting(Place(file, (key,)), self.json(file).get(key))
+
+    def model_setting(self, key: str) -> Any:
+        """A value of config.json, where that of a multimodal model's `text_config` comes first."""
+        config = self.json(CONFIG)
+        nested = (config.get("text_config") or {}).get(key)
+        return config.get(key) if nested is None else nested
+
+    def _is_tiktoken(self, name: str) -> bool:
+        # Some releases keep a tiktoken rank file under the same name. Its first line is "<base64> 0".
+        with naming(path := self.path / name), path.open("rb") as stream:
+            return stream.readline(32).rstrip().endswith(b"== 0")
+
+
+def token_text(value: object) -> str | None:
+    """A token as config files give it: its text, or a record that holds the text."""
+    text = value.get("content") if isinstance(value, dict) else value
+    return text if isinstance(text, str) and text else None
+
+
+def named_tokens(config: Json) -> dict[str, str]:
+    """The `*_token` values of a tokenizer config, by key."""
+    return {key: text for key, value in config.items() if key.endswith("_token") and (text := token_text(value))}
+
+
+def _decode(name: str, data: bytes) -> str:
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError as error:
+        raise unreadable(name, "utf-8", "byte {at} is not UTF-8", "save the file as UTF-8", at=error.start) from error
+
+
+def _parse_json(name: str, data: bytes) -> Json:
+    text = _decode(name, data)
+    if text.startswith("\ufeff"):
+        problem = "it starts with a byte-order mark, which engines refuse"
+        raise unreadable(name, "bom", problem, "save it as plain UTF-8")
+    try:
+        parsed = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.pos >= len(text.rstrip()) or (text.startswith("{") and not text.rstrip().endswith("}")):
+            problem = "the file is truncated: the JSON ends early, on line {line}"
+            raise unreadable(name, "json-ends", problem, line=error.lineno) from error
+        problem = "not valid JSON at line {line}, column {column}: {detail}"
+        fix = "correct {place} at line {line}, column {column}"
+        raise unreadable(name, "json", problem, fix, line=error.lineno, column=error.colno, detail=error.msg) from error
+    except (RecursionError, ValueError) as error:
+        problem = "the JSON is nested too deep, or holds a number too long to read"
+        raise unreadable(name, "json-limit", problem) from error
+    require_shape(name, parsed)
+    return dict(parsed)

@@ -1,0 +1,101 @@
+"""The terms that every format reads itself into: a vocabulary, special tokens and chat templates."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from tokparity.codes import some
+from tokparity.results import Place, Token
+
+ROLES = ("bos", "eos", "unk", "pad")
+STOP_ROLES = ("eos", "eot", "eom")
+FLAGS = ("lstrip", "rstrip", "single_word", "normalized")
+# The names of slots that a publisher keeps free for later tokens.
+RESERVED = re.compile(
+    r"[<\[][|｜]?[a-z_▁]*(?:reserved|unused|control|place_?▁?holder|special)[a-z_▁]*\d+[|｜]?[>\]]", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Marker:
+    """An added or control token: one that is matched whole, before the text around it is split."""
+
+    id: int
+    text: str
+    special: bool = True
+    flags: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    file: str
+    tokens: dict[int, str] = field(default_factory=dict)
+    markers: dict[str, Marker] = field(default_factory=dict)
+    unused_ids: frozenset[int] = frozenset()  # entries that only fill a gap
+    unknown_ids: frozenset[int] = frozenset()  # those that their type makes an UNK
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {text: token_id for token_id, text in self.tokens.items()}
+
+    @cached_property
+    def size(self) -> int:
+        return max(self.tokens, default=-1) + 1
+
+    @cached_property
+    def marker_ids(self) -> dict[int, Marker]:
+        return {marker.id: marker for marker in self.markers.values()}
+
+    @cached_property
+    def marker_pattern(self) -> re.Pattern[str]:
+        texts = sorted(filter(None, self.markers), key=len, reverse=True)
+        return re.compile("|".join(map(re.escape, texts)) or "(?!)")
+
+    def markers_in(self, text: str) -> list[Marker]:
+        return [self.markers[found] for found in self.marker_pattern.findall(text)]
+
+    def token(self, token_id: int | None) -> Token | None:
+        return None if token_id is None else Token(id=token_id, text=self.tokens.get(token_id))
+
+    def some(self, ids: Iterable[int]) -> dict[str, Any]:
+        return some(map(self.token, ids))
+
+
+def with_markers(file: str, tokens: dict[int, str], markers: list[Marker]) -> Vocabulary:
+    by_id = {marker.id: marker.text for marker in markers}
+    return Vocabulary(file, tokens | by_id, {marker.text: marker for marker in markers})
+
+
+class Purpose(Enum):
+    """What a declaration is read for, which decides how much harm a wrong one does."""
+
+    TOKENIZER = auto()
+    LEGACY = auto()  # an older file for the tokenizer, which only some loaders still read
+    BASE = auto()  # the tokenizer as it was trained, before a chat model gave roles to tokens of its own
+    MODEL = auto()
+    GENERATION = auto()
+    CONVERSION = auto()
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A token given a role. Files store its text or its id; the other is looked up, and None if there is none."""
+
+    role: str
+    place: Place
+    purpose: Purpose
+    id: int | None
+    text: str | None
+    by_text: bool = False
+
+
+@dataclass(frozen=True)
+class Template:
+    place: Place
+    name: str
+    source: str
+    tokens: dict[str, str]  # bos_token and the like, as the engine that reads this copy passes them
+    has_own_reader: bool = False  # some engine reads this copy in place of the release's

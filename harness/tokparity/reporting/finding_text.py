@@ -1,0 +1,67 @@
+"""One finding as lines of text, for the terminal, pytest, Markdown and JUnit alike."""
+
+import itertools
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from tokparity.results import Cell, Example, Finding, Status
+from tokparity.text import listing, quote, visible
+
+STYLES = {
+    Status.PASS: "green",
+    Status.NOTE: "cyan",
+    Status.KNOWN: "blue",
+    Status.WARN: "yellow",
+    Status.FAIL: "bold red",
+    Status.ERROR: "bold magenta",
+    Status.SKIPPED: "dim",
+    Status.INAPPLICABLE: "dim",
+}
+_CONTEXT = 3  # tokens shown before the first that differs
+_MOST_TOKENS = 12
+
+
+def finding_text(finding: Finding, cells: Sequence[Cell]) -> Text:
+    first = cells[0]
+    text = Text.assemble(
+        (finding.status.upper(), STYLES[finding.status]),
+        (visible(f"  {first.model}  {first.backend}  {first.check}"), "bold"),
+        (f"  [{visible(finding.code)}]", "dim"),
+    )
+    lines = [f"  {visible(finding.summary)}"]
+    rows = [row for example in finding.examples for row in example_rows(example, first.backend)]
+    width = max((len(label) for label, _ in rows), default=0)
+    lines += [f"    {label:<{width}}  {value}" for label, value in rows]
+    also = listing(dict.fromkeys(f"{cell.backend} {cell.check}" for cell in cells[1:]), limit=6)
+    fields = {
+        "cause": finding.cause,
+        "fix": finding.fix + (" (tried on a copy: it works)" if finding.proved else ""),
+        "known": finding.accepted,
+        "also": also,
+        "rerun": finding.reproduce,
+    }
+    lines += [f"  {label:<5}  {visible(value)}" for label, value in fields.items() if value]
+    return text.append("\n" + "\n".join(lines))
+
+
+def example_rows(example: Example, backend: str) -> list[tuple[str, str]]:
+    rows = [("text", quote(example.text))]
+    expected, actual = example.expected, example.actual
+    if expected is None or actual is None:
+        return rows
+    same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(expected, actual, strict=False)))
+    if example.expected_from or expected != example.text:
+        rows.append((visible(example.expected_from or "expected"), _side(expected, example.expected_pieces, same)))
+    return [*rows, (visible(backend), _side(actual, example.actual_pieces, same))]
+
+
+def _side(value: tuple[int, ...] | str, pieces: Sequence[str] | None, same: int) -> str:
+    """A long side is shown from just before where the two part."""
+    if isinstance(value, str):
+        start = max(0, same - 20) if same > 40 else 0
+        return ("… " if start else "") + quote(value[start:])
+    start = max(0, same - _CONTEXT) if same > _MOST_TOKENS // 2 else 0
+    tokens = [f"{token_id} {quote(pieces[at])}" if pieces else str(token_id) for at, token_id in enumerate(value)]
+    shown = ["…"] * bool(start) + tokens[start : start + _MOST_TOKENS] + ["…"] * (len(tokens) > start + _MOST_TOKENS)
+    return "  ".join(shown) or "(no ids)"

@@ -1,0 +1,1 @@
+"""Comparing in bulk, shrinking a difference, and proving its cause."""

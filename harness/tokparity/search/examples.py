@@ -1,0 +1,48 @@
+"""Showing an input: with both sides' ids, or with the engine that died on it."""
+
+from tokparity.backends.backend import Backend, EngineError, Ids
+from tokparity.codes import FAIL, WARN, Code
+from tokparity.inputs.rarity import rarity
+from tokparity.results import Example, Finding, worst
+from tokparity.text import quote
+
+_DEATH = {
+    "cause": "{engine}: {detail}",
+    "fix": "keep such input from {engine}, and report it to that project",
+    "values": "engine detail",
+}
+DEATHS = {
+    "raised": Code("engine-raises", FAIL, "unknown", "The engine raises an error on the input shown.").says(
+        summary="{engine} raises an error{on}", **_DEATH
+    ),
+    "crashed": Code("engine-crashes", FAIL, "engine", "The engine's process dies on the input shown.").says(
+        summary="{engine} crashes{on}", **_DEATH
+    ),
+    "hung": Code("engine-hangs", FAIL, "engine", "The engine does not answer within `TOKPARITY_TIMEOUT`.").says(
+        summary="{engine} hangs{on}", **_DEATH
+    ),
+}
+
+
+def ids_example(text: str, expected: Ids, actual: Ids, *, source: str, reference: Backend, backend: Backend) -> Example:
+    return Example(
+        text=text,
+        expected=expected,
+        actual=actual,
+        expected_pieces=reference.readable_pieces(expected),
+        actual_pieces=backend.readable_pieces(actual),
+        expected_from=source,
+    )
+
+
+def crash_finding(error: EngineError) -> Finding:
+    code, given = DEATHS[error.how], error.input
+    if not isinstance(given, str):
+        on = "" if given is None else f" on the ids {list(given[:16])}"
+        return code.at(engine=error.engine, detail=error.detail, on=on)
+    finding = code.at(engine=error.engine, detail=error.detail, on=f" on {quote(given)}")
+    return finding.but(status=worst([rarity(given).status, WARN]), examples=(Example(text=given),))
+
+
+def is_crash(finding: Finding) -> bool:
+    return any(finding.code == code.name for code in DEATHS.values())

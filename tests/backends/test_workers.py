@@ -1,0 +1,100 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from misbehaving import KINDS
+from releases import byte_level
+from reports import cell, save
+from running import FAST, write_models
+from tokparity.backends.backend import load
+from tokparity.backends.process import EngineError
+from tokparity.backends.registry import Column
+from tokparity.checks.parity.encoding import id_differences
+from tokparity.inputs.packing import Inputs
+
+FAKE = Column("fake", KINDS["fake"])
+
+
+@pytest.fixture
+def fake(open_model):
+    model = open_model(byte_level())
+    return model, load(FAKE, model.release, model.workspace)
+
+
+@pytest.mark.parametrize(
+    ("word", "how", "detail"),
+    [
+        ("ABORT", "crashed", "SIGABRT (assertion failed)"),
+        ("SEGFAULT", "crashed", "SIGSEGV"),
+        ("RAISE", "raised", "ValueError: bad text"),
+    ],
+)
+def test_a_death_names_its_input_and_the_worker_comes_back(fake, word, how, detail):
+    model, backend = fake
+    with pytest.raises(EngineError) as raised:
+        backend.encode(["fine", f"a {word}", "also fine"])
+    assert (raised.value.how, raised.value.detail, raised.value.input) == (how, detail, f"a {word}")
+    assert backend.encode(["the river"]) == model.reference.encode(["the river"])
+
+
+def test_too_few_answers_are_not_a_pass(fake):
+    with pytest.raises(EngineError, match="0 answers to 2 inputs"):
+        fake[1].encode(["SILENT", "more"])
+
+
+def test_a_crash_is_a_finding_and_the_search_goes_on(fake):
+    inputs = Inputs(["fine", "left\nright"])
+    inputs.add_words(["one", "SEGFAULT", "two"])
+    found = {finding.code: finding for finding in id_differences(*fake, inputs)}
+    assert {code: finding.examples[0].text for code, finding in found.items()} == {
+        "engine-crashes": "SEGFAULT",
+        "unexplained": "left\nright",
+    }
+    assert found["engine-crashes"].status == "fail"
+
+
+def test_a_crash_on_rare_text_warns_unless_the_search_must_give_up(fake):
+    assert [item.status for item in id_differences(*fake, Inputs(["RAISE\x01"]))] == ["warn"]
+    many = Inputs([f"RAISE\x01{number}" for number in range(30)])
+    assert [item.status for item in id_differences(*fake, many)] == ["fail"]
+
+
+def test_a_difference_that_only_a_pack_has_is_a_real_input(fake):
+    inputs = Inputs()
+    inputs.add_words(["up", "left", "right", "down"])
+    (finding,) = id_differences(*fake, inputs)
+    assert finding.examples[0].text == "left\nright"
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
+    entry = byte_level().write(tmp_path / "m")
+    write_models(tmp_path, [entry | {"name": f"m{number}"} for number in range(40)])
+    last_good = save(tmp_path / "reports/report.json", cell("m hf parity.text")).read_text()
+    command = [sys.executable, "-m", "tokparity", "check", *FAST, "-k", "chat.ids", "--no-cache", "--jobs", jobs]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    # A job in the background inherits an ignored SIGINT, as no terminal's job does.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True, **options) as run:
+        while "(3/40)" not in (line := run.stderr.readline()):
+            assert line
+        children = psutil.Process(run.pid).children(recursive=True)
+        assert any("worker.py" in " ".join(child.cmdline()) for child in children)
+        os.killpg(run.pid, ending)
+        output = "".join(run.communicate(timeout=60))
+    assert [
+        child for child in psutil.wait_procs(children, timeout=20)[1] if child.status() != psutil.STATUS_ZOMBIE
+    ] == []
+    kept = "report.json" if ending == signal.SIGKILL else "report.last-complete.json"
+    assert (tmp_path / "reports" / kept).read_text() == last_good
+    if ending != signal.SIGKILL:
+        assert run.returncode == 2
+        assert "Traceback" not in output
+        assert json.loads((tmp_path / "reports" / "report.json").read_text())["complete"] is False

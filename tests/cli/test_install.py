@@ -1,0 +1,39 @@
+"""The README's commands, as a newcomer runs them: the wheel with no extras, in an environment of its own."""
+
+import os
+import re
+import subprocess
+import sys
+
+from public_models import SMOLLM2, named
+from running import ROOT
+
+README = (ROOT / "README.md").read_text()
+
+
+def blocks(language):
+    return "".join(re.findall(f"```{language}\n(.*?)```", README, re.DOTALL)).splitlines()
+
+
+def test_the_commands_of_the_readme(tmp_path):
+    install, *commands = (line.replace(SMOLLM2["hf"], " ".join(named(SMOLLM2))) for line in blocks("sh"))
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "env/bin/python"]
+    options = ["--no-compile", "--only-binary", ":all:", "--constraint", "constraints.txt"]
+    subprocess.run([*pip, *install.split()[1:], *options], cwd=ROOT, check=True)
+    assert not list((tmp_path / "env").glob("lib/*/site-packages/torch"))
+    environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.environ['PATH']}", "PYTHONPATH": ""}
+    first, *later = (
+        subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        for command in commands
+    )
+    assert [done.returncode for done in (first, *later)] == [1, 0, 0, 0, 0, 0], [first, *later]
+    assert [line for line in blocks("text") if line not in first.stdout.splitlines()] == []
+    assert all(f"[{extra}] extra" in first.stdout for extra in ("torch", "llama-cpp", "exllamav2"))
+    assert "byte-tokens-missing" in (tmp_path / "site/index.html").read_text()
+
+
+def test_the_make_targets_of_the_readme_exist():
+    targets = re.findall(r"`make (\w+)`", README)
+    assert targets
+    subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
