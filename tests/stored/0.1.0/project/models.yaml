@@ -1,0 +1,22 @@
+backends:
+  second: {kind: tokenizers}
+models:
+  - name: sound
+    hf: sound
+    gguf: sound/model.gguf
+    use: [chat]
+    reference: tokenizers
+    expect: {bos: <|start|doc|>, stops: [<|close|>]}
+    golden: sound/golden.jsonl
+  - name: faulty
+    hf: faulty
+    gguf: faulty/model.gguf
+    against: sound
+    consumers:
+      - {kind: exllama-ini, path: faulty/server.ini, section: chat}
+  - name: accepted
+    hf: faulty
+    gguf: faulty/model.gguf
+    backends: [gguf]
+    known:
+      - {code: gguf-pre-wrong, backend: gguf, check: parity.text, cause: selects another split, reason: it is replaced}
