@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-import tempfile
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,8 +64,12 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     with naming(path, "cannot write: "):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch:
-            yield Path(scratch, path.name)
-            Path(scratch, path.name).replace(path)
+        try:
+            yield partial
+            partial.replace(path)
+        except BaseException:
+            shutil.rmtree(partial, ignore_errors=True) if partial.is_dir() else partial.unlink(missing_ok=True)
+            raise

@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -130,7 +129,8 @@ class Worker:
         process, self._process, self._ready = self._process, None, False
         self._loaded.clear()
         if process:
-            _kill(process)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # the group, as an engine may start a compiler or a server
             process.wait()
             for stream in (process.stdin, process.stdout, self._log):
                 with contextlib.suppress(OSError):
@@ -164,25 +164,24 @@ class Worker:
     def _exchange(self, request: object, timeout: float) -> Any:
         process = self._process
         assert process and process.stdin and process.stdout
-        deadline, timer = time.monotonic() + timeout, threading.Timer(timeout, _kill, [process])
-        timer.daemon = True
-        timer.start()
+        answer = select.poll()
+        answer.register(process.stdout, select.POLLIN)
         try:
             if request is not None and self._posted is None:
                 send(process.stdin, request)
             self._posted = None
+            if not answer.poll(timeout * 1000):
+                raise TimeoutError
             status, result = receive(process.stdout)
-        except (EOFError, OSError):
+        except (EOFError, OSError) as cause:
             self.incidents += 1
-            is_late = time.monotonic() >= deadline
+            is_late = isinstance(cause, TimeoutError)
             error = EngineError("hung", f"no answer in {timeout:g} s") if is_late else self._crash(process)
             self.stop()
             raise error from None
         except BaseException:
             self.stop()  # an interrupted exchange leaves the pipe out of step
             raise
-        finally:
-            timer.cancel()
         if status == "unsupported":
             raise InapplicableError(result)
         if status == "raised":
@@ -196,9 +195,3 @@ class Worker:
         if self._log and code not in (-signal.SIGSEGV, -signal.SIGKILL, -signal.SIGTERM):
             last_words = f" ({one_line(line.rpartition('/src/')[2])})" if (line := last_line(self._log)) else ""
         return EngineError("crashed", ending + last_words)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    """The whole group, since an engine may have started a compiler or a server."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
