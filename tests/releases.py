@@ -1,5 +1,6 @@
 """Small healthy releases with real, freshly trained tokenizers, for tests to plant faults in."""
 
+import base64
 import copy
 import functools
 import io
@@ -9,6 +10,7 @@ import gguf
 import numpy as np
 import safetensors.numpy
 import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from tokparity.inputs import corpus
@@ -321,3 +323,19 @@ def _word_piece():
     release = _without_chat(Release(tokenizer, keys), "BertForMaskedLM", "bert")
     del release.files["generation_config.json"]
     return release
+
+
+def change_proto(r, change):
+    proto = sentencepiece_model_pb2.ModelProto.FromString(r.files["tokenizer.model"])
+    change(proto)
+    r.files["tokenizer.model"] = proto.SerializeToString()
+
+
+def with_a_character_map():
+    r = unigram()
+    trained = sentencepiece_model_pb2.ModelProto.FromString(train_sentencepiece(vocab_size=320)).normalizer_spec
+    change_proto(r, lambda proto: proto.normalizer_spec.CopyFrom(trained))
+    step = {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(trained.precompiled_charsmap).decode()}
+    r.tokenizer["normalizer"]["normalizers"].insert(0, step)
+    r.gguf["tokenizer.ggml.precompiled_charsmap"] = trained.precompiled_charsmap
+    return r

@@ -7,11 +7,13 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+import time
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import yaml
 from huggingface_hub import constants
 
@@ -92,3 +94,16 @@ def check(folder, *arguments, **variables):
 def write_models(folder, entries, **sections):
     (folder / "models.yaml").write_text(yaml.safe_dump({"models": entries, **sections}))
     return folder / "models.yaml"
+
+
+def survivors(processes):
+    """Those that still run after a while. A zombie has ended, however long its new parent takes to notice."""
+
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 20
+    while (processes := list(filter(runs, processes))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return processes

@@ -22,7 +22,8 @@ def test_no_code_is_declared_twice():
 
 
 def test_every_code_has_a_planted_case():
-    values = [value for path in ROOT.glob("tests/checks/test_*.py") for value in runpy.run_path(str(path)).values()]
+    paths = [*ROOT.glob("tests/checks/test_*.py"), ROOT / "tests/backends/test_kinds.py"]
+    values = [value for path in paths for value in runpy.run_path(str(path)).values()]
     planted = {next(iter(case.alarms), None) for cases in values if isinstance(cases, Cases) for case in cases}
     assert sorted(catalogue().keys() - planted) == []
 

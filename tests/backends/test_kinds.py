@@ -7,8 +7,31 @@ import sys
 import pytest
 import tokenizers
 
-from releases import EOS, byte_level, sentence_piece
+from planting import Cases
+from releases import EOS, byte_level, sentence_piece, with_a_character_map
 from running import ROOT, check, write_models
+
+cases = Cases("--profile", "quick", "-k", "parity.text")
+
+
+@cases.fault({"gguf-loader-differs": "fail"}, "hf-gguf parity.text", '"t5"', base=with_a_character_map)
+def loader_skips_the_character_map(r):
+    r.entry["backends"] = ["hf-gguf"]
+
+
+@cases.fault({"gguf-loader-differs": "fail"}, "hf-gguf parity.text", "ggml.pre", "gguf-native gets the right ids")
+def loader_does_not_know_the_split(r):
+    r.entry["backends"] = ["hf-gguf"]
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    return cases.run(tmp_path_factory.mktemp("loader"))
+
+
+@cases.each()
+def test_case(case, planted):
+    case.verify(planted)
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from releases import EOS, TEMPLATE, byte_level
-from running import ROOT, check, write_models
+from running import ROOT, check, survivors, write_models
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.registry import kinds
 from tokparity.extension import Endpoint
@@ -122,7 +122,7 @@ def test_no_server_outlives_a_kill(kind, tmp_path):
             assert process.poll() is None
             time.sleep(0.02)
         os.kill(process.pid, signal.SIGKILL)
-    assert [server for server in psutil.wait_procs(running, timeout=20)[1] if server.status() != "zombie"] == []
+    assert survivors(running) == []
 
 
 def test_an_endpoint_is_compared_and_not_probed(kind, tmp_path):

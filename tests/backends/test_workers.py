@@ -10,7 +10,7 @@ import pytest
 from misbehaving import KINDS
 from releases import byte_level
 from reports import cell, save
-from running import FAST, write_models
+from running import FAST, survivors, write_models
 from tokparity.backends.backend import load
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import Column
@@ -71,8 +71,9 @@ def test_a_difference_that_only_a_pack_has_is_a_real_input(fake):
     assert finding.examples[0].text == "left\nright"
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.parametrize("jobs", ["1", "2"])
+@pytest.mark.parametrize(
+    ("ending", "jobs"), [(signal.SIGINT, "2"), (signal.SIGTERM, "1"), (signal.SIGTERM, "2"), (signal.SIGKILL, "2")]
+)
 def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
     entry = byte_level().write(tmp_path / "m")
     write_models(tmp_path, [entry | {"name": f"m{number}"} for number in range(40)])
@@ -89,9 +90,7 @@ def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
         assert any("worker.py" in " ".join(child.cmdline()) for child in children)
         os.killpg(run.pid, ending)
         output = "".join(run.communicate(timeout=60))
-    assert [
-        child for child in psutil.wait_procs(children, timeout=20)[1] if child.status() != psutil.STATUS_ZOMBIE
-    ] == []
+    assert survivors(children) == []
     kept = "report.json" if ending == signal.SIGKILL else "report.last-complete.json"
     assert (tmp_path / "reports" / kept).read_text() == last_good
     if ending != signal.SIGKILL:

@@ -1,9 +1,7 @@
-import base64
 import json
 from functools import partial
 
 import pytest
-from sentencepiece import sentencepiece_model_pb2
 
 from planting import Cases
 from releases import (
@@ -11,9 +9,10 @@ from releases import (
     OPEN,
     SPARE,
     USER_DEFINED,
+    change_proto,
     sentence_piece,
-    train_sentencepiece,
     unigram,
+    with_a_character_map,
     with_words,
     word_piece,
 )
@@ -22,12 +21,6 @@ cases = Cases("--profile", "quick", "-k", "parity. or roundtrip. or loading.")
 PRE, MERGES, TOKENS = "tokenizer.ggml.pre", "tokenizer.ggml.merges", "tokenizer.ggml.tokens"
 # These faults also cost whitespace, which no cause accounts for.
 UNEXPLAINED = {"unexplained": "fail", "unexplained-in-rare-text": "warn"}
-
-
-def change_proto(r, change):
-    proto = sentencepiece_model_pb2.ModelProto.FromString(r.files["tokenizer.model"])
-    change(proto)
-    r.files["tokenizer.model"] = proto.SerializeToString()
 
 
 def remove_byte(r, letter):
@@ -300,11 +293,6 @@ def class_takes_a_marker_for_a_timestamp(r):
     r.tokenizer_config.update(tokenizer_class="WhisperTokenizer", unk_token=OPEN)
 
 
-@cases.fault({"gguf-loader-differs": "fail"}, "hf-gguf parity.text", PRE, "gguf-native gets the right ids")
-def loader_does_not_know_the_split(r):
-    only_in(r, "hf-gguf")
-
-
 @cases.fault({"marker-hidden": "warn"}, "gguf parity.decode", OPEN, "USER_DEFINED")
 def visible_marker_typed_as_control(r):
     only_in(r, "gguf")
@@ -413,24 +401,9 @@ def conversion_does_not_trim_the_end(r):
     r.tokenizer["normalizer"]["normalizers"][0]["pattern"] = {"Regex": r"\A +"}
 
 
-def with_a_character_map():
-    r = unigram()
-    trained = sentencepiece_model_pb2.ModelProto.FromString(train_sentencepiece(vocab_size=320)).normalizer_spec
-    change_proto(r, lambda proto: proto.normalizer_spec.CopyFrom(trained))
-    step = {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(trained.precompiled_charsmap).decode()}
-    r.tokenizer["normalizer"]["normalizers"].insert(0, step)
-    r.gguf["tokenizer.ggml.precompiled_charsmap"] = trained.precompiled_charsmap
-    return r
-
-
 @cases.fault({"normalizers-disagree": "warn"}, "sentencepiece parity.text", "graphemes", base=with_a_character_map)
 def character_map_on_stacked_marks(r):
     only_in(r, "sentencepiece")
-
-
-@cases.fault({"gguf-loader-differs": "fail"}, "hf-gguf parity.text", '"t5"', base=with_a_character_map)
-def loader_skips_the_character_map(r):
-    only_in(r, "hf-gguf")
 
 
 @pytest.fixture(scope="module")

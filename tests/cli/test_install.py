@@ -4,6 +4,9 @@ import os
 import re
 import subprocess
 import sys
+from importlib import metadata
+
+from packaging.requirements import Requirement
 
 from public_models import SMOLLM2, named
 from running import ROOT
@@ -15,13 +18,28 @@ def blocks(language):
     return "".join(re.findall(f"```{language}\n(.*?)```", README, re.DOTALL)).splitlines()
 
 
+def link_requirements(distribution, site, seen, extra=""):
+    """What pip would install beside it. Linked, since unpacking and compiling it all again takes half a minute."""
+    for needed in map(Requirement, distribution.requires or ()):
+        if (not needed.marker or needed.marker.evaluate({"extra": extra})) and needed not in seen:
+            seen.add(needed)
+            installed = metadata.distribution(needed.name)
+            assert needed.specifier.contains(installed.version, prereleases=True), needed
+            taken = {"..", "__pycache__", *(path.name for path in site.iterdir())}
+            for top in {file.parts[0] for file in installed.files} - taken:
+                (site / top).symlink_to(installed.locate_file(top))
+            for its_extra in ("", *needed.extras):
+                link_requirements(installed, site, seen, its_extra)
+
+
 def test_the_commands_of_the_readme(tmp_path):
     install, *commands = (line.replace(SMOLLM2["hf"], " ".join(named(SMOLLM2))) for line in blocks("sh"))
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     pip = [sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "env/bin/python"]
-    options = ["--no-compile", "--only-binary", ":all:", "--constraint", "constraints.txt"]
-    subprocess.run([*pip, *install.split()[1:], *options], cwd=ROOT, check=True)
-    assert not list((tmp_path / "env").glob("lib/*/site-packages/torch"))
+    subprocess.run([*pip, *install.split()[1:], "--no-deps"], cwd=ROOT, check=True)
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    link_requirements(*metadata.distributions(path=[str(site)]), site, set())
+    assert not (site / "torch").exists()
     environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.environ['PATH']}", "PYTHONPATH": ""}
     first, *later = (
         subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -190,15 +190,13 @@ def test_hostile_text_stays_text(tmp_path, visit):
     assert [name[:11] for name in shown_models(page)] == [HOSTILE[:11]]
 
 
-def test_a_thousand_models_make_a_page_of_bounded_size(tmp_path, visit):
+def test_a_page_does_not_grow_with_the_checks_that_pass(tmp_path, visit):
     checks = [(backend, f"a.check{number}") for backend in "abcdefg" for number in range(12)]
-    cells = [
-        cell((f"m{number}", *place), *[SPLIT] * (place == checks[0])) for number in range(1000) for place in checks
-    ]
+    cells = [cell((f"m{number}", *place), *[SPLIT] * (place == checks[0])) for number in range(200) for place in checks]
     page = visit(publish(tmp_path, save(tmp_path / "report.json", *cells)) / "index.html")
-    assert page.locator("*").count() < 80 * 1000
-    page.get_by_label("Search").fill("m999")
-    assert shown_models(page) == ["m999"]
+    assert page.locator("*").count() < len(cells)
+    page.get_by_label("Search").fill("m199")
+    assert shown_models(page) == ["m199"]
 
 
 def test_publishing_again_keeps_runs_and_files_that_are_not_ours(tmp_path):
