@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from tokparity.errors import TokparityError
+from tokparity.errors import TokparityError, naming
 from tokparity.text import quote
 
 Key = tuple[str | int, ...]
@@ -22,14 +22,13 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
-    try:
+    with naming(path):
         if path.stat().st_size > limit:
             raise TokparityError(f"{path}: the file is over the limit of {limit // 2**20:,} MiB. Is it the right one?")
         data = path.read_bytes()
+    try:
         # The JSON module's sniffer knows UTF-8, -16 and -32, with and without a byte-order mark.
         return data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise TokparityError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise TokparityError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error
