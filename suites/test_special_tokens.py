@@ -2,7 +2,7 @@
 
 from tokparity.cache import keys
 from tokparity.checks.parity.encoding import require_other_than
-from tokparity.checks.special_tokens import around_text, expect, roles, rows, single_ids
+from tokparity.checks.special_tokens import around_text, expect, padding, roles, rows, single_ids
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.plan import Plan, Row
 from tokparity.plugin import Backend, Capability, Findings, InapplicableError, Model, check
@@ -77,7 +77,7 @@ def test_chat_markers_were_trained(model: Model, found: Findings) -> None:
 @check("special.padding")
 def test_padding_leaves_the_turn_end(model: Model, found: Findings) -> None:
     """In training, the pad token is not the one that ends a reply."""
-    found.extend(rows.padding_masks_the_end(model))
+    found.extend(padding.padding_masks_the_end(model))
 
 
 @check("special.expect", when=has_expectations)

@@ -52,6 +52,7 @@ class Known(Section):
     backend: OneOrMore[Text] = ()
     check: Text | None = None
     cause: Text | None = None  # words of the finding's cause, where one code can have several
+    grade: Literal["warn", "fail"] = "fail"  # the worst that is accepted
 
     def covers(self, backend: str, check: str) -> bool:
         return (not self.backend or backend in self.backend) and self.check in (None, check)

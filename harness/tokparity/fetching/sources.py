@@ -17,7 +17,6 @@ from tokparity.release.release import Release
 from tokparity.storage import cache_dir, digest, local_path, write_atomically
 from tokparity.text import public_url
 
-_VOCABULARY_FILES = (hf.TOKENIZER, hf.TOKENIZER_CONFIG, hf.VOCAB_JSON, hf.VOCAB_TEXT, *hf.SENTENCEPIECE_FILES)
 # Of a split model, only the first part holds the tokenizer.
 _PART_NUMBER = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf(?:$|\?))")
 _LOOKS_LIKE_A_PATH = re.compile(r"[./~\\]|[A-Za-z]:")
@@ -65,8 +64,8 @@ def _fetch_folder(
             raise
         commit = path.name
     folder = Folder(path.resolve(), trusted=trusted)
-    if not any(map(folder.has, _VOCABULARY_FILES)) and not folder.problems:
-        raise TokparityError(f"{source}: no tokenizer here. Expected one of {', '.join(_VOCABULARY_FILES[:5])}.")
+    if not folder.has_tokenizer and not folder.problems:
+        raise TokparityError(f"{source}: no tokenizer here. Expected one of {', '.join(hf.VOCABULARY_FILES[:5])}.")
     return folder, commit
 
 

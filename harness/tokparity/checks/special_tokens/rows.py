@@ -1,4 +1,4 @@
-"""Tokens against the model's embedding rows, and padding against the turn's end."""
+"""Tokens against the model's embedding rows."""
 
 import random
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from tokparity.codes import FAIL, WARN, Code, Finding
 from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
-from tokparity.facts.stops import terminator
 from tokparity.release.release import Release
 
 _SAMPLE = 256
@@ -27,12 +26,6 @@ UNTRAINED = Code("marker-untrained", WARN, "model", "The row of a chat marker is
     fix="train the embeddings and the output head too (with LoRA, list them in modules_to_save)",
     values="tokens",
 )
-PAD_MASKS_END = Code("pad-masks-turn-end", FAIL, "model", values="token").says(
-    summary="collators mask the pad token, so training would never teach the model to stop",
-    cause="{place} is {token}, which also ends a reply",
-    fix="set pad_token to {spare|literal} in tokenizer_config.json",
-)
-NO_SPARE_PAD = PAD_MASKS_END.says(fix="add a pad token of its own, and name it as pad_token")
 
 
 def ids_without_rows(release: Release) -> Iterator[Finding]:
@@ -75,19 +68,3 @@ def untrained_markers(model: Model) -> Iterator[Finding]:
         ]
         if untrained:
             yield UNTRAINED.at(matrix.place, tokens=vocabulary.some(untrained))
-
-
-def padding_masks_the_end(model: Model) -> Iterator[Finding]:
-    if "training" not in model.uses:
-        raise InapplicableError("the model is not used for training")
-    end, pad, template = terminator(model), model.release.roles.get("pad"), model.release.template
-    if pad and pad.id == end:
-        spare = [
-            marker.text
-            for marker in model.vocabulary.markers.values()
-            if marker.special
-            and marker.id not in (end, model.release.role_id("bos"))
-            and not (template and marker.text in template.source)
-        ]
-        choice = next((text for text in spare if "pad" in text.lower()), spare[-1] if spare else None)
-        yield (PAD_MASKS_END if choice else NO_SPARE_PAD).at(pad.place, token=model.vocabulary.token(end), spare=choice)

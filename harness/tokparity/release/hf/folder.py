@@ -24,15 +24,19 @@ TEMPLATE_FILE = "chat_template.jinja"
 TEMPLATE_JSON = "chat_template.json"
 VOCAB_JSON = "vocab.json"
 VOCAB_TEXT = "vocab.txt"
+ADAPTER_CONFIG = "adapter_config.json"
+PROCESSOR_CONFIGS = ("processor_config.json", "preprocessor_config.json")
 
 JSON_FILES = (
     TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON, VOCAB_JSON,
+    ADAPTER_CONFIG, *PROCESSOR_CONFIGS,
 )  # fmt: skip
 SENTENCEPIECE_FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
+VOCABULARY_FILES = (TOKENIZER, TOKENIZER_CONFIG, VOCAB_JSON, VOCAB_TEXT, *SENTENCEPIECE_FILES)
 # All that is downloaded or copied of a model, unless its code is trusted.
 FILE_PATTERNS = (
     *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, "merges.txt", "normalizer.json", "tekken.json",
-    "*.tiktoken", "tiktoken.model", "additional_chat_templates/*.jinja",
+    "*.tiktoken", "tiktoken.model", "*.spm", "additional_chat_templates/*.jinja",
 )  # fmt: skip
 CODE_PATTERNS = ("*.py",)
 PLAIN_CLASS = "PreTrainedTokenizerFast"  # the tokenizer_class that runs tokenizer.json as it is written
@@ -53,6 +57,10 @@ class Folder:
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return any(map(self.has, VOCABULARY_FILES))
 
     def files(self) -> list[str]:
         patterns = FILE_PATTERNS + (CODE_PATTERNS if self.trusted else ())
