@@ -6,6 +6,7 @@ from tokparity.facts.earlier import earlier
 from tokparity.inputs.chats import CHATS
 from tokparity.plan import Plan, Row
 from tokparity.plugin import Backend, Findings, Model, check
+from tokparity.release.terms import ROLES
 
 
 def has_earlier(_: Plan, row: Row) -> bool:
@@ -23,6 +24,7 @@ def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
 @check("against.special", when=has_earlier, reads=keys.earlier_release)
 def test_special_tokens_are_kept(model: Model, found: Findings) -> None:
     """BOS, EOS, UNK, PAD, the stop sets and the ids around plain text are the earlier release's."""
+    found.inputs = len(ROLES)
     found.extend(special.role_changes(model))
     found.extend(special.stop_changes(model))
     found.extend(special.bos_eos_changes(model))

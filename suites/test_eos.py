@@ -3,12 +3,14 @@
 from tokparity.checks.eos.declared import stop_set_faults
 from tokparity.checks.eos.generation import stopping_faults, streaming_faults
 from tokparity.checks.eos.scripts import scripts_for
+from tokparity.facts.stops import replies
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 
 
 @check("eos.declared", needs=Capability.GENERATE)
 def test_stop_set_fits_the_replies(model: Model, backend: Backend, found: Findings) -> None:
     """The engine's stop set holds the turn's end and every declared terminator, and nothing that a reply contains."""
+    found.inputs = len(replies(model))
     found.extend(stop_set_faults(model, backend))
 
 

@@ -7,6 +7,7 @@ from tokparity.plugin import Backend, Findings, Model, check
 @check("loading.files")
 def test_files_are_sound(model: Model, found: Findings) -> None:
     """Every tokenizer and config file parses, and the GGUF is whole."""
+    found.inputs = len(model.release.formats)
     found.extend(file_faults(model.release))
     model.release.require_fetched()
 
@@ -23,4 +24,5 @@ def test_engine_loads_the_release(backend: Backend, found: Findings) -> None:
 def test_no_training_settings_are_left(model: Model, found: Findings) -> None:
     """The files hold no truncation, padding, dropout or clean-up that changes text in some engines."""
     for files in model.release.originals():
+        found.inputs += 1
         found.extend(files.harmful_settings())

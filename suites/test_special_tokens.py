@@ -35,7 +35,7 @@ def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None
     """Every file that lists added tokens gives them the same text, id and flags."""
     for files in model.release.originals():
         found.extend(files.added_token_faults())
-    found.inputs = len(model.vocabulary.markers)
+    found.inputs = model.vocabulary.size
 
 
 @check("special.markers", needs=Capability.MARKERS, of_tokenizer=True)
@@ -50,6 +50,7 @@ def test_each_marker_is_one_id(model: Model, backend: Backend, found: Findings) 
 @check("special.wrapping")
 def test_flags_follow_the_post_processor(model: Model, found: Findings) -> None:
     """Engines that wrap plain text wrap it in the same ids, and add_bos_token and add_eos_token say so."""
+    found.inputs = 1
     found.extend(model.release.source.bos_eos_faults(lambda: meant_ids(model)))
 
 
@@ -71,22 +72,26 @@ def test_every_id_has_an_embedding_row(model: Model, found: Findings) -> None:
 @check("special.trained", reads=keys.weights)
 def test_chat_markers_were_trained(model: Model, found: Findings) -> None:
     """Where the weights are local, the markers that the chat template uses have trained rows."""
+    found.inputs = len(model.vocabulary.markers)
     found.extend(rows.untrained_markers(model))
 
 
 @check("special.padding")
 def test_padding_leaves_the_turn_end(model: Model, found: Findings) -> None:
     """In training, the pad token is not the one that ends a reply."""
+    found.inputs = 1
     found.extend(padding.padding_masks_the_end(model))
 
 
 @check("special.expect", when=has_expectations)
 def test_files_are_as_expected(model: Model, found: Findings) -> None:
     """The files and the engines have what `expect:` in models.yaml names."""
+    found.inputs = 1
     found.extend(expect.unmet_in_files(model))
 
 
 @check("special.expect", when=has_expectations)
 def test_engine_is_as_expected(model: Model, backend: Backend, found: Findings) -> None:
     """The files and the engines have what `expect:` in models.yaml names."""
+    found.inputs = 1
     found.extend(expect.unmet_in_engine(model, backend))

@@ -49,7 +49,8 @@ class Code:
     def at(self, place: Place | None = None, /, **words: Any) -> Finding:
         """The word `to` is the right value for the place, or for the word `target`, and becomes the edit."""
         words = {"place": place, "target": place, **words}
-        values = {name: _plain(words[name]) for name in self.values.split()}
+        # A finding that stands for many tokens is another one when there are more of them.
+        values = {name: _plain(words[name]) for name in (*self.values.split(), *words.keys() & {"count"})}
         return Finding(
             code=self.name,
             status=self.status,
@@ -66,9 +67,14 @@ class Code:
 class Findings:
     """What a check found, one finding for each cause, and how many inputs it tried."""
 
+    inputs = 0
+
     def __init__(self) -> None:
-        self.inputs = 0
         self._by_identity: dict[object, Finding] = {}
+
+    @property
+    def is_counted(self) -> bool:
+        return "inputs" in vars(self)
 
     def add(self, finding: Finding) -> None:
         earlier = self._by_identity.setdefault(finding.identity, finding)

@@ -130,6 +130,7 @@ class Identified(Frozen):
     cause: str
     place: FindingPlace | None = None
     values: dict[str, Any] | None = None
+    grade: Status | None = Field(default=None, description="Of a known finding: its status were it not accepted.")
 
     @property
     def has_values(self) -> bool:
@@ -203,10 +204,15 @@ class ModelInfo(Frozen):
     gguf: str | None = None
     seed: int | None = Field(default=None, description="In a merged report, where it is not the run's.")
     tokens: dict[str, TokenView] = Field(default={}, description="By file name or backend.")
+    fingerprints: dict[str, str] | None = Field(
+        default=None, description="Digests of what the gate keeps from changing."
+    )
+    unchecked: tuple[str, ...] | None = Field(default=None, description="What the run left out, and how to check it.")
 
 
 class BackendInfo(Frozen):
     version: str | None = None
+    build: str | None = Field(default=None, description="Of the engine itself, where `version` is that of a binding.")
     install: str | None = Field(default=None, description="How to get a backend that is not installed.")
 
 

@@ -3,9 +3,17 @@
 import itertools
 import re
 import shlex
-from collections.abc import Iterable
+import string
+import unicodedata
+from collections.abc import Callable, Iterable
 
 _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_KINDS: dict[str, Callable[[str], bool]] = {
+    "whitespace": str.isspace,
+    "a digit": str.isdigit,
+    "a letter": str.isalpha,
+    "punctuation": lambda char: char in string.punctuation or unicodedata.category(char)[0] == "P",
+}
 
 
 def visible(text: str) -> str:
@@ -54,11 +62,12 @@ def one_line(text: str, *, limit: int = 300) -> str:
 
 def kinds_of_character(text: str) -> str:
     """A shrunk input in words, such as "whitespace before a digit"."""
-    tests = {"whitespace": str.isspace, "a digit": str.isdigit, "a letter": str.isalpha}
-    each = (next((kind for kind, test in tests.items() if test(char)), "punctuation") for char in text)
+    each = (next((kind for kind, test in _KINDS.items() if test(char)), "another character") for char in text)
     kinds = [kind for kind, _ in itertools.groupby(each)]
     if len(kinds) == 1:
-        return {"a digit": "numbers", "a letter": "words"}.get(kinds[0], kinds[0])
+        return "some " + {"a digit": "numbers", "a letter": "words", "another character": "text"}.get(
+            kinds[0], kinds[0]
+        )
     return " before ".join(kinds) if len(kinds) == 2 else "some text"
 
 

@@ -10,7 +10,7 @@ import pytest
 from misbehaving import KINDS
 from releases import byte_level
 from reports import cell, save
-from running import FAST, survivors, write_models
+from running import FAST, survivors, tokparity, write_models
 from tokparity.backends.backend import load
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import Column
@@ -91,8 +91,8 @@ def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
         os.killpg(run.pid, ending)
         output = "".join(run.communicate(timeout=60))
     assert survivors(children) == []
-    kept = "report.json" if ending == signal.SIGKILL else "report.last-complete.json"
-    assert (tmp_path / "reports" / kept).read_text() == last_good
+    assert (tmp_path / "reports/report.last-complete.json").read_text() == last_good
+    assert tokparity("gate", "reports", "--baseline", "baseline.json", "--update", cwd=tmp_path).code == 2
     if ending != signal.SIGKILL:
         assert run.returncode == 2
         assert "Traceback" not in output

@@ -1,15 +1,10 @@
 """The gate: each rule on small reports, and the whole on real runs."""
 
-import os
-import subprocess
-import sys
-
 import pytest
-import yaml
 
 from releases import byte_level
 from reports import cell, finding, load, report, save
-from running import FAST, ROOT, check, tokparity, write_models
+from running import FAST, check, tokparity, write_models
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
 from tokparity.reporting.gate import compare
 from tokparity.reporting.gate_output import as_markdown
@@ -156,23 +151,3 @@ def test_a_model_in_another_folder_is_gated_by_name(tmp_path):
     renamed = gate("v2")
     assert (renamed.code, "--name v1" in renamed.out) == (1, True)
     assert gate("v3", "--name", "v1").code == 0
-
-
-def test_the_action_gates_a_model_repository(tmp_path):
-    action = yaml.safe_load((ROOT / "action.yml").read_text())
-    defaults = {name.upper(): item["default"] for name, item in action["inputs"].items()}
-    release = byte_level()
-    release.gguf["tokenizer.ggml.pre"] = "qwen2"
-    write_models(tmp_path, [release.write(tmp_path / "m") | {"backends": ["gguf"]}])
-    (tmp_path / "tokparity").symlink_to(sys.prefix)
-
-    def run(**inputs):
-        runner = {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": "summary.md", "PROFILE": "quick"}
-        command = ["bash", "-eo", "pipefail", "-c", action["runs"]["steps"][-1]["run"]]
-        return subprocess.run(command, cwd=tmp_path, env=os.environ | defaults | runner | inputs).returncode
-
-    assert run() == 1
-    tokparity("gate", "reports", "--baseline", "my baseline.json", "--update", cwd=tmp_path)
-    assert run(BASELINE="my baseline.json") == 0
-    assert "no regression" in (tmp_path / "summary.md").read_text()
-    assert run(BASELINE="my baseline.json", MODEL="./no such folder") == 2

@@ -181,7 +181,7 @@ class Backend:
             raise self._blame(error, blamed) from None
 
     def _blame(self, error: EngineError, blamed: object) -> EngineError:
-        error.engine, error.input = self.kind.title, blamed
+        error.engine, error.input, error.backend = self.kind.title, blamed, self
         return error
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from enum import Flag, auto
 
@@ -44,10 +43,14 @@ class Kind:
     reads_eot: bool = False  # whether it stops on a GGUF's eot and eom keys as well as on its EOS
 
     @property
+    def is_cached(self) -> bool:
+        """Another package's adapter may run a program or load a library, a change to which would go unseen."""
+        return self.runtime.is_cached and self.target.startswith("tokparity.")
+
+    @property
     def packages(self) -> set[str]:
-        """Those of the engine and of its adapter, a change to which ends cached results."""
-        own = re.split("[.:]", self.target)[0]
-        return {self.package or re.sub("[.-]", "_", self.distribution), own} - {"tokparity", ""}
+        """Those of the engine, a change to which ends cached results."""
+        return {self.package or self.distribution.replace("-", "_"), self.family or ""} - {""}
 
 
 def extra(name: str, needs: str = "") -> str:

@@ -40,6 +40,7 @@ class EngineError(Exception):
         super().__init__(f"{how}: {detail}")
         self.how, self.detail, self.engine = how, detail, "the engine"
         self.input: Any = None
+        self.backend: Any = None
 
 
 def call_timeout() -> float:

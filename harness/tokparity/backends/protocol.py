@@ -39,6 +39,7 @@ class Description(TypedDict, total=False):
     tokenizer_class: str
     cannot_generate: str
     device: str
+    build: str  # of the engine itself, where the distribution only binds it
     # What it took from outside the tokenizer files, beyond the keys above. Without this, no results are shared.
     state: str
     prompts_as_text: bool  # it generates from text alone, so a script's cue must be a word that it encodes whole

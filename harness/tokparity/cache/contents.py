@@ -53,7 +53,8 @@ class ReleaseContents:
         header = release.gguf
         self.digest = digest(
             [folder and folder.digests for folder in self.folders],
-            header and (header.name, header_digest(header), repr(header.tensors)),
+            header and (header.name, header_digest(header), repr(header.tensors), header.missing_parts),
+            repr(release.problems),  # a broken link is no file, and has no digest
             repr(release.gguf_error),
             repr(release.exl2_error),
         )

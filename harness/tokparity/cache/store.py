@@ -20,13 +20,21 @@ _BLOCK = 4096  # the least room that a file takes
 _LONGEST_WAIT = 120
 
 
+class Overview(Frozen):
+    """What the loading checks tell the report beside their findings."""
+
+    tokens: dict[str, TokenView] = {}  # noqa: RUF012 (pydantic copies it)
+    fingerprints: dict[str, str] | None = None
+    build: str | None = None
+
+
 class Result(Frozen):
     """What a check came to, before models.yaml's `known:` is applied."""
 
     findings: tuple[Finding, ...] = ()
     inputs: int = 0
     not_run: tuple[Status, str] | None = None
-    tokens: dict[str, TokenView] = {}  # noqa: RUF012 (pydantic copies it)
+    overview: Overview = Overview()
 
 
 def has(key: str) -> bool:

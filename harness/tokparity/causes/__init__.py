@@ -7,8 +7,10 @@ from tokparity.causes import (
     gguf,
     llama_cpp,
     sentencepiece,
+    splits,
     tokenizer_json,
     transformers,
+    unicode_tables,
 )
 from tokparity.search.comparison import Diagnosis
 
@@ -30,13 +32,14 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     tokenizer_json.trailing_whitespace,
     characters.rare_whitespace,
     llama_cpp.long_words,
-    characters.unicode_age,
+    unicode_tables.other_age,
     llama_cpp.wordpiece_normalization,
     characters.normalizers_disagree,
     characters.literal_space_sign,
     llama_cpp.retyped_by_name,
     llama_cpp.name_changes_markers,
-    gguf.wrong_split,
+    splits.lost_from_the_source,
+    splits.wrong_name,
     llama_cpp.case_approximated,
     llama_cpp.wide_space_in_a_range,
     gguf.loader_differs,

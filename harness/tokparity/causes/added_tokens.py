@@ -1,11 +1,14 @@
 """Causes in an added token's flags or type, which not every engine follows."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import header_of
 from tokparity.causes.tokenizer_json import edited_everywhere, reads_json, reference_json
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
+from tokparity.facts.markers import chat_markers, framing_markers
+from tokparity.facts.model import Model
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf.added_tokens import ID_IGNORED
@@ -26,6 +29,7 @@ _VISIBILITY = {
     "fix": "give it the same `special` flag in tokenizer.json and tokenizer_config.json",
     "values": "engine tokens special",
 }
+_LEAVE_IT = "none is needed: no reader sees it, or a server needs it to find a thought or a tool call"
 _TYPED = {
     "case": "gguf",
     "blame": "conversion",
@@ -81,21 +85,23 @@ def other_lists(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
         yield from (Explanation(finding.but(status=FAIL)) for finding in faults if finding.edits)
 
 
-def visibility_faults(backend: Backend, misjudged: list[Marker]) -> Iterator[Finding]:
+def visibility_faults(model: Model, backend: Backend, misjudged: list[Marker]) -> Iterator[Finding]:
     """For the markers that one side hides and the other shows when special tokens are skipped."""
-    header, template, file = header_of(backend), backend.release.template, backend.release.vocabulary.file
+    header, file = header_of(backend), backend.release.vocabulary.file
     if header and (untyped := [item for item in misjudged if header.token_type(item.id) not in gguf.MARKER_TYPES]):
         yield from (item for item in backend.format.copy_faults() if item.code == defects.TYPE_WRONG.name)
         misjudged = [marker for marker in misjudged if marker not in untyped]
-    for special, code, meant in ((False, HIDDEN, gguf.TokenType.USER_DEFINED), (True, SHOWN, gguf.TokenType.CONTROL)):
-        if not (markers := [marker for marker in misjudged if marker.special == special]):
-            continue
+    in_chats, framing = chat_markers(model), framing_markers(model)
+    groups: dict[tuple[bool, bool], list[Marker]] = defaultdict(list)
+    for marker in misjudged:
+        # A server finds thoughts and tool calls by their markers, so it must be shown those.
+        groups[marker.special, marker.text in (framing if marker.special else in_chats)].append(marker)
+    for (special, is_harmful), markers in sorted(groups.items()):
+        code, meant = (SHOWN, gguf.TokenType.CONTROL) if special else (HIDDEN, gguf.TokenType.USER_DEFINED)
         words = {"engine": backend.kind.title, "special": special, "tokens": some(item.text for item in markers)}
         finding = code.at(Place(file), **words)
         if header and (ids := [marker.id for marker in markers if header.token_type(marker.id) != meant]):
             place = header.place(gguf.TOKEN_TYPES)
             finding = code.says(**_TYPED).at(place, meant=meant.name, number=int(meant), source=file, **words)
             finding = finding.but(edits=tuple(place.child(token_id).set_to(int(meant)) for token_id in ids))
-        # A marker that no chat contains never reaches a reader.
-        in_chats = template and any(item.text in template.source for item in markers)
-        yield finding if in_chats else finding.but(status=NOTE)
+        yield finding if is_harmful else finding.but(status=NOTE, fix=_LEAVE_IT, edits=())

@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Iterator
 
 import regex
-import unicode_age as ages
 
 from tokparity.causes.tokenizer_json import reference_json, reference_steps
 from tokparity.codes import FAIL, NOTE, WARN, Code, Place, some
@@ -18,10 +17,9 @@ from tokparity.release.release import Release
 from tokparity.search.comparison import Comparison, Difference, Explanation
 from tokparity.text import quote
 
-# The oldest tables in use are those of BertNormalizer in tokenizers, which has Unicode 8.
-_OLDEST_TABLES = (8, 0)
 _RARE_WHITESPACE = regex.compile(r"[\x0b\x0c\x1c-\x1f\x85\u2028\u2029]")
 _NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+_ONLY_IN_RARE_TEXT = {*range(0x20), 0x7F, *range(0xF1, 0xF5)} - set(b"\t\n\r")
 
 BYTES_MISSING = Code("byte-tokens-missing", FAIL, "model", values="bytes").says(
     summary="characters vanish without an UNK, because their bytes have no token",
@@ -37,11 +35,6 @@ TIED_SCORES = Code("tied-scores", NOTE, "engine").says(
     summary="two splits of the same text score the same, and engines choose differently",
     cause="a Unigram model does not say which of two equally likely splits to take",
     fix="none is needed",
-)
-TABLE_AGE = Code("unicode-table-age", NOTE, "engine", values="engine source").says(
-    summary="{engine} and {source} disagree on code points that Unicode added or reclassified lately",
-    cause="{engine} and {source} are run with Unicode tables of different ages",
-    fix="none is needed; an update of the older engine ends it",
 )
 RARE_WHITESPACE = Code("rare-whitespace", WARN, "engine").says(
     summary="{engine} and {source} disagree on a character that is part whitespace",
@@ -64,19 +57,18 @@ MAPPED_OTHERWISE = Code("normalizers-disagree", FAIL, "engine", "Engines apply o
 def missing_bytes(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     release = comparison.model.release
     missing = _missing_bytes(release)
-    if missing.isdisjoint(difference.text.encode()):
-        return
-    printable = [byte for byte in sorted(missing) if 0x20 <= byte < 0x7F or byte in b"\t\n\r"]
-    names = [f"0x{byte:02X} {quote(chr(byte))}" for byte in printable]
-    names += [f"0x{byte:02X}" for byte in sorted(missing) if byte not in printable]
+    # Two faults, so that accepting the rare bytes does not accept the loss of a letter.
+    for part in (missing - _ONLY_IN_RARE_TEXT, missing & _ONLY_IN_RARE_TEXT):
+        if not part.isdisjoint(difference.text.encode()):
+            printable = [byte for byte in sorted(part) if 0x20 <= byte < 0x7F or byte in b"\t\n\r"]
+            names = [f"0x{byte:02X} {quote(chr(byte))}" for byte in printable]
+            names += [f"0x{byte:02X}" for byte in sorted(part) if byte not in printable]
+            finding = BYTES_MISSING.at(Place(release.vocabulary.file), bytes=some(names, limit=6))
+            yield Explanation(finding, rewrite=functools.partial(_without_bytes, part))
 
-    def without_them(text: str) -> str:
-        if missing.isdisjoint(text.encode()):
-            return text
-        return "".join(char for char in text if missing.isdisjoint(char.encode()))
 
-    finding = BYTES_MISSING.at(Place(release.vocabulary.file), bytes=some(names, limit=6))
-    yield Explanation(finding, rewrite=without_them)
+def _without_bytes(lost: set[int], text: str) -> str:
+    return text if lost.isdisjoint(text.encode()) else "".join(char for char in text if lost.isdisjoint(char.encode()))
 
 
 def dropped_without_unk(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -109,16 +101,6 @@ def tied_scores(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     yield Explanation(TIED_SCORES.at(), excuse=is_tie)
 
 
-def unicode_age(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    """Confirmed when old characters of the same categories agree in the same places."""
-    finding = comparison.finding(TABLE_AGE)
-    if recent := [age for age in map(_age, difference.text) if age >= _OLDEST_TABLES]:
-        pattern = _newer_than(min(recent))
-        yield Explanation(finding, rewrite=lambda text: pattern.sub(lambda match: _old_twin(match[0]), text))
-    if moved := {ord(char): _old_twin(char) for char in difference.text if _changed_category(char)}:
-        yield Explanation(finding, rewrite=lambda text: text.translate(moved))
-
-
 def rare_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     if tolerance(comparison.model).collapses_whitespace:
         yield Explanation(comparison.finding(RARE_WHITESPACE), rewrite=lambda text: _RARE_WHITESPACE.sub(" ", text))
@@ -144,29 +126,3 @@ def _missing_bytes(release: Release) -> set[int]:
     if not is_byte_level(release):
         return set()
     return {byte for byte, letter in LETTERS.items() if letter not in ids} - _NEVER_IN_UTF8
-
-
-def _changed_category(char: str) -> bool:
-    """Such as U+1885, a letter until Unicode 9 and a mark since."""
-    then, now = unicodedata.ucd_3_2_0.category(char), unicodedata.category(char)
-    return then != "Cn" and then[0] != now[0] and ord(char) > 0xFF
-
-
-def _age(char: str) -> tuple[int, ...]:
-    try:
-        return tuple(ages.version(ord(char)))
-    except ValueError:
-        return (99, 0)  # not assigned yet
-
-
-@functools.cache
-def _newer_than(since: tuple[int, ...]) -> regex.Pattern[str]:
-    """Matches the code points that were assigned in this version or later, or never."""
-    old = [span for span in ages.unicode_age_db.iter_spans() if span[2:] < since]
-    return regex.compile("[^" + "".join(f"\\U{start:08x}-\\U{stop:08x}" for start, stop, *_ in old) + "]")
-
-
-@functools.cache
-def _old_twin(char: str) -> str:
-    twins = {"L": "x", "N": "7", "P": "!", "Mn": "\u0353", "Z": " "}
-    return next((twin for category, twin in twins.items() if regex.match(rf"\p{{{category}}}", char)), "☃")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from tokparity.backends.backend import Backend, LoadError
-from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.codes import FAIL, SET, WARN, Code, Finding
 from tokparity.errors import UnavailableError
 from tokparity.release.formats.gguf import Gguf
 from tokparity.release.formats.tokenizer_json import REMOVES_SPACES
@@ -23,6 +23,7 @@ SPLIT_NAMES = (
     "tekken-num3", "granite-embed-multi-97m", "laguna", "grok-2", "gemma4", "default",
 )  # fmt: skip
 _CLEAN_SPACES = "tokenizer.ggml.clean_spaces"
+_SET_RECENT = SET + "; only a recent llama.cpp reads that key, so update that too"
 
 PREFIX_SPACE = Code("gguf-prefix-space", FAIL, "conversion", "`add_space_prefix` is not as in the source.").says(
     summary="{engine} and {source} disagree on {subject}", cause="{place} is {stored|json}", values="stored"
@@ -33,6 +34,7 @@ CLEANS_SPACES = REMOVES_SPACES.says(
     blame="conversion",
     summary="llama_detokenize drops spaces before punctuation; streamed replies are not affected",
     cause="{place} is {stored|json}, which for this tokenizer turns the clean-up on",
+    fix=_SET_RECENT,
 )
 LOADER_DIFFERS = Code("gguf-loader-differs", FAIL, "engine", "An engine misreads a GGUF that is right.").says(
     summary=defects.PRE_WRONG.summary,
@@ -41,13 +43,14 @@ LOADER_DIFFERS = Code("gguf-loader-differs", FAIL, "engine", "An engine misreads
     fix="give {engine} the tokenizer.json of the source, or one from `tokparity export-tokenizer`",
     values="stored engine",
 )
+_RECENT_SWITCH = defects.NORMALIZER.says(fix=_SET_RECENT)
 # Key, the kinds that read it, the finding, and what it switches.
 _SWITCHES = (
     (gguf.SPACE_PREFIX, ("llama", "t5"), PREFIX_SPACE, "the space before the text"),
     (gguf.MERGE_SPACES, ("t5",), defects.NORMALIZER, "repeated whitespace"),
-    ("tokenizer.ggml.normalizer.nfc", ("t5",), defects.NORMALIZER, "NFC normalization"),
-    ("tokenizer.ggml.normalizer.lowercase", ("bert",), defects.NORMALIZER, "capital letters"),
-    ("tokenizer.ggml.normalizer.strip_accents", ("bert",), defects.NORMALIZER, "accents"),
+    ("tokenizer.ggml.normalizer.nfc", ("t5",), _RECENT_SWITCH, "NFC normalization"),
+    ("tokenizer.ggml.normalizer.lowercase", ("bert",), _RECENT_SWITCH, "capital letters"),
+    ("tokenizer.ggml.normalizer.strip_accents", ("bert",), _RECENT_SWITCH, "accents"),
 )
 
 
@@ -79,7 +82,7 @@ def copied_wrongly(comparison: Comparison, _: Difference) -> Iterator[Explanatio
 
 
 def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    if not (header := _suspect(comparison, difference)):
+    if not (header := suspect_header(comparison, difference)):
         return
     # Where llama.cpp's Unigram merges spaces, it adds the first one whatever the key says.
     is_rescued = header.kind == "t5" and header.metadata.get(gguf.MERGE_SPACES)
@@ -90,14 +93,6 @@ def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Exp
                 finding = at_key(comparison, code, header, key, subject=subject, to=value)
                 is_mild = code is PREFIX_SPACE and value and is_rescued
                 yield Explanation(finding.but(status=WARN) if is_mild else finding, is_guess=True)
-
-
-def wrong_split(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    if (header := _suspect(comparison, difference)) and header.kind == "gpt2":
-        what = kinds_of_character(difference.text)
-        for name in (name for name in SPLIT_NAMES if name != header.metadata.get(gguf.PRE)):
-            finding = at_key(comparison, defects.PRE_WRONG, header, gguf.PRE, what=what, to=name)
-            yield Explanation(finding, is_guess=True)
 
 
 def cleaned_spaces(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -112,7 +107,7 @@ def stripped_prefix_space(comparison: Comparison, _: Difference) -> Iterator[Exp
         yield Explanation(at_key(comparison, STRIPS_A_SPACE, header, gguf.SPACE_PREFIX, to=False))
 
 
-def _suspect(comparison: Comparison, difference: Difference) -> GgufHeader | None:
+def suspect_header(comparison: Comparison, difference: Difference) -> GgufHeader | None:
     """The GGUF, unless it is the reference too, or says the right thing to an engine that does not listen."""
     header = None if header_of(comparison.reference) else header_of(comparison.backend)
     return header if header and not _is_stored_rightly(comparison, difference.text) else None

@@ -9,12 +9,14 @@ import regex
 from tokparity.backends.kinds.llama_cpp import KIND
 from tokparity.causes.gguf import at_key, header_of
 from tokparity.codes import FAIL, NOTE, WARN, Code, Place
+from tokparity.facts.tolerance import tolerance
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _WORD_BEYOND_ASCII = regex.compile(r"[A-Za-z]*+[[\p{L}\p{M}]--[A-Za-z]][\p{L}\p{M}]*", regex.VERSION1)
 _WIDE_SPACE = regex.compile(r"[\s--\x00-\x7f]", regex.VERSION1)
+_TAG = regex.compile(r"[<\[_].+[>\]_]")
 _GIVE_IDS = "for such text, give llama.cpp ids from tokenizer.json; no key of the GGUF changes this"
 
 CAPITALS = Code("split-approximated", FAIL, "engine", "llama.cpp's split differs outside ASCII.").says(
@@ -83,16 +85,18 @@ def retyped_by_name(comparison: Comparison, difference: Difference) -> Iterator[
     if header := header_of(comparison.backend):
         stops = comparison.backend.description.get("stops", [])
         for text in (header.token(token_id) for token_id in difference.actual if token_id in stops):
-            if text and text not in comparison.model.vocabulary.markers:
+            # A word that a key names as EOS is a stop too, and is tokenized as ever.
+            if text and text not in comparison.model.vocabulary.markers and _TAG.fullmatch(text):
                 yield Explanation(comparison.finding(RETYPED, text=text), rewrite=methodcaller("replace", text, ""))
 
 
 def long_words(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     key = "max_input_chars_per_word"
     limit = comparison.reference.description.get("pipeline", {}).get("model", {}).get(key)
-    if limit and len(difference.text) > limit:
+    if limit and not tolerance(comparison.model).unknown_ids.isdisjoint(difference.expected):
+        too_long, part = regex.compile(rf"\S{{{limit + 1},}}"), regex.compile(rf"\S{{{limit // 3}}}(?=\S)")
         finding = comparison.finding(LONG_WORDS, Place(hf.TOKENIZER, ("model", key)), limit=limit)
-        yield Explanation(finding, rewrite=lambda text: regex.sub(rf"\S{{{limit // 3}}}(?=\S)", r"\g<0> ", text))
+        yield Explanation(finding, rewrite=lambda text: too_long.sub(lambda word: part.sub(r"\g<0> ", word[0]), text))
 
 
 def wordpiece_normalization(comparison: Comparison, _: Difference) -> Iterator[Explanation]:

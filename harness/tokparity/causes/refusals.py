@@ -50,8 +50,9 @@ def _explained(model: Model, backend: Backend, how: str, detail: str) -> Finding
     else:
         suspects = [finding for files in release.formats for finding in files.added_token_faults()]
     for finding in suspects:
-        if finding.edits and prove(lambda copy: copy.encode([FIRST_WORDS]), (backend, finding.edits)):
-            return finding.but(status=FAIL, proved=True)
+        if finding.edits and (ids := prove(lambda copy: copy.encode([FIRST_WORDS]), (backend, finding.edits))):
+            is_right = prove(lambda: model.reference.encode([FIRST_WORDS])) in (ids, None)
+            return finding.but(status=FAIL, proved=is_right)
     if how != "raised":
         code = DEATHS[how].says(
             summary="{engine} {how} while loading the release", fix="report the file to {engine}'s project"

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tokparity.backends.backend import Backend, Ids
-from tokparity.causes import TEXT_DIAGNOSES
+from tokparity.causes import ID_DIAGNOSES, TEXT_DIAGNOSES
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
-from tokparity.checks.parity.encoding import id_differences, keep_counterexamples
+from tokparity.checks.parity.encoding import keep_counterexamples
 from tokparity.facts.model import Model
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.packing import Inputs
-from tokparity.results import Example, Finding
-from tokparity.search.comparison import Comparison, Difference, Explanation, marker_rewrites
-from tokparity.search.text_search import search
+from tokparity.results import Example, Finding, Status
+from tokparity.search.comparison import Comparison, Difference, Explanation, id_comparison, marker_rewrites
+from tokparity.search.text_search import search, search_one
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,15 @@ def _encoded_wrongly(comparison: Comparison, difference: Difference) -> Iterator
     reference = model.marker_reference if model.vocabulary.markers_in(difference.text) else model.reference
     if backend.name == reference.name or RoundTrip(model, reference, reference).differences([difference.text]):
         return
-    ours, meant = backend.encode, reference.encode
-    for finding in id_differences(model, backend, Inputs([difference.text]), reference=reference)[:1]:
+    ids = id_comparison(model, backend, reference)
+    findings, rest = search_one(ids, difference.text, ID_DIAGNOSES)
+    for finding in findings[:1]:
         if finding.edits:
             yield Explanation(finding)
-        yield Explanation(finding.but(edits=()), excuse=lambda item: ours([item.text]) != meant([item.text]))
+        yield Explanation(finding.but(edits=()), excuse=partial(_has_wrong_ids, ids, rest, finding))
+
+
+def _has_wrong_ids(ids: Comparison, rest: Comparison, finding: Finding, difference: Difference) -> bool:
+    """A cause that does not fail excuses only the texts whose ids are right without it."""
+    texts = [difference.text]
+    return bool(ids.differences(texts)) and (finding.status is Status.FAIL or not rest.differences(texts))

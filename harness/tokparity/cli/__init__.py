@@ -4,7 +4,6 @@ import gc
 import importlib
 import io
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -14,7 +13,9 @@ from typing import Any, TypeVar
 import click
 
 from tokparity import __version__
+from tokparity.cli import interrupts
 from tokparity.errors import TokparityError, explain
+from tokparity.reporting.folder import retire_reports
 from tokparity.text import visible
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,6 +66,7 @@ def commands() -> None:
 @click.option("--out", type=_PATH, default="reports", metavar="DIR", show_default=True, help="Where reports go.")
 def check(**options: Any) -> Any:
     """Check MODEL (a hub id, a folder or a GGUF), or every model in ./models.yaml."""
+    retire_reports(options["out"])
     return _module("checking").run_check(**options)
 
 
@@ -172,7 +174,6 @@ def backends() -> Any:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # tokens must print under any locale
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as tidily as Ctrl-C
     code = run(sys.argv[1:])
     gc.freeze()  # or leaving would first walk through every vocabulary
     sys.exit(code)
@@ -181,7 +182,8 @@ def main() -> None:
 def run(arguments: list[str], workers: object = None) -> int:
     """Returns the exit code."""
     try:
-        return int(commands(arguments, standalone_mode=False, prog_name="tokparity", obj=workers))
+        with interrupts.watched():
+            return int(commands(arguments, standalone_mode=False, prog_name="tokparity", obj=workers))
     except click.ClickException as error:
         error.show()
     except TokparityError as error:

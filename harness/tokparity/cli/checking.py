@@ -12,6 +12,7 @@ from rich.console import Console
 
 from tokparity.backends.workspace import Workers
 from tokparity.cache import store
+from tokparity.cli.interrupts import raise_if_interrupted
 from tokparity.cli.progress import ProgressDisplay
 from tokparity.cli.selection import chosen_manifest, lent_workers
 from tokparity.errors import TokparityError
@@ -60,6 +61,7 @@ def run_plan(
                 problem = _run_suites(_Handover(part, builder, workers), display, keyword, min(jobs, len(part.rows)))
                 if builder.cut_short:
                     break
+                raise_if_interrupted()
         except KeyboardInterrupt:
             builder.cut_short = True
     if problem and not builder.cells:
@@ -105,6 +107,9 @@ class _Handover:
         config.stash[PLAN], config.stash[LENT_BUILDER] = self.plan, self.builder
         if self.workers:
             config.stash[LENT_WORKERS] = self.workers
+
+    def pytest_runtest_logstart(self) -> None:
+        raise_if_interrupted()
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.was_interrupted = excinfo.type is KeyboardInterrupt  # pytest also comes here when collection fails

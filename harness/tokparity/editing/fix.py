@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tokparity.editing import output
 from tokparity.editing.changes import diff_lines
+from tokparity.errors import TokparityError
 from tokparity.release.edits import edited_header
 from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
@@ -31,6 +32,10 @@ def fix(release: Release, gguf: Path | None, out: Path, check: output.Checker, *
     """Nothing is written if there is nothing to apply."""
     repair, folder = Repair(), release.folder
     output.require_usable_out(out, [folder.path] if folder else [])
+    if release.gguf and gguf and release.gguf.missing_parts:
+        raise TokparityError(
+            f"{gguf.with_name(release.gguf.missing_parts[0])}: this part is missing. Download it first."
+        )
     before = report = output.require_checked(check(folder.path if folder else None, gguf))
     applied: list[Edit] = []
     if _next_edits(report, applied):
@@ -81,4 +86,4 @@ def _next_edits(report: Report, applied: list[Edit]) -> list[Edit]:
 def _why_left(finding: Finding) -> str:
     if finding.code in _AMBIGUOUS:
         return _AMBIGUOUS[finding.code]
-    return "its edit did not mend it" if finding.edits else "no one edit of these files is known to mend it"
+    return "its edit did not end it" if finding.edits else "no one edit of these files is known to end it"

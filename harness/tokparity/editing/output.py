@@ -1,7 +1,6 @@
 """Writing a changed release into a new folder, and telling whether it got worse."""
 
 import json
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 from tokparity.errors import TokparityError
 from tokparity.release.edits import edited_file
 from tokparity.release.gguf import writing as gguf_writing
-from tokparity.release.gguf.header import GgufHeader
+from tokparity.release.gguf.header import GgufHeader, later_parts
 from tokparity.release.hf.folder import Folder
 from tokparity.results import GGUF, Cell, Edit, Finding, Report, Status
 from tokparity.storage import new_folder, require_empty
@@ -35,15 +34,26 @@ def output_folder(out: Path, *, dry_run: bool) -> Iterator[Path]:
 def copy_folder(folder: Folder, target: Path, *, leave_out: Callable[[Path], bool]) -> list[str]:
     """Real copies, since a hub cache is made of links. Returns what was left out."""
     left_out = []
-    for path in sorted(folder.path.rglob("*")):
+    for path in _files_in(folder.path, ()):
         name = path.relative_to(folder.path)
-        if path.is_file() and name.parts[0] not in (".git", ".cache"):
-            if leave_out(path):
-                left_out.append(name.as_posix())
-            else:
-                (target / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, target / name)
+        if leave_out(path):
+            left_out.append(name.as_posix())
+        else:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target / name)
     return left_out
+
+
+def _files_in(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Through links too, which rglob does not follow."""
+    for path in sorted(folder.iterdir()):
+        if path.is_file():
+            yield path
+        elif not path.is_dir() or any(one.is_relative_to(path.resolve()) for one in (*above, folder.resolve())):
+            problem = "this is a link to nothing or to a folder above it, or no regular file"
+            raise TokparityError(f"{path}: {problem}, so it cannot be copied. Remove it.")
+        elif above or path.name not in (".git", ".cache"):
+            yield from _files_in(path, (*above, folder.resolve()))
 
 
 def is_beside_the_tokenizer(folder: Folder, path: Path) -> bool:
@@ -68,10 +78,8 @@ def write_gguf(header: GgufHeader, source: Path, target: Path, *, with_tensors: 
         if with_tensors and header.tensors:
             old.seek(header.data_start)
             shutil.copyfileobj(old, new, 2**24)
-    if with_tensors and (split := re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", source.name)):
-        for number in range(2, int(split[2]) + 1):
-            name = f"{split[1]}-{number:05}-of-{split[2]}.gguf"
-            shutil.copyfile(source.with_name(name), target.with_name(name))
+    for part in later_parts(source) if with_tensors else ():
+        shutil.copyfile(part, target.with_name(part.name))
 
 
 def require_checked(report: Report) -> Report:

@@ -51,7 +51,7 @@ def broken(template: Template, detail: str, roles: list[str] | None = None) -> F
 @remembered
 def render(model: Model, template: Template, chat: Chat) -> str:
     worker, timeout = model.workspace.workers.get(_SANDBOX), min(_TIMEOUT, call_timeout())
-    handle = worker.open(template.source)
+    handle = worker.open(template.meant)
     try:
         text, refusal = worker.call(handle, "render", {**template.tokens, **chat}, timeout=timeout)
     except EngineError as error:
@@ -68,6 +68,14 @@ def rendered_or_refusal(model: Model, template: Template, chat: Chat) -> str | N
         return render(model, template, chat)
     except RefusalError:
         return None
+
+
+def template_for(model: Model, chat: Chat) -> Template:
+    """Engines switch to the one named tool_use when tools are given."""
+    own = (item for item in model.release.templates if "tools" in chat and item.name == "tool_use")
+    template = next(own, model.release.template)
+    assert template
+    return template
 
 
 def plain_prompts(model: Model) -> list[str]:

@@ -65,9 +65,14 @@ class CellCache:
     @cached_property
     def _release_key(self) -> str | None:
         """None for a cell that is not cached. Trusted code could read anything, and so could a user's own check."""
-        if self.model.plan.no_cache or self.model.entry.trust_remote_code or not self.cell.is_cached:
+        cell = self.cell
+        if (
+            self.model.plan.no_cache
+            or self.model.entry.trust_remote_code
+            or not (cell.is_built_in and cell.check.cached)
+        ):
             return None
-        if not all(column.kind.runtime.is_cached for column in keys.consulted(self.model)):
+        if not all(column.kind.is_cached for column in keys.consulted(self.model)):
             return None
         try:
             return self._with_check(keys.release_key(self.model))

@@ -18,7 +18,7 @@ from tokparity.codes import Findings
 from tokparity.facts.model import Model
 from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import MARK, CellKey, Check
-from tokparity.plugin.options import plan_of
+from tokparity.plugin.options import models_path, plan_of
 from tokparity.plugin.outcome import EndedError, ModelRun, Outcome
 from tokparity.reporting.finding_text import finding_text
 from tokparity.results import Status
@@ -57,6 +57,10 @@ def key_of(item: pytest.Item) -> CellKey | None:
     return key
 
 
+def _is_built_in(item: pytest.Item) -> bool:
+    return item.path.resolve().parent == SUITES
+
+
 def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
     """Those that -k and the like have left, and that the cache does not answer for."""
     if _BY_ROW not in session.stash:
@@ -79,9 +83,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     check: Check = mark.args[0]
     plan = plan_of(metafunc.config)
-    is_cached = check.cached and metafunc.definition.path.resolve().parent == SUITES
     keys = [
-        CellKey(row, column, check, metafunc.function.__name__, is_cached)
+        CellKey(row, column, check, metafunc.function.__name__, _is_built_in(metafunc.definition))
         for row in plan.rows
         if not check.when or check.when(plan, row)
         for column in (row.columns if "backend" in metafunc.fixturenames else [None])
@@ -90,8 +93,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config, items: list[pytest.Item]) -> None:
     """By model, with loading first, so that a load that fails is reported as that."""
+    wants_everything = config.args_source is not pytest.Config.ArgsSource.ARGS and models_path(config).exists()
+    if wants_everything and not any(map(_is_built_in, items)):
+        for path in sorted(SUITES.glob("test_*.py")):
+            items += session.genitems(pytest.Module.from_parent(session, path=path, nodeid=f"tokparity/{path.name}"))
     items[:] = [item for item in items if key_of(item) or not item.get_closest_marker(MARK)]
     if any(map(key_of, items)):
         order = {row.name: index for index, row in enumerate(plan_of(config).rows)}

@@ -32,7 +32,7 @@ class CellKey:
     column: Column | None  # None for a check of the files alone
     check: Check
     test: str  # the function's name
-    is_cached: bool
+    is_built_in: bool
 
     @property
     def backend(self) -> str:

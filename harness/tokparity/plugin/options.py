@@ -10,6 +10,7 @@ from tokparity.errors import TokparityError
 from tokparity.manifest import load_manifest
 from tokparity.plan import Plan, choose_seed, parse_shard
 from tokparity.plugin.declaring import MARK
+from tokparity.reporting.folder import retire_reports
 from tokparity.results import Profile
 
 PLAN = pytest.StashKey[Plan]()
@@ -44,19 +45,24 @@ def pytest_configure_node(node: Any) -> None:
     node.workerinput[_HANDOVER] = plan_of(node.config).model_dump_json(exclude_unset=True)
 
 
+def models_path(config: pytest.Config) -> Path:
+    return Path(config.option.models or config.rootpath / "models.yaml")
+
+
 def plan_of(config: pytest.Config) -> Plan:
     if PLAN not in config.stash:
-        option = config.option
+        option, out = config.option, config.option.out or config.rootpath / "reports"
         try:
             config.stash[PLAN] = Plan(
-                manifest=load_manifest(option.models or config.rootpath / "models.yaml", kinds=kinds()),
+                manifest=load_manifest(models_path(config), kinds=kinds()),
                 backends=option.backend,
                 seed=choose_seed(option.profile, option.seed),
                 shard=parse_shard(option.shard),
                 strict=option.strict_warnings,
-                out=option.out or config.rootpath / "reports",
+                out=out,
                 **{key: vars(option)[key] for key in ("only", "require", "profile", "corpus", "no_cache", "offline")},
             ).checked()
         except TokparityError as error:
+            retire_reports(out)
             raise pytest.UsageError(str(error)) from None
     return config.stash[PLAN]

@@ -11,20 +11,20 @@ import pytest
 
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.kind import LACKS
-from tokparity.cache.store import Result
+from tokparity.cache.store import Overview, Result
 from tokparity.causes.refusals import why_refused
 from tokparity.codes import Findings
 from tokparity.errors import BlockedError, BrokenFileError, InapplicableError, TokparityError, UnavailableError, explain
+from tokparity.facts.fingerprints import fingerprints
 from tokparity.facts.model import Model
 from tokparity.facts.overview import engine_view, file_views
-from tokparity.manifest import Known
 from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import CellKey
+from tokparity.plugin.known import with_known
 from tokparity.plugin.reproduce import reproduce_command
-from tokparity.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, TokenView, cell_status
+from tokparity.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, cell_status
 from tokparity.search.examples import crash_finding, is_crash
 from tokparity.text import one_line, public_url
-from tokparity.wording import released_cause
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Message(Frozen):
 
     cell: Cell
     rule: str
+    is_built_in: bool
     model: ModelInfo
     engine: BackendInfo | None  # as it is where the cell ran, which may be another machine
 
@@ -79,11 +80,13 @@ class Outcome:
             self.found.inputs, self.not_run, self.ended = self._cached.inputs, self._cached.not_run, True
 
     def finish(self) -> Cell:
-        cell, tokens = self.cell, self._tokens
+        cell, overview = self.cell, self._overview
         # An engine that died or was killed might not do so again, and an experiment that it spoiled leaves no trace.
         by_chance = self.model.workspace.met_trouble or any(map(is_crash, self.found))
         if self._is_worth_keeping and cell.status is not Status.ERROR and not by_chance:
-            result = Result(findings=tuple(self.found), inputs=self.found.inputs, not_run=self.not_run, tokens=tokens)
+            result = Result(
+                findings=tuple(self.found), inputs=self.found.inputs, not_run=self.not_run, overview=overview
+            )
             self._cache.keep(result)
         self._cache.close()
         return cell
@@ -122,9 +125,14 @@ class Outcome:
 
     @cached_property
     def cell(self) -> Cell:
-        key = self.key
-        findings = tuple(self._finished())
+        key, plan = self.key, self.model.plan
+        known = (entry for entry in key.row.entry.known if entry.covers(key.backend, key.check.id))
+        shown = [item.but(reproduce=item.reproduce or reproduce_command(plan, key, item)) for item in self.found]
+        findings = tuple(with_known(shown, known))
         status, reason = self.not_run or (cell_status(findings), None)
+        # A user's own check need not count its inputs.
+        if status is Status.PASS and not self.found.inputs and (key.is_built_in or self.found.is_counted):
+            status, reason = Status.SKIPPED, "the files gave the check nothing to try"
         if status is not Status.ERROR and cell_status(findings) is not Status.PASS:
             status = cell_status(findings)
         return Cell(
@@ -143,20 +151,23 @@ class Outcome:
         row, column, revision = self.key.row, self.key.column, None
         with suppress(Exception):  # the checks report it
             revision = self.model.release.revision
-        gguf = row.gguf and public_url(row.gguf)
-        info = ModelInfo(source=row.entry.hf or str(gguf), revision=revision, gguf=gguf, tokens=self._tokens)
-        engine = BackendInfo(version=column.version, install=column.install) if column else None
-        return Message(cell=self.cell, rule=rule, model=info, engine=engine)
+        gguf, overview = row.gguf and public_url(row.gguf), self._overview
+        facts = {"tokens": overview.tokens, "fingerprints": overview.fingerprints}
+        info = ModelInfo(source=row.entry.hf or str(gguf), revision=revision, gguf=gguf).model_copy(update=facts)
+        engine = BackendInfo(version=column.version, build=overview.build, install=column.install) if column else None
+        return Message(cell=self.cell, rule=rule, is_built_in=self.key.is_built_in, model=info, engine=engine)
 
     @cached_property
-    def _tokens(self) -> dict[str, TokenView]:
+    def _overview(self) -> Overview:
         if self._cached:
-            return self._cached.tokens
-        if self.key.is_loading and self.cell.status is Status.PASS:
-            with suppress(Exception):  # the checks report whatever keeps this overview from being made
-                name = self.key.backend
-                return {name: engine_view(self.model.backend(name))} if self.key.column else file_views(self.model)
-        return {}
+            return self._cached.overview
+        with suppress(Exception):  # the checks report whatever keeps this overview from being made
+            if self.key.check.id == "loading.files" and not self.model.release.problems:
+                return Overview(tokens=file_views(self.model), fingerprints=fingerprints(self.model))
+            if self.key.check.id == "loading.engine" and self.cell.status is Status.PASS:
+                backend = self.model.backend(self.key.backend)
+                return Overview(tokens={backend.name: engine_view(backend)}, build=backend.description.get("build"))
+        return Overview()
 
     def _blocked(self, finding: Finding, *, own: bool) -> None:
         """The first cell of a column that meets a fault reports it, and those behind it are skipped."""
@@ -167,24 +178,3 @@ class Outcome:
         else:
             columns.add(self.key.backend)
             self.found.add(finding)
-
-    def _finished(self) -> Iterator[Finding]:
-        """Each `known:` entry accepts one finding of the cell, so a second cause with the same code still counts."""
-        key = self.key
-        unused = [known for known in key.row.entry.known if known.covers(key.backend, key.check.id)]
-        for finding in self.found:
-            fitting = (known for known in unused if _accepts(known, finding))
-            known = next(fitting, None) if finding.status in (Status.FAIL, Status.WARN) else None
-            if known:
-                unused.remove(known)
-            yield finding.but(
-                reproduce=finding.reproduce or reproduce_command(self.model.plan, key, finding),
-                status=Status.KNOWN if known else finding.status,
-                accepted=known.reason if known else None,
-            )
-
-
-def _accepts(known: Known, finding: Finding) -> bool:
-    """Its words may be those of today, or those of the release that it was written with."""
-    words = known.cause or ""
-    return known.code == finding.code and (words in finding.cause or words in released_cause(finding))

@@ -10,6 +10,8 @@ from tokparity.cache import store
 from tokparity.errors import TokparityError
 from tokparity.plan import Plan
 from tokparity.plugin.outcome import Message
+from tokparity.plugin.unchecked import unchecked
+from tokparity.reporting.summary import OWN_CHECKS_ONLY
 from tokparity.results import BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
 from tokparity.storage import digest
 
@@ -18,7 +20,7 @@ class ReportBuilder:
     def __init__(self) -> None:
         self.started, self.clock = datetime.now(UTC), time.monotonic()
         self.expected = 0
-        self.cut_short = False
+        self.cut_short = self.has_built_in = False
         self.cells: list[Cell] = []
         self.rules: dict[str, str] = {}
         self.models: dict[str, ModelInfo] = {}
@@ -27,11 +29,13 @@ class ReportBuilder:
     def add(self, message: Message) -> None:
         cell = message.cell
         self.cells.append(cell)
+        self.has_built_in |= message.is_built_in
         self.rules.setdefault(cell.check, message.rule)
         if message.engine:
             self.engines[cell.backend].add(message.engine)
-        earlier = self.models.get(cell.model, message.model)
-        self.models[cell.model] = earlier.model_copy(update={"tokens": earlier.tokens | message.model.tokens})
+        earlier, later = self.models.get(cell.model, message.model), message.model
+        facts = {"tokens": earlier.tokens | later.tokens, "fingerprints": earlier.fingerprints or later.fingerprints}
+        self.models[cell.model] = earlier.model_copy(update=facts)
 
     def report(self, plan: Plan, *, keyword: str = "", only_failed: bool = False) -> Report:
         order = {row.name: index for index, row in enumerate(plan.rows)}
@@ -50,7 +54,7 @@ class ReportBuilder:
                 shard=_shard(plan, keyword),
             ),
             backends={name: _joined(self.engines[name]) for name in plan.columns if name in self.engines},
-            models={name: self.models[name] for name in sorted(self.models, key=order.__getitem__)},
+            models=dict(self._models(plan, "--lf" if only_failed else "-k" if keyword else "")),
             checks=self.rules,
             results=tuple(sorted(self.cells, key=lambda cell: order[cell.model])),
             stale=tuple(self._stale(plan)) if complete and not tries_less else (),
@@ -64,6 +68,12 @@ class ReportBuilder:
         except TokparityError as error:
             return f"the results were not cached: {error}. Set TOKPARITY_CACHE to a writable folder with room."
         return ""
+
+    def _models(self, plan: Plan, selection: str) -> Iterator[tuple[str, ModelInfo]]:
+        for row in plan.rows:
+            if info := self.models.get(row.name):
+                left_out = tuple(unchecked(plan, row, selection)) if self.has_built_in else (OWN_CHECKS_ONLY,)
+                yield row.name, info.model_copy(update={"unchecked": left_out})
 
     def _stale(self, plan: Plan) -> Iterator[StaleKnown]:
         entry_names, by_entry = {row.name: row.entry.name for row in plan.rows}, defaultdict(list)
@@ -81,9 +91,8 @@ class ReportBuilder:
 
 def _joined(infos: set[BackendInfo]) -> BackendInfo:
     """Remote workers may not all have the same version."""
-    versions = sorted(info.version for info in infos if info.version)
-    install = max(info.install or "" for info in infos)
-    return BackendInfo(version=", ".join(versions) or None, install=install or None)
+    values = {key: {getattr(info, key) for info in infos} - {None} for key in BackendInfo.model_fields}
+    return BackendInfo(**{key: ", ".join(sorted(own)) or None for key, own in values.items()})
 
 
 def _shard(plan: Plan, keyword: str) -> Shard | None:

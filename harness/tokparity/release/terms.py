@@ -99,3 +99,13 @@ class Template:
     source: str
     tokens: dict[str, str]  # bos_token and the like, as the engine that reads this copy passes them
     has_own_reader: bool = False  # some engine reads this copy in place of the release's
+    for_processor: bool = False  # no tokenizer reads it
+
+    @property
+    def has_byte_order_mark(self) -> bool:
+        return self.source.startswith("\ufeff")
+
+    @property
+    def meant(self) -> str:
+        """Without such a mark, which is reported once and copied nowhere."""
+        return self.source.lstrip("\ufeff")

@@ -20,6 +20,7 @@ class CellEntry(Frozen):
 
 class ModelEntry(Frozen):
     revision: str | None = None
+    fingerprints: dict[str, str] | None = None
     cells: dict[str, dict[str, Status | CellEntry]]  # by backend, then check; a cell with no cause is its status alone
 
 
@@ -47,7 +48,8 @@ def cause_of(finding: Finding) -> Identified:
     cause = _CONFIG_PLACE.sub(r"\1", finding.cause) if finding.blame == "consumer" else finding.cause
     if (place := finding.place) and place.line:
         place = FindingPlace(file=Path(place.file).name, field=place.field)
-    return Identified(status=finding.status, code=finding.code, cause=cause, place=place, values=finding.values)
+    same = {name: getattr(finding, name) for name in ("code", "status", "values", "grade")}
+    return Identified(cause=cause, place=place, **same)
 
 
 def entry_of(cell: Cell) -> CellEntry:
@@ -68,7 +70,10 @@ def baseline_of(report: Report) -> Baseline:
         profile=report.run.profile,
         seed=report.run.seed,
         backends={name: info.version for name, info in sorted(report.backends.items()) if info.version},
-        models={name: ModelEntry(revision=report.models[name].revision, cells=own) for name, own in cells.items()},
+        models={
+            name: ModelEntry(revision=info.revision, fingerprints=info.fingerprints, cells=cells[name])
+            for name, info in sorted(report.models.items())
+        },
     )
 
 

@@ -36,7 +36,7 @@ def finding_text(finding: Finding, cells: Sequence[Cell]) -> Text:
     also = listing(dict.fromkeys(f"{cell.backend} {cell.check}" for cell in cells[1:]), limit=6)
     fields = {
         "cause": finding.cause,
-        "fix": finding.fix + (" (tried on a copy: it works)" if finding.proved else ""),
+        "fix": finding.fix + (" (tried on a copy: this fault goes)" if finding.proved else ""),
         "known": finding.accepted,
         "also": also,
         "rerun": finding.reproduce,

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from tokparity.reporting.baseline import Baseline, CellEntry, cause_of
-from tokparity.results import Cell, Finding, Identified, Report, Status
+from tokparity.results import FILES, Cell, Finding, Identified, Report, Status
 from tokparity.wording import is_same
 
 CellPlace = tuple[str, str, str]  # model, backend and check
+_TAKEN_OVER = "is another fault than the one that `known:` accepted in the baseline"
 
 
 class Heading(StrEnum):
@@ -43,11 +44,33 @@ def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> Gate
     before, now = baseline.entries(), {cell.place: cell for cell in report.results}
     failing = (Status.FAIL, Status.WARN) if strict else (Status.FAIL,)
     same_inputs = (baseline.profile, baseline.seed) == (report.run.profile, report.run.seed)
+    accepted: dict[str, list[Identified]] = defaultdict(list)
+    for place, entry in before.items():
+        accepted[place[0]] += [cause for cause in entry.causes if cause.status is Status.KNOWN]
     changes: dict[Change, list[CellPlace]] = defaultdict(list)
     for place in dict.fromkeys([*now, *before]):
         for change in _cell_changes(place[0], before.get(place), now.get(place), failing, same_inputs):
-            changes[change].append(place)
+            is_taken_over = place in before and _takes_over(change, accepted[place[0]], failing, same_inputs)
+            changes[replace(change, heading=Heading.BROKE, what=_TAKEN_OVER) if is_taken_over else change].append(place)
+    changes |= {change: [(change.model, FILES, "fingerprints")] for change in _other_fingerprints(baseline, report)}
     return GateResult(changes, list(_other_versions(baseline, report)))
+
+
+def _other_fingerprints(baseline: Baseline, report: Report) -> Iterator[Change]:
+    """A report with none has lost the cell that takes them, which is a regression already."""
+    for name, record in baseline.models.items():
+        now = report.models[name].fingerprints if name in report.models else None
+        if now and (other := [key for key, was in (record.fingerprints or {}).items() if was != now.get(key)]):
+            way_out = "To see how, check it with --against and the accepted release"
+            yield Change(Heading.BROKE, name, f"changed in {', '.join(other)}. {way_out}")
+
+
+def _takes_over(change: Change, accepted: list[Identified], failing: tuple[Status, ...], same_inputs: bool) -> bool:
+    """Whether a fault that is new to the model hides behind a `known:` entry that was there for another."""
+    if not (cause := change.cause) or not change.finding or cause.grade not in failing or change.what != Status.KNOWN:
+        return False
+    alike = [other for other in accepted if other.code == cause.code]
+    return bool(alike) and not any(_is_same(other, cause, same_inputs) for other in alike)
 
 
 def _cell_changes(
@@ -74,6 +97,8 @@ def _cause_changes(
         was = next((item for item in earlier if _is_same(item, cause, same_inputs)), None)
         if was:
             earlier.remove(was)
+        if was and was.grade and cause.grade and cause.grade.rank > was.grade.rank:
+            yield Change(Heading.BROKE, model, "was a known warning, and fails now", cause.identity, cause, finding)
         if (was.status if was else Status.NOTE) is cause.status:
             continue
         if was and cause.status.rank < was.status.rank:

@@ -42,4 +42,6 @@ def render(report: Report) -> str:
         parts += ["## Findings", *(fenced(finding_text(cause.finding, cause.cells).plain) for cause in causes)]
     if lines := [f"- {status}: {escape(text)}" for status, text in remarks(report)]:
         parts += ["## Remarks", "\n".join(lines)]
+    if lines := [f"- {escape(what)}" for what in summary.unchecked(report)]:
+        parts += ["## Not checked", "\n".join(lines)]
     return "\n\n".join(parts) + "\n"

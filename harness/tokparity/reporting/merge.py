@@ -8,6 +8,7 @@ from tokparity.errors import TokparityError
 from tokparity.reporting.baseline import entry_of
 from tokparity.reporting.reading import started
 from tokparity.results import BackendInfo, Cell, ModelInfo, Report, Status
+from tokparity.storage import digest
 from tokparity.text import listing
 from tokparity.wording import is_same
 
@@ -57,7 +58,7 @@ def _backends(parts: Mapping[Path, Report]) -> dict[str, BackendInfo]:
     for name in dict.fromkeys(name for part in parts.values() for name in part.backends):
         infos = {path: part.backends[name] for path, part in parts.items() if name in part.backends}
         _require_same(f"the version of {name}", {path: info.version for path, info in infos.items()})
-        backends[name] = max(infos.values(), key=lambda info: info.version is not None)
+        backends[name] = max(infos.values(), key=lambda info: (bool(info.version), bool(info.build)))
     return backends
 
 
@@ -70,7 +71,15 @@ def _models(parts: Mapping[Path, Report], seed: int) -> dict[str, ModelInfo]:
         path, info = max(infos.items(), key=lambda item: item[1].revision is not None)
         own_seed = parts[path].run.seed if info.seed is None else info.seed
         tokens = {view: tokens for other in infos.values() for view, tokens in other.tokens.items()}
-        models[name] = info.model_copy(update={"tokens": tokens, "seed": None if own_seed == seed else own_seed})
+        prints = {path: info.fingerprints for path, info in infos.items() if info.fingerprints}
+        _require_same(f"the fingerprint of {name}", {path: digest(own)[:12] for path, own in prints.items()})
+        left_out = [
+            what for what in info.unchecked or () if all(what in (one.unchecked or ()) for one in infos.values())
+        ]
+        facts = {"fingerprints": next(iter(prints.values()), None), "unchecked": tuple(left_out) or None}
+        models[name] = info.model_copy(
+            update=facts | {"tokens": tokens, "seed": None if own_seed == seed else own_seed}
+        )
     return models
 
 

@@ -11,10 +11,10 @@ from pydantic import BaseModel, ValidationError
 
 from tokparity.documents import read_text
 from tokparity.errors import TokparityError
+from tokparity.reporting.folder import LAST_COMPLETE, REPORT
 from tokparity.results import FILES, Report, Status, cell_status
 
 T = TypeVar("T", bound=BaseModel)
-REPORT = "report.json"
 _SCHEMA = 1
 
 
@@ -36,6 +36,8 @@ def read_stored(path: Path, shape: type[T], noun: str, way_out: str) -> T:
 
 def read_report(path: Path) -> Report:
     path, way_out = path / REPORT if path.is_dir() else path, f"Give the {REPORT} that `tokparity check` writes."
+    if path.name == REPORT and not path.exists() and path.with_name(LAST_COMPLETE).exists():
+        raise TokparityError(f"{path}: the last check did not finish, so it left no report. Run it again.")
     report = read_stored(path, Report, "report", way_out)
     if problem := _inconsistency(report):
         raise TokparityError(f"{path}: the report is damaged: {problem}. {way_out}")

@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tokparity.results import FILES, Cell, Finding, Report, Status, worst
+from tokparity.results import FILES, BackendInfo, Cell, Finding, Report, Status, worst
+from tokparity.text import listing
 
 GENERATION = "eos.generation"
+OWN_CHECKS_ONLY = "everything but your own checks: run pytest with no path, or `tokparity check`"
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ def columns(report: Report) -> list[str]:
 
 
 def version(report: Report, column: str) -> str:
-    return (report.backends[column].version or "") if column in report.backends else ""
+    info = report.backends.get(column, BackendInfo())
+    return (info.version or "") + (f" ({info.build})" if info.build else "")
 
 
 def matrix(report: Report) -> dict[str, dict[str, MatrixEntry]]:
@@ -81,6 +84,15 @@ def not_run(report: Report, status: Status) -> dict[str, list[Cell]]:
         if cell.status is status:
             reasons[cell.reason or ""].append(cell)
     return reasons
+
+
+def unchecked(report: Report) -> list[str]:
+    """What the run left out, naming the models unless it is so for all."""
+    models: dict[str, list[str]] = defaultdict(list)
+    for name, info in report.models.items():
+        for what in info.unchecked or ():
+            models[what].append(name)
+    return [what if len(own) == len(report.models) else f"for {listing(own)}, {what}" for what, own in models.items()]
 
 
 def tally(report: Report) -> str:
@@ -121,4 +133,6 @@ def verdict(report: Report, *, strict: bool = False, require: Collection[str] = 
         return Verdict(1, "failed")
     if strict and Status.WARN in statuses:
         return Verdict(1, "failed: a warning fails a strict run")
+    if any(OWN_CHECKS_ONLY in (info.unchecked or ()) for info in report.models.values()):
+        return Verdict(0, "your own checks hold, and none of tokparity's ran")
     return Verdict(0, "passed")

@@ -34,9 +34,12 @@ def print_report(console: Console, report: Report, verdict: Verdict) -> None:
     for cause in causes:
         if cause.finding.status in (Status.KNOWN, Status.NOTE):
             finding, cell = cause.finding, cause.cells[0]
-            _line(console, finding.status, f"{cell.model}  {cell.backend}  {finding.accepted or finding.summary}")
+            what = f"{finding.accepted} [{finding.grade}: {finding.code}]" if finding.accepted else finding.summary
+            _line(console, finding.status, f"{cell.model}  {cell.backend}  {what}")
     for status, text in remarks(report):
         _line(console, status, text)
+    for what in summary.unchecked(report):
+        say(f"not checked: {what}", console=console)
     run = report.run
     ending = Text(visible(verdict.why), style=STYLES[Status.FAIL if verdict.exit_code else Status.PASS])
     tally = f"{summary.tally(report)} in {run.seconds:g} s ({run.profile}, seed {run.seed}): "

@@ -4,6 +4,7 @@ from tokparity.backends.backend import Backend, EngineError, Ids
 from tokparity.codes import FAIL, WARN, Code
 from tokparity.inputs.rarity import rarity
 from tokparity.results import Example, Finding, worst
+from tokparity.search.prove import prove
 from tokparity.text import quote
 
 _DEATH = {
@@ -22,6 +23,12 @@ DEATHS = {
         summary="{engine} hangs{on}", **_DEATH
     ),
 }
+BACKTRACKS = Code("pattern-backtracks", FAIL, "model", "A regular expression of the tokenizer does not finish.").says(
+    summary="encoding some text gives up or never ends, in every engine that runs {place.file}",
+    cause="{place} is {stored|quoted}, which backtracks without bound",
+    fix="rewrite that pattern so that no repetition is inside another, and check that the ids stay the same",
+    values="stored",
+)
 
 
 def ids_example(text: str, expected: Ids, actual: Ids, *, source: str, reference: Backend, backend: Backend) -> Example:
@@ -40,9 +47,18 @@ def crash_finding(error: EngineError) -> Finding:
     if not isinstance(given, str):
         on = "" if given is None else f" on the ids {list(given[:16])}"
         return code.at(engine=error.engine, detail=error.detail, on=on)
-    finding = code.at(engine=error.engine, detail=error.detail, on=f" on {quote(given)}")
+    finding = _backtracking(error) or code.at(engine=error.engine, detail=error.detail, on=f" on {quote(given)}")
     return finding.but(status=worst([rarity(given).status, WARN]), examples=(Example(text=given),))
 
 
+def _backtracking(error: EngineError) -> Finding | None:
+    """Confirmed when the text is encoded once the pattern is taken out."""
+    if error.backend and (error.how == "hung" or "retry-limit" in error.detail):
+        for setting, removal in error.backend.format.patterns():
+            if prove(lambda copy: copy.encode([error.input]), (error.backend, [removal])):
+                return BACKTRACKS.at(setting.place, stored=setting.stored)
+    return None
+
+
 def is_crash(finding: Finding) -> bool:
-    return any(finding.code == code.name for code in DEATHS.values())
+    return any(finding.code == code.name for code in (*DEATHS.values(), BACKTRACKS))

@@ -42,6 +42,12 @@ def search(
     return _Search(comparison, inputs, diagnoses, all_ordinary).run()
 
 
+def search_one(comparison: Comparison, text: str, diagnoses: Sequence[Diagnosis]) -> tuple[list[Finding], Comparison]:
+    """With the comparison that is left once the causes are set aside."""
+    one = _Search(comparison, Inputs([text]), diagnoses, False)
+    return one.run(), one.comparison
+
+
 class _TooManyCrashesError(Exception):
     pass
 
@@ -57,6 +63,7 @@ class _Search:
         self.unexplained: list[tuple[Rarity, Difference]] = []
         self.crashes: dict[str, Finding] = {}
         self.attempts: Counter[Rarity] = Counter()
+        self.guessed: set[tuple[str, str]] = set()
         self.refuted: set[str] = set()
         self.rarities: dict[str, Rarity] = {}
 
@@ -75,7 +82,11 @@ class _Search:
         except _TooManyCrashesError:
             # What was not compared must not pass.
             found.extend(crash.but(status=FAIL) for crash in self.crashes.values())
-        found.extend([*self.explained.values(), *self.unexplained_findings(), *self.crashes.values()])
+        unexplained = list(self.unexplained_findings())
+        # A guess that leaves ordinary text differing may only be nearer to the right value.
+        doubted = self.guessed if any(item.status is FAIL for item in unexplained) else set()
+        found.extend(item.but(proved=False) if key in doubted else item for key, item in self.explained.items())
+        found.extend([*unexplained, *self.crashes.values()])
         return list(found)
 
     def rarity(self, text: str) -> Rarity:
@@ -180,6 +191,7 @@ class _Search:
             worse = max(earlier, finding, key=lambda item: item.status.rank)
             finding = worse.with_cause_of(earlier).but(fix=finding.fix, edits=finding.edits)
         self.explained[key] = finding
+        self.guessed |= {key} if explanation.is_guess else set()
 
     def example(self, difference: Difference, shown_by: Comparison) -> Example:
         """What the user's own files give, where they show the difference too."""
@@ -223,7 +235,9 @@ class _Search:
                 found = self.surviving(culprit.split(SEPARATOR))
                 if len(self.crashes) > known:
                     return found | self.surviving(others)
-            self.crashes[culprit] = crash_finding(error)
+            crash = self.crashes[culprit] = crash_finding(error)
+            if crash.blame == "model" and crash.status is FAIL:  # the texts that are left would each take as long
+                raise _TooManyCrashesError from error
             if len(self.crashes) >= _MOST_CRASHES or (error.how == "hung" and len(self.crashes) > 2):
                 raise _TooManyCrashesError from error
             return self.surviving(others)

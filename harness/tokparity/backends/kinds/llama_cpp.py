@@ -61,7 +61,9 @@ class LlamaCpp(Engine):
     def describe(self) -> Description:
         vocab, every_id = self.vocab, range(self.size)
         roles = {"bos": llama.llama_vocab_bos, "eos": llama.llama_vocab_eos, "pad": llama.llama_vocab_pad}
+        commit = ctypes.CFUNCTYPE(ctypes.c_char_p)(("ggml_commit", llama.llama_cpp._lib))
         return {
+            "build": f"llama.cpp {commit().decode().removesuffix('-dirty')}",
             "size": self.size,
             "roles": {role: None if (token_id := get(vocab)) < 0 else token_id for role, get in roles.items()},
             "stops": [token_id for token_id in every_id if llama.llama_vocab_is_eog(vocab, token_id)],

@@ -9,13 +9,12 @@ from tokparity.backends.backend import Backend, LoadError
 from tokparity.checks.against.tokens import OR_ACCEPT, token_changes
 from tokparity.codes import FAIL, NOTE, Code, some
 from tokparity.errors import InapplicableError, UnavailableError
-from tokparity.facts.chat import TemplateError, rendered_or_refusal
+from tokparity.facts.chat import TemplateError, rendered_or_refusal, template_for
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import Inputs
-from tokparity.release.terms import Template
 from tokparity.results import Edit, Example, Finding, Place
 from tokparity.search.comparison import Comparison, Difference, Explanation, marker_rewrites
 from tokparity.search.examples import ids_example
@@ -102,7 +101,7 @@ def chat_changes(model: Model) -> Iterator[Finding]:
         return
     reference, backend = old.marker_reference, model.marker_reference
     for chat in CHATS:
-        was, now = (_template_for(item, "tools" in chat) for item in (old, model))
+        was, now = (template_for(item, chat) for item in (old, model))
         try:
             before = rendered_or_refusal(old, was, chat)
         except TemplateError as error:
@@ -121,13 +120,6 @@ def chat_changes(model: Model) -> Iterator[Finding]:
         example = ids_example(before, expected, actual, source="before", reference=reference, backend=backend)
         yield code.at(place, roles=[message["role"] for message in chat["messages"]]).but(examples=(example,))
         return
-
-
-def _template_for(model: Model, has_tools: bool) -> Template:
-    own = (item for item in model.release.templates if has_tools and item.name == "tool_use")
-    template = next(own, model.release.template)
-    assert template
-    return template
 
 
 def _harmless_changes(model: Model) -> tuple[list[str], list[str]]:

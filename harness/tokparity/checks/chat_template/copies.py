@@ -10,6 +10,8 @@ from tokparity.inputs import chats
 from tokparity.release.formats.base import Format
 from tokparity.release.terms import ROLES, Template
 
+_KEEP_PICTURES = "make both render text alike, and keep what this one writes for pictures and sound"
+
 COPIES_DIFFER = Code("template-copies-differ", FAIL, "model", values="original").says(
     summary="two copies of the chat template render different prompts",
     cause="{place} does not render as {original} does",
@@ -36,14 +38,30 @@ ONLY_CONVERTED = MISSING.says(
     cause="the folder has no chat_template.jinja and no chat_template key, and {place} is set",
     fix="save the {format}'s template as chat_template.jinja",
 )
+ONLY_FOR_PROCESSORS = MISSING.says(
+    case="processor",
+    status=WARN,
+    summary="the tokenizer has no chat template, so apply_chat_template raises",
+    cause="{place} is the only copy, and only processors read that file",
+    fix="save the template as chat_template.jinja",
+)
+MARKED = Code("template-byte-order-mark", FAIL, "model").says(
+    summary="every prompt starts with the invisible character U+FEFF",
+    cause="{place} begins with a byte-order mark, which engines take for part of the template",
+    fix="save it as UTF-8 without the mark",
+)
 
 
 def differing_copies(model: Model) -> Iterator[Finding]:
     release, main = model.release, conversation(model).template
     yield from _crashes(model, main)
+    if main.for_processor:
+        yield ONLY_FOR_PROCESSORS.at(main.place)
     first_of: dict[str, Template] = {}
     for template in release.templates:
         original = first_of.setdefault(template.name, template)
+        if template.has_byte_order_mark:
+            yield marked(template).but(status=FAIL if template is original or template.has_own_reader else WARN)
         try:
             rendered_or_refusal(model, template, chats.CHATS[0])
             if template is not original:
@@ -60,9 +78,13 @@ def differing_copies(model: Model) -> Iterator[Finding]:
             yield ONLY_CONVERTED.at(main.place, format=files.title)
 
 
+def marked(template: Template) -> Finding:
+    return MARKED.at(template.place, to=template.meant).but(blame=template.place.blame)
+
+
 def not_converted(files: Format, template: Template) -> Finding:
     place = files.template_setting(template.name).place
-    return NOT_CONVERTED.at(place, format=files.title, name=template.name, original=template.place, to=template.source)
+    return NOT_CONVERTED.at(place, format=files.title, name=template.name, original=template.place, to=template.meant)
 
 
 def copy_difference(model: Model, original: Template, copy: Template) -> Iterator[Finding]:
@@ -80,8 +102,10 @@ def copy_difference(model: Model, original: Template, copy: Template) -> Iterato
             finding = _other_tokens(model, original, copy)
         else:
             # Engines read only the first copy in a folder, so a stale one there is a trap for other readers.
-            finding = COPIES_DIFFER.at(copy.place, original=original.place, to=original.source)
+            finding = COPIES_DIFFER.at(copy.place, original=original.place, to=original.meant)
             finding = finding.but(status=FAIL if copy.has_own_reader else WARN, blame=copy.place.blame)
+            if copy.for_processor:
+                finding = finding.but(fix=_KEEP_PICTURES, edits=())
         yield finding.but(examples=(example,))
         return
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, Capability, Ids
-from tokparity.checks.chat_template.copies import copy_difference, not_converted
+from tokparity.checks.chat_template.copies import ONLY_FOR_PROCESSORS, copy_difference, marked, not_converted
 from tokparity.checks.parity.encoding import id_differences
 from tokparity.checks.special_tokens.around_text import other_ids_around_text
 from tokparity.codes import FAIL, WARN, Code, Finding
@@ -75,11 +75,14 @@ def _own_template(backend: Backend, name: str) -> Template | None:
 
 
 def _prompt_faults(model: Model, backend: Backend, main: Template) -> Iterator[Finding]:
+    if (own := _own_template(backend, "default")) and own.has_byte_order_mark:
+        yield marked(own)
     if backend.format.converted:
-        own = _own_template(backend, "default")
         yield from copy_difference(model, main, own) if own else [not_converted(backend.format, main)]
     elif main.place.converted:
         raise UnavailableError("the folder has no chat template: see chat.copies")
+    elif main.for_processor and backend.defines_format:
+        yield ONLY_FOR_PROCESSORS.at(main.place).but(status=FAIL)
 
 
 def _bos_fault(model: Model, backend: Backend, template: Template, plain: Ids, ids: Ids) -> Finding | None:

@@ -41,7 +41,7 @@ LEAKS = Code("terminator-leaks", FAIL, "model", "The streamed text has the termi
 GARBLED = Code("stream-garbled", FAIL, "unknown", values="engine source").says(
     summary="the pieces that {engine} streams do not join up to the reply",
     cause="unexplained: {engine} turns these tokens into other text one by one than {source} does at once",
-    fix="mend what parity.decode finds for this backend, if anything; else report it to the engine's project",
+    fix="correct what parity.decode finds for this backend, if anything; else report it to the engine's project",
 )
 
 
@@ -90,13 +90,11 @@ def _fault(script: Script, ids: Ids) -> tuple[str, int]:
 def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Finding:
     model, backend = scripts.model, scripts.backend
 
-    def gets_further(copy: Backend) -> bool:
-        """Even should it then meet another fault."""
-        ids = scripts.run([script], copy)[0]["ids"]
-        return ids == script.reply or _fault(script, ids) != (what, token_id)
+    def reply_with(finding: Finding) -> Ids | None:
+        return prove(lambda copy: scripts.run([script], copy)[0]["ids"], (backend, finding.edits))
 
     def tried(finding: Finding) -> Finding:
-        return finding.but(proved=bool(finding.edits and prove(gets_further, (backend, finding.edits))))
+        return finding.but(proved=bool(finding.edits) and reply_with(finding) == script.reply)
 
     if what == "ran past" and token_id not in effective_stops(backend):
         return tried(runs_on(model, backend, token_id))
@@ -104,8 +102,14 @@ def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Find
         return tried(stops_early(model, backend, token_id))
     is_last = token_id == script.reply[-1]
     words = {"engine": backend.kind.title, "token": model.vocabulary.token(token_id), "what": what, "last": is_last}
-    proved = (finding for finding in map(tried, _removals(backend, token_id, words)) if finding.proved)
-    finding = next(proved, DEFEATED_SOMEHOW.at(**words))
+    finding = DEFEATED_SOMEHOW.at(**words)
+    for removal in _removals(backend, token_id, words):
+        # A setting that is one of two causes gets the reply further, and is not the whole fix.
+        if (ids := reply_with(removal)) is not None and (
+            ids == script.reply or _fault(script, ids) != (what, token_id)
+        ):
+            finding = removal.but(proved=ids == script.reply)
+            break
     return finding.but(status=WARN) if what == "avoided" and is_last and token_id != terminator(model) else finding
 
 

@@ -1,6 +1,7 @@
 """Decoding the same ids with a backend and with the reference."""
 
 import random
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -21,9 +22,11 @@ from tokparity.results import Example, Finding, Status
 from tokparity.search.comparison import Comparison, Difference
 from tokparity.search.shrink import shrink
 
-UNEXPLAINED = Code("unexplained-decoding", FAIL, "unknown", values="engine").says(
+_MOST_UNEXPLAINED = 4  # of each grade; the finding for them stands for the rest too
+
+UNEXPLAINED = Code("unexplained-decoding", FAIL, "unknown", values="engine inputs").says(
     summary="{engine} decodes ids to other text than {source}",
-    cause="unexplained: no known cause accounts for how {engine} decodes these ids",
+    cause="unexplained: no known cause accounts for how {engine} decodes the ids {inputs}",
     fix="compare the entries for these ids in the files that each engine reads",
 )
 
@@ -58,7 +61,7 @@ def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -
     if knows_markers:
         alone = [markers[ids[0]] for ids in sequences if ids[1:] == () and ids[0] in markers]
         misjudged = _misjudged_markers(comparison, alone)
-        yield from visibility_faults(backend, misjudged)
+        yield from visibility_faults(model, backend, misjudged)
         wrong = {marker.id for marker in misjudged}
         mixed = [ids for ids in sequences if len(ids) > 1 and wrong.isdisjoint(ids)]
         yield from _explained(comparison, mixed, skip_special=True)
@@ -88,26 +91,40 @@ def _explained(
     comparison: Comparison, sequences: list[Ids], *, skip_special: bool
 ) -> Generator[Finding, None, Comparison]:
     """Returns the comparison with the files corrected as far as that was possible."""
-    pending = _mismatches(comparison, sequences, skip_special)
+    pending, unexplained = _mismatches(comparison, sequences, skip_special), defaultdict[Status, list[_Mismatch]](list)
     while pending:
         witness = min(pending, key=lambda item: (-_grade(comparison.model, item).rank, len(item.ids)))
         ids = shrink(witness.ids, partial(_mismatching, comparison, skip_special))
-        minimal = _mismatches(comparison, [ids], skip_special)[0]
-        finding, comparison = _explain(comparison, minimal, skip_special)
-        status = min(finding.status, _grade(comparison.model, witness), key=lambda status: status.rank)
-        text, source = f"ids {list(ids)}", comparison.reference.label
-        example = Example(text=text, expected=minimal.expected, actual=minimal.actual, expected_from=source)
-        yield finding.but(status=status, examples=(example,), proved=bool(finding.edits))
-        others = [item.ids for item in pending if item is not witness]
-        pending = _mismatches(comparison, others, skip_special) if finding.edits else []
+        minimal, grade = _mismatches(comparison, [ids], skip_special)[0], _grade(comparison.model, witness)
+        pending.remove(witness)
+        if explained := _explain(comparison, minimal, skip_special):
+            finding, comparison = explained
+            status = min(finding.status, grade, key=lambda status: status.rank)
+            yield finding.but(status=status, examples=_examples(comparison, [minimal]), proved=bool(finding.edits))
+            pending = _mismatches(comparison, [item.ids for item in pending], skip_special)
+        else:
+            unexplained[grade].append(minimal)
+            pending = [item for item in pending if not set(ids) <= set(item.ids)]
+            if len(unexplained[grade]) >= _MOST_UNEXPLAINED:
+                pending = [item for item in pending if _grade(comparison.model, item) is not grade]
+    for grade, items in unexplained.items():
+        finding = comparison.finding(UNEXPLAINED, inputs=[str(list(item.ids)) for item in items])
+        yield finding.but(status=grade, examples=_examples(comparison, items[:3]))
     return comparison
+
+
+def _examples(comparison: Comparison, mismatches: list[_Mismatch]) -> tuple[Example, ...]:
+    return tuple(
+        Example(text=f"ids {list(ids)}", expected=expected, actual=actual, expected_from=comparison.reference.label)
+        for ids, expected, actual in mismatches
+    )
 
 
 def _grade(model: Model, mismatch: _Mismatch) -> Status:
     return rarity(model.vocabulary.marker_pattern.sub("M", mismatch.expected)).status
 
 
-def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) -> tuple[Finding, Comparison]:
+def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) -> tuple[Finding, Comparison] | None:
     difference = Difference(mismatch.expected, mismatch.expected, mismatch.actual)
 
     def agreeing(rest: Comparison) -> Comparison | None:
@@ -117,7 +134,7 @@ def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) ->
         for explanation in diagnosis(comparison, difference):
             if rest := comparison.without(explanation, agreeing):
                 return explanation.finding, rest
-    return comparison.finding(UNEXPLAINED), comparison
+    return None
 
 
 def _misjudged_markers(comparison: Comparison, markers: list[Marker]) -> list[Marker]:

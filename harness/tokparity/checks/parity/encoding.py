@@ -83,24 +83,23 @@ def keep_counterexamples(model: Model, findings: list[Finding]) -> None:
 
 
 def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
-    """Engines vote on the first example. Those built on the reference's library cannot outvote the others."""
+    """Engines vote on the first example. The readers of one other file have one vote between them, since they share
+    its faults, and those built on the reference's library cannot outvote the others."""
     if not finding.examples or (example := finding.examples[0]).actual is None:
         return finding
     model, reference, backend = comparison.model, comparison.reference, comparison.backend
     has_markers = bool(model.vocabulary.markers_in(example.text))
-    votes: dict[str, Ids] = {}
-    independent = set()
+    with_backend, with_reference = [backend], []
     for column in model.row.columns:
         can_vote = Capability.MARKERS in column.kind.can or not has_markers
         if can_vote and column.name not in (reference.name, backend.name):
             with suppress(TokparityError, LoadError, EngineError):
-                votes[column.name] = model.backend(column.name).encode([example.text])[0]
-                if column.kind.family != reference.kind.name:
-                    independent.add(column.name)
-    with_backend = [name for name, ids in votes.items() if ids == example.actual]
-    with_reference = {name for name, ids in votes.items() if ids == example.expected}
-    if with_backend and not with_reference & independent:
-        others = ", ".join(sorted([backend.name, *with_backend]))
+                ids = (voter := model.backend(column.name)).encode([example.text])[0]
+                with_backend += [voter] * (ids == example.actual)
+                with_reference += [voter] * (ids == example.expected)
+    votes = {voter.name if voter.format.file == reference.format.file else voter.format.file for voter in with_backend}
+    if len(votes) > 1 and all(voter.kind.family == reference.kind.name for voter in with_reference):
+        others = ", ".join(sorted(voter.name for voter in with_backend))
         summary = f"{finding.summary}; {others} agree, so {reference.label} is the odd one out"
         return finding.but(odd_one_out=reference.name, summary=summary)
-    return finding.but(odd_one_out=backend.name) if with_reference and not with_backend else finding
+    return finding.but(odd_one_out=backend.name) if with_reference and len(with_backend) == 1 else finding

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 
+from tokparity.checks.special_tokens.roles import EVERYWHERE, given_everywhere
 from tokparity.codes import FAIL, Code, Finding
 from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
+from tokparity.facts.roles import right_id
 from tokparity.facts.stops import terminator
 
 PAD_MASKS_END = Code("pad-masks-turn-end", FAIL, "model", values="token").says(
     summary="collators mask the pad token, so training would never teach the model to stop",
     cause="{place} is {token}, which also ends a reply",
-    fix="set pad_token to {spare|literal} in tokenizer_config.json",
+    fix=EVERYWHERE,
 )
 NO_SPARE_PAD = PAD_MASKS_END.says(fix="add a pad token of its own, and name it as pad_token")
 
@@ -18,14 +20,10 @@ NO_SPARE_PAD = PAD_MASKS_END.says(fix="add a pad token of its own, and name it a
 def padding_masks_the_end(model: Model) -> Iterator[Finding]:
     if "training" not in model.uses:
         raise InapplicableError("the model is not used for training")
-    end, pad, template = terminator(model), model.release.roles.get("pad"), model.release.template
+    end, pad = terminator(model), model.release.roles.get("pad")
     if pad and pad.id == end:
-        spare = [
-            marker.text
-            for marker in model.vocabulary.markers.values()
-            if marker.special
-            and marker.id not in (end, model.release.role_id("bos"))
-            and not (template and marker.text in template.source)
-        ]
-        choice = next((text for text in spare if "pad" in text.lower()), spare[-1] if spare else None)
-        yield (PAD_MASKS_END if choice else NO_SPARE_PAD).at(pad.place, token=model.vocabulary.token(end), spare=choice)
+        token = model.vocabulary.token(end)
+        if right_id(model, "pad") == end:
+            yield NO_SPARE_PAD.at(pad.place, token=token)
+        else:
+            yield given_everywhere(model, "pad", PAD_MASKS_END, pad.place, token=token)

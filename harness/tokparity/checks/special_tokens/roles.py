@@ -6,20 +6,21 @@ from tokparity.backends.backend import Backend
 from tokparity.codes import FAIL, NOTE, WARN, Code
 from tokparity.facts.bos_eos import is_used, meant_ids
 from tokparity.facts.model import Model
+from tokparity.facts.roles import right_id, role_edits
 from tokparity.facts.turns import known_turn_end
 from tokparity.release.formats.base import Format
 from tokparity.release.terms import ROLES, STOP_ROLES, Declaration, Purpose
-from tokparity.results import Finding, Status
+from tokparity.results import Finding, Place, Status
 
 # How bad another token is, by what it is read for. Elsewhere PAD is a note, UNK a warning, and the others fail.
 _GRADES: dict[tuple[Purpose, str], Status | None] = {
     (Purpose.CONVERSION, "unk"): NOTE,
     (Purpose.MODEL, "pad"): WARN,
-    (Purpose.GENERATION, "pad"): None,
     # For an encoder-decoder, this BOS is where decoding starts, not what the tokenizer adds.
     (Purpose.GENERATION, "bos"): WARN,
     (Purpose.GENERATION, "eos"): None,
 }
+EVERYWHERE = "make {right} the {role|upper} token in {places}"
 
 DIFFERS = Code("role-differs", FAIL, "model", "A file gives BOS, EOS, UNK or PAD to another token.").says(
     summary="the files disagree on the {role|upper} token",
@@ -86,6 +87,10 @@ def _grade(model: Model, item: Declaration) -> Status | None:
         # With byte fallback on both sides, no text gets an UNK.
         fallbacks = [has for files in model.release.formats if (has := files.has_byte_fallback()) is not None]
         return None if item.role != "unk" else WARN if len(fallbacks) > 1 and all(fallbacks) else FAIL
+    if (item.purpose, item.role) == (Purpose.GENERATION, "pad"):
+        # Generation borrows any token to fill finished replies up with, and only a special one is not printed.
+        marker = model.vocabulary.marker_ids.get(item.id or 0)
+        return None if (marker and marker.special) or _is_legitimate_stop(model, item) else WARN
     grade = _GRADES.get((item.purpose, item.role), {"pad": NOTE, "unk": WARN}.get(item.role, FAIL))
     is_harmless = grade and (not is_used(model, item.role) or (item.role == "eos" and _is_legitimate_stop(model, item)))
     return None if is_harmless else grade
@@ -114,13 +119,23 @@ def _is_legitimate_stop(model: Model, item: Declaration) -> bool:
 
 
 def _conflict(model: Model, item: Declaration, meant: Declaration) -> Finding:
-    if item.place.converted:
+    if item.place.converted and right_id(model, item.role) == meant.id:
         return model.release.conversions[0].wrong_role(item.role)
     token = model.vocabulary.token
-    words = {"role": item.role, "token": token(item.id or 0), "declared": meant.place, "meant": token(meant.id or 0)}
+    words = {"token": token(item.id or 0), "declared": meant.place, "meant": token(meant.id or 0)}
     if item.purpose is Purpose.BASE:  # what was trained cannot be edited
-        return DIFFERS.at(item.place, target=meant.place, to=item.text, **words).but(edits=())
-    return DIFFERS.at(item.place, to=meant.text if item.by_text else meant.id, **words)
+        return DIFFERS.at(item.place, role=item.role, target=meant.place, to=item.text, **words).but(edits=())
+    if right_id(model, item.role) != meant.id:
+        return given_everywhere(model, item.role, DIFFERS.says(fix=EVERYWHERE), item.place, **words)
+    return DIFFERS.at(item.place, role=item.role, to=meant.text if item.by_text else meant.id, **words)
+
+
+def given_everywhere(model: Model, role: str, code: Code, place: Place, **words: object) -> Finding:
+    """For a role that the tokenizer itself has wrong."""
+    right = right_id(model, role) or 0
+    edits = role_edits(model, role, right)
+    finding = code.at(place, role=role, right=model.vocabulary.token(right), places=list(edits), **words)
+    return finding.but(edits=tuple(edits.values()))
 
 
 def _out_of_range(model: Model, item: Declaration) -> Finding:
@@ -134,7 +149,10 @@ def _out_of_range(model: Model, item: Declaration) -> Finding:
     has_row = not place.converted and (item.id or 0) < (release.stated_rows or 0)
     is_harmless = listed or not is_used(model, item.role) or (item.role == "pad" and has_row)
     words = {"role": item.role, "id": item.id, "source": vocabulary.file, "size": vocabulary.size}
-    if value is None:
+    if value is not None and meant and not listed and right_id(model, item.role) != meant.id:
+        role = words.pop("role")
+        finding = given_everywhere(model, str(role), OUT_OF_RANGE.says(fix=EVERYWHERE), place, **words)
+    elif value is None:
         finding = NOTHING_MEANT.at(place, **words).but(edits=(place.removed(),))
     else:
         finding = OUT_OF_RANGE.at(place, to=value, **words)

@@ -74,6 +74,10 @@ class Format:
     def has_byte_fallback(self) -> bool | None:
         return None
 
+    def ranking(self) -> list[Any]:
+        """The merges or scores by which a word is split, in one spelling however the file has them."""
+        return []
+
     def default_role(self, role: str) -> int | None:
         """The id that engines take where the file names none."""
         return None
@@ -154,6 +158,10 @@ class Format:
         return ()
 
     def flag_edits(self, markers: list[Marker], flag: str, value: bool) -> Iterable[Edit]:
+        return ()
+
+    def patterns(self) -> Iterable[tuple[Setting, Edit]]:
+        """The regular expressions that an engine runs on text, each with an edit that takes it out."""
         return ()
 
     def tokenizer_fields(self) -> dict[Place, dict[str, Any]]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tokparity.errors import BlockedError, InapplicableError
 from tokparity.release.formats.base import Architecture, Format, Ids, Rows
-from tokparity.release.gguf import defects, source, writing
+from tokparity.release.gguf import defects, source, storage, writing
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader, TensorInfo
 from tokparity.release.probe import Table
@@ -68,6 +68,9 @@ class Gguf(Format):
     def marker_names(self) -> list[str]:
         return list(self.vocabulary().markers)
 
+    def ranking(self) -> list[Any]:
+        return self.header.array(gguf.MERGES) or self.header.array(gguf.SCORES)
+
     def default_role(self, role: str) -> int | None:
         return CONVENTIONAL_IDS.get(self.header.kind, {}).get(role)
 
@@ -76,7 +79,8 @@ class Gguf(Format):
             raise BlockedError(defect)
 
     def defects(self) -> list[Finding]:
-        return [*defects.unsound(self.release, self.header), *defects.implausible(self.release, self.header)]
+        release, header = self.release, self.header
+        return [*defects.unsound(release, header), *defects.implausible(release, header), *storage.file_faults(header)]
 
     def row_faults(self) -> Iterator[Finding]:
         if (rows := self.header.embedding_rows) not in (None, count := len(self.header.tokens)):

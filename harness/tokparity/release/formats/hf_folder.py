@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tokparity.codes import FAIL, WARN, Code
+from tokparity.codes import FAIL, NOTE, WARN, Code
 from tokparity.release.formats.base import Architecture, Rows
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import added_tokens, pipeline
@@ -21,6 +21,11 @@ CONFIG_INCOMPLETE = Code(
 SIZE_DIFFERS = Code("vocab-size-differs", FAIL, "model", values="stored tensor rows").says(
     summary="the config and the weights disagree on the number of embedding rows",
     cause="{place} is {stored|number}, and {tensor} has {rows|number} rows",
+)
+NEEDS_VERSION_5 = Code("needs-transformers-5", NOTE, "model", "transformers 4 cannot load the tokenizer.").says(
+    summary="transformers 4 cannot load the tokenizer",
+    cause="{place} is {what}, which only transformers 5 reads",
+    fix="if your users have version 4, {advice}",
 )
 
 
@@ -98,6 +103,7 @@ class HfFolder(InFolder):
         folder, config, place = self.folder, self.folder.json(hf.CONFIG), Place(hf.CONFIG)
         if folder.problems:
             return
+        yield from self._too_new()
         if not folder.has(hf.CONFIG) and weight_files(folder.path):
             yield CONFIG_INCOMPLETE.at(place, effect="no engine can load the weights")
         elif config.get("architectures") and not config.get("model_type") and not config.get("auto_map"):
@@ -108,6 +114,14 @@ class HfFolder(InFolder):
         elif config.get("model_type") and weight_files(folder.path) and not any(map(_may_give_size, config.items())):
             effect = "transformers expects its own default number of embedding rows"
             yield CONFIG_INCOMPLETE.at(place.child("vocab_size"), effect=effect)
+
+    def _too_new(self) -> Iterator[Finding]:
+        keys = ("tokenizer_class", "extra_special_tokens")
+        name, extra = (self.setting(hf.TOKENIZER_CONFIG, key) for key in keys)
+        if name.stored in ("TokenizersBackend", "SentencePieceBackend", "PythonBackend"):
+            yield NEEDS_VERSION_5.at(name.place, what=name.stored, advice=f"set it to {hf.PLAIN_CLASS}")
+        if isinstance(extra.stored, list):
+            yield NEEDS_VERSION_5.at(extra.place, what="a list", advice="rename it to additional_special_tokens")
 
     def added_token_faults(self) -> Iterator[Finding]:
         return added_tokens.list_conflicts(self.folder, self.release.vocabulary)

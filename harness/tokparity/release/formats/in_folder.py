@@ -8,6 +8,7 @@ from typing import Any
 from tokparity.errors import InapplicableError
 from tokparity.release.formats.base import Format, Ids
 from tokparity.release.hf import folder as hf
+from tokparity.release.hf import pipeline
 from tokparity.release.hf.added_tokens import flag_edits
 from tokparity.release.hf.folder import Folder
 from tokparity.release.probe import Table
@@ -15,6 +16,7 @@ from tokparity.release.terms import Declaration, Marker, Template
 from tokparity.results import Edit, Place, Setting
 
 _IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_FOR_PROCESSORS = (hf.TEMPLATE_JSON, hf.PROCESSOR_CONFIGS[0])
 _NOT_SETTINGS = (*_IDS, "transformers_version", "_from_model_config")
 # Without generation_config.json, transformers takes these from config.json.
 _GENERATION_KEYS = (
@@ -46,7 +48,7 @@ class InFolder(Format):
         for path in sorted(folder.path.glob("additional_chat_templates/*.jinja")):
             files[f"{path.parent.name}/{path.name}"] = path.stem
         found = [(Place(file), name, source) for file, name in files.items() if (source := folder.text(file))]
-        for file in (hf.TOKENIZER_CONFIG, hf.TEMPLATE_JSON):
+        for file in (hf.TOKENIZER_CONFIG, *_FOR_PROCESSORS):
             place, stored = Place(file, ("chat_template",)), folder.json(file).get("chat_template")
             if isinstance(stored, list):
                 found += [
@@ -56,7 +58,7 @@ class InFolder(Format):
                 found += [(place.child(name), name, source) for name, source in stored.items()]
             elif stored:
                 found.append((place, "default", stored))
-        return [Template(*item, tokens) for item in found]
+        return [Template(*item, tokens, for_processor=item[0].file in _FOR_PROCESSORS) for item in found]
 
     def require(self) -> None:
         self.folder.require_safe()
@@ -110,6 +112,13 @@ class InFolder(Format):
 
     def flag_edits(self, markers: list[Marker], flag: str, value: bool) -> Iterable[Edit]:
         return flag_edits(self.folder, markers, flag, value)
+
+    def patterns(self) -> Iterator[tuple[Setting, Edit]]:
+        for stage in ("normalizer", "pre_tokenizer"):
+            for step in pipeline.steps(self.folder.json(hf.TOKENIZER), stage):
+                if "Regex" in (pattern := step.settings.get("pattern") or {}):
+                    place = step.place.child("pattern")
+                    yield Setting(place, pattern["Regex"]), place.set_to({"String": "\0"})
 
     def tokenizer_fields(self) -> dict[Place, hf.Json]:
         tokenizer, place = self.folder.json(hf.TOKENIZER), Place(hf.TOKENIZER)

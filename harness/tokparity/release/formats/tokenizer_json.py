@@ -78,6 +78,10 @@ class TokenizerJson(InFolder):
     def has_byte_fallback(self) -> bool:
         return bool(self._model.get("byte_fallback"))
 
+    def ranking(self) -> list[Any]:
+        stored = self._model.get("vocab")
+        return [f"{entry[-1]:.5g}" for entry in stored] if isinstance(stored, list) else pipeline.merges(self.content)
+
     def defects(self) -> Iterator[Finding]:
         if isinstance(stored := self._model.get("vocab"), dict) and len(set(stored.values())) < len(stored):
             ((token_id, _),) = Counter(stored.values()).most_common(1)

@@ -11,6 +11,7 @@ from tokparity.release.formats.hf_folder import SIZE_DIFFERS
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader, TokenType
 from tokparity.release.gguf.source import CHARSMAP, differing_indexes, source_value
+from tokparity.release.gguf.storage import refused_types
 from tokparity.results import GGUF, Edit, Finding
 
 if TYPE_CHECKING:
@@ -136,6 +137,7 @@ def unsound(release: Release, header: GgufHeader) -> Iterator[Finding]:
     def defect(code: Code, key: str, **words: object) -> Finding:
         return code.at(header.place(key), **words).but(edits=(_rebuild(key),) if source_value(release, key) else ())
 
+    yield from refused_types(header)
     tokens = header.tokens
     for key in (gguf.KIND, gguf.TOKENS, *[gguf.MERGES] * (header.kind == "gpt2")):
         if not header.metadata.get(key):
@@ -174,17 +176,21 @@ def copy_faults(release: Release, header: GgufHeader) -> Iterator[Finding]:
         return tuple(header.place(key, at).set_to(source_value(release, key)[at]) for at in ids)
 
     renamed, retyped = differing_indexes(release, gguf.TOKENS), set(differing_indexes(release, gguf.TOKEN_TYPES))
-    if renamed:
-        at = max(renamed, key=lambda token_id: (token_id in vocabulary.marker_ids, token_id))  # a marker tells most
-        edits = restored(gguf.TOKENS, renamed) + restored(gguf.TOKEN_TYPES, sorted(retyped.intersection(renamed)))
-        if max(renamed) >= size:
+    # A few words are a fault of their own, so that accepting the markers that a converter loses does not cover them.
+    words = [token_id for token_id in renamed if token_id not in vocabulary.marker_ids]
+    lost = [token_id for token_id in renamed if token_id in vocabulary.marker_ids]
+    is_apart = len(words) <= _MOST_SINGLE_EDITS and all(header.token(at) not in vocabulary.ids for at in lost)
+    for ids in filter(None, [words, lost] if is_apart else [renamed]):
+        at = max(ids, key=lambda token_id: (token_id in vocabulary.marker_ids, token_id))  # a marker tells most
+        edits = restored(gguf.TOKENS, ids) + restored(gguf.TOKEN_TYPES, sorted(retyped.intersection(ids)))
+        if max(ids) >= size:
             edits = tuple(map(_rebuild, filter(header.metadata.get, (gguf.TOKENS, gguf.TOKEN_TYPES, gguf.SCORES))))
         stored, meant = header.token(at), source_value(release, gguf.TOKENS)[at]
-        yield fault(TOKENS_DIFFER, gguf.TOKENS, edits, count=len(renamed), id=at, stored=stored, meant=meant)
+        yield fault(TOKENS_DIFFER, gguf.TOKENS, edits, count=len(ids), id=at, stored=stored, meant=meant)
     if (ids := sorted(retyped.difference(renamed))) and (at := ids[0]) < size:
         stored, meant = map(_type_name, (header.token_type(at), source_value(release, gguf.TOKEN_TYPES)[at]))
-        words = {"count": len(ids), "token": vocabulary.token(at), "stored": stored, "meant": meant}
-        yield fault(TYPE_WRONG, gguf.TOKEN_TYPES, restored(gguf.TOKEN_TYPES, ids), **words)
+        values = {"count": len(ids), "token": vocabulary.token(at), "stored": stored, "meant": meant}
+        yield fault(TYPE_WRONG, gguf.TOKEN_TYPES, restored(gguf.TOKEN_TYPES, ids), **values)
     if header.kind == "gpt2" and (ranks := differing_indexes(release, gguf.MERGES)):
         length, meant = len(header.array(gguf.MERGES)), len(source_value(release, gguf.MERGES))
         yield fault(MERGES_DIFFER, gguf.MERGES, length=length, meant=meant, at=ranks[0])

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import struct
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -87,6 +88,7 @@ class GgufHeader:
     encoded: dict[str, bytes]  # each value as stored, so that a copy changes nothing else
     tensors: tuple[TensorInfo, ...]
     data_start: int
+    missing_parts: tuple[str, ...] = ()  # of a split model on this machine
 
     @property
     def tokens(self) -> list[str]:
@@ -109,6 +111,11 @@ class GgufHeader:
     def array(self, key: str) -> list[Any]:
         value: list[Any] = self.metadata.get(key, [])
         return value
+
+    def stored_type(self, key: str) -> tuple[int, ...]:
+        """For an array, with the type of its items."""
+        (kind,) = struct.unpack_from(self.order + "I", self.encoded[key])
+        return struct.unpack_from(self.order + "II", self.encoded[key]) if kind == ARRAY else (kind,)
 
     def token(self, token_id: int | None) -> str | None:
         return self.tokens[token_id] if token_id is not None and 0 <= token_id < len(self.tokens) else None
@@ -150,7 +157,14 @@ def read_header(path: Path, name: str | None = None) -> GgufHeader:
         if path.exists() and not path.is_file():  # opening a pipe would wait for ever
             raise TokparityError(f"{path}: this is not a file. Name the .gguf file itself.")
         with path.open("rb") as stream:
-            return parse_header(stream, path.stat().st_size, name or path.name)
+            header = parse_header(stream, path.stat().st_size, name or path.name)
+    return replace(header, missing_parts=tuple(part.name for part in later_parts(path) if not part.is_file()))
+
+
+def later_parts(path: Path) -> list[Path]:
+    split = re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", path.name)
+    numbers = range(2, int(split[2]) + 1) if split else ()
+    return [path.with_name(f"{split[1]}-{number:05}-of-{split[2]}.gguf") for number in numbers if split]
 
 
 def parse_header(stream: BinaryIO | io.RawIOBase, size: int, name: str) -> GgufHeader:

@@ -7,8 +7,9 @@ from pathlib import Path
 from tokparity.documents import read_text
 from tokparity.errors import TokparityError
 from tokparity.reporting import markdown
+from tokparity.reporting.folder import REPORT
 from tokparity.reporting.outputs import report_json
-from tokparity.reporting.reading import REPORT, read_report, started
+from tokparity.reporting.reading import read_report, started
 from tokparity.reporting.site.history import History
 from tokparity.reporting.site.pages import Site
 from tokparity.storage import digest, write_atomically

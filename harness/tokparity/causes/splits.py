@@ -1,0 +1,98 @@
+"""A GGUF and its source that split text differently before BPE, and which of the two is at fault."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tokparity.backends.backend import Backend
+from tokparity.causes.gguf import SPLIT_NAMES, at_key, suspect_header
+from tokparity.causes.tokenizer_json import reference_json
+from tokparity.codes import FAIL, SET, Code, Place
+from tokparity.errors import UnavailableError
+from tokparity.facts.bos_eos import added_by
+from tokparity.facts.model import Model
+from tokparity.facts.texts import vocabulary_words
+from tokparity.memo import remembered
+from tokparity.release.gguf import defects
+from tokparity.release.gguf import header as gguf
+from tokparity.release.hf import folder as hf
+from tokparity.release.hf import pipeline
+from tokparity.release.rebuild.tokenizer import rebuilt_tokenizer
+from tokparity.results import Edit
+from tokparity.search.comparison import Comparison, Difference, Explanation
+from tokparity.search.prove import prove
+from tokparity.text import kinds_of_character
+
+_STAGE = Place(hf.TOKENIZER, ("pre_tokenizer",))
+_WHOLE_WORDS = Place(hf.TOKENIZER, ("model", "ignore_merges"))
+_DIGITS = {"type": "Digits", "individual_digits": True}
+_TWO_DIGITS = re.compile("[0-9]{2}")
+
+SOURCE_DAMAGED = Code(
+    "pre-tokenizer-lost", FAIL, "model", "The vocabulary fits the GGUF's split, not the folder's."
+).says(
+    summary="{source} splits {what} differently from the GGUF, and the vocabulary fits the GGUF",
+    cause="{place} <% if word %>never gives the token {word|quoted}, which the GGUF's split does"
+    "<% else %>keeps digits together, though no token has two<% endif %>; save_pretrained can do this",
+    fix="restore {place.file} from the model that this one was made from, and leave the GGUF as it is",
+)
+MERGES_DIFFER = defects.PRE_WRONG.says(
+    summary="{engine} {'builds by merges some words that ' ~ source ~ ' takes whole from the vocabulary' if whole else "
+    "'takes whole from the vocabulary some words that ' ~ source ~ ' builds by merges'}",
+    cause="{place} is {stored|json}, which {'lacks' if whole else 'turns on'} ignore_merges, unlike {source}",
+)
+
+
+def lost_from_the_source(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """A vocabulary was trained with one split, and bears its marks."""
+    header, tokenizer = suspect_header(comparison, difference), reference_json(comparison)
+    if not header or header.kind != "gpt2" or not tokenizer or not header.metadata.get(gguf.PRE):
+        return
+    only_in_gguf, only_in_source = _words_reached(comparison.backend, comparison.reference, comparison.model)
+    if only_in_source:
+        return
+    word, vocabulary = next(iter(only_in_gguf), None), comparison.model.vocabulary
+    finding = comparison.finding(SOURCE_DAMAGED, _STAGE, what=kinds_of_character(difference.text), word=word)
+    if word:
+        with suppress(UnavailableError):
+            rebuilt = rebuilt_tokenizer(header)
+            edits = _STAGE.set_to(rebuilt[_STAGE.field]), _WHOLE_WORDS.set_to(rebuilt["model"]["ignore_merges"])
+            yield Explanation(finding, imitating_edits=edits, is_guess=True)
+    elif not any(_TWO_DIGITS.search(text) for text in vocabulary.ids if text not in vocabulary.markers):
+        steps = [_DIGITS, *(step.settings for step in pipeline.steps(tokenizer, _STAGE.field))]
+        edit = _STAGE.set_to({"type": "Sequence", "pretokenizers": steps})
+        yield Explanation(finding, imitating_edits=(edit,), is_guess=True)
+
+
+def wrong_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    if not (header := suspect_header(comparison, difference)) or header.kind != "gpt2":
+        return
+    backend, text = comparison.backend, difference.text
+    whole = bool(reference_json(comparison).get("model", {}).get("ignore_merges"))
+    switched = (comparison.reference, [_WHOLE_WORDS.set_to(not whole)])
+    by_merges = reference_json(comparison) and prove(lambda copy: copy.encode([text])[0] == difference.actual, switched)
+    code, words = MERGES_DIFFER if by_merges else defects.PRE_WRONG, {"what": kinds_of_character(text), "whole": whole}
+    for name in (name for name in SPLIT_NAMES if name != header.metadata.get(gguf.PRE)):
+        finding = at_key(comparison, code, header, gguf.PRE, to=name, **words)
+        if kept := _bos_kept(backend, header, finding.edits):
+            also = code.says(fix=f"{SET}, and {kept.key[0]} to {{adds|literal}}")
+            finding = at_key(comparison, also, header, gguf.PRE, to=name, adds=kept.value, **words)
+        yield Explanation(finding.but(edits=(*finding.edits, *filter(None, [kept]))), is_guess=True)
+
+
+def _bos_kept(backend: Backend, header: gguf.GgufHeader, edits: tuple[Edit, ...]) -> Edit | None:
+    """Where the GGUF does not say whether BOS is added, the name of its split does."""
+    key = gguf.add_key("bos")
+    if key not in header.metadata and prove(lambda copy: added_by(copy) != added_by(backend), (backend, edits)):
+        return header.place(key).set_to(bool(added_by(backend).bos))
+    return None
+
+
+@remembered
+def _words_reached(backend: Backend, reference: Backend, model: Model) -> tuple[list[str], list[str]]:
+    """The tokens that only the engine makes of their own text, and those that only the reference does."""
+    words = vocabulary_words(model)
+    ids, texts = list(words), list(words.values())
+    pairs = backend.mismatches(texts, reference, texts).items()
+    ours, theirs = ([texts[at] for at, pair in pairs if pair[side] == (ids[at],)] for side in (0, 1))
+    return ours, theirs

@@ -1,0 +1,25 @@
+"""What a run left out for a model, each with the way to check it. Skipped cells give their own reasons."""
+
+from collections.abc import Iterator
+
+from tokparity.plan import Plan, Row
+from tokparity.text import listing
+
+
+def unchecked(plan: Plan, row: Row, selection: str) -> Iterator[str]:
+    """`selection` is the option that chose among the cells, if one did."""
+    in_file = plan.manifest.path is not None
+    if not row.gguf:
+        how = "add `gguf: convert`, or a file, to the entry" if in_file else "add --gguf convert, or --gguf FILE"
+        yield f"llama.cpp and every other reader of GGUF, since none was given: {how}"
+    elif not row.entry.hf:
+        how = "add `hf:` to the entry" if in_file else "run tokparity check SOURCE --gguf FILE"
+        yield f"whether the GGUF is true to the model that it was made from: {how}"
+    if selection:
+        yield f"the checks that {selection} left out: run without it"
+    choices = list(filter(None, (plan.backends, row.entry.backends)))
+    usual = (name for name, column in plan.columns.items() if column.kind.by_default)
+    if others := [name for name in usual if any(name not in chosen for chosen in choices)]:
+        yield f"{listing(others, limit=9)}: run without {'--backend' if plan.backends else '`backends:` in the entry'}"
+    if plan.profile != "deep":
+        yield f"{'most of the vocabulary, and ' * (plan.profile == 'quick')}all of Unicode: add --profile deep"
