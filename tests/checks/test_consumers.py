@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import yaml
 
 from planting import Cases
 from releases import BOS, CLOSE, EOS, SPARE, byte_level, sentence_piece
@@ -27,6 +28,7 @@ def planted(code, status, kind, files, *says):
 
 planted("runs-on", "fail", "eole", {"eole.json": EOLE | {"inference": {}}}, "eole.json:1: eos_token")
 planted("no-pad", "warn", "eole", {"eole.json": EOLE | {"pad_token": None}}, "<blank>")
+planted("model-assumed", "note", "eole", {"a.yaml": "model_path: acme/tiny"}, "acme/tiny is taken")
 planted("cuts-short", "fail", "exllama-ini", {"a.ini": INI + "eos_token_ids = 292"}, "a.ini:6: eos_token_ids has 292")
 planted("token-unknown", "fail", "exllama-ini", {"a.ini": INI + "eos_token_ids = 9000"}, "606 tokens")
 planted("form", "fail", "exllama-ini", {"a.ini": INI + "eos_token_ids = [603]"}, "not integers")
@@ -138,6 +140,7 @@ def test_llm_foundry(faults, text, expected):
     [
         ({}, []),
         ({"inference": {}}, ["fail runs-on"]),
+        ({"inference": {}, "optional_eos": [CLOSE]}, ["fail runs-on"]),
         ({"inference": {"optional_eos": [CLOSE, "<|eot_id|>"]}}, ["fail token-unknown"]),
         ({"eos_token": None}, ["fail token-unknown"]),
         ({"bos_token": SPARE}, ["fail id-differs"]),
@@ -148,16 +151,104 @@ def test_eole(faults, change, expected):
     assert graded(faults("eole", json.dumps(EOLE | change, indent="\t"), name="eole.json")) == expected
 
 
-def test_eole_vocabulary_and_prediction_yaml(model, faults, tmp_path):
-    (folder := tmp_path / "converted").mkdir()
-    (folder / "config.json").write_text(json.dumps(EOLE | {"bos_token": "overruled"}, indent=1))
-    vocab = {"src": list(model.vocabulary.ids), "specials": {"bos_token": BOS}}
-    (folder / "vocab.json").write_text(json.dumps(vocab))
-    assert graded(consumer_faults(model, Consumer(kind="eole", path="converted"))) == []
-    (finding,) = faults("eole", "model_path: converted\noptional_eos: []")
-    assert "config.json:3: eos_token" in finding.cause
-    (folder / "vocab.json").write_text(json.dumps(vocab | {"src": vocab["src"][:-1]}))
-    assert graded(faults("eole", "model_path: converted")) == ["fail vocabulary-short"]
+@pytest.fixture
+def converted(model, tmp_path, monkeypatch):
+    """Writes store/tiny as eole's converter would, in the working folder."""
+    (folder := tmp_path / "work/store/tiny").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("MY_MODELS", str(folder.parent))
+    monkeypatch.delenv("EOLE_MODEL_DIR", raising=False)
+
+    def write(config=EOLE, tokens=None, **specials):
+        specials = {key: value for key, value in (EOLE | specials).items() if key != "inference" and value is not None}
+        (folder / "config.json").write_text(json.dumps(config))
+        (folder / "vocab.json").write_text(json.dumps({"src": tokens or [*model.vocabulary.ids], "specials": specials}))
+
+    write()
+    return write
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "model_path: ${MY_MODELS}/tiny",
+        "model_path: [$MY_MODELS/tiny, other]",
+        "model_path: ${EOLE_MODEL_DIR}/store/tiny",
+        "model_path: store/tiny",
+        "model_path: work/store/tiny",
+        "training: {train_from: store/tiny, model_path: new}\nbos_token: ignored",
+        "models: [{id: a, path: $MY_MODELS/tiny}]",
+        "models_root: store\nmodels: [{id: a, path: missing}, {id: model0, path: tiny}]",
+    ],
+)
+def test_eole_follows_a_yaml_to_its_model(model, faults, converted, text):
+    assert faults("eole", text) == []
+    converted(EOLE | {"inference": {}}, [*model.vocabulary.ids][:-1], bos_token=SPARE)
+    assert graded(faults("eole", text)) == ["fail id-differs", "fail runs-on", "fail vocabulary-short"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("model_path: store/tiny\noptional_eos: []", ["fail runs-on"]),
+        ("models: [{id: a, path: store/tiny, config: {optional_eos: []}}]", ["fail runs-on"]),
+        ("training: {train_from: store/tiny}\ninference: {optional_eos: []}", ["fail runs-on"]),
+        ("training: {train_from: store/tiny, update_vocab: true}", []),
+        ("training: {train_from: store/tiny, update_vocab: true}\nbos_token: <s>", ["fail id-differs"]),
+        (f"training: {{train_from: store/tiny}}\noptional_eos: ['{CLOSE}']", ["fail form"]),
+        (f"model_path: store/tiny\neos_token: {CLOSE}", ["fail form"]),
+        (f"model_path: store/tiny\ninference: {{optional_eos: ['{CLOSE}']}}", ["fail form"]),
+    ],
+)
+def test_eole_yaml_beside_its_model(faults, converted, text, expected):
+    assert graded(faults("eole", text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("model_path: ${NO_SUCH_STORE}/tiny", "Set NO_SUCH_STORE"),
+        ("model_path: $MY_MODELS/tinny", r"model_path: \$MY_MODELS/tinny has no config.json"),
+        ("model_path: store/tinny", "has no config.json"),
+        ("training: {train_from: acme/tiny}", "has no config.json"),
+        ("valid_metrics: [BLEU]", "names no model"),
+    ],
+)
+def test_eole_never_passes_a_model_that_it_did_not_find(faults, converted, text, says):
+    with pytest.raises(TokparityError, match=says):
+        faults("eole", text)
+
+
+def test_eole_advice_names_the_keys_that_are_read(model, faults, converted):
+    converted(EOLE | {"bos_token": "overruled"})
+    assert graded(consumer_faults(model, Consumer(kind="eole", path="work/store/tiny"))) == []
+    converted(EOLE | {"inference": {}}, pad_token=None)
+    pad, stop = faults("eole", "model_path: store/tiny")
+    assert (pad.place.file, pad.place.field) == ("store/tiny/vocab.json", "specials.pad_token")
+    assert stop.fix.startswith(f'set optional_eos to ["{CLOSE}"] in ')
+    assert stop.fix.endswith("config.yaml")
+    *_, stop = faults("eole", "training: {}")
+    assert stop.fix.startswith(f'set eos_token to "{EOS}" in ')
+    assert f'and inference.optional_eos to ["{CLOSE}"] in ' in stop.fix
+
+
+def test_eole_takes_the_stops_of_a_hub_id_from_config_json(open_model, faults):
+    text = "model_path: acme/tiny\n"
+    assert graded(faults("eole", text)) == ["fail runs-on", "note model-assumed"]
+    assert graded(faults("eole", text + f"optional_eos: ['{CLOSE}']")) == ["note model-assumed"]
+    release = byte_level()
+    release.config["eos_token_id"] = [601, 603]
+    listed = open_model(release)
+    assert graded(faults("eole", text, of=listed)) == ["note model-assumed"]
+    assert graded(faults("eole", text + "optional_eos: []", of=listed)) == ["fail runs-on", "note model-assumed"]
+
+
+def test_each_block_printed_for_eole_fits_its_own_yaml(model, faults, converted):
+    converted(EOLE | {"inference": {}})
+    training, prediction = FORMATS["eole"](model).split("\n\n")
+    assert yaml.safe_load(training).keys() == {"bos_token", "eos_token", "unk_token", "pad_token"}
+    assert faults("eole", f"model_path: store/tiny\n{prediction}") == []
+    assert faults("eole", f"training: {{}}\n{training}\ninference: {yaml.safe_load(prediction)}") == []
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ def consumer_faults(model: Model, consumer: Consumer) -> Iterator[Finding]:
     manifest = model.plan.manifest
     # From models.yaml as the user named it, so that a published report holds no more of the path than that.
     path = local_path(consumer.path, manifest.path.parent if manifest.path else manifest.folder)
-    if consumer.kind == "exllama-ini":
-        return exllama_ini.faults(model, path, consumer.section)
-    return llm_foundry.faults(model, path) if consumer.kind == "llm-foundry" else eole.faults(model, path)
+    if consumer.kind == "llm-foundry":
+        return llm_foundry.faults(model, path)
+    faults = eole.faults if consumer.kind == "eole" else exllama_ini.faults
+    return faults(model, path, consumer.section)

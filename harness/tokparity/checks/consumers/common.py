@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokparity.codes import FAIL, WARN, Code
+from tokparity.errors import TokparityError, suggest
 from tokparity.facts.model import Model
 from tokparity.facts.stops import is_word, reply_contents, terminator
 from tokparity.results import Finding, Place, Status
@@ -47,6 +48,16 @@ def encoding_faults(path: Path, *, accepts_mark: bool) -> Iterator[Finding]:
     if json.detect_encoding(path.read_bytes()) not in ("utf-8", "utf-8-sig" if accepts_mark else None):
         problem, advice = "the file has a byte-order mark, or is not UTF-8", "save it as UTF-8 with no byte-order mark"
         yield bad_form(Place(str(path), line=1), "encoding", problem, advice, WARN)
+
+
+def chosen_section(path: Path, sections: list[str], section: str | None, model: str) -> str:
+    """Of a config that serves several models."""
+    if section is None and (len(sections) == 1 or model in sections):
+        return model if model in sections else sections[0]
+    if section is None or section not in sections:
+        problem = "say which section is this model's with `section:`" if section is None else f"there is no [{section}]"
+        raise TokparityError(f"{path}: {problem}. {suggest(section or model, sections)}")
+    return section
 
 
 def stop_list_faults(model: Model, stops: dict[int, Place | None], runs_on: Finding) -> Iterator[Finding]:

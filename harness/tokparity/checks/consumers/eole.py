@@ -1,4 +1,4 @@
-"""eole's training and prediction YAML, and the config.json and vocab.json of a model that it converted."""
+"""The special tokens, stops and vocabulary that eole would run with."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -6,18 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from tokparity.checks.consumers import common
-from tokparity.checks.consumers.common import bad_form, encoding_faults, stop_list_faults
+from tokparity.checks.consumers.common import bad_form, stop_list_faults
+from tokparity.checks.consumers.eole_files import DEFAULTS, Setup, setup_of
 from tokparity.checks.consumers.nodes import Node
 from tokparity.checks.consumers.settings import pad_stand_in, stop_ids
-from tokparity.codes import FAIL, WARN, Code, Finding, Place, some
-from tokparity.documents import read_json, read_yaml
-from tokparity.errors import TokparityError
+from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
 from tokparity.facts.bos_eos import is_used
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
 from tokparity.text import quote
 
-_DEFAULTS = {"bos": "<s>", "eos": "</s>", "unk": "<unk>", "pad": "<blank>"}
 _STATE = "{place} is {'' if given else 'absent, so it is '}{text|quoted}"
 
 VOCABULARY_SHORT = Code("consumer-vocabulary-short", FAIL, "consumer", "eole lacks the added tokens.").says(
@@ -29,13 +27,13 @@ VOCABULARY_SHORT = Code("consumer-vocabulary-short", FAIL, "consumer", "eole lac
 NO_PAD = Code("consumer-no-pad", WARN, "consumer", values="given text").says(
     summary="eole needs a pad token",
     cause=_STATE + ", which is not a token",
-    fix="set pad_token to {spare|quoted}, a token that the vocabulary has",
+    fix="set {place.field} to {spare|quoted} in {place.file}, a token that the vocabulary has",
 )
 OTHER_TOKEN = common.ID_DIFFERS.says(
     case="eole",
     summary="eole's {role|upper} is not the tokenizer's",
     cause=_STATE + ", and {declared} is {meant|quoted}",
-    fix="set {role}_token to {meant|quoted}",
+    fix="set {place.field} to {meant|quoted} in {place.file}",
     values="given text declared meant",
 )
 NOT_A_TOKEN = common.UNKNOWN_ID.says(
@@ -43,7 +41,7 @@ NOT_A_TOKEN = common.UNKNOWN_ID.says(
     status=WARN,
     summary="eole's {role|upper} is not a token",
     cause=NO_PAD.cause,
-    fix='set {role}_token to ""',
+    fix='set {place.field} to "" in {place.file}',
     values=NO_PAD.values,
 )
 NOT_A_STOP = common.UNKNOWN_STOP.says(
@@ -56,55 +54,45 @@ LACKS_END = common.RUNS_ON.says(
     cause=_STATE + ", and optional_eos is {optional|literal}, without {token}",
     values="given text optional token",
 )
+HUB_LACKS_END = LACKS_END.says(
+    case="eole-hub",
+    cause="{place} is a hub id, whose files give eole the EOS {text|quoted}, "
+    "and optional_eos is {optional|literal}, without {token}",
+)
+ASSUMED = Code("consumer-model-assumed", NOTE, "consumer", "The config names a hub id, which was not fetched.").says(
+    summary="{name} is taken to have this model's files",
+    cause="{place} is a hub id, and not this model's",
+    fix="to check that repository itself, list this config under a model with hf: {name}",
+    values="name",
+)
 
 
-def faults(model: Model, path: Path) -> Iterator[Finding]:
+def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
     slips: list[Finding] = []
-    own = _open(path / "config.json" if path.is_dir() else path, slips)
-    folder = _model_folder(own)
-    configs = [own, _open(folder / "config.json", slips)] if folder and own.document.path.parent != folder else [own]
-    vocab = _open(folder / "vocab.json", slips) if folder and (folder / "vocab.json").is_file() else None
-    vocab = vocab if vocab and isinstance(vocab["src"].value, list) else None  # else it is another program's vocab.json
-    known = set(map(str, vocab["src"].value)) if vocab else model.vocabulary.ids.keys()
-    sources = [*([vocab["specials"]] if vocab else []), *reversed(configs)]
-    specials = {role: _first([source[f"{role}_token"] for source in sources]) for role in _DEFAULTS}
-    for role in ("bos", "unk", "pad"):
-        yield from _special_faults(model, role, specials[role], known)
-    optional = _first([part["optional_eos"] for config in configs for part in (config, config["inference"])])
-    yield from _stop_faults(model, specials["eos"], optional, known)
-    if vocab and (lacking := [text for text in model.vocabulary.markers if text not in known]):
-        yield VOCABULARY_SHORT.at(vocab["src"].place, tokens=some(lacking))
+    setup = setup_of(model, path, section, slips)
+    known = set(map(str, setup.vocabulary.value)) if setup.vocabulary else model.vocabulary.ids.keys()
+    yield from map(_refusal, setup.refused)
+    if setup.hub_id and setup.hub_id.value != model.entry.hf:
+        yield ASSUMED.at(setup.hub_id.place, name=setup.hub_id.value)
+    for role, node in setup.specials.items():
+        if role != "eos":
+            yield from _special_faults(model, role, node, known)
+    yield from _stop_faults(model, setup, known)
+    if setup.vocabulary and (lacking := [text for text in model.vocabulary.markers if text not in known]):
+        yield VOCABULARY_SHORT.at(setup.vocabulary.place, tokens=some(lacking))
     yield from slips
 
 
-def _open(path: Path, slips: list[Finding]) -> Node:
-    is_json = path.suffix.lower() == ".json"
-    document = read_json(path) if is_json else read_yaml(path)
-    if not isinstance(document.data, dict):
-        raise TokparityError(f"{path}:1: expected keys and values. Is it an eole config?")
-    slips += encoding_faults(path, accepts_mark=not is_json)
-    return Node.root(document, slips)
-
-
-def _model_folder(config: Node) -> Path | None:
-    """That of a config.json, or the one that a prediction YAML names."""
-    path = config.document.path
-    if path.suffix.lower() == ".json":
-        return path.parent
-    named = [path.parent / str(node.value) for node in config["model_path"].items()]
-    if named and not (named[0] / "config.json").is_file():
-        problem = f"{named[0]} has no config.json. Name the converted model's folder."
-        raise TokparityError(f"{config['model_path'].place}: {problem}")
-    return named[0] if named else None
-
-
-def _first(nodes: list[Node]) -> Node:
-    return next((node for node in nodes if node.value is not None), nodes[-1])
+def _refusal(node: Node) -> Finding:
+    key = str(node.key[-1]).lower()
+    advice = {"optional_eos": "move it under inference", "inference": "move its keys up one level"}
+    problem = f"eole refuses this key in a {'training' if key == 'optional_eos' else 'prediction'} config"
+    return bad_form(node.place, "refused-key", problem, advice.get(key, "remove it: the model's own files name it"))
 
 
 def _state(role: str, node: Node) -> dict[str, Any]:
     given = node.value is not None
-    return {"role": role, "given": given, "text": str(node.value) if given else _DEFAULTS[role]}
+    return {"role": role, "given": given, "text": str(node.value) if given else DEFAULTS[role]}
 
 
 def _special_faults(model: Model, role: str, node: Node, known: Collection[str]) -> Iterator[Finding]:
@@ -119,12 +107,21 @@ def _special_faults(model: Model, role: str, node: Node, known: Collection[str])
         yield NOT_A_TOKEN.at(node.place, **state)
 
 
-def _stop_faults(model: Model, eos: Node, optional: Node, known: Collection[str]) -> Iterator[Finding]:
-    vocabulary, state = model.vocabulary, _state("eos", eos)
-    right = [vocabulary.tokens[token_id] for token_id in stop_ids(model)]
-    meant = model.release.roles["eos"].text if "eos" in model.release.roles else right[0]
-    advice = f"set eos_token to {quote(meant or right[0])} and optional_eos to "
-    advice += json.dumps([text for text in right if text != meant], ensure_ascii=False)
+def _stop_advice(model: Model, setup: Setup, eos: str) -> str:
+    """The two keys are never side by side in a config, so each is named with its own file."""
+    right, steps = [model.vocabulary.tokens[token_id] for token_id in stop_ids(model)], []
+    meant = (model.release.roles["eos"].text if "eos" in model.release.roles else None) or right[0]
+    if eos not in (meant, *right) and not setup.hub_id:
+        eos = meant
+        steps.append((setup.specials["eos"].place, quote(eos)))
+    steps.append((setup.override.place, json.dumps([text for text in right if text != eos], ensure_ascii=False)))
+    return "set " + ", and ".join(f"{place.field} to {value} in {place.file}" for place, value in steps)
+
+
+def _stop_faults(model: Model, setup: Setup, known: Collection[str]) -> Iterator[Finding]:
+    vocabulary, eos, optional = model.vocabulary, setup.specials["eos"], setup.optional
+    state = _state("eos", eos)
+    advice = _stop_advice(model, setup, state["text"])
     if optional.value is not None and not isinstance(optional.value, list):
         yield bad_form(optional.place, "not-a-list", "this must be a list", advice)
     stops: dict[int, Place | None] = {}
@@ -134,5 +131,6 @@ def _stop_faults(model: Model, eos: Node, optional: Node, known: Collection[str]
         else:
             yield NOT_A_STOP.at(place, text=text, advice=advice)
     end = vocabulary.token(terminator(model))
-    runs_on = LACKS_END.at(eos.place, optional=optional.value, token=end, advice=advice, **state)
+    code = HUB_LACKS_END if setup.hub_id else LACKS_END
+    runs_on = code.at(eos.place, optional=optional.value, token=end, advice=advice, **state)
     yield from stop_list_faults(model, stops, runs_on)

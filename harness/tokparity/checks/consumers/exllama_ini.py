@@ -5,11 +5,17 @@ import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from tokparity.checks.consumers.common import RUNS_ON, UNKNOWN_STOP, bad_form, encoding_faults, stop_list_faults
+from tokparity.checks.consumers.common import (
+    RUNS_ON,
+    UNKNOWN_STOP,
+    bad_form,
+    chosen_section,
+    encoding_faults,
+    stop_list_faults,
+)
 from tokparity.checks.consumers.settings import exllama_line
 from tokparity.codes import WARN, Code
 from tokparity.documents import read_text
-from tokparity.errors import TokparityError, suggest
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
 from tokparity.release.formats.exl2 import Exl2Folder
@@ -59,7 +65,8 @@ def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
         place = Place(str(path), line=line)
         yield bad_form(place, "syntax", "{detail}", "correct that line", detail=one_line(error.message))
         return
-    values = _Section(path, text, parser, _chosen(path, parser, section, model.name))
+    sections = [name for name in parser.sections() if name != "settings"]
+    values = _Section(path, text, parser, chosen_section(path, sections, section, model.name))
     always: dict[int, Place | None] = {_tokenizer_eos(model): None}
     advice = f"write {exllama_line(model)} in [{values.name}]"
     stops = always | (yield from _ids(values, _IDS, advice)) | (yield from _named(model, values, advice))
@@ -70,16 +77,6 @@ def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
         own_advice = advice.replace(_IDS, key)
         stops = always | (yield from _ids(values, key, own_advice))
         yield from stop_list_faults(model, stops, _lacks_end(model, values, key, own_advice))
-
-
-def _chosen(path: Path, parser: configparser.ConfigParser, section: str | None, model: str) -> str:
-    sections = [name for name in parser.sections() if name != "settings"]
-    if section is None and (len(sections) == 1 or model in sections):
-        return model if model in sections else sections[0]
-    if section is None or section not in sections:
-        problem = "say which section is this model's with `section:`" if section is None else f"there is no [{section}]"
-        raise TokparityError(f"{path}: {problem}. {suggest(section or model, sections)}")
-    return section
 
 
 def _tokenizer_eos(model: Model) -> int:

@@ -39,5 +39,9 @@ class Node:
         return [Node(self.document, (*self.key, at), item, self.slips) for at, item in enumerate(self.value)]
 
     @property
+    def is_true(self) -> bool:
+        return str(self.value).lower() in ("true", "yes", "on", "1")
+
+    @property
     def place(self) -> Place:
         return Place(str(self.document.path), self.key, line=self.document.line(self.key))

@@ -61,7 +61,9 @@ def _eole(model: Model) -> str:
     specials |= {"eos": specials["eos"] or tokens[terminator(model)], "pad": pad_stand_in(model)}
     optional = [tokens[token_id] for token_id in stop_ids(model) if tokens[token_id] != specials["eos"]]
     lines = [f"{role}_token: {json.dumps(text or '', ensure_ascii=False)}" for role, text in specials.items()]
-    return "\n".join([*lines, f"optional_eos: {json.dumps(optional, ensure_ascii=False)}"])
+    training = "\n".join(["# For the top of a training YAML:", *lines])
+    prediction = "# For the top of a prediction YAML, or for `inference` in a training YAML:"
+    return f"{training}\n\n{prediction}\noptional_eos: {json.dumps(optional, ensure_ascii=False)}"
 
 
 def _json(model: Model) -> str:
