@@ -95,6 +95,34 @@ def test_exllama_ini(faults, lines, expected):
     assert graded(faults("exllama-ini", INI + lines)) == expected
 
 
+@pytest.mark.parametrize(
+    ("config", "tokenizer_config", "expected"),
+    [
+        ({}, {"eos_token": {"content": CLOSE}}, []),
+        ({}, {}, ["fail cuts-short", "fail runs-on"]),
+        ({"text_config": {"eos_token_id": 603}}, {}, ["fail cuts-short", "fail runs-on"]),
+        ({}, {"eos_token": None}, ["fail runs-on"]),
+        ({"eos_token_id": [601, 603]}, {"eos_token": CLOSE}, ["fail runs-on"]),
+    ],
+)
+def test_the_server_has_only_the_eos_that_exllama_reads(open_model, faults, config, tokenizer_config, expected):
+    release = byte_level()
+    del release.config["eos_token_id"], release.tokenizer_config["eos_token"]
+    release.config |= config
+    release.tokenizer_config |= tokenizer_config
+    release.files["special_tokens_map.json"] = {"eos_token": CLOSE}
+    found = faults("exllama-ini", INI, of=open_model(release))
+    assert graded(found) == expected
+    assert all(("603 at the top level of config.json" in item.fix) == (not item.place.file) for item in found)
+
+
+def test_the_server_is_not_judged_without_its_exl2_folder(open_model, faults):
+    release = byte_level()
+    release.entry["exl2"] = "./missing"
+    with pytest.raises(TokparityError, match="no such folder"):
+        faults("exllama-ini", INI, of=open_model(release))
+
+
 def test_a_finding_has_the_line_and_the_right_value(faults):
     (finding,) = faults("exllama-ini", INI + "eos_token_ids = 601\n", name="config.ini")
     assert 'config.ini:6: eos_token_ids is "601"' in finding.cause

@@ -64,9 +64,11 @@ def stop_list_faults(model: Model, stops: dict[int, Place | None], runs_on: Find
     """`stops` has the place of each id, and `runs_on` is the finding should the turn's end not be among them."""
     end, vocabulary = terminator(model), model.vocabulary
     for token_id, place in stops.items():
+        # No list in the server's config takes away the engine's own EOS.
+        advice = runs_on.fix if place else f"set eos_token_id to {end} at the top level of config.json"
         if token_id not in vocabulary.tokens:
-            yield UNKNOWN_ID.at(place, id=token_id, size=vocabulary.size, advice=runs_on.fix)
+            yield UNKNOWN_ID.at(place, id=token_id, size=vocabulary.size, advice=advice)
         elif token_id != end and (token_id in reply_contents(model) or is_word(model, token_id)):
-            yield CUTS_SHORT.at(place, token=vocabulary.token(token_id), advice=runs_on.fix)
+            yield CUTS_SHORT.at(place, token=vocabulary.token(token_id), advice=advice)
     if end not in stops:
         yield runs_on

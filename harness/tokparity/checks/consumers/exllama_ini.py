@@ -18,7 +18,7 @@ from tokparity.codes import WARN, Code
 from tokparity.documents import read_text
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
-from tokparity.release.formats.exl2 import Exl2Folder
+from tokparity.release.hf import folder as hf
 from tokparity.results import Finding, Place, as_ids
 from tokparity.text import one_line
 
@@ -67,7 +67,7 @@ def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
         return
     sections = [name for name in parser.sections() if name != "settings"]
     values = _Section(path, text, parser, chosen_section(path, sections, section, model.name))
-    always: dict[int, Place | None] = {_tokenizer_eos(model): None}
+    always: dict[int, Place | None] = dict.fromkeys(_tokenizer_eos(model)[:1])
     advice = f"write {exllama_line(model)} in [{values.name}]"
     stops = always | (yield from _ids(values, _IDS, advice)) | (yield from _named(model, values, advice))
     yield from stop_list_faults(model, stops, _lacks_end(model, values, _IDS, advice))
@@ -79,10 +79,18 @@ def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
         yield from stop_list_faults(model, stops, _lacks_end(model, values, key, own_advice))
 
 
-def _tokenizer_eos(model: Model) -> int:
-    """As the server's engine finds it: the first in config.json, else the tokenizer's, else 2."""
-    configured = Exl2Folder(model.release).stop_settings()[-1].ids if model.release.exl2 or model.release.folder else []
-    return [*configured, *as_ids(model.release.role_id("eos")), 2][0]
+def _tokenizer_eos(model: Model) -> list[int]:
+    """As ExLlamaV2 finds it: at the top of config.json, else in tokenizer_config.json, else 2. It uses the first."""
+    release = model.release
+    if release.exl2_error:
+        raise release.exl2_error
+    if not (folder := release.exl2 or release.folder):
+        return as_ids(release.role_id("eos")) or [2]
+    if configured := folder.setting(hf.CONFIG, "eos_token_id").ids:
+        return configured
+    if "eos_token" not in (config := folder.json(hf.TOKENIZER_CONFIG)):
+        return [2]
+    return as_ids(model.vocabulary.ids.get(hf.token_text(config["eos_token"]) or ""))
 
 
 def _lacks_end(model: Model, values: _Section, key: str, advice: str) -> Finding:
