@@ -13,6 +13,7 @@ from tokparity.manifest import Consumer
 
 INI = "[settings]\nport = 1\n\n[chat]\nrepo = .\n"
 LOADER = "train_loader:\n  name: text\n  dataset:\n    split: train\n"
+FLAG = "attn_config: {attn_uses_sequence_id: true}"
 EOLE = {"bos_token": BOS, "eos_token": EOS, "unk_token": "", "pad_token": SPARE, "inference": {"optional_eos": [CLOSE]}}
 cases = Cases("-k", "consumers.")
 
@@ -142,6 +143,14 @@ def test_the_section_must_be_clear(faults):
         (LOADER + "    eos_token_id: 601", []),
         (LOADER + "    bos_token_id: 600", []),
         (LOADER, ["warn no-id"]),
+        (LOADER + "model: {name: someones_own}", ["warn no-id"]),
+        (LOADER + "model: {name: mpt_causal_lm}", []),
+        (LOADER + "model: {name: hf_causal_lm}", []),
+        (LOADER + f"model: {{name: mpt_causal_lm, {FLAG}}}", ["fail no-id"]),
+        (LOADER + f"model: {{name: hf_causal_lm, config_overrides: '${{more}}'}}\nmore: {{{FLAG}}}", ["fail no-id"]),
+        (LOADER + f"    eos_token_id: 601\nmodel: {{{FLAG}}}", []),
+        (LOADER.replace("train_", "eval_") + f"model: {{{FLAG}}}", ["warn no-id"]),
+        (LOADER.replace("text", "finetuning") + f"model: {{{FLAG}}}", []),
         (LOADER + "    eos_token_id: 0", ["fail id-differs"]),
         (LOADER + "    eos_token_id: 0\n    override_eos_token_id_mismatch_error: true", ["warn id-differs"]),
         (LOADER + "    eos_token_id: 0\n    override_bos_token_id_mismatch_error: true", ["fail id-differs"]),
@@ -161,6 +170,21 @@ def test_the_section_must_be_clear(faults):
 )
 def test_llm_foundry(faults, text, expected):
     assert graded(faults("llm-foundry", text)) == expected
+
+
+def test_llm_foundry_inherits_the_flag_of_a_pretrained_model(open_model, faults):
+    release = byte_level()
+    release.config |= yaml.safe_load(FLAG)
+    pretrained = open_model(release)
+    (finding,) = faults("llm-foundry", LOADER + "model: {name: hf_causal_lm}", of=pretrained)
+    assert (finding.status, finding.fix.partition(",")[0]) == ("fail", "add eos_token_id: 603")
+    for section in ("name: mpt_causal_lm", f"name: hf_causal_lm, config_overrides: {{{FLAG.replace('true', 'no')}}}"):
+        assert faults("llm-foundry", LOADER + f"model: {{{section}}}", of=pretrained) == []
+
+
+def test_llm_foundry_with_no_loader_has_nothing_to_check(faults):
+    with pytest.raises(TokparityError, match="only their token ids are checked"):
+        faults("llm-foundry", "{models: [], icl_tasks: tasks.yaml}")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""An llm-foundry training YAML."""
+"""The data loaders of an llm-foundry YAML."""
 
 import re
 from collections.abc import Iterator
@@ -12,8 +12,11 @@ from tokparity.codes import FAIL, WARN, Code, Finding
 from tokparity.documents import MAX_DEPTH, read_yaml
 from tokparity.errors import TokparityError
 from tokparity.facts.model import Model
+from tokparity.release.hf import folder as hf
 
 _ONE_ID_ONLY = ("text", "contrastive_pairs")
+_FLAG = "attn_uses_sequence_id"
+_OWN_MODELS = ("mpt_causal_lm", "hf_causal_lm", "hf_t5", "contrastive_lm", "finetune_embedding_model")
 
 BOTH_IDS = Code("consumer-both-ids", FAIL, "consumer", "An llm-foundry loader has both a BOS and an EOS id.").says(
     summary="the {kind} loader refuses both ids at once",
@@ -26,6 +29,12 @@ NO_ID = Code("consumer-no-id", WARN, "consumer", "An llm-foundry loader has neit
     fix="add {role}_token_id: {id}"
     "<% if bos is not none %>, or bos_token_id: {bos} if only BOS marks the documents of your data<% endif %>",
 )
+ID_NEEDED = NO_ID.says(
+    status=FAIL,
+    summary="training stops at its first step",
+    cause=f"{NO_ID.cause}, and the model has {_FLAG}, which needs one",
+    fix=f"<% if role %>{NO_ID.fix}<% else %>set {_FLAG} to false<% endif %>",
+)
 
 
 def faults(model: Model, path: Path) -> Iterator[Finding]:
@@ -33,15 +42,17 @@ def faults(model: Model, path: Path) -> Iterator[Finding]:
     root = Node.root(read_yaml(path), slips)
     root = root["parameters"] if isinstance(root["parameters"].value, dict) else root
     yield from encoding_faults(path, accepts_mark=True)
-    named = (_resolved(root, root[key]) for key in ("train_loader", "eval_loader", "eval_loaders"))
-    if not (loaders := [_resolved(root, loader) for node in named for loader in node.items()]):
-        raise TokparityError(f"{path}: there is no train_loader or eval_loader here. Is it an llm-foundry config?")
-    for loader in loaders:
-        yield from _loader_faults(model, root, loader)
+    training, *others = (_resolved(root, root[key]) for key in ("train_loader", "eval_loader", "eval_loaders"))
+    loaders = [(_resolved(root, item), node is training) for node in (training, *others) for item in node.items()]
+    if not loaders:
+        problem = "there is no train_loader or eval_loader here, and only their token ids are checked"
+        raise TokparityError(f"{path}: {problem}. List an llm-foundry config that has one.")
+    for loader, trains in loaders:
+        yield from _loader_faults(model, root, loader, trains)
     yield from slips
 
 
-def _loader_faults(model: Model, root: Node, loader: Node) -> Iterator[Finding]:
+def _loader_faults(model: Model, root: Node, loader: Node, trains: bool) -> Iterator[Finding]:
     dataset, kind = _resolved(root, loader["dataset"]), _resolved(root, loader["name"]).value
     nodes = {role: dataset[f"{role}_token_id"] for role in ("eos", "bos")}
     given = {role: node for role, node in nodes.items() if _resolved(root, node).value is not None}
@@ -49,9 +60,25 @@ def _loader_faults(model: Model, root: Node, loader: Node) -> Iterator[Finding]:
         yield from _id_faults(model, root, dataset, role, node, loader["label"].value)
     if len(given) == 2 and kind in _ONE_ID_ONLY:
         yield BOTH_IDS.at(given["bos"].place, kind=kind)
-    if not given and kind != "finetuning" and (marker := sequence_marker(model)):
-        bos = model.release.role_id("bos") if marker[0] == "eos" and marks_only_bos(model) else None
-        yield NO_ID.at(dataset.place, role=marker[0], id=marker[1], bos=bos)
+    if not given and kind != "finetuning" and (uses_ids := _uses_sequence_ids(model, root)) is not False:
+        role, token_id = sequence_marker(model) or ("", None)
+        bos = model.release.role_id("bos") if role == "eos" and marks_only_bos(model) else None
+        if (is_needed := uses_ids and trains and kind == "text") or role:
+            yield (ID_NEEDED if is_needed else NO_ID).at(dataset.place, role=role, id=token_id, bos=bos)
+
+
+def _uses_sequence_ids(model: Model, root: Node) -> bool | None:
+    """None where the file does not tell. llm-foundry's own models ignore the ids without the flag."""
+    section = _resolved(root, root["model"])
+    for parents in (("attn_config",), ("config_overrides", "attn_config")):
+        if (flag := _under(root, section, *parents, _FLAG)).value is not None:
+            return None if "${" in str(flag.value) else flag.is_true
+    if (name := _under(root, section, "name").value) not in _OWN_MODELS:
+        return None
+    # Only an MPT that is built from this file has no pretrained config to inherit from.
+    folder = model.release.folder if name != "mpt_causal_lm" else None
+    inherited = folder.json(hf.CONFIG).get("attn_config") if folder else None
+    return isinstance(inherited, dict) and bool(inherited.get(_FLAG))
 
 
 def _id_faults(model: Model, root: Node, dataset: Node, role: str, node: Node, label: object) -> Iterator[Finding]:
@@ -66,17 +93,23 @@ def _id_faults(model: Model, root: Node, dataset: Node, role: str, node: Node, l
         yield bad_form(source.place, "quoted", problem, "remove the quotes", WARN)
     if int(source.value) != meant:
         flag = f"override_{role}_token_id_mismatch_error"
-        overridden = str(_resolved(root, dataset[flag]).value).lower() in ("true", "yes", "on")
+        overridden = _under(root, dataset, flag).is_true
         words = {"role": role, "label": label, "flag": overridden and flag, "meant": model.vocabulary.token(meant)}
         finding = ID_DIFFERS.at(node.place, stored=source.value, advice=advice, **words)
         yield finding.but(status=WARN if overridden else FAIL)
 
 
 def _tokenizer_id(model: Model, root: Node, role: str) -> int | None:
-    override = _resolved(root, _resolved(root, _resolved(root, root["tokenizer"])["kwargs"])[f"{role}_token"]).value
+    override = _under(root, root, "tokenizer", "kwargs", f"{role}_token").value
     if not isinstance(override, str):
         return model.release.role_id(role)
     return model.vocabulary.ids.get(override, model.vocabulary.size)  # transformers appends a token that it lacks
+
+
+def _under(root: Node, node: Node, *keys: str) -> Node:
+    for key in keys:
+        node = _resolved(root, node[key])
+    return node
 
 
 def _resolved(root: Node, node: Node) -> Node:
