@@ -65,13 +65,10 @@ class ExLlama(Engine):
         self.config.model_dir = source["path"]
         try:
             self.config.prepare(no_tensors=True)
-        except (ValueError, TypeError, KeyError, AssertionError) as error:
-            # It reads an architecture that it does not know as Llama, and then misses Llama's keys.
-            architecture = getattr(self.config, "architecture", None)
-            if not architecture or self.config.arch.arch_string != architecture:
-                problem = f"ExLlamaV2 does not know the architecture {architecture or ''}"
-                raise UnsupportedError(problem.strip()) from error
+        except (ValueError, TypeError, KeyError, AssertionError):
+            self._require_known_architecture()
             raise
+        self._require_known_architecture()
         try:
             self.tokenizer = library.ExLlamaV2Tokenizer(self.config)
         except AttributeError as error:
@@ -79,15 +76,21 @@ class ExLlama(Engine):
                 raise UnsupportedError("ExLlamaV2 does not read Unigram tokenizers") from error
             raise
 
+    def _require_known_architecture(self) -> None:
+        """It reads any other as Llama, and raises only if the config lacks Llama's keys."""
+        named = getattr(self.config, "architecture", "")
+        if not named or (hasattr(self.config, "arch") and self.config.arch.arch_string != named):
+            raise UnsupportedError(f"ExLlamaV2 does not know the architecture {named or ''}".strip())
+
     def describe(self) -> Description:
         tokenizer = self.tokenizer
-        pad = tokenizer.pad_token_id
+        pad = None if (tokenizer.pad_token_id or 0) < 0 else tokenizer.pad_token_id
         description: Description = {
             "size": tokenizer.get_vocab_size(),
-            "roles": {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id, "pad": None if pad < 0 else pad},
+            "roles": {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id, "pad": pad},
             "stops": _stop_ids(self.config, tokenizer),
             "state": str(self.config.vocab_size),
-            "never_decoded": [] if pad < 0 else [pad],
+            "never_decoded": [] if pad is None else [pad],
             "default_stops": [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id],
         }
         if torch.cuda.is_available():
