@@ -3,6 +3,8 @@
 import re
 import subprocess
 import sys
+import sysconfig
+from types import SimpleNamespace
 
 import pytest
 import tokenizers
@@ -10,6 +12,7 @@ import tokenizers
 from planting import Cases
 from releases import EOS, byte_level, sentence_piece, with_a_character_map
 from running import ROOT, check, write_models
+from tokparity.backends.kinds.transformers import load_with
 
 cases = Cases("--profile", "quick", "-k", "parity.text")
 
@@ -60,10 +63,62 @@ def test_a_named_engine_is_compared(run, backend):
     assert "gguf-pre-wrong" not in run.alarms("healthy", backend)
 
 
+def test_exllama_on_configs_that_it_half_reads(tmp_path):
+    unknown, endless = byte_level(), byte_level()
+    unknown.config["architectures"] = ["BrandNewForCausalLM"]
+    del endless.config["eos_token_id"]
+    endless.tokenizer_config["eos_token"] = None
+    write_models(tmp_path, [unknown.write(tmp_path / "unknown"), endless.write(tmp_path / "endless")])
+    run = check(tmp_path, "--backend", "exllamav2", "--profile", "quick", "-k", "loading.engine or eos.declared")
+    assert {cell["status"] for cell in run.cells("unknown", "exllamav2")} == {"inapplicable"}
+    assert run.alarms("endless", "exllamav2") == {"default-stop-runs-on": "warn"}
+
+
+def install(environment, *packages):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet", "--python", environment / "bin/python"]
+    subprocess.run([*pip, "install", "--no-deps", "--no-compile", *packages], check=True)
+
+
+def test_an_old_transformers_is_a_column(tmp_path):
+    install(tmp_path / "env", "transformers==4.40.2", "tokenizers==0.19.1", "huggingface_hub==0.36.2")
+    # Its other needs, torch among them, are ours.
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "rest.pth").write_text(sysconfig.get_path("purelib"))
+    releases = {"healthy": byte_level(), "endless": byte_level()}
+    releases["endless"].generation_config["eos_token_id"] = [601]
+    for release in releases.values():
+        release.tokenizer["model"]["merges"] = release.gguf["tokenizer.ggml.merges"]  # the spelling of its time
+    columns = {kind + "-old": {"kind": kind, "python": "env/bin/python"} for kind in ("hf", "hf-gguf")}
+    entries = [release.write(tmp_path / name) | {"backends": [*columns]} for name, release in releases.items()]
+    write_models(tmp_path, entries, backends=columns)
+    run = check(tmp_path, "--profile", "quick", "-k", "chat.ids or eos.generation")
+    assert [cell["status"] for cell in run.cells("healthy", "hf-old")] == ["pass", "pass"], run.out
+    assert run.alarms("endless", "hf-old") == {"reply-runs-on": "fail"}
+    assert {cell["status"] for cell in run.cells(None, "hf-gguf-old")} == {"skipped"}
+
+
+@pytest.mark.parametrize(
+    ("behind", "reported"), [(None, "cannot convert"), (ImportError("the converter needs protobuf"), "requires the")]
+)
+def test_a_missing_protobuf_is_blamed_only_where_it_is_the_cause(behind, reported):
+    def decode_error():
+        raise ImportError("requires the protobuf library")
+
+    def from_pretrained(path):
+        """As transformers 4 does it."""
+        error = ValueError("cannot convert")
+        error.__context__ = behind
+        try:
+            raise error
+        except decode_error():
+            return False
+
+    with pytest.raises((ValueError, ImportError), match=reported):
+        load_with(SimpleNamespace(from_pretrained=from_pretrained), ".")
+
+
 def test_another_interpreter_needs_only_its_engine(tmp_path):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    pip = [sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "env/bin/python"]
-    subprocess.run([*pip, "install", "--no-deps", "tokenizers==0.21.4"], check=True)
+    install(tmp_path / "env", "tokenizers==0.21.4")
     columns = {name: {"kind": "tokenizers", "python": f"{name}/bin/python"} for name in ("env", "absent")}
     write_models(
         tmp_path, [byte_level().write(tmp_path / "m") | {"backends": ["tokenizers", *columns]}], backends=columns

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import operator
-from importlib import util
+from contextlib import suppress
+from importlib import import_module, util
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -31,17 +32,34 @@ def _loader(folder: Path) -> Any:
     return transformers.AutoTokenizer
 
 
+def load_with(loader: Any, path: str | Path, **options: Any) -> Any:
+    """Without protobuf, transformers 4 asks for it while it handles any error at all, and so hides that error."""
+    try:
+        return loader.from_pretrained(path, **options)
+    except ImportError as error:
+        if error.__context__ and "protobuf" in str(error) and not _is_about_protobuf(error.__context__):
+            raise error.__context__ from None
+        raise
+
+
+def _is_about_protobuf(error: BaseException | None) -> bool:
+    return error is not None and ("protobuf" in str(error) or _is_about_protobuf(error.__context__))
+
+
 class Transformers(Engine):
     @classmethod
     def prepare(cls) -> None:
         from transformers import AutoTokenizer  # noqa: F401 (the slow part of the import)
-        from transformers.utils import chat_template_utils
 
-        chat_template_utils.datetime = SimpleNamespace(now=lambda: CLOCK)
+        # Templates have been rendered in each of these modules in turn, and at first had no clock.
+        for name in ("tokenization_utils_base", "utils.chat_template_utils"):
+            with suppress(ModuleNotFoundError):
+                if hasattr(module := import_module(f"transformers.{name}"), "datetime"):
+                    vars(module)["datetime"] = SimpleNamespace(now=lambda: CLOCK)
 
     def __init__(self, source: Source) -> None:
         self.folder, trusted = Path(source["path"]), source["trust_remote_code"]
-        self.tokenizer = _loader(self.folder).from_pretrained(source["path"], trust_remote_code=trusted)
+        self.tokenizer = load_with(_loader(self.folder), source["path"], trust_remote_code=trusted)
 
     def describe(self) -> Description:
         tokenizer = self.tokenizer
@@ -108,8 +126,9 @@ class Transformers(Engine):
             max_new_tokens=prompt["limit"],
             num_return_sequences=1,
             return_dict_in_generate=True,
-            tokenizer=self.tokenizer,  # for stop_strings
             streamer=streamer if streams else None,
+            # Versions from before stop_strings refuse the argument.
+            **({"tokenizer": self.tokenizer} if hasattr(transformers, "StopStringCriteria") else {}),
         )
         return {"ids": tuple(output.sequences[0, ids.shape[1] :].tolist()), "chunks": chunks if streams else None}
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from importlib import util
+from importlib import import_module, util
 from pathlib import Path
 from typing import Any
 
 from tokparity.backends.kind import EVERYTHING, Kind
-from tokparity.backends.kinds.transformers import Transformers, transformers
+from tokparity.backends.kinds.transformers import Transformers, load_with, transformers
 from tokparity.backends.protocol import Description, Prompt, Reply, Source
 
 KIND = Kind(
@@ -17,10 +17,16 @@ KIND = Kind(
 
 
 def _load(loader: Any, path: str) -> Any:
-    return loader.from_pretrained(Path(path).parent, gguf_file=Path(path).name)
+    return load_with(loader, Path(path).parent, gguf_file=Path(path).name)
 
 
 class TransformersGguf(Transformers):
+    @classmethod
+    def prepare(cls) -> None:
+        super().prepare()
+        # A version without this would ignore gguf_file, and the release would be blamed.
+        import_module("transformers.modeling_gguf_pytorch_utils")
+
     def __init__(self, source: Source) -> None:
         self.path, self.folder = source["path"], Path(source["path"]).parent
         self.tokenizer = _load(transformers.AutoTokenizer, self.path)
