@@ -5,4 +5,5 @@
   args: [.]
   language: python
   pass_filenames: false
-  files: (^|/)(models\.yaml|[^/]*(config|token|template|vocab|merges|piece|spm)[^/]*\.(json|jinja|txt|model)|[^/]*\.(gguf|jinja))$
+  # Deleted files are never matched, and a consumer's config may have any name.
+  always_run: true
