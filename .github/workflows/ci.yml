@@ -8,23 +8,34 @@ on:
 permissions:
   contents: read
 
+env:
+  # Optional: an index with torch's CPU build, in place of the far larger CUDA one.
+  PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
+
 jobs:
   test:
     runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        # A runner's disk has room for one environment with every engine.
+        environments: ["lint,types,tests", gate]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      - run: make test
-      - run: make gate
+      - run: python -m pip install tox
+      - run: python -m tox run -e "$TOX_ENV"
+        env:
+          TOX_ENV: ${{ matrix.environments }}
 
   action:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./
         with:
           model: openai-community/gpt2

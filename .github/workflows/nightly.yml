@@ -23,15 +23,18 @@ jobs:
       matrix:
         engines: [pinned, latest]
         shard: [1, 2]
+    env:
+      # Optional: an index with torch's CPU build, in place of the far larger CUDA one.
+      PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
       - name: Keep the counterexamples of earlier nights
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: .cache/tokparity/counterexamples
           key: counterexamples-${{ matrix.engines }}-${{ matrix.shard }}-${{ github.run_id }}
@@ -41,7 +44,7 @@ jobs:
           TOX_ENV: ${{ matrix.engines == 'latest' && 'shard-latest' || 'shard' }}
           SHARD: ${{ matrix.shard }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: part-${{ matrix.engines }}-${{ matrix.shard }}
@@ -53,15 +56,15 @@ jobs:
     runs-on: ${{ vars.GPU_RUNNER }}
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: python -m pip install tox
       - run: python -m tox run -e shard -- --backend exllamav2 --require exllamav2 --seed "$SEED" --out reports/part
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: part-pinned-gpu
@@ -81,11 +84,11 @@ jobs:
           - {engines: pinned, site: site}
           - {engines: latest, site: site/latest}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: part-${{ matrix.engines }}-*
           path: reports/parts
@@ -107,7 +110,28 @@ jobs:
         if: ${{ !cancelled() }}
         working-directory: site
         run: |
-          touch .nojekyll
           git add --all
           git -c user.name=tokparity -c user.email=nightly@tokparity.invalid commit --allow-empty -m "Publish the nightly run"
           git push origin gh-pages
+
+  # A push with the workflow's own token starts no Pages build.
+  deploy:
+    needs: report
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      id-token: write
+      pages: write
+    environment:
+      name: github-pages
+      url: ${{ steps.pages.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          ref: gh-pages
+      - uses: actions/upload-pages-artifact@v5
+        with:
+          path: .
+      - id: pages
+        uses: actions/deploy-pages@v5
