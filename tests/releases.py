@@ -325,6 +325,19 @@ def _word_piece():
     return release
 
 
+def remove_byte(r, letter):
+    model, index, hole = r.tokenizer["model"], r.id(letter), f"<hole{ord(letter)}>"
+    model["vocab"][hole] = model["vocab"].pop(letter)
+    model["merges"] = [pair for pair in model["merges"] if letter not in "".join(pair)]
+    r.gguf["tokenizer.ggml.merges"] = [" ".join(pair) for pair in model["merges"]]
+    r.gguf["tokenizer.ggml.tokens"][index] = hole
+
+
+def split_first(r, **pattern):
+    step = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
+    r.tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, step)
+
+
 def change_proto(r, change):
     proto = sentencepiece_model_pb2.ModelProto.FromString(r.files["tokenizer.model"])
     change(proto)

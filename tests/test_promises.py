@@ -86,6 +86,12 @@ def test_its_models_yaml_and_its_backend_give_the_same_results(stored, run):
     assert (run.code, run.report["stale"]) == (1, [])
 
 
+def test_its_backend_is_never_cached(project):
+    """The adapter may run a program, a change to which no key would show."""
+    runs = [tokparity("check", "--backend=plain", "-kloading.engine", "--out=twice", cwd=project) for _ in "12"]
+    assert [("passed" in run.out, "from the cache" in run.out) for run in runs] == [(True, False)] * 2
+
+
 def test_its_baseline_gates_a_run_whose_causes_are_reworded(stored, project, run):
     assert {finding["cause"] for finding in run.findings()} == {"reworded"}
     for report in (project / "reports", stored / "report.json"):

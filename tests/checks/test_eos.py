@@ -267,6 +267,16 @@ def setting_that_transformers_refuses(r):
     r.generation_config["early_stopping"] = "sometimes"
 
 
+@cases.fault({"setting-defeats-stopping": "fail"}, "hf eos.generation", "suppress_tokens")
+def two_settings_in_the_way(r):
+    r.generation_config |= {"suppress_tokens": [r.id("Ġflows")], "min_new_tokens": 500}
+
+
+@cases.fault({"template-missing": "fail"}, "hf chat.ids", "chat_template.json", "as chat_template.jinja")
+def template_only_for_processors(r):
+    r.files["chat_template.json"] = {"chat_template": r.tokenizer_config.pop("chat_template")}
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return cases.run(tmp_path_factory.mktemp("stopping"))
@@ -275,6 +285,11 @@ def run(tmp_path_factory):
 @cases.each()
 def test_case(case, run):
     case.verify(run)
+
+
+def test_an_edit_that_only_changes_the_failure_is_not_said_to_work(run):
+    findings = run.findings("two_settings_in_the_way", "hf", "eos.generation")
+    assert {item["place"]["field"]: item["proved"] for item in findings}["suppress_tokens"] is False
 
 
 def test_a_wrong_eos_really_runs_on(run):

@@ -10,6 +10,7 @@ from releases import (
     SPARE,
     USER_DEFINED,
     change_proto,
+    remove_byte,
     sentence_piece,
     unigram,
     with_a_character_map,
@@ -21,14 +22,6 @@ cases = Cases("--profile", "quick", "-k", "parity. or roundtrip. or loading.")
 PRE, MERGES, TOKENS = "tokenizer.ggml.pre", "tokenizer.ggml.merges", "tokenizer.ggml.tokens"
 # These faults also cost whitespace, which no cause accounts for.
 UNEXPLAINED = {"unexplained": "fail", "unexplained-in-rare-text": "warn"}
-
-
-def remove_byte(r, letter):
-    model, index = r.tokenizer["model"], r.id(letter)
-    model["vocab"]["<hole>"] = model["vocab"].pop(letter)
-    model["merges"] = [pair for pair in model["merges"] if letter not in "".join(pair)]
-    r.gguf[MERGES] = [" ".join(pair) for pair in model["merges"]]
-    r.gguf[TOKENS][index] = "<hole>"
 
 
 @cases.healthy()
@@ -437,9 +430,14 @@ def test_a_finding_has_a_minimal_and_a_realistic_input(run):
     assert finding["odd_one_out"] == "hf"
 
 
-def test_the_reference_can_be_the_odd_one_out(run):
-    (finding,) = run.findings("marker_swallows_whitespace", "gguf", "parity.text")
-    assert finding["odd_one_out"] == "tokenizers"
+def test_it_takes_two_files_to_outvote_the_reference(run):
+    for case, odd in {
+        "wrong_split": None,
+        "marker_swallows_whitespace": None,
+        "byte_fallback_off": "tokenizers",
+    }.items():
+        (finding,) = run.findings(case, "gguf", "parity.text")
+        assert (finding.get("odd_one_out"), "odd one out" in finding["summary"]) == (odd, bool(odd))
 
 
 def test_one_cause_is_printed_once(run):

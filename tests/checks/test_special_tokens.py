@@ -180,7 +180,7 @@ def unused_rows_are_untrained(r):
     r.add_weights(change=lambda matrix: matrix[r.id(SPARE) :].fill(0))
 
 
-@cases.fault({"pad-masks-turn-end": "fail"}, "files special.padding", "pad_token", OTHER_SPARE)
+@cases.fault({"pad-masks-turn-end": "fail"}, "files special.padding", "pad_token", EOS)
 def pad_is_the_turn_end_in_training(r):
     r.tokenizer_config["pad_token"] = CLOSE
     r.entry["use"] = "training"

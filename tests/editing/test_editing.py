@@ -1,6 +1,8 @@
 import errno
 import json
 import shutil
+import signal
+from contextlib import suppress
 
 import gguf
 import numpy as np
@@ -14,6 +16,7 @@ from public_models import SMOLLM2
 from releases import CLOSE, EOS, NORMAL, OPEN, OTHER_SPARE, SPARE, TEMPLATE, byte_level, sentence_piece, write_gguf
 from running import check, tokparity, write_models
 from tokparity.cli import editing
+from tokparity.editing import output
 from tokparity.editing.add_tokens import Request, add_tokens
 from tokparity.errors import TokparityError
 from tokparity.fetching.hub import download
@@ -225,3 +228,26 @@ def test_on_the_real_weights_of_smollm2(tmp_path):
     assert torch.equal(new.get_input_embeddings().weight[49152], mean)
     converted = check(tmp_path, out, "--gguf", "convert", "--backend", "gguf", "-k", "special.markers")
     assert (converted.code, converted.cell("grown", "gguf", "special.markers")["inputs"]) == (0, 18 * 4)
+
+
+def test_fix_copies_linked_folders_and_refuses_a_loop(open_model, tmp_path):
+    model = faulty(open_model)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (elsewhere / "rag.jinja").write_text(TEMPLATE)
+    (model.release.folder.path / "additional_chat_templates").symlink_to(elsewhere)
+    editing.fix_model(model, tmp_path / "out", dry_run=False)
+    assert (tmp_path / "out/additional_chat_templates/rag.jinja").read_text() == TEMPLATE
+    (elsewhere / "up").symlink_to(model.release.folder.path)
+    with pytest.raises(TokparityError, match="up: this is a link"):
+        editing.fix_model(model, tmp_path / "other", dry_run=False)
+
+
+def test_an_interrupt_that_python_drops_still_ends_fix(open_model, tmp_path, monkeypatch):
+    def apply_to_folder(*_):
+        with suppress(KeyboardInterrupt):  # as when it lands in a finalizer
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(output, "apply_to_folder", apply_to_folder)
+    name = faulty(open_model).name
+    run = tokparity("fix", name, "--models", tmp_path / "models.yaml", "--out", tmp_path / "out")
+    assert (run.code, (tmp_path / "out").exists()) == (2, False)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tokparity.errors import TokparityError
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.model import Model
+from tokparity.facts.roles import right_id, spare_pad
 from tokparity.facts.stops import other_terminators, terminator
 from tokparity.release.terms import ROLES
 
@@ -27,16 +28,8 @@ def marks_only_bos(model: Model) -> bool:
 
 def pad_stand_in(model: Model) -> str:
     """A token that no text and no chat contains, or else the best that there is."""
-    release, vocabulary = model.release, model.vocabulary
-    if (pad := release.roles.get("pad")) and pad.text in vocabulary.ids:
-        return str(pad.text)
-    used = {item.id for item in release.declarations}
-    templates = "".join(template.source for template in release.templates)
-    special = (item for item in vocabulary.markers.values() if item.special)
-    spare = (item.text for item in special if item.id not in used and item.text not in templates)
-    last_resorts = ["<0x00>", *(release.roles[role].text for role in ("unk", "eos") if role in release.roles)]
-    choices = [*(text for text in spare if any(map(str.isdigit, text)) or "pad" in text.lower()), *last_resorts]
-    return next((text for text in choices if text in vocabulary.ids), vocabulary.tokens[terminator(model)]) or ""
+    choices = (right_id(model, "pad"), spare_pad(model), model.vocabulary.ids.get("<0x00>"), terminator(model))
+    return next(model.vocabulary.tokens[at] for at in choices if at in model.vocabulary.tokens)
 
 
 def exllama_line(model: Model) -> str:
