@@ -1,9 +1,11 @@
 """models.yaml: its format, and errors that name the line."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import quote
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -138,6 +140,8 @@ def single_model(
     entry = entry_for(model, Path(), name or last_part or model)
     if entry.gguf and CONVERT in gguf:
         raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
+    if entry.gguf and revision:
+        entry, revision = entry.model_copy(update={"gguf": (_at_revision(model, revision),)}), None
     entry = entry.model_copy(update={"revision": revision or None, "against": against, "gguf": (*entry.gguf, *gguf)})
     return Manifest(contents=Contents(models=(entry,)), folder=Path.cwd())
 
@@ -146,8 +150,21 @@ def entry_for(source: str, base: Path, name: str, pinned: bool = False) -> Entry
     """Tells a GGUF from a folder or a hub id, which may be `pinned` as in `org/name@revision`."""
     path = local_path(source, base)
     is_gguf = "://" in source or path.is_file() or (source.lower().endswith(".gguf") and not path.is_dir())
-    hf, _, revision = source.partition("@") if pinned and not path.exists() else (source, "", "")
-    return Entry(name=name, gguf=(source,)) if is_gguf else Entry(name=name, hf=hf, revision=revision or None)
+    hf, revision = split_revision(source, base) if pinned else (source, None)
+    return Entry(name=name, gguf=(source,)) if is_gguf else Entry(name=name, hf=hf, revision=revision)
+
+
+def split_revision(source: str, base: Path) -> tuple[str, str | None]:
+    """`org/name@revision`, unless a folder has that name."""
+    repo, _, revision = source.partition("@")
+    return (repo, revision) if repo and revision and not local_path(source, base).exists() else (source, None)
+
+
+def _at_revision(gguf: str, revision: str) -> str:
+    if "@" in gguf or not (match := re.fullmatch(r"(hf://(?:(?:model|dataset|space)s/)?[^/]+/[^/]+)(/.+)", gguf)):
+        way_out = "It goes with a hub id, or with hf://OWNER/REPO/FILE that has no @REVISION. Remove it."
+        raise TokparityError(f"--revision does not apply to {public_url(gguf)}. {way_out}")
+    return f"{match[1]}@{quote(revision, safe='')}{match[2]}"
 
 
 def _describe(problem: Mapping[str, Any], document: Document) -> str:

@@ -73,7 +73,6 @@ def path(tmp_path_factory):
 def serve(path, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKPARITY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_TOKEN", "hf_secret")
-    monkeypatch.setattr(remote, "RETRY", remote.RETRY.new(backoff_factor=0))
     monkeypatch.setattr(remote, "TIMEOUT", 0.5)
     servers = []
 
@@ -117,12 +116,12 @@ def test_passing_troubles_are_retried(serve, path, honours_ranges):
     ("troubles", "message", "requests"),
     [([404], "HTTP 404", 1), ([500] * 9, "HTTP 500", 4), ([None, "change"], "changed while it was read", 2)],
 )
-def test_lasting_troubles_are_one_line(serve, troubles, message, requests):
+def test_lasting_troubles_are_one_line(serve, caplog, troubles, message, requests):
     server = serve()
     server.troubles = list(troubles)
     with pytest.raises(TokparityError, match=message) as raised:
         fetch(f"{server.url}/m.gguf?signature=private")
-    assert (len(server.requests), "private" in str(raised.value)) == (requests, False)
+    assert (len(server.requests), "private" in f"{raised.value} {caplog.text}") == (requests, False)
 
 
 def test_a_truncated_upload_is_a_broken_file(serve, path):

@@ -2,24 +2,29 @@
 
 import errno
 import json
-import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from tokparity.errors import TokparityError
+from tokparity.fetching import client
 from tokparity.storage import write_atomically
 from tokparity.text import one_line
 
-GO_ONLINE = "Run once without --offline and HF_HUB_OFFLINE."
+GO_ONLINE = "Run once without --offline, HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE."
 _TIMEOUT = 20.0
 _AT_ONCE = 8
 
 
 def offline_by_environment() -> bool:
-    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
 
 
 def download(repo: str, revision: str | None, patterns: Sequence[str], *, offline: bool) -> Path:
@@ -27,25 +32,22 @@ def download(repo: str, revision: str | None, patterns: Sequence[str], *, offlin
 
     snapshot_download is not used online: when a request fails, it silently gives what it has of an older commit.
     """
-    from huggingface_hub import HfApi, constants, errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download
     from huggingface_hub.utils import disable_progress_bars, validate_repo_id  # type: ignore[attr-defined]
 
     try:
         validate_repo_id(repo)
     except errors.HFValidationError as error:
-        raise TokparityError(f"{repo}: no such folder, and not a hub id of the form OWNER/REPO") from error
-    stored = Path(constants.HF_HUB_CACHE, "--".join(["models", *repo.split("/")]))
+        way_out = '. A revision goes in --revision or "revision:".' if "@" in repo else ""
+        raise TokparityError(f"{repo}: no such folder, and not a hub id of the form OWNER/REPO{way_out}") from error
     if offline:
-        return _whole_snapshot(repo, revision, patterns, stored)
+        return _whole_snapshot(repo, revision, patterns)
+    if re.fullmatch("[0-9a-f]{40}", revision or ""):
+        with suppress(TokparityError):  # a commit cannot change, so the hub need not be asked
+            return _whole_snapshot(repo, revision, patterns)
 
     disable_progress_bars()
-    with _request(repo, f"the list of files of {revision or 'main'}"):
-        try:
-            info = HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT)
-        except errors.RevisionNotFoundError as error:
-            way_out = "Give a branch, tag or commit."
-            raise TokparityError(f'{repo}: the hub has no revision "{revision}". {way_out}') from error
-    commit, names = str(info.sha), [file.rfilename for file in info.siblings or []]
+    commit, names = _ask_for_files(repo, revision)
 
     def fetch(name: str) -> None:
         with _request(repo, f"{name} at {commit[:7]}"):
@@ -54,44 +56,61 @@ def download(repo: str, revision: str | None, patterns: Sequence[str], *, offlin
     with ThreadPoolExecutor(_AT_ONCE) as threads:
         list(threads.map(fetch, _matching(names, patterns)))
     # For --offline: a download by commit records neither what the commit holds nor which branch it was.
-    notes = {_listing(stored, commit): json.dumps(names)}
-    notes |= {} if revision == commit else {stored / "refs" / (revision or "main"): commit}
+    notes = {_listing(repo, commit): json.dumps(names)}
+    notes |= {} if revision == commit else {_stored(repo) / "refs" / (revision or "main"): commit}
     for path, text in notes.items():
         if not path.is_file() or path.read_text() != text:  # a full cache may be read-only
             write_atomically(path, text)
-    return stored / "snapshots" / commit
+    return _stored(repo) / "snapshots" / commit
 
 
-def explain_status(status: int) -> str:
-    if status in (401, 403, 404):
-        way_out = "Check the name; for a gated or private model, accept its terms and set HF_TOKEN."
-        return f"the hub refused it (HTTP {status}). {way_out}"
-    if status == 429:
-        return "the hub's rate limit was reached (HTTP 429). Set HF_TOKEN, or try again later."
-    return f"the hub answered HTTP {status}. Try again later."
-
-
-def _whole_snapshot(repo: str, revision: str | None, patterns: Sequence[str], stored: Path) -> Path:
-    """AutoTokenizer leaves only some files in the cache, so a snapshot counts only beside a list of what it needs."""
-    from huggingface_hub import get_cached_repo_tree
-
+def listed_files(repo: str, commit: str) -> list[str]:
+    """Every file of a commit that was downloaded before, whether or not that file was."""
     try:
-        reference = stored / "refs" / (revision or "main")
-        commit = reference.read_text() if reference.is_file() else str(revision)
-        if (listing := _listing(stored, commit)).is_file():
-            names = json.loads(listing.read_bytes())
-        else:
-            names = [file.path for file in get_cached_repo_tree(repo, revision=revision)]
+        if (listing := _listing(repo, commit)).is_file():
+            return list(json.loads(listing.read_bytes()))
+        from huggingface_hub import get_cached_repo_tree  # an old client has none
+
+        return [file.path for file in get_cached_repo_tree(repo, revision=commit)]
     except Exception as error:  # the client's errors for this have no common base
         raise TokparityError(f"{repo}: not in the cache, or only in part. {GO_ONLINE}") from error
-    snapshot = stored / "snapshots" / commit
-    if missing := [name for name in _matching(names, patterns) if not (snapshot / name).is_file()]:
+
+
+def _ask_for_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
+    """As HfApi.model_info asks, but that gives up at the first 429."""
+    from huggingface_hub import constants, errors, utils
+
+    api: Any = utils
+    url = f"{constants.ENDPOINT}/api/models/{repo}" + (f"/revision/{quote(revision, safe='')}" if revision else "")
+    with _request(repo, f"the list of files of {revision or 'main'}"):
+        options = {"headers": api.build_hf_headers(), "timeout": _TIMEOUT, "retry_on_exceptions": (), **client.RETRY}
+        try:
+            api.hf_raise_for_status(response := api.http_backoff("GET", url, **options))
+        except errors.RevisionNotFoundError as error:
+            way_out = "Give a branch, tag or commit."
+            raise TokparityError(f'{repo}: the hub has no revision "{revision}". {way_out}') from error
+        info = response.json()
+        return info["sha"], [file["rfilename"] for file in info.get("siblings") or []]
+
+
+def _whole_snapshot(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    """AutoTokenizer leaves only some files in the cache, so a snapshot counts only beside a list of what it needs."""
+    reference = _stored(repo) / "refs" / (revision or "main")
+    commit = reference.read_text() if reference.is_file() else revision or "main"
+    snapshot = _stored(repo) / "snapshots" / commit
+    if missing := [name for name in _matching(listed_files(repo, commit), patterns) if not (snapshot / name).is_file()]:
         raise TokparityError(f"{repo}: {missing[0]} is not in the cache. {GO_ONLINE}")
     return snapshot
 
 
-def _listing(stored: Path, commit: str) -> Path:
-    return stored / "tokparity" / f"{commit}.json"
+def _stored(repo: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE, "--".join(["models", *repo.split("/")]))
+
+
+def _listing(repo: str, commit: str) -> Path:
+    return _stored(repo) / "tokparity" / f"{commit}.json"
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
@@ -111,8 +130,8 @@ def _request(repo: str, what: str) -> Iterator[None]:
 def _explain(error: BaseException) -> str:
     # The client wraps a refusal in "not found in the cache", so look down the chain.
     while True:
-        if status := getattr(getattr(error, "response", None), "status_code", None):
-            return explain_status(status)
+        if refusal := client.explain_refusal(error, by_hub=True):
+            return refusal
         if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
             place = error.filename or "the download"
             return f"cannot write {place}: {error.strerror}. Set HF_HOME to a writable folder with room."

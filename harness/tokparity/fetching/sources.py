@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 from tokparity.errors import TokparityError
 from tokparity.fetching import converter, hub
-from tokparity.manifest import CONVERT, Entry
+from tokparity.fetching.remote import RemoteFile
+from tokparity.manifest import CONVERT, Entry, split_revision
 from tokparity.release.gguf.header import GgufHeader, parse_header, read_header
 from tokparity.release.gguf.writing import serialize
 from tokparity.release.hf import folder as hf
@@ -30,7 +31,7 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
         release = Release(folder=folder, revision=revision)
     if entry.exl2:
         try:
-            release = replace(release, exl2=_fetch_folder(entry.exl2, None, base, False, offline)[0])
+            release = replace(release, exl2=_fetch_folder(*split_revision(entry.exl2, base), base, False, offline)[0])
         except TokparityError as error:
             release = replace(release, exl2_error=error)
     if not gguf:
@@ -77,8 +78,6 @@ def header_at(source: str, base: Path, *, offline: bool) -> GgufHeader:
     source = first_part(source)
     if "://" not in source:
         return read_header(local_path(source, base))
-    from tokparity.fetching.remote import RemoteFile
-
     name = unquote(public_url(source).rpartition("/")[2])
     kept = cache_dir("headers") / digest(source)
     if offline:
