@@ -142,7 +142,8 @@ def single_model(
         raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
     if entry.gguf and revision:
         entry, revision = entry.model_copy(update={"gguf": (_at_revision(model, revision),)}), None
-    entry = entry.model_copy(update={"revision": revision or None, "against": against, "gguf": (*entry.gguf, *gguf)})
+    named = {"gguf": (*entry.gguf, *gguf)} if gguf else {}  # an empty `gguf` would leave a folder's GGUFs out
+    entry = entry.model_copy(update={"revision": revision or None, "against": against, **named})
     return Manifest(contents=Contents(models=(entry,)), folder=Path.cwd())
 
 

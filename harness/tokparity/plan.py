@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tokparity.backends.registry import Column, kinds
 from tokparity.errors import TokparityError, suggest
+from tokparity.fetching.folder_ggufs import ggufs_in
 from tokparity.inputs.user_files import read_corpus
 from tokparity.manifest import Entry, Manifest
 from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
@@ -67,6 +68,7 @@ class Plan(BaseModel):
     offline: bool = False
     strict: bool = False
     out: Path = Path("reports")
+    finds_ggufs: bool = True  # in the folder of an entry that has no `gguf`
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -86,10 +88,11 @@ class Plan(BaseModel):
             if (self.only and entry.name not in self.only) or not self._is_in_shard(entry):
                 continue
             chosen = tuple(column for column in columns if self._is_chosen(column, entry))
-            rows.append(Row.first_of(entry, chosen))
+            ggufs = self._ggufs(entry)
+            rows.append(Row(entry.name, entry, ggufs[0] if ggufs else None, chosen))
             readers = tuple(column for column in chosen if column.format.converted)
-            file_names = [public_url(source).rpartition("/")[2] for source in entry.gguf]
-            for source, file_name in dict(zip(entry.gguf[1:], file_names[1:], strict=True)).items():
+            file_names = [public_url(source).rpartition("/")[2] for source in ggufs]
+            for source, file_name in dict(zip(ggufs[1:], file_names[1:], strict=True)).items():
                 label = file_name if file_names.count(file_name) == 1 else public_url(source)
                 rows.append(Row(f"{entry.name}+{label}", entry, source, readers))
         return rows
@@ -121,6 +124,11 @@ class Plan(BaseModel):
                 raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
         _ = self.corpus_texts
         return self
+
+    def _ggufs(self, entry: Entry) -> tuple[str, ...]:
+        if self.finds_ggufs and entry.hf and "gguf" not in entry.model_fields_set:
+            return ggufs_in(entry.hf, self.manifest.folder)
+        return entry.gguf
 
     def _is_in_shard(self, entry: Entry) -> bool:
         """By name alone, so that adding a model moves no other."""

@@ -37,7 +37,8 @@ def one_model(model: str, models: Path | None, gguf: tuple[str, ...], offline: b
     """With `models`, `model` is the name of an entry there."""
     if len(gguf) > 1:
         raise TokparityError("this command takes one --gguf")
-    plan = Plan(manifest=chosen_manifest(None if models else model, models, gguf=gguf, **rest), offline=offline)
+    manifest = chosen_manifest(None if models else model, models, gguf=gguf, **rest)
+    plan = Plan(manifest=manifest, offline=offline, finds_ggufs=False)
     rows = {row.name: row for row in plan.rows}
     if models and model not in rows:
         raise TokparityError(f'{models}: there is no model "{model}". {suggest(model, rows)}')
