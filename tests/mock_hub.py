@@ -6,7 +6,16 @@ import re
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import unquote
+
+from huggingface_hub import constants, file_download
+
+# An old client copies this as it is imported, and would not follow HF_ENDPOINT from one test to the next.
+if hasattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE"):
+    file_download.HUGGINGFACE_CO_URL_TEMPLATE = SimpleNamespace(
+        format=lambda **parts: constants.HUGGINGFACE_CO_URL_TEMPLATE.format(**parts)
+    )
 
 
 class Hub(ThreadingHTTPServer):
