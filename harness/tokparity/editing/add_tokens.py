@@ -8,11 +8,11 @@ from pathlib import Path
 from tokparity.editing import output
 from tokparity.editing.changes import diff_lines
 from tokparity.editing.vocabulary_edits import reserved_slots, stop_edits, token_edits
-from tokparity.editing.weights import INDEX, Resize, update_index, write_resized
+from tokparity.editing.weights import Resize, update_index, write_resized
 from tokparity.errors import TokparityError
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder
-from tokparity.release.hf.matrices import embedding_matrices, weight_files
+from tokparity.release.hf.matrices import INDEX, Weights, embedding_matrices
 from tokparity.release.release import Release
 from tokparity.text import counted, listing, quote
 
@@ -35,6 +35,7 @@ def add_tokens(
     """Returns what to tell the user, and whether there was anything to write."""
     folder, vocabulary = release.folder, release.vocabulary
     assert folder
+    release.require_whole_model("add-tokens")
     output.require_usable_out(request.out, [folder.path])
     wanted = list(dict.fromkeys([*request.tokens, *request.stops]))
     present = {text: vocabulary.ids[text] for text in wanted if text in vocabulary.ids}
@@ -55,11 +56,13 @@ def add_tokens(
     with output.output_folder(request.out, dry_run=request.dry_run) as target:
         if appends and not request.dry_run:
             fetch_weights()
-        resize = _resize(folder, vocabulary.size, len(texts), request) if appends else None
+        resize = _resize(release, folder, vocabulary.size, len(texts), request) if appends else None
         if resize and resize.new_rows != resize.rows:
             edits += [folder.size_place.set_to(resize.new_rows)] if folder.has(hf.CONFIG) else []
             said.append(f"the embeddings grow from {resize.rows:,} to {resize.new_rows:,} rows")
         elif resize:
+            if (release.stated_rows or resize.used) < resize.used:
+                edits.append(folder.size_place.set_to(resize.rows))
             said.append(f"the embeddings have spare rows, and stay at {resize.rows:,}")
         before = output.require_checked(check(folder.path, None))
         if stale := _copy(folder, target, resize, request.dry_run):
@@ -69,8 +72,9 @@ def add_tokens(
     return [*said, *diff_lines(release, edits)], True
 
 
-def _resize(folder: Folder, size: int, count: int, request: Request) -> Resize:
-    matrices = embedding_matrices(Folder(folder.path))  # anew, since the weights may just have come
+def _resize(release: Release, folder: Folder, size: int, count: int, request: Request) -> Resize:
+    # Only a real run has fetched the weights of a hub model.
+    matrices = release.known_matrices if request.dry_run else list(embedding_matrices(Weights(folder.path)).values())
     rows = matrices[0].rows if matrices else folder.model_setting("vocab_size")
     if rows is None or (not matrices and rows < size + count and not request.dry_run):
         problem = "the embeddings must grow, and there is no safetensors file here that holds them"
@@ -86,7 +90,7 @@ def _copy(folder: Folder, target: Path, resize: Resize | None, dry_run: bool) ->
         output.copy_folder(folder, target, leave_out=partial(output.is_beside_the_tokenizer, folder))
         return []
     grows = resize and resize.new_rows != resize.rows
-    rewritten = weight_files(folder.path) if resize else []
+    rewritten = [folder.path / name for name in Weights(folder.path).model_files()] if resize else []
     stale = (".gguf", *(_OTHER_WEIGHTS if grows else ()))
     left_out = output.copy_folder(folder, target, leave_out=lambda path: path in rewritten or path.suffix in stale)
     gains = [write_resized(path, target / path.name, resize) for path in rewritten if resize]

@@ -10,9 +10,8 @@ from typing import IO, Any
 import numpy as np
 
 from tokparity.errors import TokparityError
-from tokparity.release.hf.matrices import Matrix, is_indexed_by_token, read_tensor_header
+from tokparity.release.hf.matrices import Matrix, Weights, is_indexed_by_token, read_tensor_header
 
-INDEX = "model.safetensors.index.json"
 _ROWS_AT_ONCE = 2048
 
 
@@ -26,7 +25,7 @@ class Resize:
 
 def write_resized(source: Path, target: Path, resize: Resize) -> tuple[int, int]:
     """Copies one file. Returns how many bytes and parameters it gained."""
-    header, data_start = read_tensor_header(source)
+    header, data_start = read_tensor_header(Weights(source.parent), source.name)
     stored = (item for item in header.items() if item[0] != "__metadata__")
     tensors = sorted(stored, key=lambda item: item[1]["data_offsets"])
     plan: list[tuple[int, int, Matrix | None]] = []
@@ -72,7 +71,7 @@ def _matrix(path: Path, name: str, info: dict[str, Any], start: int, resize: Res
             problem = f"{name} has the vocabulary's size, and tokparity does not know how to grow it"
             raise TokparityError(f"{path.name}: {problem}")
         return None
-    matrix = Matrix(path, name, info["dtype"], resize.rows, math.prod(shape[1:]), start)
+    matrix = Matrix(Weights(path.parent), path.name, name, info["dtype"], resize.rows, math.prod(shape[1:]), start)
     if not matrix.readable:
         raise TokparityError(f"{path.name}: {name} is quantized as {matrix.dtype}. Add the tokens before quantizing.")
     return matrix

@@ -7,13 +7,16 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from tokparity.errors import TokparityError
-from tokparity.fetching import converter, hub
+from tokparity.fetching import adapters, converter, hub
+from tokparity.fetching.hub_weights import HubWeights
 from tokparity.fetching.remote import RemoteFile
 from tokparity.manifest import CONVERT, Entry, split_revision
 from tokparity.release.gguf.header import GgufHeader, parse_header, read_header
 from tokparity.release.gguf.writing import serialize
 from tokparity.release.hf import folder as hf
+from tokparity.release.hf.adapter import BASE
 from tokparity.release.hf.folder import Folder
+from tokparity.release.hf.matrices import Weights
 from tokparity.release.release import Release
 from tokparity.storage import cache_dir, digest, local_path, write_atomically
 from tokparity.text import public_url
@@ -27,11 +30,10 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
     """A GGUF or an `exl2:` folder that cannot be had is recorded, not raised, so that the other backends still run."""
     release, offline = Release(), offline or hub.offline_by_environment()
     if entry.hf:
-        folder, revision = _fetch_folder(entry.hf, entry.revision, base, entry.trust_remote_code, offline)
-        release = Release(folder=folder, revision=revision)
+        release = _fetch_model(entry, entry.hf, base, offline)
     if entry.exl2:
         try:
-            release = replace(release, exl2=_fetch_folder(*split_revision(entry.exl2, base), base, False, offline)[0])
+            release = replace(release, exl2=_fetch_exl2(entry.exl2, base, offline))
         except TokparityError as error:
             release = replace(release, exl2_error=error)
     if not gguf:
@@ -46,28 +48,64 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
         return replace(release, gguf_error=error)
 
 
-def _fetch_folder(
-    source: str, revision: str | None, base: Path, trusted: bool, offline: bool
-) -> tuple[Folder, str | None]:
-    path, commit = local_path(source, base), None
+def _fetch_model(entry: Entry, source: str, base: Path, offline: bool) -> Release:
+    path, commit = _locate(source, entry.revision, base, entry.trust_remote_code, offline)
+    folder, weights = Folder(path, trusted=entry.trust_remote_code), _weights(source, path, commit, offline)
+    release = Release(folder=folder, revision=commit, weights=weights)
+    if adapters.is_adapter(folder, weights) and not folder.problems:
+        try:
+            release = _with_base(release, folder, weights, base, offline)
+        except TokparityError as error:
+            way_out = f"Set {adapters.BASE_KEY} in {hf.ADAPTER_CONFIG} to its folder or id, or check the merged model."
+            problem = f"this is an adapter, and its base cannot be had: {str(error).rstrip('.')}"
+            raise TokparityError(f"{source}: {problem}. {way_out}") from error
+    _require_tokenizer(source, release.folder or folder)
+    return release
+
+
+def _with_base(release: Release, folder: Folder, weights: Weights, beside: Path, offline: bool) -> Release:
+    name, revision = adapters.base_of(folder)
+    # PEFT takes a path from the working folder, and ignores the revision of one.
+    start = next((start for start in (Path.cwd(), beside) if local_path(name, start).is_dir()), None)
+    path, commit = _locate(name, None if start else revision, start or beside, folder.trusted, offline)
+    base, base_weights = Folder(path), _weights(name, path, commit, offline, BASE)
+    if adapters.is_adapter(base, base_weights) or not base.has(hf.CONFIG):
+        raise TokparityError(f"{name} is an adapter itself, or has no {hf.CONFIG}")
+    merged, adapter = adapters.on_its_base(folder, weights, base, name)
+    return replace(release, folder=merged, weights=base_weights, adapter=adapter)
+
+
+def _fetch_exl2(source: str, base: Path, offline: bool) -> Folder:
+    folder = Folder(_locate(*split_revision(source, base), base, False, offline)[0])
+    _require_tokenizer(source, folder)
+    return folder
+
+
+def _locate(source: str, revision: str | None, base: Path, trusted: bool, offline: bool) -> tuple[Path, str | None]:
+    """The folder, and its commit if it is from the hub."""
+    path = local_path(source, base)
     if path.is_dir():
         if revision:
             raise TokparityError(f"{source}: a revision applies to a hub id, and this is a folder. Remove it.")
-    elif path.exists() or _LOOKS_LIKE_A_PATH.match(source):
+        return path.resolve(), None
+    if path.exists() or _LOOKS_LIKE_A_PATH.match(source):
         raise TokparityError(f"{path}: no such folder")
-    else:
-        patterns = hf.FILE_PATTERNS + (hf.CODE_PATTERNS if trusted else ())
-        try:
-            path = hub.download(source, revision, patterns, offline=offline)
-        except TokparityError as error:
-            if path.parent.is_dir():  # so it may be a folder's name, mistyped
-                raise TokparityError(f"{error} There is no folder of that name either.") from error
-            raise
-        commit = path.name
-    folder = Folder(path.resolve(), trusted=trusted)
+    try:
+        path = hub.download(source, revision, hf.FILE_PATTERNS + (hf.CODE_PATTERNS if trusted else ()), offline=offline)
+    except TokparityError as error:
+        if path.parent.is_dir():  # so it may be a folder's name, mistyped
+            raise TokparityError(f"{error} There is no folder of that name either.") from error
+        raise
+    return path.resolve(), path.name
+
+
+def _weights(source: str, path: Path, commit: str | None, offline: bool, prefix: str = "") -> Weights:
+    return HubWeights(source, path, prefix, offline=offline) if commit else Weights(path, prefix)
+
+
+def _require_tokenizer(source: str, folder: Folder) -> None:
     if not folder.has_tokenizer and not folder.problems:
         raise TokparityError(f"{source}: no tokenizer here. Expected one of {', '.join(hf.VOCABULARY_FILES[:5])}.")
-    return folder, commit
 
 
 def first_part(source: str) -> str:

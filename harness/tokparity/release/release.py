@@ -1,15 +1,17 @@
 """A release: the files of one model, and what they declare together."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from tokparity.errors import BrokenFileError, InapplicableError, TokparityError
+from tokparity.errors import BrokenFileError, InapplicableError, TokparityError, UnavailableError
 from tokparity.release.formats import FORMATS
 from tokparity.release.formats.base import Architecture, Format
 from tokparity.release.gguf.header import GgufHeader
 from tokparity.release.hf import folder as hf
+from tokparity.release.hf.adapter import Adapter, own_embeddings
 from tokparity.release.hf.folder import Folder
-from tokparity.release.hf.matrices import Matrix, embedding_matrices
+from tokparity.release.hf.matrices import Matrix, Weights, embedding_matrices
 from tokparity.release.terms import ROLES, Declaration, Purpose, Template, Vocabulary
 
 
@@ -17,6 +19,8 @@ from tokparity.release.terms import ROLES, Declaration, Purpose, Template, Vocab
 class Release:
     folder: Folder | None = None
     revision: str | None = None
+    weights: Weights | None = None
+    adapter: Adapter | None = None  # with one, `folder` is the two together, and `weights` are the base's
     exl2: Folder | None = None
     exl2_error: TokparityError | None = None
     gguf: GgufHeader | None = None
@@ -104,9 +108,37 @@ class Release:
         return next((item for item in self.templates if item.name == "default"), None)
 
     @property
-    def matrices(self) -> list[Matrix]:
-        """The embeddings, where the weights are local."""
-        return embedding_matrices(self.folder) if self.folder else []
+    def all_weights(self) -> list[Weights]:
+        return list(filter(None, (self.adapter.weights if self.adapter else None, self.weights)))
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.weights and self.weights.model_files())
+
+    @property
+    def saved_matrices(self) -> dict[str, Matrix]:
+        """The embeddings that an adapter puts in place of the base's."""
+        return own_embeddings(self.adapter.weights) if self.adapter else {}
+
+    @property
+    def matrices(self) -> dict[str, Matrix]:
+        """The embeddings, by side. Raises UnavailableError if there may be some that cannot be had."""
+        saved = self.saved_matrices
+        return (embedding_matrices(self.weights) if self.weights and len(saved) < 2 else {}) | saved
+
+    @property
+    def known_matrices(self) -> list[Matrix]:
+        """Those that can be had, the input matrix first."""
+        found: dict[str, Matrix] = {}
+        with suppress(UnavailableError):
+            found |= self.saved_matrices
+            found |= self.matrices
+        return [found[side] for side in sorted(found)]
+
+    def require_whole_model(self, command: str) -> None:
+        if self.adapter:
+            problem = f"{command} changes a whole model, and this is an adapter of {self.adapter.base}"
+            raise TokparityError(f"{problem}. Merge it first, with PEFT's merge_and_unload.")
 
     @property
     def stated_rows(self) -> int | None:

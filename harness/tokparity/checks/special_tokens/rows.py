@@ -1,15 +1,16 @@
 """Tokens against the model's embedding rows."""
 
-import random
 from collections.abc import Iterator
 
 from tokparity.codes import FAIL, WARN, Code, Finding
 from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
+from tokparity.release.formats.base import Rows
 from tokparity.release.release import Release
 
-_SAMPLE = 256
+_MARKERS = 256
+_BLOCKS, _BLOCK_ROWS = 3, 16  # of ordinary rows, which are read by the block
 # Against the median length of a row. Trained rows of real models are well above the first and below the second.
 _NEAR_ZERO, _NEARLY_SAME = 1e-3, 1e-3
 
@@ -19,6 +20,14 @@ NO_ROW = Code("no-embedding-row", FAIL, "model", "A token's id is beyond the emb
     "and {source} has ids up to {last|number}",
     fix="resize the embeddings and set vocab_size to {last + 1} or more, or remove those tokens",
     values="tensor rows source last",
+)
+NOT_SAVED = NO_ROW.says(
+    case="adapter",
+    cause="{source} has ids up to {last|number}, and the adapter saved no {matrix} to replace the {rows|number} rows "
+    "of its base, {base}",
+    fix="resize the embeddings before training, and list the input and output matrices (such as embed_tokens and "
+    "lm_head) in modules_to_save, or remove those tokens",
+    values="rows source last",
 )
 UNTRAINED = Code("marker-untrained", WARN, "model", "The row of a chat marker is zero, or a copy of another.").says(
     summary="the template uses {tokens}, which the model looks not to have been trained on",
@@ -31,15 +40,30 @@ UNTRAINED = Code("marker-untrained", WARN, "model", "The row of a chat marker is
 def ids_without_rows(release: Release) -> Iterator[Finding]:
     for files in release.formats:
         yield from files.row_faults()
-    counts = [rows for files in release.formats if (rows := next(iter(files.rows()), None))]
-    if not counts:
-        raise InapplicableError("no file says how many embedding rows there are")
-    # A conversion counts only where its source does not tell.
-    rows = min(counts, key=lambda rows: (rows.place.converted, rows.count, rows.place.file))
-    vocabulary = release.vocabulary
+    rows, vocabulary, adapter = _fewest_rows(release), release.vocabulary, release.adapter
     if beyond := sorted(token_id for token_id in vocabulary.tokens if token_id >= rows.count):
         words = {"tokens": vocabulary.some(beyond), "source": vocabulary.file, "last": beyond[-1]}
-        yield NO_ROW.at(rows.place, rows=rows.count, tensor=rows.is_tensor, **words)
+        if adapter and adapter.is_inherited(rows.place.file):
+            matrix = "output matrix" if "input" in release.saved_matrices else "input matrix"  # raises if unknown
+            yield NOT_SAVED.at(adapter.saving_place, rows=rows.count, base=adapter.base, matrix=matrix, **words)
+        else:
+            yield NO_ROW.at(rows.place, rows=rows.count, tensor=rows.is_tensor, **words)
+
+
+def _fewest_rows(release: Release) -> Rows:
+    by_format = list(filter(None, (list(files.rows()) for files in release.formats)))
+    if not by_format:
+        raise InapplicableError("no file says how many embedding rows there are")
+    # A conversion counts only where its source does not tell.
+    rows, *stated = min(by_format, key=lambda told: (told[0].place.converted, told[0].count, told[0].place.file))
+    if not release.adapter:
+        # A hub model's finding has one place, whether or not its weights could be reached.
+        return next((other for other in stated if release.revision and other.count == rows.count), rows)
+    if rows.is_tensor and not (rows.place.converted or release.adapter.is_inherited(rows.place.file)):
+        # With its own input matrix alone, an adapter could read a new token and never write it.
+        least = min(release.known_matrices, key=lambda matrix: matrix.rows)
+        return Rows(least.place, least.rows, is_tensor=True)
+    return rows
 
 
 def untrained_markers(model: Model) -> Iterator[Finding]:
@@ -48,18 +72,17 @@ def untrained_markers(model: Model) -> Iterator[Finding]:
     conversation(model)  # raises unless there is a chat template
     matrices, vocabulary = model.release.matrices, model.vocabulary
     if not matrices:
-        raise InapplicableError("the weights are not local")
-    if not all(matrix.readable for matrix in matrices):
+        raise InapplicableError("no safetensors file holds the embeddings")
+    if not all(matrix.readable for matrix in matrices.values()):
         raise UnavailableError("the embeddings are quantized")
     written = vocabulary.markers_in("".join(plain_prompts(model)))
-    for matrix in matrices:
+    for matrix in matrices.values():
         used = sorted({marker.id for marker in written if marker.id < matrix.rows})
         # Rows that were never trained tend to be zero, or the same as each other.
-        others = [token_id for token_id in sorted(vocabulary.marker_ids) if token_id < matrix.rows][-_SAMPLE:]
+        others = [token_id for token_id in sorted(vocabulary.marker_ids) if token_id < matrix.rows][-_MARKERS:]
         others = sorted({*others, *used, matrix.rows - 1})
-        ordinary = random.Random(0).sample(range(matrix.rows), min(_SAMPLE, matrix.rows))
-        usual = float(np.median(np.linalg.norm(matrix.read(ordinary), axis=1)))
-        rows = matrix.read(others)
+        rows, ordinary = np.split(matrix.read([*others, *_sample(min(matrix.rows, vocabulary.size))]), [len(others)])
+        usual = float(np.median(np.linalg.norm(ordinary, axis=1)))
         untrained = [
             token_id
             for token_id in used
@@ -67,4 +90,12 @@ def untrained_markers(model: Model) -> Iterator[Finding]:
             or np.count_nonzero(np.linalg.norm(rows - row, axis=1) <= _NEARLY_SAME * usual) > 1
         ]
         if untrained:
+            if model.release.adapter:
+                model.release.adapter.require_whole_rows()
             yield UNTRAINED.at(matrix.place, tokens=vocabulary.some(untrained))
+
+
+def _sample(count: int) -> list[int]:
+    """Away from both ends, where the bytes, the markers and the padding are."""
+    starts = (count * block // (_BLOCKS + 1) for block in range(1, _BLOCKS + 1))
+    return [token_id for start in starts for token_id in range(start, min(count, start + _BLOCK_ROWS))]

@@ -1,0 +1,201 @@
+"""Adapters, each on top of a healthy base. The tensors have the names that PEFT gives them."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from mock_hub import Hub, serving
+from planting import Cases
+from releases import CLOSE, EOS, byte_level
+from running import check, tokparity
+
+INPUT, OUTPUT = "base_model.model.model.embed_tokens", "base_model.model.lm_head"
+NEW = "<|done|>"
+ROWS = ("--backend", "files", "-k", "special.rows")
+
+
+def matrix(rows=607, zero=()):
+    values = np.random.default_rng(rows).normal(size=(rows, 8)).astype(np.float32)
+    values[list(zero)] = 0
+    return values
+
+
+def base(**options):
+    release = byte_level()
+    release.gguf = None
+    tensors = {"model.embed_tokens.weight": matrix(606, **options), "lm_head.weight": matrix(606)}
+    release.files["model.safetensors"] = safetensors.numpy.save(tensors)
+    return release
+
+
+def adapter():
+    release = byte_level()
+    release.gguf = None
+    del release.files["config.json"], release.files["generation_config.json"]
+    release.files["adapter_config.json"] = {"peft_type": "LORA", "base_model_name_or_path": "base", "revision": None}
+    save(release, {})
+    return release
+
+
+def save(r, tensors):
+    usual = {"base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight": matrix(2)}
+    r.files["adapter_model.safetensors"] = safetensors.numpy.save(usual | tensors)
+
+
+def append(r):
+    r.gguf = byte_level().gguf
+    r.append(NEW)
+    r.gguf = None
+
+
+def drop_the_tokenizer(r):
+    del r.files["tokenizer.json"], r.files["tokenizer_config.json"]
+
+
+class OnBases(Cases):
+    def write(self, folder):
+        base().write(folder / "base")
+        base(zero=[byte_level().id(CLOSE)]).write(folder / "untrained")
+        broken = base()
+        broken.tokenizer["truncation"] = {"max_length": 8, "strategy": "LongestFirst", "stride": 0}
+        broken.write(folder / "truncating")
+        super().write(folder)
+
+
+cases = OnBases("--backend", "hf", "-k", "(files and (loading or special)) or (eos.declared and stop)")
+
+
+@cases.healthy(adapter)
+def untouched(r):
+    pass
+
+
+@cases.healthy(adapter)
+def without_a_tokenizer(r):
+    drop_the_tokenizer(r)
+
+
+@cases.fault({"no-embedding-row": "fail"}, "files special.rows", NEW, "its base, base", "modules_to_save", base=adapter)
+def token_without_a_row(r):
+    append(r)
+    r.files["config.json"] = r.config  # it has the new size, and no loader reads it
+
+
+@cases.fault({"no-embedding-row": "fail"}, "files special.rows", "no output matrix", base=adapter)
+def only_the_input_matrix_is_saved(r):
+    append(r)
+    save(r, {f"{INPUT}.weight": matrix()})
+
+
+@cases.fault({"no-embedding-row": "fail"}, "files special.rows", "adapter_model.safetensors", base=adapter)
+def saved_before_resizing(r):
+    append(r)
+    save(r, {f"{name}.weight": matrix(606) for name in (INPUT, OUTPUT)})
+
+
+@cases.healthy(adapter)
+def saved_as_modules(r):
+    append(r)
+    save(r, {f"{name}.modules_to_save.weight": matrix() for name in (INPUT, OUTPUT)})
+
+
+@cases.healthy(adapter)
+def saved_as_base_layers(r):
+    append(r)
+    save(r, {f"{INPUT}.token_adapter.base_layer.weight": matrix(640), f"{OUTPUT}.base_layer.weight": matrix(640)})
+
+
+@cases.healthy(adapter)
+def saved_in_a_pickle(r):
+    append(r)
+    r.files["adapter_model.bin"] = r.files.pop("adapter_model.safetensors")
+
+
+@cases.fault({"marker-untrained": "warn"}, "files special.trained", "base/model.safetensors", CLOSE, base=adapter)
+def marker_that_the_base_never_learnt(r):
+    r.files["adapter_config.json"]["base_model_name_or_path"] = "untrained"
+
+
+@cases.healthy(adapter)
+def marker_that_the_adapter_learnt(r):
+    marker_that_the_base_never_learnt(r)
+    save(r, {f"{INPUT}.weight": matrix(606)})
+
+
+@cases.healthy(adapter)
+def marker_learnt_as_a_difference(r):
+    marker_that_the_base_never_learnt(r)
+    save(r, {f"{INPUT}.lora_embedding_A": matrix(2)})
+
+
+@cases.fault(
+    {"reply-runs-on": "fail"}, "hf eos.declared", "generation_config.json is from the base", "merged", base=adapter
+)
+def stop_token_in_a_file_that_is_not_read(r):
+    append(r)
+    save(r, {f"{name}.weight": matrix() for name in (INPUT, OUTPUT)})
+    r.tokenizer_config |= {"eos_token": NEW, "chat_template": r.tokenizer_config["chat_template"].replace(CLOSE, NEW)}
+    r.files["generation_config.json"] = {"eos_token_id": [r.id(NEW), r.id(EOS)]}
+
+
+@cases.fault({"truncation-saved": "warn"}, "files loading.settings", "tokenizer.json is from the base", base=adapter)
+def fault_of_the_base(r):
+    drop_the_tokenizer(r)
+    r.files["adapter_config.json"]["base_model_name_or_path"] = "truncating"
+
+
+@cases.healthy(base)
+def whole_model_that_kept_its_adapter(r):
+    r.files["adapter_config.json"] = {"base_model_name_or_path": "./gone"}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return cases.run(tmp_path_factory.mktemp("adapters"))
+
+
+@cases.each()
+def test_planted(run, case):
+    case.verify(run)
+
+
+def test_what_cannot_be_told_is_skipped(run):
+    for name, check_id, status, words in (
+        ("saved_in_a_pickle", "special.rows", "skipped", "pickle"),
+        ("marker_learnt_as_a_difference", "special.trained", "skipped", "lora_embedding_A"),
+        ("marker_that_the_adapter_learnt", "special.trained", "pass", ""),
+        ("saved_as_modules", "special.rows", "pass", ""),
+    ):
+        cell = run.cell(name, "files", check_id)
+        assert (cell["status"], words in (cell.get("reason") or "")) == (status, True), cell
+
+
+@pytest.mark.parametrize("name", ["./gone", "m", None, 7])
+def test_a_base_that_cannot_be_had_is_an_error(tmp_path, name):
+    release = adapter()
+    release.files["adapter_config.json"]["base_model_name_or_path"] = name
+    release.write(tmp_path / "m")
+    run = check(tmp_path, "m", *ROWS)
+    assert (run.code, "Set base_model_name_or_path in adapter_config.json" in run.out) == (2, True)
+
+
+def test_an_adapter_and_its_base_on_the_hub(tmp_path):
+    release = adapter()
+    append(release)
+    release.files["adapter_config.json"] |= {"base_model_name_or_path": "o/base", "revision": "v1"}
+    with serving(Hub(tmp_path)) as hub:
+        hub.push(release.files)
+        assert "its base cannot be had: o/base" in check(tmp_path, "o/m", *ROWS, **hub.variables).out
+        hub.push(base().files, "o/base", "v1")
+        assert check(tmp_path, "o/m", *ROWS, **hub.variables).alarms() == {"no-embedding-row": "fail"}
+        save(release, {f"{name}.weight": matrix() for name in (INPUT, OUTPUT)})
+        hub.push(release.files)
+        assert check(tmp_path, "o/m", *ROWS, **hub.variables).cell()["status"] == "pass"
+
+
+@pytest.mark.parametrize("command", [["fix", "m"], ["add-tokens", "m", NEW]])
+def test_an_adapter_is_not_rewritten(tmp_path, command):
+    base().write(tmp_path / "base")
+    adapter().write(tmp_path / "m")
+    run = tokparity(*command, "--out", "out", cwd=tmp_path)
+    assert (run.code, "Merge it first" in run.err, (tmp_path / "out").exists()) == (2, True, False)
