@@ -71,7 +71,7 @@ def test_every_id_has_an_embedding_row(model: Model, found: Findings) -> None:
 
 @check("special.trained", reads=keys.weights)
 def test_chat_markers_were_trained(model: Model, found: Findings) -> None:
-    """Where the weights are local, the markers that the chat template uses have trained rows."""
+    """The markers that the chat template uses have trained rows."""
     found.inputs = len(model.vocabulary.markers)
     found.extend(rows.untrained_markers(model))
 

@@ -55,6 +55,7 @@ class ReleaseContents:
             [folder and folder.digests for folder in self.folders],
             header and (header.name, header_digest(header), repr(header.tensors), header.missing_parts),
             repr(release.problems),  # a broken link is no file, and has no digest
+            release.has_weights,
             repr(release.gguf_error),
             repr(release.exl2_error),
         )

@@ -22,7 +22,6 @@ from tokparity.inputs.user_files import read_golden
 from tokparity.memo import remembered
 from tokparity.release.formats import FORMATS
 from tokparity.release.hf import folder as hf
-from tokparity.release.hf.matrices import weight_files
 from tokparity.storage import PACKAGE, SUITES, digest, local_path
 
 # The files' content stands for where they are, and `known` is applied to a result after it is looked up.
@@ -39,6 +38,8 @@ def contents(model: Model) -> ReleaseContents:
 
 
 def is_unchanged(model: Model, reads: Callable[[Model], object] | None) -> bool:
+    if reads is weights and any(item.failed for item in model.release.all_weights):
+        return False  # the next run may get the rows
     read = [model, unread_earlier(model)] if reads is earlier_release else [model]
     return all(contents(item).is_unchanged() for item in read)
 
@@ -68,9 +69,9 @@ def tokenizer_key(model: Model, backends: Sequence[Backend]) -> str | None:
 
 
 def weights(model: Model) -> object:
-    """By stamp, since they are too large to hash."""
-    folder = model.release.folder
-    return [stamp(path) for path in weight_files(folder.path)] if folder else []
+    """By stamp or by commit, since they are too large to hash."""
+    adapter = model.release.adapter
+    return [item.version(stamp) for item in model.release.all_weights], adapter and adapter.base
 
 
 @remembered

@@ -13,13 +13,13 @@ from tokparity.cli.checking import run_plan
 from tokparity.cli.selection import one_model
 from tokparity.editing.add_tokens import Request, add_tokens
 from tokparity.editing.fix import Repair, fix
-from tokparity.editing.weights import INDEX
 from tokparity.errors import TokparityError
 from tokparity.facts.model import Model
 from tokparity.fetching import hub
 from tokparity.fetching.sources import first_part
 from tokparity.manifest import CONVERT, Contents, Manifest
 from tokparity.plan import Plan
+from tokparity.release.hf.matrices import INDEX
 from tokparity.results import Report, Status
 from tokparity.storage import local_path
 from tokparity.text import visible

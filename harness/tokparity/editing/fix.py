@@ -30,6 +30,7 @@ class Repair:
 
 def fix(release: Release, gguf: Path | None, out: Path, check: output.Checker, *, dry_run: bool) -> Repair:
     """Nothing is written if there is nothing to apply."""
+    release.require_whole_model("fix")
     repair, folder = Repair(), release.folder
     output.require_usable_out(out, [folder.path] if folder else [])
     if release.gguf and gguf and release.gguf.missing_parts:

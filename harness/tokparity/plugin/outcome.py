@@ -128,6 +128,8 @@ class Outcome:
         key, plan = self.key, self.model.plan
         known = (entry for entry in key.row.entry.known if entry.covers(key.backend, key.check.id))
         shown = [item.but(reproduce=item.reproduce or reproduce_command(plan, key, item)) for item in self.found]
+        if shown and (adapter := self.model.release.adapter):
+            shown = list(map(adapter.attributed, shown))
         findings = tuple(with_known(shown, known))
         status, reason = self.not_run or (cell_status(findings), None)
         # A user's own check need not count its inputs.

@@ -8,7 +8,6 @@ from tokparity.release.formats.base import Architecture, Rows
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import added_tokens, pipeline
 from tokparity.release.hf import folder as hf
-from tokparity.release.hf.matrices import embedding_matrices, weight_files
 from tokparity.release.terms import ROLES, Declaration, Purpose, Template, Vocabulary
 from tokparity.results import Finding, Place, as_ids
 
@@ -81,7 +80,7 @@ class HfFolder(InFolder):
         return "decoder" if is_unnamed and not self.release.conversions else None
 
     def rows(self) -> Iterator[Rows]:
-        for matrix in embedding_matrices(self.folder)[:1]:
+        for matrix in self.release.known_matrices[:1]:
             yield Rows(matrix.place, matrix.rows, is_tensor=True)
         if (stated := self.folder.model_setting("vocab_size")) is not None:
             yield Rows(self.folder.size_place, stated)
@@ -104,14 +103,14 @@ class HfFolder(InFolder):
         if folder.problems:
             return
         yield from self._too_new()
-        if not folder.has(hf.CONFIG) and weight_files(folder.path):
+        if not folder.has(hf.CONFIG) and self.release.has_weights:
             yield CONFIG_INCOMPLETE.at(place, effect="no engine can load the weights")
         elif config.get("architectures") and not config.get("model_type") and not config.get("auto_map"):
             yield CONFIG_INCOMPLETE.at(place.child("model_type"), effect="transformers cannot load the model")
         elif config.get("model_type") and not config.get("architectures") and self.release.architecture == "decoder":
             effect = "ExLlamaV2 and llama.cpp's converter refuse the model"
             yield CONFIG_INCOMPLETE.at(place.child("architectures"), effect=effect)
-        elif config.get("model_type") and weight_files(folder.path) and not any(map(_may_give_size, config.items())):
+        elif config.get("model_type") and self.release.has_weights and not any(map(_may_give_size, config.items())):
             effect = "transformers expects its own default number of embedding rows"
             yield CONFIG_INCOMPLETE.at(place.child("vocab_size"), effect=effect)
 
