@@ -16,12 +16,12 @@ def edits(finding):
     return {(edit["file"], *edit["key"]): edit.get("value") for edit in finding["edits"]}
 
 
-@cases.fault({"unexplained": "fail"}, "gguf parity.text", "🧑", base=partial(with_words, " 🧑"))
+@cases.fault({"split-step-missing": "fail"}, "gguf parity.text", "pretokenizers.0", base=partial(with_words, " 🧑"))
 def split_on_a_recent_emoji(r):
     split_first(r, String="🧑")
 
 
-@cases.fault({"unexplained": "fail"}, "gguf parity.text", "🧑", base=partial(with_words, " 🧑"))
+@cases.fault({"split-step-missing": "fail"}, "gguf parity.text", "pretokenizers.0", base=partial(with_words, " 🧑"))
 def split_on_a_block_of_recent_emoji(r):
     split_first(r, Regex=r"[\x{1F900}-\x{1F9FF}]")
 
@@ -40,6 +40,7 @@ def digit_split_lost_in_saving(r):
 @cases.fault({"pre-tokenizer-lost": "fail"}, "gguf parity.text", '".\\n"', base=partial(with_words, ".\n"))
 def own_split_replaced_by_that_of_the_class(r):
     r.gguf[PRE] = "qwen2"
+    del r.tokenizer["pre_tokenizer"]["pretokenizers"][0]
     # This vocabulary, unlike the usual one, has no token that only GPT-2's split makes.
     model = r.tokenizer["model"]
     lost = [token for token in model["vocab"] if "Ċ" in token and not token.endswith("Ċ")]
@@ -82,7 +83,7 @@ def fix_with_a_recent_key(r):
     r.gguf["tokenizer.ggml.clean_spaces"] = True
 
 
-@cases.fault({"unexplained-decoding": "fail", "unexplained": "fail"}, "gguf parity.decode")
+@cases.fault({"unexplained-decoding": "fail", "decoder-step-loses-text": "fail"}, "gguf parity.decode")
 def two_tokens_decode_otherwise(r):
     steps = [{"type": "Replace", "pattern": {"String": word}, "content": "x"} for word in ("Ġriver", "Ġwater")]
     r.tokenizer["decoder"] = {"type": "Sequence", "decoders": [*steps, r.tokenizer["decoder"]]}
@@ -111,7 +112,7 @@ def only_the_configs_have_the_dedicated_pad(r):
 
 @cases.fault({"role-differs": "warn", "pad-masks-turn-end": "fail"}, "files special.roles", PAD, base=with_three_pads)
 def each_file_has_a_bad_pad(r):
-    r.config["pad_token_id"], r.generation_config["pad_token_id"] = r.id("a"), r.id("!")
+    r.config["pad_token_id"], r.generation_config["pad_token_id"] = r.id("a"), r.id(CLOSE)
 
 
 @cases.fault({"role-differs": "warn"}, "files special.roles", "generation_config.json: pad_token_id", '"!"')
@@ -122,6 +123,7 @@ def replies_are_padded_with_a_word(r):
 @cases.fault({"role-differs": "fail"}, "files special.roles", f'"{BOS}" the BOS token in tokenizer_config.json')
 def only_the_tokenizer_config_has_the_wrong_bos(r):
     r.gguf, r.tokenizer_config["bos_token"] = None, SPARE
+    del r.generation_config["bos_token_id"]
 
 
 @cases.fault({"template-byte-order-mark": "fail"}, "files chat.copies", "chat_template.jinja")

@@ -12,6 +12,7 @@ from releases import (
     change_proto,
     remove_byte,
     sentence_piece,
+    split_first,
     unigram,
     with_a_character_map,
     with_words,
@@ -209,8 +210,8 @@ def sentencepiece_has_another_piece(r):
 
 @cases.fault({"unexplained": "fail"}, "gguf parity.text", "no known cause")
 def split_that_llama_cpp_does_not_have(r):
-    split = {"type": "Split", "pattern": {"String": "iv"}, "behavior": "Isolated", "invert": False}
-    r.tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, split)
+    for _ in range(2):  # so that leaving one step out explains nothing
+        split_first(r, String="iv")
 
 
 @cases.fault({"gguf-merges-differ": "fail", "gguf-pre-wrong": "fail"}, "gguf parity.text", MERGES, proved=True)
@@ -324,8 +325,8 @@ def word_with_a_new_letter(r):
 @cases.fault({"unexplained-in-rare-text": "warn"}, "gguf parity.text", "\\x01", base=partial(with_words, "\x01\x01"))
 def split_on_a_control_character(r):
     only_in(r, "gguf")
-    split = {"type": "Split", "pattern": {"String": "\x01"}, "behavior": "Isolated", "invert": False}
-    r.tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, split)
+    for _ in range(2):
+        split_first(r, String="\x01")
 
 
 @cases.fault({"unexplained-decoding": "fail"}, "gguf parity.decode", "how llama.cpp decodes")
@@ -431,13 +432,9 @@ def test_a_finding_has_a_minimal_and_a_realistic_input(run):
 
 
 def test_it_takes_two_files_to_outvote_the_reference(run):
-    for case, odd in {
-        "wrong_split": None,
-        "marker_swallows_whitespace": None,
-        "byte_fallback_off": "tokenizers",
-    }.items():
+    for case, odd in {"wrong_split": "gguf", "marker_swallows_whitespace": "tokenizers"}.items():
         (finding,) = run.findings(case, "gguf", "parity.text")
-        assert (finding.get("odd_one_out"), "odd one out" in finding["summary"]) == (odd, bool(odd))
+        assert (finding.get("odd_one_out"), "odd one out" in finding["summary"]) == (odd, odd == "tokenizers")
 
 
 def test_one_cause_is_printed_once(run):

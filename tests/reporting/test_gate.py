@@ -57,6 +57,9 @@ def test_strict_and_unexplained_causes():
     baseline = baseline_of(report(one))
     assert compare(baseline, report(other)).changes
     assert not compare(baseline, report(other, seed=7)).changes
+    for text, changes in (("a", 0), ("b", 2)):
+        explained = cell(HERE, finding("split-step-missing", examples=[{"text": text}]))
+        assert len(compare(baseline, report(explained)).changes) == changes
     warned = report(cell(HERE, finding(status="warn")))
     assert [item.heading for item in compare(baseline_of(report(cell(HERE))), warned, strict=True).changes] == ["Broke"]
 

@@ -1,7 +1,10 @@
 """Causes in an added token's flags or type, which not every engine follows."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from operator import methodcaller
 
 from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import header_of
@@ -53,6 +56,17 @@ ID_WRONG = ID_IGNORED.says(
     fix="list the added tokens of {place} in order, with no gap after the vocabulary and no id used twice",
     values="text id",
 )
+NOT_ADDED = Code("marker-not-added", FAIL, "model", "A special token is an ordinary one in tokenizer.json.").says(
+    summary="{engine} finds {tokens|quoted} in text, and {source} splits them into pieces",
+    cause="{place} lacks {tokens|quoted}, which tokenizer_config.json lists",
+    fix="list them in {place} too, at the ids that they have",
+    values="tokens",
+)
+DEFAULT_ROLE = Code("default-role-splits-text", FAIL, "engine", "An engine's default BOS or EOS is a word.").says(
+    summary="{engine} takes the ordinary token {token} as {role|upper}, and splits text at it",
+    cause="{place} is absent, so {engine} takes its default id",
+    values="engine token",
+)
 SHOWN = Code("marker-shown", WARN, "engine", "An engine prints a special token that it should skip.").says(
     **_VISIBILITY
 )
@@ -83,6 +97,52 @@ def other_lists(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     for files in comparison.backend.release.formats if reads_json(comparison.backend) else ():
         faults = (*files.added_token_faults(), *files.role_faults())
         yield from (Explanation(finding.but(status=FAIL)) for finding in faults if finding.edits)
+
+
+def converted_from_other_lists(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """A converter takes added tokens from the config files too, so it may have some that the reference lacks."""
+    release, backend = comparison.model.release, comparison.backend
+    foreign = [at for at in difference.actual if at not in release.vocabulary.tokens] if header_of(backend) else []
+    for text in filter(None, backend.pieces(foreign)):
+        for files in (files for files in release.formats if text in files.marker_names()):
+            for finding in files.added_token_faults():
+                yield Explanation(finding.but(edits=()), rewrite=methodcaller("replace", text, ""))
+
+
+def renumbered(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    """Some engines take the ids that the file lists, and the reference counts on from the vocabulary."""
+    if not reference_json(comparison):
+        return
+    vocabulary = comparison.reference.release.vocabulary
+    pieces = zip(vocabulary.marker_ids.values(), comparison.reference.pieces(list(vocabulary.marker_ids)), strict=True)
+    if wrong := [marker for marker, piece in pieces if piece != marker.text and "normalized" not in marker.flags]:
+        finding = ID_WRONG.at(Place(vocabulary.file), count=len(wrong), text=wrong[0].text, id=wrong[0].id)
+        pattern = re.compile("|".join(re.escape(marker.text) for marker in wrong))
+        yield Explanation(finding, excuse=lambda item: bool(pattern.search(f"{item.text} {item.actual}")))
+
+
+def default_role(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """An engine that has a default id for a role may make a marker of whichever token has that id."""
+    backend, release = comparison.backend, comparison.backend.release
+    for role, token_id in backend.description.get("roles", {}).items():
+        is_word = token_id in difference.actual and token_id not in release.vocabulary.marker_ids
+        for other in release.roles.values() if is_word and role not in release.roles else ():
+            if right := backend.format.role_setting(replace(other, role=role)):
+                words = {"role": role, "token": release.vocabulary.token(token_id), "to": right[1]}
+                yield Explanation(comparison.finding(DEFAULT_ROLE, right[0], **words))
+
+
+def not_added(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    if not (tokenizer := reference_json(comparison)):
+        return
+    vocabulary = comparison.reference.release.vocabulary
+    names = (name for files in comparison.model.release.originals() for name in files.marker_names())
+    plain = [name for name in dict.fromkeys(names) if name in vocabulary.ids and name not in vocabulary.markers]
+    if any(name in difference.text for name in plain):
+        place, flags = Place(vocabulary.file, ("added_tokens",)), dict.fromkeys(FLAGS, False)
+        records = [{"id": vocabulary.ids[name], "content": name, "special": True, **flags} for name in plain]
+        finding = comparison.finding(NOT_ADDED, place, tokens=some(plain), to=tokenizer.get(place.field, []) + records)
+        yield edited_everywhere(comparison, finding)
 
 
 def visibility_faults(model: Model, backend: Backend, misjudged: list[Marker]) -> Iterator[Finding]:

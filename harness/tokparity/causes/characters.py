@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import unicodedata
 from collections.abc import Iterator
 
@@ -107,8 +108,9 @@ def rare_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanati
 
 
 def literal_space_sign(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    markers = comparison.model.vocabulary.marker_pattern.pattern
-    yield Explanation(comparison.finding(SPACE_SIGN), rewrite=lambda text: regex.sub(f"({markers})|▁", r"\1", text))
+    """An added token that is a run of spaces is written so too, and no text spells it that way."""
+    pattern = re.compile(f"▁|({comparison.model.vocabulary.marker_pattern.pattern})")
+    yield Explanation(comparison.finding(SPACE_SIGN), rewrite=lambda text: pattern.sub(r"\1", text))
 
 
 def normalizers_disagree(comparison: Comparison, _: Difference) -> Iterator[Explanation]:

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from tokparity.causes.tokenizer_json import edited_everywhere, release_json
+from tokparity.causes.tokenizer_json import edited_everywhere, reference_json, release_json
 from tokparity.codes import FAIL, NOTE, Code, Place, some
+from tokparity.facts.tolerance import tolerance
 from tokparity.release.byte_level import marker_guards
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _DECODER = Place(hf.TOKENIZER, ("decoder",))
+_SIDES = ("lstrip", "rstrip")
 _BYTE_LEVEL: hf.Json = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 _SPACES = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
 _BYTE_FALLBACK: hf.Json = {"type": "Sequence", "decoders": [_SPACES, {"type": "ByteFallback"}, {"type": "Fuse"}]}
@@ -35,20 +38,54 @@ STEP_MISSING = Code("decoder-step-missing", FAIL, "model", "The decoder does not
     cause="{place} is {steps or 'null'}, and these tokens need a {needed} step",
     values="steps needed",
 )
+STEP_LOSES_TEXT = Code("decoder-step-loses-text", FAIL, "model", "A step of the decoder undoes nothing.").says(
+    summary="{place.file} changes text as it decodes",
+    cause="{place} is {step}, which undoes no step of encoding",
+    fix="remove that step",
+    values="step",
+)
+NOT_DECODED = Code("marker-not-decoded", FAIL, "engine", "An engine prints an added token as it is stored.").says(
+    summary='{engine} prints "▁" in place of spaces',
+    cause='{engine} skips the decoder for added tokens, and {place} has some with "▁", such as {text|quoted}',
+    fix='replace "▁" with a space in what {engine} writes',
+    values="engine",
+)
 
 
 def swallowed_whitespace(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    vocabulary = comparison.model.vocabulary
-    greedy = [marker for marker in vocabulary.markers.values() if marker.flags & {"lstrip", "rstrip"}]
-    if not set(greedy) & set(vocabulary.markers_in(difference.text)):
+    model, vocabulary = comparison.model, comparison.model.vocabulary
+    if not (here := vocabulary.markers_in(difference.text)):
         return
-    left, right = (
-        "|".join(re.escape(marker.text) for marker in greedy if flag in marker.flags) or "(?!)"
-        for flag in ("lstrip", "rstrip")
-    )
-    finding = SWALLOWED.at(Place(vocabulary.file), tokens=some(marker.text for marker in greedy))
+    flags = {marker.text: marker.flags for marker in vocabulary.markers.values()}
+    if not release_json(comparison):  # a class of transformers may set flags that no file has
+        for text in (marker.text for marker in here):
+            alone, *spaced = model.marker_reference.encode([text, f" {text}", f"{text} "])
+            flags[text] |= {flag for flag, ids in zip(_SIDES, spaced, strict=True) if ids == alone}
+    left, right = ("|".join(re.escape(text) for text in flags if flag in flags[text]) or "(?!)" for flag in _SIDES)
+    finding = SWALLOWED.at(Place(vocabulary.file), tokens=some(text for text in flags if flags[text] & set(_SIDES)))
     before, after = re.compile(rf"\s+({left})"), re.compile(rf"({right})\s+")
     yield Explanation(finding, rewrite=lambda text: after.sub(r"\1", before.sub(r"\1", text)))
+
+
+def undecoded_markers(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    backend, vocabulary = comparison.backend, comparison.model.vocabulary
+    spaced = {marker.id: marker.text for marker in vocabulary.markers.values() if "▁" in marker.text}
+    if not (shown := [at for at in backend.encode([difference.text])[0] if at in spaced]):
+        return
+    alone = [(shown[0],)]
+    if backend.decode(alone) == [spaced[shown[0]]] != comparison.reference.decode(alone):
+        alike = tolerance(comparison.model).alike
+        finding = comparison.finding(NOT_DECODED, Place(vocabulary.file), text=spaced[shown[0]])
+        yield Explanation(finding, excuse=lambda item: alike(item.expected, item.actual))
+
+
+def needless_decoder_step(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """Only where tokenizer.json itself does not give the text back."""
+    reference, text = comparison.reference, difference.text
+    steps = pipeline.steps(reference_json(comparison), "decoder")
+    for step in steps if steps[1:] and reference.decode(reference.encode([text])) != [text] else ():
+        finding = STEP_LOSES_TEXT.at(step.place, step=step.type).but(edits=(step.place.removed(),))
+        yield replace(edited_everywhere(comparison, finding), is_guess=True)
 
 
 def discarded_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:

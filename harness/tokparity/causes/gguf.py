@@ -7,6 +7,7 @@ from typing import Any
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.codes import FAIL, SET, WARN, Code, Finding
 from tokparity.errors import UnavailableError
+from tokparity.facts.tolerance import tolerance
 from tokparity.release.formats.gguf import Gguf
 from tokparity.release.formats.tokenizer_json import REMOVES_SPACES
 from tokparity.release.gguf import defects
@@ -102,9 +103,11 @@ def cleaned_spaces(comparison: Comparison, difference: Difference) -> Iterator[E
 
 
 def stripped_prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    """A byte-level GGUF adds no space whatever the key says, and llama_detokenize still takes one off."""
-    if (header := header_of(comparison.backend)) and header.kind == "gpt2" and header.metadata.get(gguf.SPACE_PREFIX):
-        yield Explanation(at_key(comparison, STRIPS_A_SPACE, header, gguf.SPACE_PREFIX, to=False))
+    """llama_detokenize takes off the space that the key says was added, even for a byte-level GGUF, which adds none."""
+    if header := header_of(comparison.backend):
+        strips = header.metadata.get(gguf.SPACE_PREFIX, header.kind == "llama")
+        if strips and (header.kind == "gpt2" or not tolerance(comparison.model).adds_prefix_space):
+            yield Explanation(at_key(comparison, STRIPS_A_SPACE, header, gguf.SPACE_PREFIX, to=False))
 
 
 def suspect_header(comparison: Comparison, difference: Difference) -> GgufHeader | None:

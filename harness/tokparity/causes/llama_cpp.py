@@ -10,6 +10,7 @@ from tokparity.backends.kinds.llama_cpp import KIND
 from tokparity.causes.gguf import at_key, header_of
 from tokparity.codes import FAIL, NOTE, WARN, Code, Place
 from tokparity.facts.tolerance import tolerance
+from tokparity.release.gguf.header import TOKENS, TokenType
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
@@ -36,9 +37,19 @@ NAME_MATTERS = Code("gguf-name-changes-markers", FAIL, "engine", values="stored"
 NAME_MAY_BE_MEANT = NAME_MATTERS.says(status=NOTE, fix="none is needed if the model is of that family")
 RETYPED = Code("token-retyped-by-name", WARN, "engine", "llama.cpp makes a marker of an ordinary token, by name.").says(
     summary="{engine} treats the ordinary token {text|quoted} as a marker",
-    cause="{engine} knows {text|quoted} by name as the end of a reply",
+    cause="{engine} knows {text|quoted} by name, as the end of a reply or a marker of infill",
     fix="keep that text out of prompts; no key of the GGUF changes this",
     values="engine text",
+)
+CUT_AT_NUL = Code("token-cut-at-nul", WARN, "engine").says(
+    summary="llama.cpp neither finds nor prints a token that holds U+0000",
+    cause="{place} has such a token, and llama.cpp reads each only as far as that character",
+    fix="keep U+0000 out of the text",
+)
+NOT_BYTES = Code("token-not-byte-level", WARN, "model").says(
+    summary="llama.cpp prints [UNK_BYTE_0x…] for a token that is not spelled in byte letters",
+    cause="{place} has an ordinary token with a character that byte-level BPE never writes",
+    fix="list such tokens in tokenizer.ggml.suppress_tokens; no text encodes to them, so a model seldom writes one",
 )
 LONG_WORDS = Code("long-word-limit", WARN, "engine", values="limit engine").says(
     summary="{engine} splits a very long word that WordPiece makes an UNK",
@@ -81,13 +92,25 @@ def name_changes_markers(comparison: Comparison, difference: Difference) -> Iter
 
 
 def retyped_by_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    """llama.cpp makes control tokens of some names, such as </s>, even where they are ordinary text."""
-    if header := header_of(comparison.backend):
-        stops = comparison.backend.description.get("stops", [])
-        for text in (header.token(token_id) for token_id in difference.actual if token_id in stops):
-            # A word that a key names as EOS is a stop too, and is tokenized as ever.
-            if text and text not in comparison.model.vocabulary.markers and _TAG.fullmatch(text):
+    """llama.cpp makes control tokens of some names, such as </s>, even where the GGUF has them as ordinary text."""
+    header, markers = header_of(comparison.backend), comparison.model.vocabulary.markers
+    for token_id in dict.fromkeys(difference.actual):
+        if header and header.token_type(token_id) == TokenType.NORMAL and _TAG.fullmatch(header.token(token_id) or ""):
+            text, skipped = header.tokens[token_id], comparison.backend.decode([(token_id,)], skip_special=True)
+            if text not in markers and skipped == [""]:
                 yield Explanation(comparison.finding(RETYPED, text=text), rewrite=methodcaller("replace", text, ""))
+
+
+def nul_in_a_token(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    header = header_of(comparison.backend)
+    if header and "\0" in difference.text and any("\0" in token for token in header.tokens):
+        finding = CUT_AT_NUL.at(header.place(TOKENS))
+        yield Explanation(finding, excuse=lambda item: "\0" in item.text)
+
+
+def token_outside_the_byte_alphabet(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    if (header := header_of(comparison.backend)) and header.kind == "gpt2":
+        yield Explanation(NOT_BYTES.at(header.place(TOKENS)), excuse=lambda item: "[UNK_BYTE_0x" in item.actual)
 
 
 def long_words(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:

@@ -36,6 +36,12 @@ SOURCE_DAMAGED = Code(
     "<% else %>keeps digits together, though no token has two<% endif %>; save_pretrained can do this",
     fix="restore {place.file} from the model that this one was made from, and leave the GGUF as it is",
 )
+STEP_MISSING = Code("split-step-missing", FAIL, "conversion", "No split of a GGUF has a step of the source's.").says(
+    summary="{engine} splits some text differently from {source}",
+    cause="{place} is a {step} step that no value of tokenizer.ggml.pre has",
+    fix="give {engine} ids from {source}, or remove that step if the model was not trained with it",
+    values="step",
+)
 MERGES_DIFFER = defects.PRE_WRONG.says(
     summary="{engine} {'builds by merges some words that ' ~ source ~ ' takes whole from the vocabulary' if whole else "
     "'takes whole from the vocabulary some words that ' ~ source ~ ' builds by merges'}",
@@ -47,6 +53,8 @@ def lost_from_the_source(comparison: Comparison, difference: Difference) -> Iter
     """A vocabulary was trained with one split, and bears its marks."""
     header, tokenizer = suspect_header(comparison, difference), reference_json(comparison)
     if not header or header.kind != "gpt2" or not tokenizer or not header.metadata.get(gguf.PRE):
+        return
+    if len(_splitting_steps(tokenizer)) != 1:  # a class of transformers writes one
         return
     only_in_gguf, only_in_source = _words_reached(comparison.backend, comparison.reference, comparison.model)
     if only_in_source:
@@ -78,6 +86,19 @@ def wrong_name(comparison: Comparison, difference: Difference) -> Iterator[Expla
             also = code.says(fix=f"{SET}, and {kept.key[0]} to {{adds|literal}}")
             finding = at_key(comparison, also, header, gguf.PRE, to=name, adds=kept.value, **words)
         yield Explanation(finding.but(edits=(*finding.edits, *filter(None, [kept]))), is_guess=True)
+
+
+def step_without_a_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """A GGUF names its split, and cannot spell one out."""
+    steps = _splitting_steps(reference_json(comparison)) if suspect_header(comparison, difference) else []
+    for step in (step for step in steps if steps[1:] and step.type != "ByteLevel"):
+        finding = comparison.finding(STEP_MISSING, step.place, step=step.type)
+        nothing = step.place.set_to({"type": "Sequence", "pretokenizers": []})
+        yield Explanation(finding, imitating_edits=(nothing,), is_guess=True)
+
+
+def _splitting_steps(tokenizer: hf.Json) -> list[pipeline.Step]:
+    return [step for step in pipeline.steps(tokenizer, _STAGE.field) if step.settings.get("use_regex", True)]
 
 
 def _bos_kept(backend: Backend, header: gguf.GgufHeader, edits: tuple[Edit, ...]) -> Edit | None:

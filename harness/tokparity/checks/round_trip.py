@@ -8,6 +8,7 @@ from tokparity.backends.backend import Backend, Ids
 from tokparity.causes import ID_DIAGNOSES, TEXT_DIAGNOSES
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
 from tokparity.checks.parity.encoding import keep_counterexamples
+from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.packing import Inputs
@@ -55,6 +56,8 @@ def _shows_space_sign(text: str, back: str) -> bool:
 
 
 def lost_text(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> list[Finding]:
+    if _merges_repeats(model.reference):
+        raise InapplicableError("the tokenizer decodes speech frames (CTC), and is not built to give text back")
     markers = model.vocabulary.marker_ids
     dropped = {markers[token_id].text for token_id in undecoded_ids(backend) if token_id in markers}
 
@@ -66,6 +69,12 @@ def lost_text(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: b
     findings = search(comparison, inputs, (_encoded_wrongly, *TEXT_DIAGNOSES), all_ordinary=all_ordinary)
     keep_counterexamples(model, findings)
     return [*findings, *removed_by_class(backend)]
+
+
+def _merges_repeats(reference: Backend) -> bool:
+    ids = reference.encode(["A"])[0]
+    once, twice = reference.decode([ids, ids * 2])
+    return len(ids) == 1 and bool(once.strip()) and once == twice
 
 
 def _encoded_wrongly(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:

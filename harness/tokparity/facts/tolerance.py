@@ -9,6 +9,7 @@ from tokparity.backends.backend import Backend
 from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
 from tokparity.memo import remembered
+from tokparity.results import as_ids
 
 _INVALID = re.compile("\ufffd+")
 # A run of letters and digits, or any one other character. BERT parts ideographs as it does punctuation.
@@ -65,6 +66,7 @@ def tolerance(model: Model) -> Tolerance:
         collapses_whitespace=keeps_words_apart and one_space == two_spaces,
         forgets_spacing=keeps_words_apart and tight == loose,
         unknown_ids=vocabulary.unknown_ids.union(
-            item.id for item in model.release.declarations if item.role == "unk" and item.id is not None
+            (item.id for item in model.release.declarations if item.role == "unk" and item.id is not None),
+            as_ids(reference.description.get("roles", {}).get("unk")),  # a class has one that no file names
         ),
     )

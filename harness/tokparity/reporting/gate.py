@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from tokparity.reporting.baseline import Baseline, CellEntry, cause_of
 from tokparity.results import FILES, Cell, Finding, Identified, Report, Status
+from tokparity.text import quote
 from tokparity.wording import is_same
 
 CellPlace = tuple[str, str, str]  # model, backend and check
@@ -92,10 +93,12 @@ def _cell_changes(
 def _cause_changes(
     model: str, earlier: list[Identified], now: Cell, failing: tuple[Status, ...], same_inputs: bool
 ) -> Iterator[Change]:
+    unexplained = [item for item in earlier if item.code.startswith("unexplained")]
     for finding in now.findings:
         cause = cause_of(finding)
-        was = next((item for item in earlier if _is_same(item, cause, same_inputs)), None)
-        if was:
+        same = (item for item in earlier if _is_same(item, cause, same_inputs))
+        was = next(same, None) or next((item for item in unexplained if _explains(finding, item)), None)
+        if was in earlier:
             earlier.remove(was)
         if was and was.grade and cause.grade and cause.grade.rank > was.grade.rank:
             yield Change(Heading.BROKE, model, "was a known warning, and fails now", cause.identity, cause, finding)
@@ -109,6 +112,12 @@ def _cause_changes(
         what = f"was {was.status}, is {cause.status}" if was else cause.status
         yield Change(heading, model, what, cause.identity, cause, finding)
     yield from (Change(Heading.FIXED, model, f"was {gone.status}", gone.identity, gone) for gone in earlier)
+
+
+def _explains(finding: Finding, earlier: Identified) -> bool:
+    """A later tokparity may name the cause of the same difference."""
+    is_named = bool(finding.examples) and not finding.code.startswith("unexplained")
+    return is_named and quote(finding.examples[0].text, limit=24) in earlier.cause
 
 
 def _is_same(before: Identified, now: Identified, same_inputs: bool) -> bool:

@@ -15,6 +15,7 @@ from tokparity.facts.model import Model
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import Inputs
 from tokparity.release.terms import Template
+from tokparity.results import as_ids
 from tokparity.search.examples import ids_example
 
 BOS_DOUBLED = Code("chat-bos-doubled", FAIL, "model", values="token times").says(
@@ -86,7 +87,8 @@ def _prompt_faults(model: Model, backend: Backend, main: Template) -> Iterator[F
 
 
 def _bos_fault(model: Model, backend: Backend, template: Template, plain: Ids, ids: Ids) -> Finding | None:
-    if (bos := model.release.role_id("bos")) is None:
+    # The post-processor may add a BOS that no file gives that role.
+    if (bos := next(iter([*as_ids(model.release.role_id("bos")), *meant_ids(model).bos]), None)) is None:
         return None
     words = {"token": model.vocabulary.token(bos), "engine": backend.kind.title}
     written, given = (_leading_count(backend, sequence, bos) for sequence in (plain, ids))

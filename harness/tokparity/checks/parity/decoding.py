@@ -37,6 +37,9 @@ class _Mismatch(NamedTuple):
     actual: str
 
 
+_Unexplained = defaultdict[Status, list[_Mismatch]]
+
+
 @remembered
 def id_sequences(model: Model) -> list[Ids]:
     """Every id alone, each marker before a word, then random sequences in which markers are common."""
@@ -56,15 +59,18 @@ def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -
     left_out = undecoded_ids(backend) | (set() if knows_markers else set(markers))
     sequences = [ids for ids in sequences if left_out.isdisjoint(ids)]
     yield from removed_by_class(backend)
-    comparison = Comparison(model, reference, backend)
-    comparison = yield from _explained(comparison, sequences, skip_special=False)
+    comparison, unexplained = Comparison(model, reference, backend), _Unexplained(list)
+    comparison = yield from _explained(comparison, sequences, unexplained, skip_special=False)
     if knows_markers:
         alone = [markers[ids[0]] for ids in sequences if ids[1:] == () and ids[0] in markers]
         misjudged = _misjudged_markers(comparison, alone)
         yield from visibility_faults(model, backend, misjudged)
-        wrong = {marker.id for marker in misjudged}
+        wrong = {marker.id for marker in misjudged}.union(*(one.ids for some in unexplained.values() for one in some))
         mixed = [ids for ids in sequences if len(ids) > 1 and wrong.isdisjoint(ids)]
-        yield from _explained(comparison, mixed, skip_special=True)
+        yield from _explained(comparison, mixed, unexplained, skip_special=True)
+    for grade, items in unexplained.items():
+        finding = comparison.finding(UNEXPLAINED, inputs=[str(list(item.ids)) for item in items])
+        yield finding.but(status=grade, examples=_examples(comparison, items[:3]))
 
 
 def _mismatches(comparison: Comparison, sequences: list[Ids], skip_special: bool) -> list[_Mismatch]:
@@ -75,6 +81,8 @@ def _mismatches(comparison: Comparison, sequences: list[Ids], skip_special: bool
     def same(ids: Ids, wanted: str, got: str) -> bool:
         if "\ufffd" in wanted and len(ids) > 1:
             return True  # engines differ in how much of a run of bytes an invalid one spoils
+        if any(excuse(Difference(wanted, wanted, got)) for excuse in comparison.excuses):
+            return True
         if harmless.forgets_spacing:  # a WordPiece that continues no word keeps its ## in some engines
             wanted, got = wanted.replace("##", ""), got.replace("##", "")
         return harmless.alike(wanted, got)
@@ -88,10 +96,10 @@ def _mismatching(comparison: Comparison, skip_special: bool, sequences: list[Ids
 
 
 def _explained(
-    comparison: Comparison, sequences: list[Ids], *, skip_special: bool
+    comparison: Comparison, sequences: list[Ids], unexplained: _Unexplained, *, skip_special: bool
 ) -> Generator[Finding, None, Comparison]:
     """Returns the comparison with the files corrected as far as that was possible."""
-    pending, unexplained = _mismatches(comparison, sequences, skip_special), defaultdict[Status, list[_Mismatch]](list)
+    pending = _mismatches(comparison, sequences, skip_special)
     while pending:
         witness = min(pending, key=lambda item: (-_grade(comparison.model, item).rank, len(item.ids)))
         ids = shrink(witness.ids, partial(_mismatching, comparison, skip_special))
@@ -107,9 +115,6 @@ def _explained(
             pending = [item for item in pending if not set(ids) <= set(item.ids)]
             if len(unexplained[grade]) >= _MOST_UNEXPLAINED:
                 pending = [item for item in pending if _grade(comparison.model, item) is not grade]
-    for grade, items in unexplained.items():
-        finding = comparison.finding(UNEXPLAINED, inputs=[str(list(item.ids)) for item in items])
-        yield finding.but(status=grade, examples=_examples(comparison, items[:3]))
     return comparison
 
 
@@ -143,4 +148,8 @@ def _misjudged_markers(comparison: Comparison, markers: list[Marker]) -> list[Ma
     expected = comparison.reference.decode(sequences, skip_special=True)
     actual = comparison.backend.decode(sequences, skip_special=True)
     results = zip(markers, expected, actual, strict=True)
-    return [marker for marker, wanted, got in results if bool(wanted.strip()) != bool(got.strip())]
+    return [marker for marker, wanted, got in results if _is_blank(wanted) != _is_blank(got)]
+
+
+def _is_blank(text: str) -> bool:
+    return not text.replace("▁", " ").strip()

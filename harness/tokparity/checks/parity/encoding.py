@@ -102,4 +102,4 @@ def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
         others = ", ".join(sorted(voter.name for voter in with_backend))
         summary = f"{finding.summary}; {others} agree, so {reference.label} is the odd one out"
         return finding.but(odd_one_out=reference.name, summary=summary)
-    return finding.but(odd_one_out=backend.name) if with_reference and len(with_backend) == 1 else finding
+    return finding.but(odd_one_out=backend.name) if with_reference and len(votes) == 1 else finding
