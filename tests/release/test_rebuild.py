@@ -44,8 +44,9 @@ TEXTS = [*corpus.fixed_corpus(), *drawn_texts((), (), 300, 0)]
 ORDINARY = [text for text in TEXTS if rarity(text) is Rarity.ORDINARY]
 TELLING = ORDINARY[:200]
 # llama.cpp rewrites these splits for its regex engine, which changes them on capitals or spaces outside ASCII.
-APPROXIMATED = ("tekken", "pixtral", "gpt-4o", "llama4", "minimax-m2", "deepseek-coder", "deepseek-llm")
-GOLDEN = sorted(Path(folder).glob("*.gguf")) if (folder := os.environ.get("TOKPARITY_GOLDEN")) else []
+APPROXIMATED = [SPLITS[name] for name in ("tekken", "gpt-4o", "inkling2", "deepseek-coder", "deepseek-llm")]
+PINNED = sorted(Path(folder).glob("*.gguf.inp")) if (folder := os.environ.get("TOKPARITY_GOLDEN")) else []
+GOLDEN = [path.with_suffix("") for path in PINNED]
 
 
 def gguf_only(keys):
@@ -75,6 +76,17 @@ def unsplit_vocabulary():
     }
 
 
+def gemma4():
+    """Its merges are stored, and here they run against the scores, so that a rebuild from the scores would show."""
+    release = sentence_piece()
+    release.gguf |= {
+        "tokenizer.ggml.model": "gemma4",
+        "tokenizer.ggml.merges": [" ".join(pair) for pair in reversed(release.tokenizer["model"]["merges"])],
+        "tokenizer.ggml.add_space_prefix": False,
+    }
+    return gguf_only(release.gguf)
+
+
 @pytest.mark.parametrize("name", SPLITS)
 def test_each_split_is_llama_cpps(open_model, name):
     model = open_model(gguf_only(unsplit_vocabulary() | {"tokenizer.ggml.pre": name}))
@@ -83,7 +95,7 @@ def test_each_split_is_llama_cpps(open_model, name):
     texts = ORDINARY if name == next(other for other in SPLITS if SPLITS[other] is SPLITS[name]) else TELLING
     found = id_differences(model, theirs, Inputs([*texts, "the Danube"]))
     assert model.reference is ours
-    allowed = {"split-approximated"} if name in APPROXIMATED else set()
+    allowed = {"split-approximated"} if SPLITS[name] in APPROXIMATED else set()
     assert [(item.code, item.examples[0]) for item in found if item.status != "note" and item.code not in allowed] == []
     assert added_by(ours) == added_by(theirs)
 
@@ -101,6 +113,17 @@ def test_tied_scores_merge_the_longer_left_part_first():
 def test_the_llama_kind_is_sentencepiece(open_model):
     model = open_model(sentence_piece())
     assert model.backend("gguf-native").encode(TEXTS) == model.backend("sentencepiece").encode(TEXTS)
+
+
+@pytest.mark.parametrize("adds_bos", [True, False])
+def test_the_gemma4_kind_is_llama_cpps(open_model, adds_bos):
+    release = gemma4()
+    release.gguf["tokenizer.ggml.add_bos_token"] = adds_bos
+    model = open_model(release)
+    ours, theirs = model.backend("gguf-native"), model.backend("gguf")
+    texts = [*TEXTS, f"{OPEN} the{CLOSE}\n\n river"]
+    assert (ids := ours.encode(texts, wrap=True)) == theirs.encode(texts, wrap=True)
+    assert ours.decode(ids) == theirs.decode(ids)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +200,7 @@ def test_without_a_rebuild_a_lone_gguf_skips_parity(tmp_path):
 
 def test_an_export_passes_every_check_beside_its_gguf(tmp_path):
     entries = []
-    for name, release in (("bytes", byte_level()), ("pieces", sentence_piece())):
+    for name, release in (("bytes", byte_level()), ("pieces", sentence_piece()), ("merged", gemma4())):
         release.gguf["tokenizer.chat_template.tool_use"] = release.gguf["tokenizer.chat_template"] + "tools"
         path = write_gguf(tmp_path / f"{name}.gguf", release.gguf)
         assert tokparity("export-tokenizer", path, "--out", tmp_path / name).code == 0
@@ -187,7 +210,7 @@ def test_an_export_passes_every_check_beside_its_gguf(tmp_path):
     run = check(tmp_path, "--backend", "hf", "--backend", "gguf", "--strict", "--profile", "quick")
     assert run.code == 0, run.out
     for name in ("parity.text", "chat.ids", "special.expect", "special.wrapping", "eos.generation"):
-        assert [cell["status"] for cell in run.cells(None, "hf", name)] == ["pass", "pass"]
+        assert [cell["status"] for cell in run.cells(None, "hf", name)] == ["pass"] * 3
 
 
 def test_an_export_overwrites_nothing_and_leaves_nothing(tmp_path):
@@ -202,7 +225,7 @@ def test_an_export_overwrites_nothing_and_leaves_nothing(tmp_path):
 
 @pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.name)
 def test_golden_files(open_model, tmp_path, path):
-    """TOKPARITY_GOLDEN names a folder of llama.cpp's vocabulary files, each with its .inp and .out."""
+    """TOKPARITY_GOLDEN names a folder of llama.cpp's vocabulary files. Those with an .inp and an .out are tried."""
     texts, ids = zip(*read_golden(Path(f"{path}.inp")), strict=True)
     export_tokenizer(read_header(path), tmp_path / "exported")
     release = gguf_only(None)

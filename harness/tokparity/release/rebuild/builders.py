@@ -15,6 +15,7 @@ from tokparity.release.rebuild.splits import SPLITS, Split
 from tokparity.text import quote
 
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+_PREPEND_SCHEME = "tokenizer.ggml.metaspace.prepend_scheme"
 
 
 def split_of(header: GgufHeader) -> Split:
@@ -23,6 +24,10 @@ def split_of(header: GgufHeader) -> Split:
         what = "is absent" if name is None else f"is {quote(name)}"
         raise UnavailableError(f"{gguf.PRE} {what}, and tokparity does not guess a split that it does not know")
     return SPLITS[name]
+
+
+def byte_level_split(patterns: Iterable[str]) -> Json:
+    return {"type": "Sequence", "pretokenizers": [*map(_isolating, patterns), _BYTE_LEVEL]}
 
 
 def merges_from_scores(scores: dict[str, float]) -> list[list[str]]:
@@ -40,14 +45,30 @@ def merges_from_scores(scores: dict[str, float]) -> list[list[str]]:
 
 
 def _gpt2(header: GgufHeader) -> Json:
-    split, ids = split_of(header), _ids(header.tokens)
-    pairs = ([merge[: (at := merge.find(" ", 1))], merge[at + 1 :]] for merge in _required(header, gguf.MERGES))
-    merges = [pair for pair in pairs if pair[0] in ids and pair[1] in ids and pair[0] + pair[1] in ids]
+    split = split_of(header)
     return {
-        "model": {"type": "BPE", "vocab": ids, "merges": merges, "ignore_merges": split.ignore_merges},
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*map(_isolating, split.patterns), _BYTE_LEVEL]},
+        "model": _stored_bpe(header) | {"ignore_merges": split.ignore_merges},
+        "pre_tokenizer": byte_level_split(split.patterns),
         "decoder": _byte_decoder(header),
     }
+
+
+def _gemma4(header: GgufHeader) -> Json:
+    """SentencePiece's spelling with stored merges. It has no split, and never a prefix space."""
+    if (scheme := header.metadata.get(_PREPEND_SCHEME, "never")) != "never":
+        raise UnavailableError(f"{_PREPEND_SCHEME} is {quote(str(scheme))}, which tokparity does not rebuild")
+    return _sentencepiece(header, _stored_bpe(header) | _byte_fallback(header), has_prefix=False)
+
+
+def _stored_bpe(header: GgufHeader) -> Json:
+    ids = _ids(header.tokens)
+    pairs = ([merge[: (at := merge.find(" ", 1))], merge[at + 1 :]] for merge in _required(header, gguf.MERGES))
+    merges = [pair for pair in pairs if pair[0] in ids and pair[1] in ids and pair[0] + pair[1] in ids]
+    return {"type": "BPE", "vocab": ids, "merges": merges}
+
+
+def _byte_fallback(header: GgufHeader) -> Json:
+    return {"unk_token": header.token(_unknown_id(header)), "fuse_unk": True, "byte_fallback": True}
 
 
 def _llama(header: GgufHeader) -> Json:
@@ -55,15 +76,8 @@ def _llama(header: GgufHeader) -> Json:
     scores = {token: score for token_id, (token, score) in scored if header.token_type(token_id) == TokenType.NORMAL}
     if len(set(scores.values())) <= 1:
         raise UnavailableError(f"{gguf.SCORES} is the same for every token, so it gives no order of merges")
-    model = {
-        "type": "BPE",
-        "vocab": _ids(header.tokens),
-        "merges": merges_from_scores(scores),
-        "unk_token": header.token(_unknown_id(header)),
-        "fuse_unk": True,
-        "byte_fallback": True,
-    }
-    return _sentencepiece(header, model, prefix_by_default=True)
+    model = {"type": "BPE", "vocab": _ids(header.tokens), "merges": merges_from_scores(scores)} | _byte_fallback(header)
+    return _sentencepiece(header, model, has_prefix=header.metadata.get(gguf.SPACE_PREFIX, True))
 
 
 def _unigram(header: GgufHeader) -> Json:
@@ -71,10 +85,10 @@ def _unigram(header: GgufHeader) -> Json:
     vocab = [[token, float(score)] for token, score in zip(header.tokens, _required(header, gguf.SCORES), strict=False)]
     has_bytes = TokenType.BYTE in header.array(gguf.TOKEN_TYPES)
     model = {"type": "Unigram", "vocab": vocab, "unk_id": _unknown_id(header), "byte_fallback": has_bytes}
-    return _sentencepiece(header, model, prefix_by_default=header.metadata[gguf.KIND] != "t5")
+    return _sentencepiece(header, model, has_prefix=header.metadata.get(gguf.SPACE_PREFIX, header.kind != "t5"))
 
 
-def _sentencepiece(header: GgufHeader, model: Json, *, prefix_by_default: bool) -> Json:
+def _sentencepiece(header: GgufHeader, model: Json, *, has_prefix: bool) -> Json:
     metadata = header.metadata
     steps: list[Json] = [{"type": "NFC"}] if metadata.get("tokenizer.ggml.normalizer.nfc") else []
     if model["type"] == "Unigram" and (charsmap := header.array(CHARSMAP)):
@@ -83,7 +97,7 @@ def _sentencepiece(header: GgufHeader, model: Json, *, prefix_by_default: bool) 
     if model["type"] == "Unigram" and metadata.get(gguf.MERGE_SPACES):
         steps += [_replacing({"Regex": r" {2,}"}, " "), _replacing({"Regex": r"\A | \z"}, "")]
     decoders: list[Json] = [_replacing({"String": "▁"}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    if metadata.get(gguf.SPACE_PREFIX, prefix_by_default):
+    if has_prefix:
         steps.append({"type": "Prepend", "prepend": "▁"})
         decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     return {
@@ -188,6 +202,7 @@ def _replacing(pattern: Json, content: str) -> Json:
 
 BUILDERS: dict[str, Callable[[GgufHeader], Json]] = {
     "gpt2": _gpt2,
+    "gemma4": _gemma4,
     "llama": _llama,
     "replit": _unigram,
     "t5": _unigram,

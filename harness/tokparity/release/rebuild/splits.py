@@ -15,7 +15,7 @@ _BEFORE_WORD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _DIGIT, _THREE_DIGITS = r"\p{N}", r"\p{N}{1,3}"
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _BLOOM = r" ?[^(\s|.,!?…。，、।۔،)]+"
 _DEEPSEEK_SCRIPTS = "[\u0800-\u9fa5\uac00-\ud7ff]+"
 # DeepSeek's first split lists the letters that have case, and leaves these out.
@@ -34,20 +34,25 @@ def _by_case(digits: str, ending: str = "") -> str:
     return rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
 
 
+_GPT4O = _by_case(_THREE_DIGITS, f"{_CONTRACTION}?")
 _FAMILIES = {
-    "gpt-2 phi-2 mpt olmo jais roberta-bpe modern-bert exaone4 gigachat trillion": Split((_GPT2,)),
-    "smollm starcoder refact command-r codeshell exaone minerva-7b": Split((_DIGIT, _GPT2)),
-    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2": Split(
+    "gpt-2 phi-2 mpt olmo jais roberta-bpe modern-bert exaone4 gigachat trillion granite-docling mellum a.x-4.0 "
+    "jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code": Split((GPT2,)),
+    "smollm starcoder refact command-r codeshell exaone minerva-7b mellum2": Split((_DIGIT, GPT2)),
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2 midm-2.0 jina-v5-nano": Split(
         (_gpt4(_THREE_DIGITS),), ignore_merges=True, adds_bos=True
     ),
     "dbrx smaug-bpe chatglm-bpe": Split((_gpt4(_THREE_DIGITS),)),
     "glm4 glm5": Split((_gpt4(_THREE_DIGITS),), ignore_merges=True),
-    "qwen2 deepseek-r1-qwen stablelm2 hunyuan megrez solar-open grok-2": Split((_gpt4(_DIGIT),)),
+    "qwen2 deepseek-r1-qwen stablelm2 hunyuan megrez solar-open grok-2 kormo f2llmv2 domyn-edge": Split(
+        (_gpt4(_DIGIT),)
+    ),
     "qwen35": Split((_gpt4(_DIGIT, r"\p{L}\p{M}"),)),
     "tekken pixtral": Split((_by_case(_DIGIT),), ignore_merges=True, adds_bos=True),
-    "gpt-4o llama4 minimax-m2": Split((_by_case(_THREE_DIGITS, f"{_CONTRACTION}?"),)),
-    "falcon": Split((r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}")),
-    "default": Split((r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
+    "gpt-4o llama4 minimax-m2 kanana2 talkie": Split((_GPT4O,)),
+    "inkling2 granite-embed-multi-97m": Split((_GPT4O,), ignore_merges=True),
+    "falcon": Split((r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}")),
+    "default": Split((r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}")),
     "bloom poro-chat gpt3-finnish": Split((_BLOOM,)),
     "viking": Split((_BLOOM, _DIGIT)),
     "deepseek-coder": Split((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_SCRIPTS, _DIGIT)),
@@ -61,7 +66,7 @@ _FAMILIES = {
             r"\p{N}+",
         )
     ),
-    "deepseek-v3 hunyuan-dense": Split(
+    "deepseek-v3 hunyuan-dense hy_v4 joyai-llm": Split(
         (
             _THREE_DIGITS,
             "[\u4e00-\u9fa5\u3040-\u30ff]+",

@@ -10,6 +10,11 @@ from tokparity.text import quote
 
 # The ids that a kind's tokenizers have by convention, for files that do not store them.
 CONVENTIONAL_IDS = {"llama": {"bos": 1, "eos": 2}, "t5": {"eos": 1}, "bert": {"bos": 101, "eos": 102}}
+_WHATEVER_THE_FLAGS = {
+    "bert": {"bos": True, "eos": True},
+    "rwkv": {"bos": False, "eos": False},
+    "gemma4": {"bos": True},  # early conversions store false, which llama.cpp overrules too
+}
 
 
 def rebuilt_tokenizer(header: GgufHeader) -> Json:
@@ -45,12 +50,9 @@ def _post_processor(header: GgufHeader) -> Json:
     metadata, ids = header.metadata, role_ids(header)
     kind = metadata[gguf.KIND]
     by_default = {"bos": kind == "llama" or (kind == "gpt2" and split_of(header).adds_bos), "eos": kind == "t5"}
-    added = {
-        role: header.tokens[ids[role]]
-        for role in ("bos", "eos")
-        # BERT always wraps text and RWKV never does, whatever the flags say.
-        if role in ids and (kind == "bert" or (kind != "rwkv" and metadata.get(gguf.add_key(role), by_default[role])))
-    }
+    adds = {role: metadata.get(gguf.add_key(role), default) for role, default in by_default.items()}
+    adds |= _WHATEVER_THE_FLAGS.get(kind, {})
+    added = {role: header.tokens[ids[role]] for role in adds if adds[role] and role in ids}
 
     def around(sequence: str, type_id: int) -> list[Json]:
         entries = {role: [{"SpecialToken": {"id": token, "type_id": type_id}}] for role, token in added.items()}
