@@ -15,13 +15,16 @@ from tokparity.results import FILES
 
 ENTRY_POINTS = "tokparity.backends"
 # The modules of kinds/, in the order of their columns.
-_BUILT_IN = "tokenizers transformers sentencepiece llama_cpp rebuilt exllamav2 transformers_gguf mistralrs"
+_BUILT_IN = (
+    "tokenizers", "transformers", "sentencepiece", "mistral_common", "tiktoken", "llama_cpp", "rebuilt", "exllamav2",
+    "transformers_gguf", "mistralrs",
+)  # fmt: skip
 
 
 @functools.cache
 def kinds() -> dict[str, Kind]:
     """Ours, and those that other packages register."""
-    ours = (importlib.import_module(f"tokparity.backends.kinds.{name}").KIND for name in _BUILT_IN.split())
+    ours = (importlib.import_module(f"tokparity.backends.kinds.{name}").KIND for name in _BUILT_IN)
     found = {kind.name: kind for kind in ours}
     for entry in metadata.entry_points(group=ENTRY_POINTS):
         backend, way_out = f"the backend {entry.value}", "Correct or uninstall it."

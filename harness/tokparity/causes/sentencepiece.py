@@ -66,5 +66,5 @@ def other_pieces(comparison: Comparison, _: Difference) -> Iterator[Explanation]
 def _sentencepiece_side(comparison: Comparison) -> tuple[Backend, Any] | None:
     for backend in (comparison.backend, comparison.reference):
         if isinstance(backend.format, SentencePieceModel):
-            return backend, backend.format.folder.sentencepiece
+            return backend, backend.format.proto
     return None

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from tokparity.backends.backend import Backend, Capability, load
+from tokparity.backends.backend import Backend, Capability, LoadError, load
 from tokparity.backends.workspace import Workers, Workspace
 from tokparity.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.fetching.sources import fetch_release
@@ -54,17 +54,29 @@ class Model:
         """The reference for text with markers, which not every engine can be."""
         return self.reference if self.reference.can(Capability.MARKERS) else self._publishers_own(Capability.MARKERS)
 
+    @property
+    def wrapping_reference(self) -> Backend:
+        """The reference for what is put around plain text, of which some formats say nothing."""
+        if self.entry.reference:
+            return self.marker_reference
+        source = self.release.source
+        return self.backend(source.readers[0]) if source.reader_wraps else self._publishers_own(Capability.WRAP)
+
     def close(self) -> None:
         self.workspace.close()
         forget(self)
 
     @remembered
     def _publishers_own(self, capability: Capability) -> Backend:
+        may_do_without = bool(capability) and self.release.source.stands_alone
         for files in sorted(self.release.formats, key=lambda files: files.rank):
             for name in files.readers:
                 # An engine that is missing is passed over only for another reader of the same file.
-                with suppress(InapplicableError, *([UnavailableError] if name != files.readers[-1] else [])):
-                    if capability in self.plan.columns[name].kind.can:
+                excused: list[type[Exception]] = [UnavailableError] if name != files.readers[-1] else []
+                with suppress(InapplicableError, *([UnavailableError, LoadError] if may_do_without else excused)):
+                    if capability in self.plan.columns[name].kind.can and self.backend(name).can(capability):
                         return self.backend(name)
+        if may_do_without:
+            return self.reference
         self.release.require_readable()
         raise InapplicableError("no engine can be the reference")

@@ -13,7 +13,7 @@ from tokparity.release.formats.exl2 import EXL2
 from tokparity.release.gguf import writing as gguf_writing
 from tokparity.release.gguf.header import GgufHeader
 from tokparity.release.gguf.source import source_value
-from tokparity.release.hf.folder import SENTENCEPIECE_FILES, Folder
+from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
 from tokparity.results import GGUF, Edit
 
@@ -51,8 +51,8 @@ def edited_header(header: GgufHeader, edits: Sequence[Edit], release: Release) -
 def edited_file(folder: Folder, name: str, edits: Sequence[Edit]) -> bytes:
     if not edits[-1].key:
         return str(edits[-1].value).encode()
-    if name in SENTENCEPIECE_FILES:
-        model = copy.deepcopy(folder.sentencepiece)
+    if name in (folder.sentencepiece_file, folder.versioned_file):
+        model = copy.deepcopy(folder.proto(name))
         for edit in edits:
             _apply_to_proto(model, edit)
         return bytes(model.SerializeToString())

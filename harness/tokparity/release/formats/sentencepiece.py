@@ -1,47 +1,55 @@
 """A SentencePiece model."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.gguf.header import MARKER_TYPES, TokenType  # SentencePiece numbers its types as GGUF does
 from tokparity.release.hf.added_tokens import with_listed_markers
-from tokparity.release.hf.folder import Json
+from tokparity.release.hf.folder import SENTENCEPIECE_FILES, Json
 from tokparity.release.terms import ROLES, Declaration, Marker, Purpose, Vocabulary
 from tokparity.results import Place
 
 
 class SentencePieceModel(InFolder):
     rank = 1
-    readers = ("sentencepiece",)
+    readers: tuple[str, ...] = ("sentencepiece",)
     absence = "the release has no SentencePiece model"
 
     def find(self) -> str | None:
-        return self.folder.sentencepiece_file if self.release.folder else None
+        name = self.folder.sentencepiece_file if self.release.folder else None
+        return name if name in SENTENCEPIECE_FILES else None
 
-    def vocabulary(self) -> Vocabulary | None:
-        if (model := self.folder.sentencepiece) is None:
-            return None
-        markers = [
+    @property
+    def proto(self) -> Any:
+        return self.folder.proto(self.file)
+
+    def own_markers(self) -> list[Marker]:
+        return [
             Marker(token_id, piece.piece, special=piece.type != TokenType.USER_DEFINED)
-            for token_id, piece in enumerate(model.pieces)
+            for token_id, piece in enumerate(self.proto.pieces if self.proto is not None else ())
             if piece.type in MARKER_TYPES
         ]
+
+    def vocabulary(self) -> Vocabulary | None:
+        if (model := self.proto) is None:
+            return None
         tokens = dict(enumerate(item.piece for item in model.pieces))
-        return with_listed_markers(self.folder, str(self.file), tokens, markers)
+        return with_listed_markers(self.folder, str(self.file), tokens, self.own_markers())
 
     def declarations(self) -> Iterator[Declaration]:
-        model = self.folder.sentencepiece
+        model = self.proto
         for role in ROLES if model is not None else ():
             if 0 <= (own_id := getattr(model.trainer_spec, f"{role}_id")) < len(model.pieces):
                 place, text = Place(str(self.file), ("trainer_spec", f"{role}_id")), model.pieces[own_id].piece
                 yield Declaration(role, place, Purpose.BASE, self.release.vocabulary.ids.get(text), text, by_text=True)
 
     def has_byte_fallback(self) -> bool:
-        return bool(self.folder.sentencepiece.trainer_spec.byte_fallback)
+        return bool(self.proto.trainer_spec.byte_fallback)
 
     def release_ids(self) -> list[int] | None:
         """Some releases, such as XLM-R, shift every ordinary piece by the same amount."""
-        if (model := self.folder.sentencepiece) is None:
+        if (model := self.proto) is None:
             return None
         ids = [self.release.vocabulary.ids.get(piece.piece, -1) for piece in model.pieces]
         shifts = {ids[own_id] - own_id for own_id, piece in enumerate(model.pieces) if piece.type == TokenType.NORMAL}
@@ -49,3 +57,10 @@ class SentencePieceModel(InFolder):
 
     def tokenizer_fields(self) -> dict[Place, Json]:
         return {}
+
+
+class AnySentencePieceModel(SentencePieceModel):
+    """Mistral's too, where the release has no other."""
+
+    def find(self) -> str | None:
+        return self.folder.sentencepiece_file if self.release.folder else None

@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tokparity.errors import BrokenFileError, naming
+from tokparity.memo import remembered
+from tokparity.release.hf.ranks import FIRST_LINE, parse_ranks
 from tokparity.release.hf.shapes import require_shape
 from tokparity.release.unreadable import failed_download, unreadable
 from tokparity.results import Place, Setting
@@ -24,19 +27,22 @@ TEMPLATE_FILE = "chat_template.jinja"
 TEMPLATE_JSON = "chat_template.json"
 VOCAB_JSON = "vocab.json"
 VOCAB_TEXT = "vocab.txt"
+TEKKEN = "tekken.json"
 ADAPTER_CONFIG = "adapter_config.json"
 PROCESSOR_CONFIGS = ("processor_config.json", "preprocessor_config.json")
 
 JSON_FILES = (
     TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON, VOCAB_JSON,
-    ADAPTER_CONFIG, *PROCESSOR_CONFIGS,
+    TEKKEN, ADAPTER_CONFIG, *PROCESSOR_CONFIGS,
 )  # fmt: skip
 SENTENCEPIECE_FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
-VOCABULARY_FILES = (TOKENIZER, TOKENIZER_CONFIG, VOCAB_JSON, VOCAB_TEXT, *SENTENCEPIECE_FILES)
+VOCABULARY_FILES = (TOKENIZER, TOKENIZER_CONFIG, VOCAB_JSON, VOCAB_TEXT, *SENTENCEPIECE_FILES, TEKKEN)
+_VERSIONED = re.compile(r"tokenizer\.model\.v([0-9]{1,4})(?:m[0-9]+)?")
+_RANK_PATTERNS = ("tiktoken.model", "*.tiktoken")
 # All that is downloaded or copied of a model, unless its code is trusted.
 FILE_PATTERNS = (
-    *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, "merges.txt", "normalizer.json", "tekken.json",
-    "*.tiktoken", "tiktoken.model", "*.spm", "additional_chat_templates/*.jinja",
+    *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, "merges.txt", "normalizer.json",
+    "tokenizer.model.v*", *_RANK_PATTERNS, "*.spm", "additional_chat_templates/*.jinja",
 )  # fmt: skip
 CODE_PATTERNS = ("*.py",)
 PLAIN_CLASS = "PreTrainedTokenizerFast"  # the tokenizer_class that runs tokenizer.json as it is written
@@ -44,6 +50,7 @@ PLAIN_CLASS = "PreTrainedTokenizerFast"  # the tokenizer_class that runs tokeniz
 CLEANUP = "clean_up_tokenization_spaces"
 _MAX_MIB = 512
 MAX_FILE_BYTES = _MAX_MIB * 2**20
+_MAX_CODE_BYTES = 2**20
 
 
 class Folder:
@@ -60,12 +67,12 @@ class Folder:
 
     @property
     def has_tokenizer(self) -> bool:
-        return any(map(self.has, VOCABULARY_FILES))
+        return any(map(self.has, VOCABULARY_FILES)) or bool(self.versioned_file or self.rank_file)
 
     def files(self) -> list[str]:
         patterns = FILE_PATTERNS + (CODE_PATTERNS if self.trusted else ())
         found = {path for pattern in patterns for path in self.path.glob(pattern) if path.is_file()}
-        return sorted(path.relative_to(self.path).as_posix() for path in found)
+        return sorted({*(path.relative_to(self.path).as_posix() for path in found), *self.rank_code})
 
     def read(self, name: str) -> bytes:
         with naming(path := self.path / name):
@@ -76,6 +83,11 @@ class Folder:
         if problem := failed_download(name, data):
             raise problem
         return data
+
+    def read_code(self, name: str) -> bytes:
+        """To parse, never to run. It is no file of the tokenizer, so one that cannot be read says nothing."""
+        with naming(path := self.path / name):
+            return path.read_bytes() if path.stat().st_size <= _MAX_CODE_BYTES else b""
 
     def json(self, name: str) -> Json:
         if name not in self._parsed:
@@ -102,8 +114,9 @@ class Folder:
                 self.json(name)
         for name in (TEMPLATE_FILE, VOCAB_TEXT, "merges.txt"):
             self.text(name)
-        _ = self.sentencepiece
-        for path in (self.path / name for name in FILE_PATTERNS):
+        _ = self.sentencepiece, self.proto(self.versioned_file), self.ranks
+        globbed = (path for pattern in ("tokenizer.model.v*", "*.tiktoken") for path in self.path.glob(pattern))
+        for path in (*(self.path / name for name in FILE_PATTERNS), *globbed):
             if not os.path.lexists(path) or path.is_file():
                 continue
             # It would pass for absent, and the release would be judged without it.
@@ -113,12 +126,43 @@ class Folder:
 
     @cached_property
     def sentencepiece_file(self) -> str | None:
-        return next((name for name in SENTENCEPIECE_FILES if self.has(name) and not self._is_tiktoken(name)), None)
+        plain = (name for name in SENTENCEPIECE_FILES if self.has(name) and not self._holds_ranks(name))
+        return next(plain, self.versioned_file)
 
     @cached_property
+    def versioned_file(self) -> str | None:
+        """Mistral's SentencePiece model, the latest if there are several."""
+        matches = filter(None, map(_VERSIONED.fullmatch, self._matching("tokenizer.model.v*")))
+        return max(((int(match[1]), match[0]) for match in matches), default=(0, None))[1]
+
+    @cached_property
+    def rank_file(self) -> str | None:
+        """tiktoken's, which some releases keep under the name of a SentencePiece model."""
+        disguised = (name for name in SENTENCEPIECE_FILES if self.has(name) and self._holds_ranks(name))
+        return next(disguised, None) or next(iter(self._matching(*_RANK_PATTERNS)), None)
+
+    @property
+    def rank_code(self) -> list[str]:
+        """The Python files that may give a rank file its split pattern."""
+        return self._matching("tokenization_*.py") if self.rank_file else []
+
+    @cached_property
+    def ranks(self) -> dict[int, bytes]:
+        if name := self.rank_file:
+            try:
+                return parse_ranks(name, self.read(name))
+            except BrokenFileError as problem:
+                self._problems[name] = problem
+        return {}
+
+    @property
     def sentencepiece(self) -> Any:
-        """The SentencePiece ModelProto, or None."""
-        if not (name := self.sentencepiece_file):
+        return self.proto(self.sentencepiece_file)
+
+    @remembered
+    def proto(self, name: str | None) -> Any:
+        """The SentencePiece ModelProto in this file, or None."""
+        if not name:
             return None
         from google.protobuf.message import DecodeError
         from sentencepiece import sentencepiece_model_pb2
@@ -158,10 +202,12 @@ class Folder:
         nested = (config.get("text_config") or {}).get(key)
         return config.get(key) if nested is None else nested
 
-    def _is_tiktoken(self, name: str) -> bool:
-        # Some releases keep a tiktoken rank file under the same name. Its first line is "<base64> 0".
+    def _matching(self, *patterns: str) -> list[str]:
+        return [path.name for pattern in patterns for path in sorted(self.path.glob(pattern)) if path.is_file()]
+
+    def _holds_ranks(self, name: str) -> bool:
         with naming(path := self.path / name), path.open("rb") as stream:
-            return stream.readline(32).rstrip().endswith(b"== 0")
+            return bool(FIRST_LINE.fullmatch(stream.readline(256)))
 
 
 def token_text(value: object) -> str | None:

@@ -11,6 +11,7 @@ from tokparity.release.unreadable import unreadable
 
 MAX_VOCABULARY = 4_000_000
 _Id = Annotated[int, Field(ge=0, lt=MAX_VOCABULARY)]
+_BASE64 = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
 class _Record(TypedDict, total=False):
@@ -69,7 +70,30 @@ class _Config(_TokenIds, total=False):
     text_config: _TokenIds | None
 
 
+class _TekkenConfig(TypedDict):
+    pattern: str
+    default_vocab_size: _Id
+    default_num_special_tokens: _Id
+    version: str
+
+
+class _TekkenToken(TypedDict):
+    token_bytes: Annotated[str, StringConstraints(pattern=_BASE64)]
+
+
+class _TekkenSpecial(TypedDict):
+    rank: _Id
+    token_str: str
+
+
+class _Tekken(TypedDict, total=False):
+    config: Required[_TekkenConfig]
+    vocab: Required[list[_TekkenToken]]
+    special_tokens: list[_TekkenSpecial] | None
+
+
 _SHAPES: dict[str, Any] = {
+    "tekken.json": _Tekken,
     "tokenizer.json": _Tokenizer,
     "tokenizer_config.json": _TokenizerConfig,
     "special_tokens_map.json": _TokenizerConfig,

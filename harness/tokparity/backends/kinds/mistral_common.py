@@ -1,0 +1,33 @@
+"""tekken.json or a versioned SentencePiece model through `mistral-common`."""
+
+from __future__ import annotations
+
+from tokparity.backends.kind import Capability, Kind, extra
+from tokparity.backends.protocol import Description, Engine, Ids, Source, lazy
+
+base, mistral = (lazy(f"mistral_common.tokens.tokenizers.{name}") for name in ("base", "mistral"))
+KIND = Kind(
+    name="mistral-common", title="mistral-common", target=f"{__name__}:MistralCommon", reads="mistral",
+    can=Capability.NONE, distribution="mistral-common", install=extra("mistral-common"), by_default=True,
+    limits="runs on tekken.json or a versioned tokenizer.model",
+)  # fmt: skip
+
+
+class MistralCommon(Engine):
+    def __init__(self, source: Source) -> None:
+        self.tokenizer = mistral.MistralTokenizer.from_file(source["path"]).instruct_tokenizer.tokenizer
+        self.is_tekken = source["path"].endswith(".json")
+
+    def describe(self) -> Description:
+        return {"size": self.tokenizer.n_words, "state": ""}
+
+    def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
+        """BOS is the caller's choice, and every request that the library itself builds starts with it."""
+        return [tuple(self.tokenizer.encode(text, bos=wrap, eos=False)) for text in texts]
+
+    def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
+        # Asked to keep special tokens, a SentencePiece model gives its raw pieces and not text.
+        policy = base.SpecialTokenPolicy.KEEP if self.is_tekken and not skip_special else base.SpecialTokenPolicy.IGNORE
+        size = self.tokenizer.n_words
+        known = ([token_id for token_id in ids if token_id < size] for ids in sequences)
+        return [self.tokenizer.decode(ids, special_token_policy=policy) if ids else "" for ids in known]
