@@ -4,7 +4,6 @@ from tokparity.checks.chat_template.copies import differing_copies
 from tokparity.checks.chat_template.ids import chat_id_faults
 from tokparity.checks.chat_template.markers import split_markers, unclosed_last_turn
 from tokparity.checks.chat_template.prompt import generation_prompt_faults
-from tokparity.facts.chat import plain_prompts
 from tokparity.inputs.chats import CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 
@@ -19,7 +18,10 @@ def test_copies_render_alike(model: Model, found: Findings) -> None:
 @check("chat.markers")
 def test_markers_are_tokens(model: Model, found: Findings) -> None:
     """The markers that the template writes are tokens, and one of them ends the assistant's turn."""
-    found.inputs = len(plain_prompts(model))
+    found.inputs = 1
+    if not model.release.template and (faults := model.release.source.built_in_chat_faults()) is not None:
+        found.extend(faults)
+        return
     found.extend(split_markers(model))
     found.extend(unclosed_last_turn(model))
 

@@ -57,7 +57,7 @@ def test_flags_follow_the_post_processor(model: Model, found: Findings) -> None:
 @check("special.wrapping", needs=Capability.WRAP)
 def test_text_is_wrapped_alike(model: Model, backend: Backend, found: Findings) -> None:
     """Engines that wrap plain text wrap it in the same ids, and add_bos_token and add_eos_token say so."""
-    require_other_than(model, model.marker_reference, backend)
+    require_other_than(model, model.wrapping_reference, backend)
     found.inputs = 1
     found.extend(around_text.other_ids_around_text(model, backend))
 

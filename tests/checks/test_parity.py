@@ -419,7 +419,7 @@ def test_all_five_backends_pass_the_control(run):
         "gguf",
         "exllamav2",
     }
-    assert all(cell["inputs"] > 2000 for cell in cells)
+    assert all(cell["inputs"] > 2000 for cell in cells if cell["status"] != "inapplicable")
 
 
 def test_a_finding_has_a_minimal_and_a_realistic_input(run):

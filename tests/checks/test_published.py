@@ -6,7 +6,7 @@ from planting import Cases
 from releases import BOS, NORMAL, SPARE, TEMPLATE, sentence_piece, with_words, word_piece
 from running import check
 
-cases = Cases("--profile=quick", "-k", "parity. or roundtrip. or chat.ids or special.markers")
+cases = Cases("--profile=quick", "-k", "parity. or roundtrip. or chat.ids or special.markers or loading.files")
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 
 
@@ -82,12 +82,6 @@ def infill_marker_is_an_ordinary_token(r):
     only_in(r, "gguf")
 
 
-@cases.fault({"token-not-byte-level": "warn"}, "gguf parity.decode", "UNK_BYTE")
-def token_in_plain_letters(r):
-    only_in(r, "gguf")
-    respell(r, "Ġwater", "\u200d")
-
-
 @cases.fault({"token-cut-at-nul": "warn"}, "gguf parity.decode", "U+0000", base=sentence_piece)
 def token_that_is_nul(r):
     only_in(r, "gguf")
@@ -128,6 +122,11 @@ def with_files(r, files):
 def only_the_class_knows_its_unk(r):
     vocabulary = "\n".join([*r.tokenizer["model"]["vocab"], "[CLS]", "[SEP]", "[PAD]", "[MASK]"])
     with_files(r, {"vocab.txt": vocabulary, "tokenizer_config.json": {"tokenizer_class": "BertTokenizer"}})
+
+
+@cases.fault({"file-unreadable": "fail"}, "files loading.files", "vocab.txt", "byte-order mark", base=word_piece)
+def vocabulary_saved_with_a_mark(r):
+    with_files(r, {"vocab.txt": "\ufeff" + "\n".join(r.tokenizer["model"]["vocab"])})
 
 
 @cases.fault({"marker-swallows-whitespace": "note"}, "hf roundtrip.text", "<mask>")

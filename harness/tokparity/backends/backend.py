@@ -13,7 +13,7 @@ from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat, Description, Ids, Prompt, Reply, Source, unpack
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workspace
-from tokparity.errors import InapplicableError
+from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.memo import forget, remembered
 from tokparity.release.byte_level import is_byte_level, spelled_out
 from tokparity.release.edits import edited
@@ -44,6 +44,8 @@ def load(column: Column, release: Release, workspace: Workspace) -> Backend:
     try:
         _ = backend.description
     except EngineError as error:
+        if error.detail.startswith("MissingLibraryError: "):
+            raise UnavailableError(error.detail.partition(": ")[2]) from None
         raise LoadError(backend, error) from None
     return backend
 
@@ -73,7 +75,8 @@ class Backend:
         return self.kind.name in self.format.readers
 
     def can(self, capability: Capability) -> bool:
-        return capability in self.kind.can
+        lacks = self.description.get("lacks", [])
+        return capability in self.kind.can and not any(Capability[name] in capability for name in lacks)
 
     @remembered
     def edited(self, edits: tuple[Edit, ...]) -> Backend:
@@ -90,7 +93,8 @@ class Backend:
     @cached_property
     def _stored_vocabulary(self) -> Vocabulary:
         """For engines that cannot be asked about theirs."""
-        return (self.format.converted and self.format.vocabulary()) or self.release.vocabulary
+        has_its_own = self.format.converted or self.format.stands_alone
+        return (has_its_own and self.format.vocabulary()) or self.release.vocabulary
 
     def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
         return list(map(unpack, self._packed(texts, wrap)))

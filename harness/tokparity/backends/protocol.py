@@ -37,6 +37,7 @@ class Description(TypedDict, total=False):
     never_decoded: list[int]  # ids that decoding drops even when special tokens are kept
     pipeline: dict[str, Any]  # the loaded tokenizer.json, without vocabulary and merges
     tokenizer_class: str
+    lacks: list[str]  # the capabilities of its kind that it does not have for this model, by name
     cannot_generate: str
     device: str
     build: str  # of the engine itself, where the distribution only binds it
@@ -64,6 +65,10 @@ class Reply(TypedDict):
 
 class UnsupportedError(Exception):
     """The engine does not claim to run this sort of model."""
+
+
+class MissingLibraryError(Exception):
+    """The engine would load this model, with a library that is not installed."""
 
 
 class Engine(ABC):

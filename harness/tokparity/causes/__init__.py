@@ -6,28 +6,32 @@ from tokparity.causes import (
     decoders,
     gguf,
     llama_cpp,
+    ranked,
     sentencepiece,
     splits,
     tokenizer_json,
     transformers,
     unicode_tables,
+    unspelled_tokens,
 )
 from tokparity.search.comparison import Diagnosis
 
 ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     characters.tied_scores,  # a tie is harmless, even where some edit would break it the other way
     gguf.wrong_kind,
+    added_tokens.not_added,  # or the GGUF, which is right, would be told to follow
     gguf.copied_wrongly,
     tokenizer_json.saved_settings,
     added_tokens.other_lists,
     added_tokens.converted_from_other_lists,
-    added_tokens.not_added,
     added_tokens.renumbered,
     added_tokens.default_role,
     transformers.config_overrides,
     transformers.class_overrides,
     sentencepiece.other_pieces,
     sentencepiece.other_normalizer,
+    ranked.other_split,
+    ranked.other_ranks,
     added_tokens.marker_flags,
     characters.missing_bytes,
     gguf.wrong_switch,
@@ -56,6 +60,7 @@ DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
     gguf.cleaned_spaces,
     transformers.cleaned_spaces,
     gguf.stripped_prefix_space,
+    added_tokens.not_added,
     gguf.copied_wrongly,
     added_tokens.other_lists,
     added_tokens.renumbered,
@@ -65,7 +70,9 @@ DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
     transformers.class_overrides,
     sentencepiece.other_pieces,
     llama_cpp.nul_in_a_token,
-    llama_cpp.token_outside_the_byte_alphabet,
+    llama_cpp.retyped_by_name,
+    ranked.other_ranks,
+    unspelled_tokens.printed_as_unknown_bytes,
 )
 
 TEXT_DIAGNOSES: tuple[Diagnosis, ...] = (

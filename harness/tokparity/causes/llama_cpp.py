@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
 from operator import methodcaller
 
 import regex
@@ -17,7 +18,7 @@ from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _WORD_BEYOND_ASCII = regex.compile(r"[A-Za-z]*+[[\p{L}\p{M}]--[A-Za-z]][\p{L}\p{M}]*", regex.VERSION1)
 _WIDE_SPACE = regex.compile(r"[\s--\x00-\x7f]", regex.VERSION1)
-_TAG = regex.compile(r"[<\[_].+[>\]_]")
+_TAG = regex.compile(r"<[^<>\s]+>|\[[^][\s]+\]")
 _GIVE_IDS = "for such text, give llama.cpp ids from tokenizer.json; no key of the GGUF changes this"
 
 CAPITALS = Code("split-approximated", FAIL, "engine", "llama.cpp's split differs outside ASCII.").says(
@@ -45,11 +46,6 @@ CUT_AT_NUL = Code("token-cut-at-nul", WARN, "engine").says(
     summary="llama.cpp neither finds nor prints a token that holds U+0000",
     cause="{place} has such a token, and llama.cpp reads each only as far as that character",
     fix="keep U+0000 out of the text",
-)
-NOT_BYTES = Code("token-not-byte-level", WARN, "model").says(
-    summary="llama.cpp prints [UNK_BYTE_0x…] for a token that is not spelled in byte letters",
-    cause="{place} has an ordinary token with a character that byte-level BPE never writes",
-    fix="list such tokens in tokenizer.ggml.suppress_tokens; no text encodes to them, so a model seldom writes one",
 )
 LONG_WORDS = Code("long-word-limit", WARN, "engine", values="limit engine").says(
     summary="{engine} splits a very long word that WordPiece makes an UNK",
@@ -93,12 +89,17 @@ def name_changes_markers(comparison: Comparison, difference: Difference) -> Iter
 
 def retyped_by_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     """llama.cpp makes control tokens of some names, such as </s>, even where the GGUF has them as ordinary text."""
-    header, markers = header_of(comparison.backend), comparison.model.vocabulary.markers
-    for token_id in dict.fromkeys(difference.actual):
-        if header and header.token_type(token_id) == TokenType.NORMAL and _TAG.fullmatch(header.token(token_id) or ""):
-            text, skipped = header.tokens[token_id], comparison.backend.decode([(token_id,)], skip_special=True)
-            if text not in markers and skipped == [""]:
-                yield Explanation(comparison.finding(RETYPED, text=text), rewrite=methodcaller("replace", text, ""))
+    header, vocabulary = header_of(comparison.backend), comparison.model.vocabulary
+    for text in _TAG.findall(difference.text):
+        if header and (token_id := vocabulary.ids.get(text)) is not None and text not in vocabulary.markers:
+            skipped = comparison.backend.decode([(token_id,)], skip_special=True)
+            if skipped == [""] and header.token_type(token_id) == TokenType.NORMAL:
+                finding = comparison.finding(RETYPED, text=text)
+                yield Explanation(finding, rewrite=methodcaller("replace", text, ""), excuse=partial(_lacks, text))
+
+
+def _lacks(text: str, decoded: Difference) -> bool:
+    return text in decoded.expected and text not in decoded.actual
 
 
 def nul_in_a_token(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -106,11 +107,6 @@ def nul_in_a_token(comparison: Comparison, difference: Difference) -> Iterator[E
     if header and "\0" in difference.text and any("\0" in token for token in header.tokens):
         finding = CUT_AT_NUL.at(header.place(TOKENS))
         yield Explanation(finding, excuse=lambda item: "\0" in item.text)
-
-
-def token_outside_the_byte_alphabet(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    if (header := header_of(comparison.backend)) and header.kind == "gpt2":
-        yield Explanation(NOT_BYTES.at(header.place(TOKENS)), excuse=lambda item: "[UNK_BYTE_0x" in item.actual)
 
 
 def long_words(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:

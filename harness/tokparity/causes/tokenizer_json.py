@@ -65,7 +65,8 @@ SPACE_MISSING = Code("prefix-space-missing", FAIL, "engine", values="engine").sa
 
 def reads_json(backend: Backend) -> bool:
     """Whether the engine builds its tokenizer from the folder's JSON files."""
-    return isinstance(backend.format, InFolder) and not isinstance(backend.format, SentencePieceModel)
+    files = backend.format
+    return isinstance(files, InFolder) and not isinstance(files, SentencePieceModel) and not files.stands_alone
 
 
 def release_json(comparison: Comparison) -> hf.Json:

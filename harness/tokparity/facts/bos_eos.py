@@ -22,7 +22,7 @@ def added_by(backend: Backend) -> AddedIds:
 
 
 def meant_ids(model: Model) -> AddedIds:
-    return added_by(model.marker_reference)
+    return added_by(model.wrapping_reference)
 
 
 def is_used(model: Model, role: str) -> bool:

@@ -1,6 +1,7 @@
 """The GGUFs that lie in a model's folder."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 from tokparity.errors import TokparityError
@@ -9,12 +10,13 @@ from tokparity.release.gguf.header import read_header
 from tokparity.storage import local_path
 
 
-def ggufs_in(source: str, base: Path) -> tuple[str, ...]:
+def ggufs_in(source: str, base: Path, *, but: Sequence[Path] = ()) -> tuple[str, ...]:
     """Those that are models, as paths from `base`. A split model goes by its first part."""
     folder = local_path(source, base)
     # A hidden file is none of the publisher's, like the ._NAME that macOS writes.
     paths = (path for path in folder.glob("[!.]*.[gG][gG][uU][fF]") if not path.is_dir())
     names = sorted({first_part(path.name) for path in paths})
+    names = [name for name in names if (folder / name).resolve() not in map(Path.resolve, but)]
     return tuple(str(Path(source, name)) for name in names if _is_a_model(folder / name))
 
 

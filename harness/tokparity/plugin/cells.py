@@ -11,10 +11,12 @@ from typing import Any
 import pytest
 
 from tokparity.backends.backend import Backend
+from tokparity.backends.kind import LACKS
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workers
 from tokparity.checks.loading import working_backend
 from tokparity.codes import Findings
+from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
 from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import MARK, CellKey, Check
@@ -117,7 +119,10 @@ def model(_cell: CellKey, request: pytest.FixtureRequest) -> Model:
 @pytest.fixture
 def backend(_cell: CellKey, model: Model) -> Backend:
     """The model, loaded by this cell's engine."""
-    return working_backend(model, _cell.backend)
+    loaded = working_backend(model, _cell.backend)
+    if lacking := next((needed for needed in _cell.check.needs if not loaded.can(needed)), None):
+        raise InapplicableError(LACKS[lacking].format(f"{loaded.kind.title} on this release"))
+    return loaded
 
 
 @pytest.fixture

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from tokparity.fetching.folder_ggufs import ggufs_in
+from tokparity.fetching.sources import first_part
 from tokparity.plan import Plan, Row
+from tokparity.storage import local_path
 from tokparity.text import listing
 
 
@@ -15,6 +18,10 @@ def unchecked(plan: Plan, row: Row, selection: str) -> Iterator[str]:
     elif not row.entry.hf:
         how = "add `hf:` to the entry" if in_file else "run tokparity check SOURCE --gguf FILE"
         yield f"whether the GGUF is true to the model that it was made from: {how}"
+    if row.entry.hf and row.entry.gguf:
+        named = [local_path(first_part(source), plan.manifest.folder) for source in row.entry.gguf]
+        if beside := ggufs_in(row.entry.hf, plan.manifest.folder, but=named):
+            yield f"{listing(beside)}: name {'them under `gguf:`' if in_file else 'each with --gguf'} too"
     if selection:
         yield f"the checks that {selection} left out: run without it"
     choices = list(filter(None, (plan.backends, row.entry.backends)))

@@ -23,7 +23,8 @@ def is_byte_level(release: Release) -> bool:
         return bool(release.gguf and release.gguf.kind == "gpt2" and "Ġ" in release.vocabulary.ids)
     if tokenizer := release.folder.json(hf.TOKENIZER):
         return pipeline.has_step(tokenizer, "pre_tokenizer", "ByteLevel")
-    return release.vocabulary.file == hf.VOCAB_JSON and "Ġ" in release.vocabulary.ids
+    files = (hf.VOCAB_JSON, hf.TEKKEN, release.folder.rank_file)
+    return release.vocabulary.file in files and "Ġ" in release.vocabulary.ids
 
 
 def marker_guards(markers: Iterable[str]) -> list[hf.Json]:

@@ -52,6 +52,12 @@ def columns(report: Report) -> list[str]:
     return [FILES, *report.backends]
 
 
+def applicable_columns(report: Report) -> list[str]:
+    """Without the engines for which no model has a file."""
+    applies = {cell.backend for cell in report.results if cell.status is not Status.INAPPLICABLE}
+    return [name for name in columns(report) if name in applies]
+
+
 def version(report: Report, column: str) -> str:
     info = report.backends.get(column, BackendInfo())
     return (info.version or "") + (f" ({info.build})" if info.build else "")
@@ -131,6 +137,9 @@ def verdict(report: Report, *, strict: bool = False, require: Collection[str] = 
         return Verdict(2, "no check ran")
     if Status.FAIL in statuses:
         return Verdict(1, "failed")
+    beyond_loading = {cell.status for cell in report.results if not cell.check.startswith("loading.")}
+    if Status.SKIPPED in beyond_loading and not any(status.ran for status in beyond_loading):
+        return Verdict(2, "nothing was checked beyond loading")
     if strict and Status.WARN in statuses:
         return Verdict(1, "failed: a warning fails a strict run")
     if any(OWN_CHECKS_ONLY in (info.unchecked or ()) for info in report.models.values()):

@@ -55,9 +55,9 @@ def remarks(report: Report) -> Iterator[tuple[Status, str]]:
         checks = dict.fromkeys(cell.check for cell in cells)
         which = listing(checks) if len(checks) <= 2 else counted(len(checks), "check")
         yield Status.SKIPPED, f"{listing(backends)}  {which}: {reason}"
-    for name, backend in report.backends.items():
-        if backend.install:
-            yield Status.SKIPPED, f"{name} is not installed: {backend.install}"
+    for name in summary.applicable_columns(report):
+        if name in report.backends and (install := report.backends[name].install):
+            yield Status.SKIPPED, f"{name} is not installed: {install}"
     for reason, cells in summary.not_run(report, Status.ERROR).items():
         yield Status.ERROR, f"{listing(dict.fromkeys(cell.model for cell in cells))}  {reason}"
 
@@ -67,9 +67,9 @@ def plain_table(*headers: str) -> Table:
 
 
 def _matrix(report: Report) -> Table:
-    table = plain_table("model", *summary.columns(report))
+    table = plain_table("model", *(columns := summary.applicable_columns(report)))
     for model, entries in summary.matrix(report).items():
-        labels = (Text(entry.label, style=STYLES[entry.status]) for entry in entries.values())
+        labels = (Text(entry.label, style=STYLES[entry.status]) for entry in map(entries.__getitem__, columns))
         table.add_row(Text(visible(model)), *labels)
     return table
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import operator
 from contextlib import suppress
+from functools import partial
 from importlib import import_module, util
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from typing import Any
 
 from tokparity.backends.kind import EVERYTHING, Kind
 from tokparity.backends.kinds.tokenizers import normalized, pipeline_of
+from tokparity.backends.kinds.transformers_formats import is_mistral_common, load_tokenizer
 from tokparity.backends.protocol import CLOCK, Chat, Description, Engine, Ids, Prompt, Reply, Source, lazy
 
 transformers = lazy("transformers")
@@ -59,7 +61,7 @@ class Transformers(Engine):
 
     def __init__(self, source: Source) -> None:
         self.folder, trusted = Path(source["path"]), source["trust_remote_code"]
-        self.tokenizer = load_with(_loader(self.folder), source["path"], trust_remote_code=trusted)
+        self.tokenizer = load_tokenizer(partial(load_with, _loader(self.folder)), self.folder, trusted=trusted)
 
     def describe(self) -> Description:
         tokenizer = self.tokenizer
@@ -72,6 +74,8 @@ class Transformers(Engine):
             description["pipeline"] = pipeline_of(backend)
             if (self.folder / "tokenizer.json").is_file() and "fast_tokenizer_files" not in tokenizer.init_kwargs:
                 description["state"] = type(tokenizer).__module__  # config.json only chooses and patches the class
+        if is_mistral_common(tokenizer):
+            description["lacks"] = ["MARKERS", "CHAT"]
         if not util.find_spec("torch"):
             description["cannot_generate"] = "generating needs torch: install tokparity with its [torch] extra"
         if not (self.folder / "generation_config.json").is_file() and not (self.folder / "config.json").is_file():
@@ -84,7 +88,8 @@ class Transformers(Engine):
         return description
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
-        batch = self.tokenizer(texts, add_special_tokens=wrap, return_attention_mask=False, return_token_type_ids=False)
+        options = {} if is_mistral_common(self.tokenizer) else {"return_token_type_ids": False}
+        batch = self.tokenizer(texts, add_special_tokens=wrap, return_attention_mask=False, **options)
         return [tuple(ids) for ids in batch["input_ids"]]
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:

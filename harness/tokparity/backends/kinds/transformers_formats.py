@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from importlib import util
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,16 @@ _NATIVE = re.compile(r"tekken\.json|tokenizer\.model\.v.+|tiktoken\.model|.+\.ti
 _OWN = ("tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
 
 
-def load_tokenizer(loader: Any, folder: Path, *, trusted: bool) -> Any:
+def load_tokenizer(load: Callable[..., Any], folder: Path, *, trusted: bool) -> Any:
     names, options = {path.name for path in folder.iterdir()}, {"trust_remote_code": trusted}
     if "tokenizer.json" in names:
         # Else installing mistral-common would swap tokenizer.json and the chat template for that library's own column.
-        return loader.from_pretrained(folder, **options, **{"mistral_format": False} if "tekken.json" in names else {})
+        return load(str(folder), **options, **{"mistral_format": False} if "tekken.json" in names else {})
     if names.isdisjoint(_OWN) and any(map(_NATIVE.fullmatch, names)) and not {"tekken.json", "config.json"} <= names:
         raise UnsupportedError("the release has no tokenizer file that is meant for transformers")
     os.environ["TIKTOKEN_CACHE_DIR"] = ""  # tiktoken keeps files by their path, and would not see one change
     try:
-        return loader.from_pretrained(folder, **options)
+        return load(str(folder), **options)
     except (ImportError, ValueError) as error:
         if isinstance(error, ImportError) and "mistral-common" in str(error):
             need = "transformers needs a recent mistral-common for tekken.json"

@@ -33,7 +33,7 @@ UNEXPLAINED = NOT_FOLLOWED.says(
 
 
 def other_ids_around_text(model: Model, backend: Backend) -> Iterator[Finding]:
-    reference = model.marker_reference
+    reference = model.wrapping_reference
     for role, meant, actual in zip(("bos", "eos"), meant_ids(model), added_by(backend), strict=True):
         if meant != actual:
             expected, got = (engine.encode([SAMPLE], wrap=True)[0] for engine in (reference, backend))
@@ -43,7 +43,7 @@ def other_ids_around_text(model: Model, backend: Backend) -> Iterator[Finding]:
 
 def _explain(model: Model, backend: Backend, role: str, meant: Ids, actual: Ids) -> Finding:
     files, remedies = backend.format, list(backend.format.bos_eos_remedies(role, meant, actual))
-    words = {"engine": backend.kind.title, "source": model.marker_reference.label}
+    words = {"engine": backend.kind.title, "source": model.wrapping_reference.label}
     sides = {"meant": model.vocabulary.some(meant), "actual": model.vocabulary.some(actual)}
     say = {"side": "before" if role == "bos" else "after", **words, **sides}
     adds_them = partial(_adds, role, meant)

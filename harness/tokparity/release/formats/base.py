@@ -35,6 +35,8 @@ class Format:
     rank = 2  # the lowest is most the publisher's own, and gives the vocabulary and the reference
     readers: tuple[str, ...] = ()  # the backends that can be the reference for it, best first
     converted = False
+    stands_alone = False  # its own library reads it, with no need of transformers or the JSON files
+    reader_wraps = False  # that library says what goes around text, even though it lets its caller choose
     has_stop_list = True  # else each of `stop_settings` holds one id
     absence = "only a GGUF was given"  # why an engine has nothing to load
 
@@ -91,6 +93,10 @@ class Format:
         return ()
 
     defects = harmful_settings = added_token_faults = role_faults = row_faults = _none
+
+    def built_in_chat_faults(self) -> list[Finding] | None:
+        """None unless its library builds chats by itself, with no template."""
+        return None
 
     def bos_eos_faults(self, added: Callable[[], tuple[Ids, Ids]]) -> Iterable[Finding]:
         """`added` gives the ids that the reference puts before and after text."""

@@ -45,7 +45,7 @@ class InFolder(Format):
         for file in (hf.SPECIAL_TOKENS_MAP, hf.TOKENIZER_CONFIG):
             tokens |= hf.named_tokens((self.release.folder or folder).json(file))
         files = {hf.TEMPLATE_FILE: "default"}
-        for path in sorted(folder.path.glob("additional_chat_templates/*.jinja")):
+        for path in sorted(folder.path.glob(hf.NAMED_TEMPLATES)):
             files[f"{path.parent.name}/{path.name}"] = path.stem
         found = [(Place(file), name, source) for file, name in files.items() if (source := folder.text(file))]
         for file in (hf.TOKENIZER_CONFIG, *_FOR_PROCESSORS):

@@ -47,6 +47,9 @@ class SentencePieceModel(InFolder):
     def has_byte_fallback(self) -> bool:
         return bool(self.proto.trainer_spec.byte_fallback)
 
+    def ranking(self) -> list[Any]:
+        return [f"{piece.score:.5g}" for piece in (self.proto.pieces if self.proto is not None else ())]
+
     def release_ids(self) -> list[int] | None:
         """Some releases, such as XLM-R, shift every ordinary piece by the same amount."""
         if (model := self.proto) is None:

@@ -24,6 +24,7 @@ ADDED_TOKENS = "added_tokens.json"
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 TEMPLATE_FILE = "chat_template.jinja"
+NAMED_TEMPLATES = "additional_chat_templates/*.jinja"
 TEMPLATE_JSON = "chat_template.json"
 VOCAB_JSON = "vocab.json"
 VOCAB_TEXT = "vocab.txt"
@@ -42,7 +43,7 @@ _RANK_PATTERNS = ("tiktoken.model", "*.tiktoken")
 # All that is downloaded or copied of a model, unless its code is trusted.
 FILE_PATTERNS = (
     *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, "merges.txt", "normalizer.json",
-    "tokenizer.model.v*", *_RANK_PATTERNS, "*.spm", "additional_chat_templates/*.jinja",
+    "tokenizer.model.v*", *_RANK_PATTERNS, "*.spm", NAMED_TEMPLATES,
 )  # fmt: skip
 CODE_PATTERNS = ("*.py",)
 PLAIN_CLASS = "PreTrainedTokenizerFast"  # the tokenizer_class that runs tokenizer.json as it is written
@@ -112,16 +113,21 @@ class Folder:
         for name in JSON_FILES:
             if name != VOCAB_JSON or not self.has(TOKENIZER):
                 self.json(name)
-        for name in (TEMPLATE_FILE, VOCAB_TEXT, "merges.txt"):
-            self.text(name)
+        for path in (self.path / TEMPLATE_FILE, *self.path.glob(NAMED_TEMPLATES)):
+            self.text(path.relative_to(self.path).as_posix())
+        for name in (VOCAB_TEXT, "merges.txt"):
+            if (self.text(name) or "").startswith("\ufeff") and not self.has(TOKENIZER):
+                problem = "it starts with a byte-order mark, which engines take for part of its first line"
+                self._problems[name] = unreadable(name, "bom-in-text", problem, "save it as plain UTF-8")
         _ = self.sentencepiece, self.proto(self.versioned_file), self.ranks
-        globbed = (path for pattern in ("tokenizer.model.v*", "*.tiktoken") for path in self.path.glob(pattern))
+        globbed = (path for pattern in FILE_PATTERNS if "*" in pattern for path in self.path.glob(pattern))
         for path in (*(self.path / name for name in FILE_PATTERNS), *globbed):
             if not os.path.lexists(path) or path.is_file():
                 continue
             # It would pass for absent, and the release would be judged without it.
             problem = "this is {'not a regular file' if exists else 'a broken link'}"
-            self._problems[path.name] = unreadable(path.name, "not-a-file", problem, exists=path.exists())
+            name = path.relative_to(self.path).as_posix()
+            self._problems[name] = unreadable(name, "not-a-file", problem, exists=path.exists())
         return list(self._problems.values())
 
     @cached_property

@@ -45,14 +45,17 @@ class _NamedTemplate(TypedDict):
     template: str
 
 
-class _TokenizerConfig(TypedDict, total=False):
+class _ProcessorConfig(TypedDict, total=False):
+    chat_template: str | list[_NamedTemplate] | dict[str, str] | None
+
+
+class _TokenizerConfig(_ProcessorConfig, total=False):
     bos_token: str | _Record | None
     eos_token: str | _Record | None
     unk_token: str | _Record | None
     pad_token: str | _Record | None
     additional_special_tokens: list[str | _Record] | None
     added_tokens_decoder: dict[Annotated[str, StringConstraints(pattern=r"^[0-3]?[0-9]{1,6}$")], _Listed]
-    chat_template: str | list[_NamedTemplate] | dict[str, str] | None
 
 
 class _TokenIds(TypedDict, total=False):
@@ -98,6 +101,7 @@ _SHAPES: dict[str, Any] = {
     "tokenizer_config.json": _TokenizerConfig,
     "special_tokens_map.json": _TokenizerConfig,
     "chat_template.json": _TokenizerConfig,
+    "processor_config.json": _ProcessorConfig,
     "added_tokens.json": dict[str, _Id],
     "config.json": _Config,
     "generation_config.json": _TokenIds,
