@@ -8,7 +8,26 @@ models:
         code: class-overrides-pipeline
         reason: transformers 5 drops the digit split, because tokenizer_class is GPT2Tokenizer
       - code: byte-tokens-missing
+        grade: warn
         reason: the published vocabulary has no token for six control characters or for the lead bytes F1 and F2
+
+  - name: smollm3
+    hf: HuggingFaceTB/SmolLM3-3B
+    gguf: convert
+    expect: {eos: <|im_end|>, stops: [<|im_end|>]}
+    known:
+      - backend: [gguf, gguf-native]
+        code: gguf-pre-wrong
+        cause: lacks ignore_merges
+        reason: the converter names the split smaug-bpe, which builds words such as " Việt" from smaller tokens
+      - backend: [files, gguf]
+        code: decoding-removes-spaces
+        grade: warn
+        reason: the release sets clean_up_tokenization_spaces, and the converter carries it over
+      - code: role-differs
+        cause: <|finetune_right_pad_id|>
+        grade: warn
+        reason: the tokenizer pads with its EOS, while the configs name the dedicated pad token
 
   - name: gpt2
     hf: openai-community/gpt2
@@ -16,6 +35,7 @@ models:
     known:
       - backend: gguf
         code: decoding-removes-spaces
+        grade: warn
         reason: llama_detokenize cleans up spaces for the gpt-2 split, and the converter does not switch that off
 
   - name: t5-small
@@ -28,12 +48,15 @@ models:
         reason: the converter reads spiece.model, which lacks the 100 sentinel tokens, and stores padding in their place
       - backend: [sentencepiece, gguf]
         code: normalizers-disagree
+        grade: warn
         reason: tokenizers applies the character map by grapheme, which differs on stacked combining marks
       - backend: [sentencepiece, gguf, gguf-native]
         code: rare-whitespace
+        grade: warn
         reason: tokenizer.json takes U+0085 for whitespace, and SentencePiece for an unknown character
       - backend: [hf, gguf]
         code: decoding-removes-spaces
+        grade: warn
         reason: the release sets clean_up_tokenization_spaces, and the converter carries it over
 
   - name: bert-base-uncased
@@ -48,12 +71,15 @@ models:
         reason: llama.cpp strips spacing marks along with accents, so Hindi loses vowel signs
       - backend: gguf
         code: long-word-limit
+        grade: warn
         reason: llama.cpp has no limit of 100 characters on a word
       - backend: gguf
         code: rare-whitespace
+        grade: warn
         reason: llama.cpp parts words at U+000B, U+000C and U+0085, which BertNormalizer deletes
       - backend: gguf
         code: space-sign-in-text
+        grade: warn
         reason: llama.cpp marks the start of a word with U+2581, and reads one in the text as that mark
 
   # llama.cpp's converter refuses the architectures of these three.
@@ -72,6 +98,7 @@ models:
     known:
       - backend: hf
         code: class-removes-markers
+        grade: warn
         reason: WhisperTokenizer.decode removes timestamps unless decode_with_timestamps is passed
       - backend: hf
         check: parity.decode
@@ -79,4 +106,5 @@ models:
         reason: WhisperTokenizer.decode drops the prompt after <|startofprev|> when special tokens are skipped
       - backend: files
         code: decoding-removes-spaces
+        grade: warn
         reason: the release sets clean_up_tokenization_spaces, which transformers 4 obeys

@@ -41,7 +41,8 @@ class Case:
 
     def finding(self, run):
         code = next(iter(self.alarms))
-        (found,) = [item for item in run.findings(self.name, *self.where.split()) if item["code"] == code]
+        found = [item for item in run.findings(self.name, *self.where.split()) if item["code"] == code]
+        (found,) = [item for item in found if self.says[0] in item["cause"]] if found[1:] else found
         return found
 
     def verify(self, run):

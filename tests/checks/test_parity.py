@@ -432,9 +432,9 @@ def test_a_finding_has_a_minimal_and_a_realistic_input(run):
 
 
 def test_it_takes_two_files_to_outvote_the_reference(run):
-    for case, odd in {"wrong_split": "gguf", "marker_swallows_whitespace": "tokenizers"}.items():
+    for case, odd in {"wrong_split": None, "marker_swallows_whitespace": "tokenizers"}.items():
         (finding,) = run.findings(case, "gguf", "parity.text")
-        assert (finding.get("odd_one_out"), "odd one out" in finding["summary"]) == (odd, odd == "tokenizers")
+        assert (finding.get("odd_one_out"), "odd one out" in finding["summary"]) == (odd, bool(odd))
 
 
 def test_one_cause_is_printed_once(run):

@@ -118,7 +118,8 @@ def test_a_full_disk_is_an_error_and_leaves_the_last_report(tmp_path):
     write_models(tmp_path, [byte_level().write(tmp_path / "m")])
     whole = check(tmp_path, *FAST, "-k", "loading.").report
     run = capped(tmp_path, *FAST, "--no-cache", limits=[(resource.RLIMIT_FSIZE, 2000)])
-    assert (run.code, run.report) == (2, whole)
+    assert (run.code, run.report) == (2, None)
+    assert json.loads((tmp_path / "reports/report.last-complete.json").read_text()) == whole
     assert "Make room, or set TMPDIR" in run.out
     assert "report.json: cannot write" in run.err
     assert not list(tmp_path.glob("reports/*.partial"))
