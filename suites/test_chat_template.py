@@ -2,7 +2,7 @@
 
 from tokparity.checks.chat_template.copies import differing_copies
 from tokparity.checks.chat_template.ids import chat_id_faults
-from tokparity.checks.chat_template.markers import split_markers, unclosed_last_turn
+from tokparity.checks.chat_template.markers import hidden_markers, split_markers, unclosed_last_turn
 from tokparity.checks.chat_template.prompt import generation_prompt_faults
 from tokparity.inputs.chats import CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
@@ -24,6 +24,7 @@ def test_markers_are_tokens(model: Model, found: Findings) -> None:
         return
     found.extend(split_markers(model))
     found.extend(unclosed_last_turn(model))
+    found.extend(hidden_markers(model))
 
 
 @check("chat.prompt")

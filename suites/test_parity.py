@@ -1,22 +1,23 @@
 """Each engine gives the reference's ids, and the reference's text."""
 
+from hypothesis import given
+
 from tokparity.cache import keys
 from tokparity.checks.parity import encoding
 from tokparity.checks.parity.decoding import decoding_differences, id_sequences
-from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import unicode_sweep
+from tokparity.inputs.strategies import texts
 from tokparity.inputs.user_files import read_golden
 from tokparity.plugin import Backend, Findings, Model, check
+from tokparity.search.text_property import TextProperty
 from tokparity.storage import local_path
 
 
 @check("parity.text", of_tokenizer=True)
-def test_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
+@given(text=texts())
+def test_text_has_the_same_ids(parity: TextProperty, text: str) -> None:
     """Prose, code, whitespace, markers, chats, vocabulary entries and random text have the reference's ids."""
-    encoding.require_other_than(model, model.reference, backend)
-    inputs = text_inputs(model)
-    found.inputs = len(inputs)
-    found.extend(encoding.text_differences(model, backend, inputs))
+    parity.require_alike(text)
 
 
 @check("parity.decode", of_tokenizer=True)

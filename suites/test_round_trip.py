@@ -1,18 +1,20 @@
 """Text comes back from its ids."""
 
+from hypothesis import given
+
 from tokparity.cache import keys
-from tokparity.checks.round_trip import lost_text
-from tokparity.facts.texts import text_inputs
+from tokparity.checks.round_trip import lost_own_text
 from tokparity.inputs.packing import Inputs
+from tokparity.inputs.strategies import texts
 from tokparity.plugin import Backend, Findings, Model, check
+from tokparity.search.text_property import TextProperty
 
 
 @check("roundtrip.text", of_tokenizer=True)
-def test_text_comes_back(model: Model, backend: Backend, found: Findings) -> None:
+@given(text=texts())
+def test_text_comes_back(round_trip: TextProperty, text: str) -> None:
     """Decoding gives back what was encoded, apart from the losses that the tokenizer declares."""
-    inputs = text_inputs(model)
-    found.inputs = len(inputs)
-    found.extend(lost_text(model, backend, inputs))
+    round_trip.require_alike(text)
 
 
 @check("roundtrip.corpus", when=lambda plan, _: plan.corpus is not None, reads=keys.corpus, of_tokenizer=True)
@@ -20,4 +22,4 @@ def test_own_text_comes_back(model: Model, backend: Backend, found: Findings) ->
     """The text of --corpus, all of which counts as ordinary, comes back from its ids."""
     inputs = Inputs(model.plan.corpus_texts)
     found.inputs = len(inputs)
-    found.extend(lost_text(model, backend, inputs, all_ordinary=True))
+    found.extend(lost_own_text(model, backend, inputs))

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from tokparity.backends.protocol import Chat
 from tokparity.backends.registry import Column, kinds
 from tokparity.errors import TokparityError, suggest
 from tokparity.fetching.folder_ggufs import ggufs_in
-from tokparity.inputs.user_files import read_corpus
+from tokparity.inputs.user_files import read_chats, read_corpus
 from tokparity.manifest import Entry, Manifest
 from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
 from tokparity.storage import digest, local_path
@@ -26,14 +27,15 @@ from tokparity.text import public_url
 class Effort:
     random_texts: int
     random_sequences: int
+    drawn_for_a_property: int
     vocabulary_sample: int | None  # None for every entry
     run_lengths: tuple[int, ...]
 
 
 EFFORTS: dict[Profile, Effort] = {
-    "quick": Effort(random_texts=25, random_sequences=50, vocabulary_sample=2000, run_lengths=(300,)),
-    "standard": Effort(random_texts=300, random_sequences=500, vocabulary_sample=None, run_lengths=(300, 2000)),
-    "deep": Effort(random_texts=5000, random_sequences=20_000, vocabulary_sample=None, run_lengths=(300, 2000, 50_000)),
+    "quick": Effort(25, 50, drawn_for_a_property=3, vocabulary_sample=2000, run_lengths=(300,)),
+    "standard": Effort(300, 500, drawn_for_a_property=15, vocabulary_sample=None, run_lengths=(300, 2000)),
+    "deep": Effort(5000, 20_000, drawn_for_a_property=400, vocabulary_sample=None, run_lengths=(300, 2000, 50_000)),
 }
 
 
@@ -63,6 +65,7 @@ class Plan(BaseModel):
     profile: Profile = "standard"
     seed: int = 0
     corpus: Path | None = None
+    chats: Path | None = None
     shard: Shard | None = None
     no_cache: bool = False
     offline: bool = False
@@ -101,6 +104,10 @@ class Plan(BaseModel):
     def corpus_texts(self) -> list[str]:
         return read_corpus(self.corpus) if self.corpus else []
 
+    @cached_property
+    def own_chats(self) -> dict[int, Chat]:
+        return read_chats(self.chats) if self.chats else {}
+
     def parts(self, size: int) -> Iterator[Plan]:
         """Plans for at most `size` entries each, which together make this one."""
         entries = list({row.entry.name: row.entry for row in self.rows}.values())
@@ -122,7 +129,7 @@ class Plan(BaseModel):
         for name in self.require:
             if self.backends and name not in self.backends:
                 raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
-        _ = self.corpus_texts
+        _ = self.corpus_texts, self.own_chats
         return self
 
     def _ggufs(self, entry: Entry) -> tuple[str, ...]:

@@ -42,6 +42,15 @@ class Status(StrEnum):
 _RANKS = {status: rank for rank, status in enumerate(Status)}
 
 
+class Support(StrEnum):
+    """What a chat template does with one feature of conversations."""
+
+    WORKS = "works"
+    REFUSED = "refused"
+    WRONG = "silently wrong"
+    NOT_OFFERED = "not offered"
+
+
 def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=_RANKS.__getitem__, default=Status.INAPPLICABLE)
 
@@ -150,6 +159,7 @@ class Finding(Identified):
     summary: str
     fix: str
     examples: tuple[Example, ...] = ()
+    chat: dict[str, Any] | None = Field(default=None, description="The smallest conversation that shows it.")
     reproduce: str | None = None
     edits: tuple[Edit, ...] = ()
     proved: bool = False
@@ -207,7 +217,13 @@ class ModelInfo(Frozen):
     fingerprints: dict[str, str] | None = Field(
         default=None, description="Digests of what the gate keeps from changing."
     )
+    features: dict[str, Support] | None = Field(default=None, description="Of the chat template.")
     unchecked: tuple[str, ...] | None = Field(default=None, description="What the run left out, and how to check it.")
+
+    def joined(self, other: ModelInfo) -> ModelInfo:
+        """With what another cell, or another part of the run, has learned."""
+        learned = {name: getattr(self, name) or getattr(other, name) for name in ("fingerprints", "features")}
+        return self.model_copy(update=learned | {"tokens": self.tokens | other.tokens})
 
 
 class BackendInfo(Frozen):

@@ -5,17 +5,25 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import re
 import resource
+import traceback
+from collections import defaultdict
+from datetime import timedelta
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2 import ext, nodes, sandbox
+from jinja2 import ext, meta, nodes, sandbox
 from jinja2.parser import Parser
 
 from tokparity.backends.protocol import CLOCK
+from tokparity.backends.rendering import Reading, Rendering
 
 MAX_OUTPUT = 1_000_000  # characters
 MAX_MEMORY = 2 * 2**30
+_LATER = timedelta(days=400, hours=5, minutes=7, seconds=11)
+# Unicode keeps these out of every text, so they can stand for the edges of a mask.
+_MASK_EDGES = {"_mask_start": "\ufdd0", "_mask_end": "\ufdd1"}
 
 with contextlib.suppress(ValueError, OSError):  # macOS does not allow this limit
     resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
@@ -28,7 +36,9 @@ class _GenerationBlock(ext.Extension):
 
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno
-        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        start, end = (nodes.Output([nodes.Name(name, "load", lineno=line)], lineno=line) for name in _MASK_EDGES)
+        return nodes.Scope([start, *body, end], lineno=line)
 
 
 class RefusedError(Exception):
@@ -45,38 +55,75 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _compile(source: str) -> jinja2.Template:
+def _compile(source: str) -> tuple[jinja2.Template, Reading]:
     extensions = [_GenerationBlock, ext.loopcontrols]
     environment = sandbox.ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
     environment.filters["tojson"] = _to_json
-    environment.globals.update(raise_exception=_refuse, strftime_now=CLOCK.strftime)
+    environment.globals["raise_exception"] = _refuse
     try:
-        return environment.from_string(source)
+        tree = environment.parse(source)
+        reading = _read(tree)  # compiling folds the tree's constants
+        return environment.from_string(tree), reading
     except jinja2.TemplateSyntaxError as error:
         raise SyntaxError(f"line {error.lineno}: {error.message}") from None
+
+
+def _read(tree: nodes.Template) -> Reading:
+    written = [(node.lineno, node.data) for node in tree.find_all(nodes.TemplateData)]
+    written += [(node.lineno, node.value) for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
+    keys = [(node.lineno, node.attr) for node in tree.find_all(nodes.Getattr)]
+    names = [(node.lineno, node.name) for node in tree.find_all(nodes.Name)]
+    choices = defaultdict[str, list[str]](list)
+    for test in tree.find_all(nodes.Compare):
+        if isinstance(test.expr, nodes.Name):
+            choices[test.expr.name] += [one.value for one in test.find_all(nodes.Const) if isinstance(one.value, str)]
+    variables = meta.find_undeclared_variables(tree)
+    return {
+        "variables": {name: list(dict.fromkeys(choices[name])) for name in sorted(variables - _MASK_EDGES.keys())},
+        "literals": [text for _, text in written],
+        "lines": {word: line for line, word in sorted([*written, *keys, *names], reverse=True)},
+        "has_mask": not variables.isdisjoint(_MASK_EDGES),
+    }
 
 
 class Sandbox:
     def __init__(self, source: str) -> None:
         self.source = source
 
-    def render(self, variables: dict[str, Any]) -> tuple[str | None, str | None]:
-        """The text, or else why the template refuses these variables."""
-        template, parts, size = _compile(self.source), [], 0
-        try:
-            for part in template.generate(
-                {"tools": None, "documents": None, "add_generation_prompt": False} | variables
-            ):
-                parts.append(part)
-                if (size := size + len(part)) > MAX_OUTPUT:
-                    raise OverflowError(f"the output is over the limit of {MAX_OUTPUT:,} characters")
-        except MemoryError:
-            raise MemoryError(f"rendering takes over {MAX_MEMORY // 2**30} GiB") from None
-        except (OverflowError, RecursionError):
-            raise
-        except Exception as error:
-            return None, f"{type(error).__name__}: {error}"
-        return "".join(parts).encode("utf-8", "replace").decode(), None
+    def read(self) -> Reading:
+        return _compile(self.source)[1]
+
+    def render(self, variables: dict[str, Any], is_later: bool) -> Rendering:
+        given = {"tools": None, "documents": None, "add_generation_prompt": False} | variables
+        given["strftime_now"] = (CLOCK + _LATER if is_later else CLOCK).strftime
+        template, reading = _compile(self.source)
+        rendering = _render(template, given)
+        if reading["has_mask"] and rendering["error"] is None:
+            marked = _render(template, given | _MASK_EDGES)["text"]
+            edges = [edge.start() - at for at, edge in enumerate(re.finditer("[\ufdd0\ufdd1]", marked))]
+            rendering["mask"] = list(zip(edges[::2], edges[1::2], strict=False))
+        return rendering
 
     def close(self) -> None:
         pass
+
+
+def _render(template: jinja2.Template, variables: dict[str, Any]) -> Rendering:
+    parts, lines, size, error = [], [], 0, None
+    writing: Any = template.root_render_func(template.new_context(variables))
+    try:
+        for part in writing:
+            parts.append(part)
+            lines.append((size, writing.gi_frame.f_lineno))
+            if (size := size + len(part)) > MAX_OUTPUT:
+                raise OverflowError(f"the output is over the limit of {MAX_OUTPUT:,} characters")
+    except MemoryError:
+        raise MemoryError(f"rendering takes over {MAX_MEMORY // 2**30} GiB") from None
+    except (OverflowError, RecursionError):
+        raise
+    except Exception as raised:
+        error, frames = f"{type(raised).__name__}: {raised}", traceback.walk_tb(raised.__traceback__)
+        lines += [(size, line) for frame, line in frames if frame.f_code.co_filename == template.filename]
+    in_source = {line: template.get_corresponding_lineno(line) for line in {line for _, line in lines}}
+    text = "".join(parts).encode("utf-8", "replace").decode()
+    return {"text": text, "error": error, "lines": [(start, in_source[line]) for start, line in lines], "mask": []}

@@ -79,6 +79,11 @@ def corpus(model: Model) -> object:
     return digest(model.plan.corpus_texts)
 
 
+@remembered
+def chats(model: Model) -> object:
+    return digest(model.plan.own_chats, str(model.plan.chats))
+
+
 def golden(model: Model) -> object:
     return model.entry.golden and read_golden(local_path(model.entry.golden, model.plan.manifest.folder))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tokparity.errors import TokparityError
-from tokparity.results import Finding, Frozen, Status, TokenView
+from tokparity.results import Finding, Frozen, Status, Support, TokenView
 from tokparity.storage import cache_dir, cache_path, write_atomically
 
 LIMIT_VARIABLE = "TOKPARITY_CACHE_MB"
@@ -21,10 +21,11 @@ _LONGEST_WAIT = 120
 
 
 class Overview(Frozen):
-    """What the loading checks tell the report beside their findings."""
+    """What a few checks tell the report beside their findings."""
 
     tokens: dict[str, TokenView] = {}  # noqa: RUF012 (pydantic copies it)
     fingerprints: dict[str, str] | None = None
+    features: dict[str, Support] | None = None
     build: str | None = None
 
 

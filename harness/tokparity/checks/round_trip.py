@@ -8,13 +8,16 @@ from tokparity.backends.backend import Backend, Ids
 from tokparity.causes import ID_DIAGNOSES, TEXT_DIAGNOSES
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
 from tokparity.checks.parity.encoding import keep_counterexamples
+from tokparity.codes import Findings
 from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
+from tokparity.facts.texts import text_inputs
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.packing import Inputs
 from tokparity.results import Example, Finding, Status
 from tokparity.search.comparison import Comparison, Difference, Explanation, id_comparison, marker_rewrites
-from tokparity.search.text_search import search, search_one
+from tokparity.search.text_property import TextProperty
+from tokparity.search.text_search import Search
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,17 @@ def _shows_space_sign(text: str, back: str) -> bool:
     return back.count("▁") > text.count("▁")
 
 
-def lost_text(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> list[Finding]:
+def round_trip_of_text(model: Model, backend: Backend, found: Findings) -> TextProperty:
+    inputs = text_inputs(model)
+    found.inputs = len(inputs)
+    return TextProperty(_search(model, backend, inputs), found, partial(_concluded, model, backend))
+
+
+def lost_own_text(model: Model, backend: Backend, inputs: Inputs) -> list[Finding]:
+    return _concluded(model, backend, _search(model, backend, inputs, all_ordinary=True).findings())
+
+
+def _search(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> Search:
     if _merges_repeats(model.reference):
         raise InapplicableError("the tokenizer decodes speech frames (CTC), and is not built to give text back")
     markers = model.vocabulary.marker_ids
@@ -66,7 +79,10 @@ def lost_text(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: b
 
     rewrites = marker_rewrites(model, backend) + ((without_dropped,) if dropped else ())
     comparison = RoundTrip(model, model.reference, backend, rewrites)
-    findings = search(comparison, inputs, (_encoded_wrongly, *TEXT_DIAGNOSES), all_ordinary=all_ordinary)
+    return Search(comparison, inputs, (_encoded_wrongly, *TEXT_DIAGNOSES), all_ordinary=all_ordinary)
+
+
+def _concluded(model: Model, backend: Backend, findings: list[Finding]) -> list[Finding]:
     keep_counterexamples(model, findings)
     return [*findings, *removed_by_class(backend)]
 
@@ -84,11 +100,11 @@ def _encoded_wrongly(comparison: Comparison, difference: Difference) -> Iterator
     if backend.name == reference.name or RoundTrip(model, reference, reference).differences([difference.text]):
         return
     ids = id_comparison(model, backend, reference)
-    findings, rest = search_one(ids, difference.text, ID_DIAGNOSES)
-    for finding in findings[:1]:
+    search = Search(ids, Inputs([difference.text]), ID_DIAGNOSES)
+    for finding in search.findings()[:1]:
         if finding.edits:
             yield Explanation(finding)
-        yield Explanation(finding.but(edits=()), excuse=partial(_has_wrong_ids, ids, rest, finding))
+        yield Explanation(finding.but(edits=()), excuse=partial(_has_wrong_ids, ids, search.comparison, finding))
 
 
 def _has_wrong_ids(ids: Comparison, rest: Comparison, finding: Finding, difference: Difference) -> bool:

@@ -59,6 +59,7 @@ def commands() -> None:
 @click.option("--profile", type=click.Choice(["quick", "standard", "deep"]), default="standard", show_default=True)
 @click.option("--seed", type=int, metavar="N", help="For random inputs. Default: 0, or a fresh one for deep.")
 @click.option("--corpus", type=_PATH, metavar="FILE", help="Your own text, plain or JSON Lines.")
+@click.option("--chats", type=_PATH, metavar="FILE", help="Your own conversations, as JSON Lines.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Check this many models at once.")
 @click.option("--shard", metavar="I/N", help="Check only this part of the models.")
 @click.option("--no-cache", is_flag=True, help="Neither use nor store cached cells.")
@@ -82,9 +83,18 @@ def diff(**options: Any) -> Any:
 
 @commands.command()
 @click.argument("model")
+@click.argument("chat")
+@_model_options
+def render(**options: Any) -> Any:
+    """Show CHAT (a JSON file, or JSON) through every copy of the template and every engine. Exit 1 if they differ."""
+    return _module("rendering").run_render(**options)
+
+
+@commands.command()
+@click.argument("model")
 @_model_options
 def inspect(**options: Any) -> Any:
-    """Show the special tokens and stop sets, by file and by engine."""
+    """Show the special tokens and stop sets, by file and by engine, and the chat template's features."""
     return _module("inspecting").run_inspect(**options)
 
 

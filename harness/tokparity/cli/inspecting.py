@@ -1,11 +1,14 @@
 """`tokparity inspect` and `tokparity backends`."""
 
+from contextlib import suppress
 from typing import Any
 
 from rich.text import Text
 
 from tokparity.backends.registry import Column, kinds
+from tokparity.checks.conversations.features import features
 from tokparity.cli.selection import backends_or_reasons, one_model
+from tokparity.errors import BlockedError, TokparityError
 from tokparity.facts.overview import engine_view, file_views
 from tokparity.release.terms import ROLES
 from tokparity.reporting.terminal import output_console, plain_table, say
@@ -16,6 +19,9 @@ from tokparity.text import quote, visible
 def run_inspect(**which: Any) -> int:
     with one_model(**which) as model:
         views, remarks = file_views(model), [str(problem) for problem in model.release.problems]
+        offered = {}
+        with suppress(TokparityError, BlockedError):  # with no template that renders, there is no table
+            offered = features(model)
         for name, backend in backends_or_reasons(model):
             if isinstance(backend, str):
                 remarks.append(f"{name}: {backend}")
@@ -26,6 +32,11 @@ def run_inspect(**which: Any) -> int:
         stops = "" if view.stops is None else "\n".join(map(_show, view.stops)) or "nothing"
         table.add_row(*map(Text, (visible(name), *(_show(view.roles.get(role)) for role in ROLES), stops)))
     output_console().print(table)
+    if offered:
+        table = plain_table("chat template", "")
+        for feature, support in offered.items():
+            table.add_row(feature, support)
+        output_console().print("", table, sep="\n")
     for remark in remarks:
         say(remark)
     return 0

@@ -1,14 +1,17 @@
 """Rendering the chat template, which is untrusted code, in a worker."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from tokparity.backends.process import EngineError, call_timeout
 from tokparity.backends.protocol import Chat
+from tokparity.backends.rendering import Reading, Rendering
 from tokparity.codes import FAIL, Code, Finding
-from tokparity.errors import BlockedError, InapplicableError
+from tokparity.errors import BlockedError, InapplicableError, UnavailableError
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, QUESTION, Message
+from tokparity.inputs.forms import MAPPING, NO_TOOLS, STRING, Form, without
 from tokparity.memo import remembered
 from tokparity.release.terms import Template
 
@@ -39,28 +42,81 @@ class TemplateError(BlockedError):
 class RefusalError(Exception):
     """The template raises on this chat, as many do on a role that they lack, or the sandbox stops it."""
 
-    @property
-    def is_deliberate(self) -> bool:
-        return str(self).startswith("RefusedError")
+
+def is_refusal(error: object) -> bool:
+    """By the template's own raise_exception. Any other error is a crash."""
+    return str(error).startswith("RefusedError")
 
 
 def broken(template: Template, detail: str, roles: list[str] | None = None) -> Finding:
     return BROKEN.at(template.place, detail=detail, roles=roles).but(blame=template.place.blame)
 
 
-@remembered
-def render(model: Model, template: Template, chat: Chat) -> str:
-    worker, timeout = model.workspace.workers.get(_SANDBOX), min(_TIMEOUT, call_timeout())
-    handle = worker.open(template.meant)
+def reading(model: Model, template: Template) -> Reading:
+    return cast(Reading, _ask(model, template, "read"))
+
+
+def rendering(model: Model, template: Template, chat: Chat, is_later: bool = False) -> Rendering:
+    """Of the chat just as it is given, on the fixed clock or on a later day."""
+    return cast(Rendering, _ask(model, template, "render", {**template.tokens, **chat}, is_later))
+
+
+def _ask(model: Model, template: Template, method: str, *arguments: object) -> object:
     try:
-        text, refusal = worker.call(handle, "render", {**template.tokens, **chat}, timeout=timeout)
+        return _answer(model, _handle(model, template), method, *arguments)
     except EngineError as error:
         raise TemplateError(broken(template, error.detail)) from None
-    finally:
-        worker.close(handle)
-    if text is None:
-        raise RefusalError(refusal)
-    return str(text)
+
+
+@remembered
+def _answer(model: Model, handle: int, method: str, *arguments: object) -> object:
+    return model.workspace.workers.get(_SANDBOX).call(handle, method, *arguments, timeout=min(_TIMEOUT, call_timeout()))
+
+
+def _handle(model: Model, template: Template) -> int:
+    worker, handles = model.workspace.workers.get(_SANDBOX), _handles(model)
+    if template.meant not in handles:
+        handles[template.meant] = handle = worker.open(template.meant)
+        model.workspace.callback(worker.close, handle)
+    return handles[template.meant]
+
+
+@remembered
+def _handles(model: Model) -> dict[str, int]:
+    """By source, as a template is too long to be remembered by its repr."""
+    return {}
+
+
+@remembered
+def dialect(model: Model, template: Template) -> tuple[Form, ...]:
+    """The usual forms that this template does not take. For most, none."""
+
+    def shows(unfit: tuple[Form, ...], text: str, *messages: Message) -> bool:
+        tried = (without(unfit, {"messages": [*opening, *messages]}) for opening in ((), (chats.SYSTEM,)))
+        results = (rendering(model, template, chat) for chat in tried)
+        return any(not result["error"] and text in result["text"] for result in results)
+
+    def takes_a_reply(unfit: tuple[Form, ...]) -> bool:
+        replies = (shows(unfit, ANSWER, chats.USER, reply) for reply in (chats.ASSISTANT, chats.THINKING))
+        return shows(unfit, QUESTION, chats.USER) and any(replies)
+
+    found = next(filter(takes_a_reply, ((), (STRING,), (NO_TOOLS,), (STRING, NO_TOOLS))), ())
+    for unfit in (found, (*found, MAPPING)):
+        if shows((*unfit, NO_TOOLS), chats.ARGUMENT, chats.USER, chats.TOOL_CALL, chats.TOOL_RESULT):
+            return unfit
+    return found
+
+
+def adapted(model: Model, template: Template, chat: Chat) -> Chat:
+    return without(dialect(model, template), chat)
+
+
+def render(model: Model, template: Template, chat: Chat) -> str:
+    """In the form that the template takes."""
+    result = rendering(model, template, adapted(model, template, chat))
+    if result["error"]:
+        raise RefusalError(result["error"])
+    return result["text"]
 
 
 def rendered_or_refusal(model: Model, template: Template, chat: Chat) -> str | None:
@@ -119,6 +175,8 @@ def conversation(model: Model) -> Conversation:
     try:
         prompt = chat.render(prompt=True)
     except RefusalError as error:
+        if is_refusal(error) and "type" in reading(model, template)["lines"]:
+            raise UnavailableError(f"the template takes only parts of its own kind, and says: {error}") from None
         raise BlockedError(broken(template, str(error))) from None
     if QUESTION not in prompt or ANSWER not in chat.after_question(chat.reply):
         raise BlockedError(LOSES_TEXT.at(template.place).but(blame=template.place.blame))

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from tokparity.errors import BlockedError, InapplicableError
+from tokparity.errors import BlockedError, InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.turns import turns
@@ -20,7 +20,7 @@ def chat_markers(model: Model) -> set[str]:
 @remembered
 def framing_markers(model: Model) -> set[str]:
     """Those that stand around a question, and inside no reply."""
-    with suppress(BlockedError, InapplicableError):
+    with suppress(BlockedError, InapplicableError, UnavailableError):
         inside = model.vocabulary.markers_in("\n".join(turn.text for turn in turns(model)))
         return {item.text for item in model.vocabulary.markers_in(conversation(model).render()) if item not in inside}
     return set()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tokparity.codes import FAIL, Code, Example, Finding
-from tokparity.errors import BlockedError, InapplicableError
+from tokparity.errors import BlockedError, InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
@@ -42,10 +42,10 @@ class Turn:
 @remembered
 def turn_end(model: Model) -> Marker:
     chat, vocabulary = conversation(model), model.vocabulary
-    declared = _declared_stops(model)
+    declared = declared_stops(model)
     tail = chat.after_question(chat.reply).rpartition(ANSWER)[2]
     before_next = chat.after_question(chat.reply, chats.USER_AGAIN).rpartition(ANSWER)[2].partition(FOLLOW_UP)[0]
-    at_the_end, in_the_middle = _markers(model, tail), _markers(model, before_next)
+    at_the_end, in_the_middle = markers_in(model, tail), markers_in(model, before_next)
     # What follows only the last turn, such as a document's EOS, is not what the model writes after every turn.
     pairs = zip(at_the_end, in_the_middle, strict=False)
     shared = [marker for marker, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
@@ -65,7 +65,7 @@ def turn_end(model: Model) -> Marker:
 def turns(model: Model) -> tuple[Turn, ...]:
     """A plain reply and, where the template writes them, one with a thought and one with a tool call."""
     chat, end = conversation(model), turn_end(model)
-    stops = _declared_stops(model) | {end.id}
+    stops = declared_stops(model) | {end.id}
     found: list[Turn] = []
     for message in (chats.ASSISTANT, chats.THINKING, chats.TOOL_CALL):
         last_words = chats.ARGUMENT if (tools := message is chats.TOOL_CALL) else ANSWER
@@ -75,6 +75,8 @@ def turns(model: Model) -> tuple[Turn, ...]:
         # The question's own ending and the assistant's header are in the prompt, and the model does not write them.
         prompt = chat.after_question(prompt=True, tools=tools)
         before = before[len(common_prefix(model, prompt, before)) :].rpartition(end.text)[2]
+        if tools and not any(marker.id in stops for marker in markers_in(model, after)):
+            after = _up_to_the_result(model) or after
         closer = _tool_call_end(model, after, stops) if tools else end
         if closer:
             rest = after.partition(closer.text)[0] if closer.text in after else ""
@@ -82,18 +84,27 @@ def turns(model: Model) -> tuple[Turn, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def _up_to_the_result(model: Model) -> str:
+    """Some templates end a call only with the marker that hands over to the tool."""
+    whole = conversation(model).after_question(chats.TOOL_CALL, chats.TOOL_RESULT, tools=True)
+    between, result, _ = whole.rpartition(chats.ARGUMENT)[2].partition(chats.TOOL_RESULT["content"])
+    return between if result else ""
+
+
 def _tool_call_end(model: Model, after: str, stops: set[int]) -> Marker | None:
-    """A stop, or else the special token that the template writes last and never writes after a plain reply."""
-    chat, markers = conversation(model), _markers(model, after)
+    """A stop; else the special token that ends the call where it is last, or the first that comes with its result."""
+    chat, markers = conversation(model), markers_in(model, after)
     if stop := next((marker for marker in markers if marker.id in stops), None):
         return stop
-    plain = _markers(model, chat.after_question(chat.reply).rpartition(ANSWER)[2])
-    return markers[-1] if plain and markers and markers[-1].special and markers[-1] not in plain else None
+    plain = markers_in(model, chat.after_question(chat.reply).rpartition(ANSWER)[2])
+    own = markers_in(model, chat.after_question(chats.TOOL_CALL, tools=True).rpartition(chats.ARGUMENT)[2])
+    choices = own[-1:] if plain else markers[len(own) :][:1]
+    return next((marker for marker in choices if marker.special and marker not in plain), None)
 
 
 def known_turn_end(model: Model) -> Marker | None:
     """For checks that can do without it. The chat and stopping checks report why there is none."""
-    with suppress(BlockedError, InapplicableError):
+    with suppress(BlockedError, InapplicableError, UnavailableError):
         return turn_end(model)
     return None
 
@@ -107,13 +118,13 @@ def common_prefix(model: Model, first: str, second: str) -> str:
     return first[:length]
 
 
-def _markers(model: Model, text: str) -> list[Marker]:
+def markers_in(model: Model, text: str) -> list[Marker]:
     """Some vocabularies add runs of whitespace as tokens, which end nothing unless they are declared to."""
-    markers, stops = model.vocabulary.markers_in(text), _declared_stops(model)
+    markers, stops = model.vocabulary.markers_in(text), declared_stops(model)
     return [marker for marker in markers if marker.text.strip() or marker.id in stops]
 
 
-def _declared_stops(model: Model) -> set[int]:
+def declared_stops(model: Model) -> set[int]:
     return {item.id for item in model.release.declarations if item.role in STOP_ROLES and item.id is not None}
 
 

@@ -1,6 +1,8 @@
 """Hypothesis strategies that know the model. Examples are drawn here and compared in batches."""
 
 import functools
+from collections.abc import Callable
+from typing import TypeVar
 from unittest import mock
 
 import hypothesis
@@ -12,8 +14,10 @@ from hypothesis.internal.constants_ast import Constants
 from tokparity.inputs import corpus
 from tokparity.storage import cache_path
 
+T = TypeVar("T")
 
-def texts(markers: tuple[str, ...], words: tuple[str, ...]) -> st.SearchStrategy[str]:
+
+def texts(markers: tuple[str, ...] = (), words: tuple[str, ...] = ()) -> st.SearchStrategy[str]:
     prose = " ".join([*corpus.PROSE.values(), *corpus.EMOJI, *corpus.CODE])
     space = st.sampled_from([space * count for space in corpus.WHITESPACE[:5] for count in (1, 2, 3)])
     number = st.integers(0, 99_999).map(str)
@@ -33,25 +37,32 @@ def texts(markers: tuple[str, ...], words: tuple[str, ...]) -> st.SearchStrategy
 @functools.lru_cache(maxsize=8)
 def drawn_texts(markers: tuple[str, ...], words: tuple[str, ...], count: int, seed: int) -> tuple[str, ...]:
     drawn: list[str] = []
+    run_seeded(drawn.append, texts(markers, words), count, seed)
+    return tuple(drawn)
+
+
+def run_seeded(test: Callable[[T], None], strategy: st.SearchStrategy[T], count: int, seed: int) -> None:
+    """Raises what the test raises on the smallest value that fails it, which is also the last that it is given."""
 
     # Every setting is given, since Hypothesis changes its defaults under CI.
     @hypothesis.seed(seed)
     @hypothesis.settings(
         max_examples=count,
-        phases=[hypothesis.Phase.generate],
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
         database=None,
         deadline=None,
         derandomize=False,
+        report_multiple_bugs=False,
+        print_blob=False,
         verbosity=hypothesis.Verbosity.quiet,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(texts(markers, words))
-    def draw(text: str) -> None:
-        drawn.append(text)
+    @hypothesis.given(strategy)
+    def run(value: T) -> None:
+        test(value)
 
     set_hypothesis_home_dir(cache_path("hypothesis"))
     # Hypothesis mixes in literals from whichever local modules are imported, so a seed alone would not repeat a run.
     with mock.patch.object(providers, "_get_local_constants", Constants):
         providers.CONSTANTS_CACHE.cache.clear()
-        draw()
-    return tuple(drawn)
+        run()

@@ -1,15 +1,39 @@
-"""Inputs that the user supplies: a corpus, and golden ids."""
+"""Inputs that the user supplies: a corpus, conversations and golden ids."""
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from tokparity.backends.protocol import Ids
+from pydantic import BaseModel, Field, ValidationError
+
+from tokparity.backends.protocol import Chat, Ids
 from tokparity.documents import read_text
 from tokparity.errors import TokparityError
+from tokparity.inputs.forms import OWN_KEYS
 
 _GOLDEN_SEPARATOR = "\n__ggml_vocab_test__\n"
+
+
+class _Part(BaseModel):
+    text: str = ""
+
+
+class _Callable(BaseModel):
+    function: dict[str, Any] = {}
+
+
+class _Message(BaseModel):
+    role: str
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Callable] | None = None
+
+
+class _Record(BaseModel):
+    messages: list[_Message] = Field(min_length=1)
+    tools: list[_Callable] | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
 
 
 def read_corpus(path: Path) -> list[str]:
@@ -31,6 +55,37 @@ def read_golden(path: Path) -> list[tuple[str, Ids]]:
     if not pairs:
         raise TokparityError(f"{path}: there are no golden strings in this file")
     return pairs
+
+
+def read_chats(path: Path) -> dict[int, Chat]:
+    """By line. Other keys of a line, such as an id or a source, are no part of the conversation."""
+    chats = {int(place.rpartition(":")[2]): as_chat(record, place, whole=False) for place, record in _json_lines(path)}
+    if not chats:
+        raise TokparityError(f"{path}: there is no conversation in this file")
+    return chats
+
+
+def as_chat(record: Any, place: str, *, whole: bool = True) -> Chat:
+    """A list is the messages alone. With `whole`, every other key is a variable for the template."""
+    record = {"messages": record} if isinstance(record, list) else record
+    if isinstance(record, dict) and isinstance(record.get("tools"), str):  # as datasets store them
+        with suppress(ValueError, RecursionError):
+            record = record | {"tools": json.loads(record["tools"] or "null")}
+    try:
+        _Record.model_validate(record, strict=True)
+        json.dumps(record, ensure_ascii=False).encode()
+    except ValidationError as error:
+        problem = max(error.errors(), key=lambda item: len(item["loc"]))
+        key = (
+            ".".join(str(part) for part in problem["loc"] if not str(part).startswith(("list[", "str"))) or "the value"
+        )
+        way_out = 'Give an object whose "messages" is a list of objects with "role" and "content".'
+        raise TokparityError(f"{place}: {key}: {problem['msg'].partition(' or instance')[0]}. {way_out}") from error
+    except UnicodeError as error:
+        raise TokparityError(f"{place}: a text has half of a surrogate pair, which no engine accepts.") from error
+    kept = {key: value for key, value in record.items() if value is not None and (whole or key in OWN_KEYS)}
+    variables = kept.pop("chat_template_kwargs", None) or record.get("chat_template_kwargs") or {}
+    return cast(Chat, {"add_generation_prompt": record["messages"][-1]["role"] != "assistant"} | kept | variables)
 
 
 def _paragraphs(text: str) -> list[str]:

@@ -12,4 +12,4 @@ __all__ = [
     "UnavailableError", "check",
 ]  # fmt: skip
 
-pytest_plugins = ["tokparity.plugin.options", "tokparity.plugin.cells", "tokparity.plugin.controller"]
+pytest_plugins = [f"tokparity.plugin.{name}" for name in ("options", "properties", "cells", "controller")]

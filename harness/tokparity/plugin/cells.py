@@ -22,6 +22,7 @@ from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import MARK, CellKey, Check
 from tokparity.plugin.options import models_path, plan_of
 from tokparity.plugin.outcome import EndedError, ModelRun, Outcome
+from tokparity.plugin.properties import call_check
 from tokparity.reporting.finding_text import finding_text
 from tokparity.results import Status
 from tokparity.storage import SUITES
@@ -149,7 +150,11 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     if not outcome.ended:
         function = pyfuncitem.obj
         with outcome.judging():
-            function(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(function).parameters})
+            call_check(
+                function,
+                {name: pyfuncitem.funcargs[name] for name in inspect.signature(function).parameters},
+                outcome.model.plan,
+            )
     cell = outcome.finish()
     if cell.status is Status.ERROR:
         pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)

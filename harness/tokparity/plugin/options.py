@@ -26,6 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--profile", choices=get_args(Profile), default="standard")
     group.addoption("--seed", type=int)
     group.addoption("--corpus", type=Path, metavar="FILE", help="your own text, plain or JSON Lines")
+    group.addoption("--chats", type=Path, metavar="FILE", help="your own conversations, as JSON Lines")
     group.addoption("--shard", metavar="I/N", help="check only this part of the models")
     group.addoption("--no-cache", action="store_true", help="neither use nor store cached cells")
     group.addoption("--offline", action="store_true", help="use only what is already downloaded")
@@ -60,7 +61,10 @@ def plan_of(config: pytest.Config) -> Plan:
                 shard=parse_shard(option.shard),
                 strict=option.strict_warnings,
                 out=out,
-                **{key: vars(option)[key] for key in ("only", "require", "profile", "corpus", "no_cache", "offline")},
+                **{
+                    key: vars(option)[key]
+                    for key in ("only", "require", "profile", "corpus", "chats", "no_cache", "offline")
+                },
             ).checked()
         except TokparityError as error:
             retire_reports(out)

@@ -13,6 +13,7 @@ from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.kind import LACKS
 from tokparity.cache.store import Overview, Result
 from tokparity.causes.refusals import why_refused
+from tokparity.checks.conversations.features import features
 from tokparity.codes import Findings
 from tokparity.errors import BlockedError, BrokenFileError, InapplicableError, TokparityError, UnavailableError, explain
 from tokparity.facts.fingerprints import fingerprints
@@ -154,7 +155,7 @@ class Outcome:
         with suppress(Exception):  # the checks report it
             revision = self.model.release.revision
         gguf, overview = row.gguf and public_url(row.gguf), self._overview
-        facts = {"tokens": overview.tokens, "fingerprints": overview.fingerprints}
+        facts = {name: getattr(overview, name) for name in ("tokens", "fingerprints", "features")}
         info = ModelInfo(source=row.entry.hf or str(gguf), revision=revision, gguf=gguf).model_copy(update=facts)
         engine = BackendInfo(version=column.version, build=overview.build, install=column.install) if column else None
         return Message(cell=self.cell, rule=rule, is_built_in=self.key.is_built_in, model=info, engine=engine)
@@ -166,6 +167,8 @@ class Outcome:
         with suppress(Exception):  # the checks report whatever keeps this overview from being made
             if self.key.check.id == "loading.files" and not self.model.release.problems:
                 return Overview(tokens=file_views(self.model), fingerprints=fingerprints(self.model))
+            if self.key.check.id == "chat.content":
+                return Overview(features=features(self.model))
             if self.key.check.id == "loading.engine" and self.cell.status is Status.PASS:
                 backend = self.model.backend(self.key.backend)
                 return Overview(tokens={backend.name: engine_view(backend)}, build=backend.description.get("build"))

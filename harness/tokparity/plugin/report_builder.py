@@ -34,8 +34,7 @@ class ReportBuilder:
         if message.engine:
             self.engines[cell.backend].add(message.engine)
         earlier, later = self.models.get(cell.model, message.model), message.model
-        facts = {"tokens": earlier.tokens | later.tokens, "fingerprints": earlier.fingerprints or later.fingerprints}
-        self.models[cell.model] = earlier.model_copy(update=facts)
+        self.models[cell.model] = earlier.joined(later)
 
     def report(self, plan: Plan, *, keyword: str = "", only_failed: bool = False) -> Report:
         order = {row.name: index for index, row in enumerate(plan.rows)}

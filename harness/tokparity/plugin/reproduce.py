@@ -21,7 +21,9 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
         options += ["--revision", row.entry.revision] if row.entry.revision else []
     text = finding.examples[0].text if finding.examples else None
     can_diff = not (path and row.gguf and not row.entry.gguf)  # `diff` does not look for GGUFs in a folder
-    if can_diff and key.check.id in _TEXT_CHECKS and text is not None and len(text) <= _LONGEST_ARGUMENT:
+    if finding.chat and can_diff:
+        words = ["render", model, json.dumps(finding.chat, ensure_ascii=False), *options]
+    elif can_diff and key.check.id in _TEXT_CHECKS and text is not None and len(text) <= _LONGEST_ARGUMENT:
         # An argument cannot hold NUL, and one that starts with a dash reads as an option.
         as_json = "\0" in text or text.startswith("-")
         words = ["diff", model, *(["--json", json.dumps(text)] if as_json else [text]), *options]

@@ -1,6 +1,7 @@
 """One finding as lines of text, for the terminal, pytest, Markdown and JUnit alike."""
 
 import itertools
+import json
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -30,11 +31,13 @@ def finding_text(finding: Finding, cells: Sequence[Cell]) -> Text:
         (f"  [{visible(finding.code)}]", "dim"),
     )
     lines = [f"  {visible(finding.summary)}"]
-    rows = [row for example in finding.examples for row in example_rows(example, first.backend)]
+    label = "prompt" if finding.chat else "text"
+    rows = [row for example in finding.examples for row in example_rows(example, first.backend, label)]
     width = max((len(label) for label, _ in rows), default=0)
     lines += [f"    {label:<{width}}  {value}" for label, value in rows]
     also = listing(dict.fromkeys(f"{cell.backend} {cell.check}" for cell in cells[1:]), limit=6)
     fields = {
+        "chat": "" if not finding.chat or " render " in (finding.reproduce or "") else json.dumps(finding.chat),
         "cause": finding.cause,
         "fix": finding.fix + (" (tried on a copy: this fault goes)" if finding.proved else ""),
         "known": finding.accepted,
@@ -45,8 +48,8 @@ def finding_text(finding: Finding, cells: Sequence[Cell]) -> Text:
     return text.append("\n" + "\n".join(lines))
 
 
-def example_rows(example: Example, backend: str) -> list[tuple[str, str]]:
-    rows = [("text", quote(example.text))]
+def example_rows(example: Example, backend: str, label: str) -> list[tuple[str, str]]:
+    rows = [(label, quote(example.text))]
     expected, actual = example.expected, example.actual
     if expected is None or actual is None:
         return rows

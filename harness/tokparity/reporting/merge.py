@@ -1,5 +1,6 @@
 """Joining the reports of shards, or of machines that ran other backends."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -70,16 +71,13 @@ def _models(parts: Mapping[Path, Report], seed: int) -> dict[str, ModelInfo]:
         _require_same(f"the revision of {name}", {path: info.revision for path, info in infos.items()})
         path, info = max(infos.items(), key=lambda item: item[1].revision is not None)
         own_seed = parts[path].run.seed if info.seed is None else info.seed
-        tokens = {view: tokens for other in infos.values() for view, tokens in other.tokens.items()}
-        prints = {path: info.fingerprints for path, info in infos.items() if info.fingerprints}
-        _require_same(f"the fingerprint of {name}", {path: digest(own)[:12] for path, own in prints.items()})
+        prints = {path: digest(one.fingerprints)[:12] for path, one in infos.items() if one.fingerprints}
+        _require_same(f"the fingerprint of {name}", prints)
         left_out = [
             what for what in info.unchecked or () if all(what in (one.unchecked or ()) for one in infos.values())
         ]
-        facts = {"fingerprints": next(iter(prints.values()), None), "unchecked": tuple(left_out) or None}
-        models[name] = info.model_copy(
-            update=facts | {"tokens": tokens, "seed": None if own_seed == seed else own_seed}
-        )
+        update = {"unchecked": tuple(left_out) or None, "seed": None if own_seed == seed else own_seed}
+        models[name] = functools.reduce(ModelInfo.joined, infos.values(), info).model_copy(update=update)
     return models
 
 

@@ -39,23 +39,21 @@ UNEXPLAINED_IF_RARE = Code(
 def search(
     comparison: Comparison, inputs: Inputs, diagnoses: Sequence[Diagnosis], *, all_ordinary: bool = False
 ) -> list[Finding]:
-    return _Search(comparison, inputs, diagnoses, all_ordinary).run()
-
-
-def search_one(comparison: Comparison, text: str, diagnoses: Sequence[Diagnosis]) -> tuple[list[Finding], Comparison]:
-    """With the comparison that is left once the causes are set aside."""
-    one = _Search(comparison, Inputs([text]), diagnoses, False)
-    return one.run(), one.comparison
+    return Search(comparison, inputs, diagnoses, all_ordinary=all_ordinary).findings()
 
 
 class _TooManyCrashesError(Exception):
     pass
 
 
-class _Search:
-    def __init__(self, original: Comparison, inputs: Inputs, diagnoses: Sequence[Diagnosis], ordinary: bool) -> None:
+class Search:
+    """It runs as it is made. `comparison` is then the one with every cause that was found set aside."""
+
+    def __init__(
+        self, original: Comparison, inputs: Inputs, diagnoses: Sequence[Diagnosis], *, all_ordinary: bool = False
+    ) -> None:
         self.original = self.comparison = original
-        self.diagnoses, self.all_ordinary = diagnoses, ordinary
+        self.diagnoses, self.all_ordinary = diagnoses, all_ordinary
         self.random, self.packs = inputs.random, dict(inputs.packs)
         self.texts = list(dict.fromkeys([*inputs.singles, *inputs.packs]))
         self.pending: dict[str, Difference] = {}
@@ -66,11 +64,12 @@ class _Search:
         self.guessed: set[tuple[str, str]] = set()
         self.refuted: set[str] = set()
         self.rarities: dict[str, Rarity] = {}
+        self.gave_up = False
+        self.add(self.texts)
 
-    def run(self) -> list[Finding]:
-        found = Findings()
+    def add(self, texts: list[str]) -> None:
         try:
-            self.pending = self.differences(self.texts)
+            self.pending = self.differences(texts)
             rounds = 0
             while self.pending:
                 witness = min(self.pending, key=self.priority)
@@ -80,7 +79,11 @@ class _Search:
                     rounds += 1
                     self.investigate(witness, give_up=rounds > _MOST_ROUNDS)
         except _TooManyCrashesError:
-            # What was not compared must not pass.
+            self.gave_up = True
+
+    def findings(self) -> list[Finding]:
+        found = Findings()
+        if self.gave_up:  # what was not compared must not pass
             found.extend(crash.but(status=FAIL) for crash in self.crashes.values())
         unexplained = list(self.unexplained_findings())
         # A guess that leaves ordinary text differing may only be nearer to the right value.

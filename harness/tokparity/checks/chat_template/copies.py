@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokparity.codes import FAIL, WARN, Code, Example, Finding
-from tokparity.facts.chat import MISSING, RefusalError, TemplateError, broken, conversation, render, rendered_or_refusal
+from tokparity.facts.chat import (
+    MISSING,
+    RefusalError,
+    TemplateError,
+    broken,
+    conversation,
+    is_refusal,
+    render,
+    rendered_or_refusal,
+)
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
 from tokparity.release.formats.base import Format
@@ -117,7 +126,7 @@ def _crashes(model: Model, template: Template) -> Iterator[Finding]:
             try:
                 render(model, template, chat)
             except RefusalError as error:
-                if not error.is_deliberate:
+                if not is_refusal(error):
                     yield broken(template, str(error), [message["role"] for message in chat["messages"]])
                     return
 

@@ -10,7 +10,7 @@ from tokparity.checks.special_tokens.around_text import other_ids_around_text
 from tokparity.codes import FAIL, WARN, Code, Finding
 from tokparity.errors import UnavailableError
 from tokparity.facts.bos_eos import added_by, meant_ids
-from tokparity.facts.chat import conversation, rendered_or_refusal
+from tokparity.facts.chat import adapted, conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import Inputs
@@ -57,7 +57,7 @@ def chat_id_faults(model: Model, backend: Backend) -> Iterator[Finding]:
         return
     for_tools = _own_template(backend, "tool_use") or main  # engines switch to it when tools are given
     rendered = [(chat, rendered_or_refusal(model, for_tools if "tools" in chat else main, chat)) for chat in CHATS]
-    prompts = [(chat, text) for chat, text in rendered if text is not None]
+    prompts = [(adapted(model, template_for(model, chat), chat), text) for chat, text in rendered if text is not None]
     texts = [text for _, text in prompts]
     if backend is not reference:
         yield from id_differences(model, backend, Inputs(texts), reference=reference, all_ordinary=True)

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding, some
+from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding, Place, some
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
-from tokparity.facts.turns import turn_end
+from tokparity.facts.template_source import thought_tags
+from tokparity.facts.turns import turn_end, turns
+from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, QUESTION
 
 _MARKER_SHAPE = re.compile(r"<[|｜][^\s<>]{1,60}[|｜]>|</?[A-Za-z]+(?:_[A-Za-z]+)+>")
@@ -19,6 +21,18 @@ MARKER_SPLIT = Code("template-marker-split", WARN, "model", "A marker of the tem
     fix="if they are meant as tokens, add them with `tokparity add-tokens --from-template` and train them; "
     "if the model was trained on the pieces, accept this under `known:`",
     values="texts source",
+)
+THOUGHT_TAGS_SPLIT = Code("thought-tags-split", WARN, "model", "The tags of a thought are not tokens.").says(
+    summary="a server's reasoning parser looks {texts|quoted} up in the vocabulary, and does not find them",
+    cause=MARKER_SPLIT.cause,
+    fix=MARKER_SPLIT.fix,
+    values=MARKER_SPLIT.values,
+)
+HIDDEN = Code("reply-markers-special", NOTE, "model", "Default decoding drops the markers of a call or thought.").says(
+    summary="default decoding drops {texts|quoted}, so a parser of that text finds no thought or tool call",
+    cause="{place} has them as special tokens",
+    fix="decode with skip_special_tokens=False, as servers do that know this format",
+    values="texts",
 )
 LAST_TURN_OPEN = Code("last-turn-open", WARN, "model", values="text").says(
     summary="a chat's last reply has no end, so training text from this template does not teach stopping",
@@ -34,15 +48,32 @@ def markers_to_add(model: Model) -> list[str]:
 
 def split_markers(model: Model) -> Iterator[Finding]:
     place, vocabulary, source = conversation(model).template.place, model.vocabulary, model.release.source
+    tags = _written_thought_tags(model)
+    if split := [tag for tag in tags if tag not in vocabulary.ids]:
+        yield THOUGHT_TAGS_SPLIT.at(place, texts=split, source=vocabulary.file)
     for shape, status in ((_MARKER_SHAPE, WARN), (_TAG_SHAPE, NOTE)):
         written = _written(model, shape)
         if source.converted:  # where a token's type makes it a marker
             yield from (source.untyped_marker(text) for text in written if status is WARN and text in vocabulary.ids)
             written = [text for text in written if text not in vocabulary.ids]
+        written = [text for text in written if text not in tags]
         results = zip(written, model.marker_reference.encode(written), strict=True)
         if split := [text for text, ids in results if vocabulary.ids.get(text) not in ids]:
             finding = MARKER_SPLIT.at(place, texts=some(split), source=vocabulary.file)
             yield finding.but(status=status, examples=(Example(text=split[0]),))
+
+
+def hidden_markers(model: Model) -> Iterator[Finding]:
+    plain, *others = (model.vocabulary.markers_in(turn.text) for turn in turns(model))
+    if hidden := dict.fromkeys(one.text for markers in others for one in markers if one.special and one not in plain):
+        yield HIDDEN.at(Place(model.vocabulary.file), texts=some(hidden))
+
+
+def _written_thought_tags(model: Model) -> list[str]:
+    """Not those that the template only takes out of a reply, or speaks of in its instructions."""
+    chat, tags = conversation(model), thought_tags(model) or ()
+    written = chat.after_question(prompt=True) + chat.after_question(chats.THINKING)
+    return list(tags) if any(tag in written for tag in tags) else []
 
 
 def unclosed_last_turn(model: Model) -> Iterator[Finding]:

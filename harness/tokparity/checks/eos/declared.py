@@ -24,6 +24,7 @@ RUNS_ON = Code("reply-runs-on", FAIL, "model", "The engine does not stop at the 
 IGNORED = Code("terminator-ignored", WARN, "model", "The engine does not stop at another declared terminator.").says(
     summary="{engine} does not stop at {token}, which {declared} gives as an end", **_LACKING
 )
+CALL_RUNS_ON = IGNORED.says(status=FAIL, summary="{engine} does not stop at {token}, so every tool call runs on")
 ONLY_BY_NAME = Code("stops-only-by-name", WARN, "model", "The engine stops only as it knows the token's name.").says(
     summary="{engine} stops at {token} only because it knows that name; other engines that load this {format} run on",
     **_LACKING,
@@ -65,7 +66,8 @@ def stop_set_faults(model: Model, backend: Backend) -> Iterator[Finding]:
 def runs_on(model: Model, backend: Backend, token_id: int, code: Code | None = None) -> Finding:
     main, *others = stops.stop_settings(backend)
     is_main, has_list = token_id == terminator(model), backend.format.has_stop_list
-    code = code or (RUNS_ON if is_main else IGNORED)
+    ends_a_call = not is_main and any(reply[-1] == token_id for reply in stops.replies(model))
+    code = code or (RUNS_ON if is_main else CALL_RUNS_ON if ends_a_call else IGNORED)
     words = {
         "engine": backend.kind.title,
         "format": backend.format.title,

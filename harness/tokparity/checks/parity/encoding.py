@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from tokparity.backends.backend import Backend, Capability, EngineError, Ids, LoadError
 from tokparity.causes import ID_DIAGNOSES
-from tokparity.codes import FAIL, WARN, Code, Finding, Place
+from tokparity.codes import FAIL, WARN, Code, Finding, Findings, Place
 from tokparity.errors import InapplicableError, TokparityError
 from tokparity.facts.model import Model
+from tokparity.facts.texts import text_inputs
 from tokparity.inputs import counterexamples
 from tokparity.inputs.packing import Inputs
 from tokparity.search.comparison import Comparison, id_comparison
 from tokparity.search.examples import ids_example, is_crash
-from tokparity.search.text_search import search
+from tokparity.search.text_property import TextProperty
+from tokparity.search.text_search import Search, search
 from tokparity.text import counted
 
 GOLDEN_DIFFERS = Code("golden-differs", FAIL, "model", "The reference does not give the pinned ids.").says(
@@ -34,19 +37,28 @@ def id_differences(
     model: Model, backend: Backend, inputs: Inputs, *, reference: Backend | None = None, all_ordinary: bool = False
 ) -> list[Finding]:
     comparison = id_comparison(model, backend, reference)
-    found = search(comparison, inputs, ID_DIAGNOSES, all_ordinary=all_ordinary)
+    return _concluded(comparison, search(comparison, inputs, ID_DIAGNOSES, all_ordinary=all_ordinary))
+
+
+def parity_of_text(model: Model, backend: Backend, found: Findings) -> TextProperty:
+    require_other_than(model, model.reference, backend)
+    comparison, inputs = id_comparison(model, backend), text_inputs(model)
+    found.inputs = len(inputs)
+    return TextProperty(Search(comparison, inputs, ID_DIAGNOSES), found, partial(_with_unseen_faults, comparison))
+
+
+def _concluded(comparison: Comparison, found: list[Finding]) -> list[Finding]:
     findings = [_with_odd_one_out(comparison, item) for item in found]
-    keep_counterexamples(model, findings)
+    keep_counterexamples(comparison.model, findings)
     return findings
 
 
-def text_differences(model: Model, backend: Backend, inputs: Inputs) -> list[Finding]:
-    """Also the differences between the files that no input happened to show."""
-    findings = id_differences(model, backend, inputs)
-    codes = {finding.code for finding in findings}
-    return findings + [
+def _with_unseen_faults(comparison: Comparison, found: list[Finding]) -> list[Finding]:
+    """The differences between the files that no input happened to show."""
+    codes = {finding.code for finding in found}
+    return _concluded(comparison, found) + [
         finding.but(status=WARN, summary=f"{finding.summary}, though no input that was tried shows it")
-        for finding in backend.format.unseen_copy_faults()
+        for finding in comparison.backend.format.unseen_copy_faults()
         if finding.code not in codes
     ]
 

@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib import resources
@@ -119,6 +120,7 @@ def _environment() -> jinja2.Environment:
         alike=_alike,
         card=_card,
         counted=counted,
+        as_json=functools.partial(json.dumps, ensure_ascii=False),
         meanings={name: code.in_general for name, code in catalogue().items()},
         aligned_columns=pieces.columns,
     )

@@ -1,0 +1,106 @@
+"""Every turn and thought that opens is closed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tokparity.checks.conversations.prompt import ARGUMENT, Fault, Prompt
+from tokparity.codes import FAIL, Code
+from tokparity.errors import BlockedError
+from tokparity.facts.chat import conversation
+from tokparity.facts.model import Model
+from tokparity.facts.template_source import thought_tags
+from tokparity.facts.turns import common_prefix, declared_stops, markers_in, turns
+from tokparity.inputs import chats
+from tokparity.inputs.chats import ANSWER, FOLLOW_UP
+from tokparity.memo import remembered
+
+_END_OF = re.compile(r"\beo[a-z](?:_id)?\b")  # such as <|eom|>, after which the same speaker goes on
+
+TURN_OPEN = Code("turn-left-open", FAIL, "model", "A turn begins before the one before it has ended.").says(
+    summary="the {role} turn is never closed with {closer|quoted}, in {chat}",
+    cause="{place}{where} opens the next turn without it",
+    fix="write {closer|quoted} at the end of that turn in every branch, unless the model was trained without it",
+    values="role closer",
+)
+THOUGHT_OPEN = Code("thought-left-open", FAIL, "model", "An answer or a call stands inside a thought.").says(
+    summary="the {part} reads as an unfinished thought, in {chat}",
+    cause="{place}{where} writes {opening|quoted} before it, and no {closing|quoted}",
+    fix="write {closing|quoted} before the {part}, or leave {opening|quoted} out there",
+    values="opening closing",
+)
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """How the template parts the turns of a plain chat."""
+
+    openers: frozenset[str]
+    closers: frozenset[str]
+    of_question: str | None
+    of_answer: str | None
+
+
+def open_turns(prompt: Prompt) -> Iterator[Fault]:
+    frame, text = _frame(prompt.model), prompt.text
+    spans = {at: span for at in range(len(prompt.chat["messages"])) if (span := prompt.span_of(at))}
+    opened = None
+    for marker in prompt.model.vocabulary.marker_pattern.finditer(text):
+        if marker[0] in frame.openers and not any(start <= marker.start() < end for start, end in spans.values()):
+            if opened is not None and not text[: marker.start()].rstrip().endswith(tuple(frame.closers)):
+                inside = [at for at, (start, _) in spans.items() if opened < start < marker.start()]
+                role = (
+                    prompt.role(inside[-1]) if inside else "system" if opened < min(spans.values())[0] else "assistant"
+                )
+                closer = frame.of_answer if role == "assistant" else frame.of_question
+                yield Fault(TURN_OPEN, {"role": role, "closer": str(closer)}, marker.start())
+            opened = marker.start()
+    if frame.of_answer and not frame.openers:
+        for at, (_, end) in spans.items():
+            following = spans.get(at + 1)
+            is_answered = following and (prompt.role(at), prompt.role(at + 1)) == ("assistant", "user")
+            if following and is_answered and not any(closer in text[end : following[0]] for closer in frame.closers):
+                yield Fault(TURN_OPEN, {"role": "assistant", "closer": frame.of_answer}, end)
+
+
+def open_thoughts(prompt: Prompt) -> Iterator[Fault]:
+    """Only the text since the message before is read, as instructions may speak of the tags."""
+    if not (tags := thought_tags(prompt.model)):
+        return
+    for part, (start, _) in prompt.spans.items():
+        earlier = prompt.span_of(part.message - 1)
+        if part.kind in ("answer", ARGUMENT) and earlier and earlier[1] < start:
+            opened, closed = (prompt.text.rfind(tag, earlier[1], start) for tag in tags)
+            if opened > closed:
+                kind = "answer" if part.kind == "answer" else "tool call"
+                yield Fault(THOUGHT_OPEN, {"opening": tags[0], "closing": tags[1]}, opened, shown={"part": kind})
+
+
+@remembered
+def _frame(model: Model) -> _Frame:
+    chat = conversation(model)
+    unasked, asked = chat.after_question(), chat.after_question(prompt=True)
+    gap = chat.after_question(chat.reply, chats.USER_AGAIN).rpartition(ANSWER)[2].partition(FOLLOW_UP)[0]
+    shared = common_prefix(model, unasked, asked)
+    ending, header, between = (
+        [one.text for one in markers_in(model, text)] for text in (shared, asked[len(shared) :], gap)
+    )
+    closers = {model.vocabulary.tokens.get(token_id, "") for token_id in declared_stops(model)} - {""}
+    closers |= set(filter(_END_OF.search, model.vocabulary.markers))
+    with suppress(BlockedError):
+        closers |= {turn.end.text for turn in turns(model)}
+    # The marker that opens a question is the one that opens a reply too, or else follows the question's own closer.
+    at = between.index(header[0]) if header and header[0] in between else 0
+    at = at or (between.index(ending[-1]) + 1 if ending and ending[-1] in between[:-1] else 0)
+    # In some formats the role's name comes before the marker, and in others the marker opens inner parts too.
+    starts_a_turn = (
+        bool(header) and asked[len(shared) :].lstrip().startswith(header[0]) and header.count(header[0]) == 1
+    )
+    if ending and starts_a_turn and at:
+        ends = {ending[-1], between[at - 1]}
+        return _Frame(
+            frozenset({header[0], between[at]} - ends), frozenset(closers | ends), ending[-1], between[at - 1]
+        )
+    of_answer = between[0] if len(between) > 1 and between[0] in closers else None
+    return _Frame(frozenset(), frozenset(closers), None, of_answer)

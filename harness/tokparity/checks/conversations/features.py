@@ -1,0 +1,61 @@
+"""The table of what a model's chat template does with each feature of conversations."""
+
+import re
+
+from tokparity.checks.conversations import history, training
+from tokparity.checks.conversations.prompt import prompt_of
+from tokparity.checks.conversations.support import chat_of, support
+from tokparity.facts.chat import conversation, reading
+from tokparity.facts.model import Model
+from tokparity.facts.template_source import switches
+from tokparity.inputs import forms
+from tokparity.inputs.conversations import PLAIN, SMALLEST, Outline
+from tokparity.results import Support
+
+_BY_FORM = {
+    "system prompt": forms.SYSTEM,
+    "later system message": forms.LATER_SYSTEM,
+    "developer role": forms.DEVELOPER,
+    "text parts": forms.PARTS,
+    "pictures": forms.PICTURES,
+    "tools": forms.CALLS,
+    "parallel calls": forms.PARALLEL,
+    "null content": forms.NULL,
+    "arguments as text": forms.TEXT_ARGUMENTS,
+}
+
+
+def features(model: Model) -> dict[str, Support]:
+    found = {name: support(model)[form].support for name, form in _BY_FORM.items()}
+    return found | {
+        "thinking switch": _thinking(model),
+        "prefix-preserving": _prefix(model),
+        "assistant mask": _mask(model),
+    }
+
+
+def _thinking(model: Model) -> Support:
+    """It works if it changes the prompt of one question. Switches for earlier thoughts do not."""
+    own = [(at, name) for at, (name, _) in enumerate(switches(model)) if re.search("think|reason", name)]
+    results = [prompt_of(model, chat_of(model, Outline(switches=[at]))).rendering for at, _ in own]
+    usual = prompt_of(model, chat_of(model, Outline())).text
+    if any(not result["error"] and result["text"] != usual for result in results):
+        return Support.WORKS
+    if any(result["error"] for result in results):
+        return Support.REFUSED
+    return Support.WRONG if any(name in ("thinking", "enable_thinking") for _, name in own) else Support.NOT_OFFERED
+
+
+def _prefix(model: Model) -> Support:
+    """With no switch set, over answers, thoughts and the tool calls that work."""
+    outlines = [PLAIN[1], Outline(PLAIN[1].steps, frozenset({forms.THOUGHT}))]
+    outlines += [SMALLEST[forms.CALLS]] * (support(model)[forms.CALLS].support is Support.WORKS)
+    prompts = (prompt_of(model, chat_of(model, outline)) for outline in outlines)
+    return Support.WRONG if any(next(history.broken_prefixes(prompt), None) for prompt in prompts) else Support.WORKS
+
+
+def _mask(model: Model) -> Support:
+    if not reading(model, conversation(model).template)["has_mask"]:
+        return Support.NOT_OFFERED
+    prompts = (prompt_of(model, chat_of(model, outline)) for outline in PLAIN)
+    return Support.WRONG if any(next(training.mask_faults(prompt), None) for prompt in prompts) else Support.WORKS

@@ -1,0 +1,76 @@
+"""A fault in a conversation as a finding: its grade, its words and the template's line."""
+
+import bisect
+from typing import NamedTuple
+
+from tokparity.backends.protocol import Chat
+from tokparity.checks.conversations.prompt import Fault, Prompt, prompt_of
+from tokparity.codes import FAIL, NOTE, WARN, Example, Finding
+from tokparity.facts.chat import reading, template_for
+from tokparity.facts.model import Model
+from tokparity.facts.template_source import lines_of_words
+from tokparity.inputs import forms
+from tokparity.inputs.forms import Form
+from tokparity.results import Status
+from tokparity.text import listing
+
+_AROUND = 50  # characters of the prompt on each side of a fault
+
+
+class Case(NamedTuple):
+    chat: Chat
+    fault: Fault
+    needs: tuple[Form, ...]
+
+
+def finding_of(model: Model, case: Case) -> Finding:
+    chat, fault, needs = case
+    prompt, place = prompt_of(model, chat), template_for(model, chat).place
+    implied = {forms.TOOLS} if forms.CALLS in needs else set()
+    implied |= {forms.CALLS} if set(needs) & {*forms.OF_CALLS, forms.MAPPING} else set()
+    named = [form for form in needs if form not in implied]
+    words = {"chat": f"a chat with {' and '.join(form.name for form in named)}" if named else "a plain chat"}
+    at = _gap(prompt) if fault.at is None else fault.at
+    line = _line(prompt, at, named if fault.at is None else [])
+    finding = fault.code.at(place, where=f", line {line}," if line else "", **words, **fault.words, **fault.shown)
+    piece = prompt.text[max(0, at - _AROUND) : at + _AROUND]
+    return finding.but(
+        status=min(fault.worst, *(_grade(model, form) for form in needs), FAIL, key=lambda status: status.rank),
+        blame=place.blame,
+        values={**(finding.values or {}), "forms": [form.key for form in named]},
+        examples=(Example(text=piece),) if piece and not prompt.rendering["error"] else (),
+        chat=dict(chat),
+    )
+
+
+def on_own_lines(model: Model, case: Case, lines: list[int]) -> Finding:
+    """The user does send these forms, so none of them makes a fault milder."""
+    finding, source = finding_of(model, case), model.plan.chats
+    where = f"{source and source.name}, line{'s' * (len(lines) > 1)} {listing(lines, limit=8)}"
+    values = {**(finding.values or {}), "own": True}
+    return finding.but(status=case.fault.worst, summary=f"{where}: {finding.summary}", values=values)
+
+
+def _grade(model: Model, form: Form) -> Status:
+    words = lines_of_words(model)
+    if form is forms.FINISHED and "training" in model.uses:
+        return FAIL
+    if form is forms.STRING and forms.PICTURES.word in words:
+        return NOTE  # callers of a template for pictures send parts
+    # A template that writes calls, and cannot be told of any tool, only half claims them.
+    return WARN if form is forms.CALLS and forms.TOOLS.word not in words else form.grade
+
+
+def _gap(prompt: Prompt) -> int:
+    """Where the first missing part should be."""
+    lost = next((part for part in prompt.parts if part not in prompt.spans), None)
+    before = lost and prompt.span_of(lost.message - 1)
+    return min(len(prompt.text), before[1] + _AROUND // 2) if before else 0 if lost else len(prompt.text)
+
+
+def _line(prompt: Prompt, at: int, missing: list[Form]) -> int | None:
+    """The first that names what is missing, or else the one that wrote this place of the prompt."""
+    words, lines = reading(prompt.model, template_for(prompt.model, prompt.chat))["lines"], prompt.rendering["lines"]
+    if named := next((words[form.word] for form in missing if form.word and form.word in words), None):
+        return named
+    return lines[max(0, bisect.bisect_right(lines, at, key=lambda item: item[0]) - 1)][1] if lines else None

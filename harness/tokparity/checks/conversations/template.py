@@ -1,0 +1,143 @@
+"""A chat template under test: which conversations a property is given, and which faults it has shown."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tokparity.backends.protocol import Chat
+from tokparity.checks.conversations.findings import Case, finding_of, on_own_lines
+from tokparity.checks.conversations.prompt import Fault, Prompt, prompt_of
+from tokparity.checks.conversations.support import chat_of, support, takes
+from tokparity.codes import NOTE, Findings
+from tokparity.facts.chat import conversation, dialect, template_for
+from tokparity.facts.model import Model
+from tokparity.facts.template_source import switches
+from tokparity.inputs import forms
+from tokparity.inputs.conversations import MIXED, PLAIN, SMALLEST, WITH_EACH_SWITCH, Outline
+from tokparity.inputs.forms import Form, forms_in
+from tokparity.memo import remembered
+from tokparity.results import Support
+from tokparity.search.properties import Subject, Test, UnfitError, ViolationError
+
+
+class ChatTemplate(Subject):
+    def __init__(self, model: Model, found: Findings) -> None:
+        conversation(model)  # raises unless there is a template that renders a plain chat
+        self.model, self.found = model, found
+        self._known: list[Case] = []
+        self._seen: list[Fault] | None = None  # while a list, faults are gathered and not raised
+        self._is_users_own = False
+
+    def render(self, chat: Chat) -> Prompt:
+        return replace(prompt_of(self.model, chat), is_users_own=self._is_users_own)
+
+    def prompt(self, chat: Chat, *, whole: bool = True) -> Prompt:
+        """For rules that presume a conversation which renders and, if `whole`, loses nothing. Others see to those."""
+        prompt = self.render(chat)
+        if prompt.rendering["error"] or (whole and not prompt.is_whole):
+            raise UnfitError
+        return prompt
+
+    def forbid(self, faults: Iterable[Fault]) -> None:
+        for fault in faults:
+            if self._seen is not None:
+                self._seen.append(fault)
+            elif not any(fault == known.fault and self._covers(known) for known in self._known):
+                raise ViolationError(fault)
+
+    def examples(self) -> Iterable[Chat]:
+        return _examples(self.model)
+
+    def value(self, drawn: Outline) -> Chat:
+        return _working(self.model, drawn)
+
+    def attempt(self, test: Test, value: Chat) -> None:
+        self._chat = value
+        test(value)
+
+    def set_aside(self, test: Test, value: Chat, fault: Fault) -> None:
+        self._known.append(case := self._smallest(test, value, fault))
+        self.found.add(finding_of(self.model, case))
+
+    def finish(self, test: Test) -> None:
+        """The user's own conversations, each just as it is written."""
+        lines: dict[str, list[int]] = defaultdict(list)
+        cases: dict[str, Case] = {}
+        causes: dict[str, str] = {}
+        self._is_users_own = True
+        for line, chat in self.model.plan.own_chats.items():
+            self.found.inputs += 1
+            for fault in self._faults(test, chat):
+                if (alike := repr((fault.code.name, fault.words, self._present(chat)))) not in causes:
+                    case = self._smallest(test, chat, fault)
+                    cases.setdefault(key := repr((fault.code.name, fault.words, case.needs)), case)
+                    causes[alike] = key
+                lines[causes[alike]] += [line] * (line not in lines[causes[alike]][-1:])
+        self.found.extend(on_own_lines(self.model, case, lines[key]) for key, case in cases.items())
+
+    def _faults(self, test: Test, chat: Chat) -> list[Fault]:
+        seen = self._seen = []
+        try:
+            test(chat)
+        except UnfitError:
+            pass
+        finally:
+            self._seen = None
+        return seen
+
+    def _covers(self, known: Case) -> bool:
+        """What is harmless whatever the chat is said once."""
+        return known.fault.worst is NOTE or set(known.needs) <= set(self._present(self._chat))
+
+    def _present(self, chat: Chat) -> list[Form]:
+        return [*forms_in(chat), *self._unfit(chat)]
+
+    def _unfit(self, chat: Chat) -> list[Form]:
+        return [form for form in dialect(self.model, template_for(self.model, chat)) if form.without(chat) != chat]
+
+    def _smallest(self, test: Test, chat: Chat, fault: Fault) -> Case:
+        """A form is needed if the fault goes without it."""
+        unfit, needs = self._unfit(chat), []
+        for form in forms_in(chat):
+            if (smaller := takes(self.model, form.without(chat), but=unfit)) == chat:
+                continue
+            if again := next((other for other in self._faults(test, smaller) if other == fault), None):
+                chat, fault = smaller, again
+            else:
+                needs.append(form)
+        present = self._present(chat)
+        return Case(chat, fault, tuple(form for form in (*unfit, *needs) if form in present))
+
+
+@remembered
+def _examples(model: Model) -> list[Chat]:
+    """From the smallest up, so that a fault is met where it has fewest causes."""
+    supported = support(model)
+    found = [chat_of(model, outline) for outline in PLAIN]
+    found += _usual_forms(model)
+    found += [chat_of(model, SMALLEST[form]) for form in SMALLEST if supported[form].is_claimed]
+    found += [_working(model, outline) for outline in MIXED]
+    found += [
+        _working(model, replace(one, switches=[at])) for at in range(len(switches(model))) for one in WITH_EACH_SWITCH
+    ]
+    return list({repr(chat): chat for chat in found}.values())
+
+
+def _usual_forms(model: Model) -> Iterator[Chat]:
+    """One for each that the template does not take. All other conversations do without those."""
+    for form, outline in {
+        forms.STRING: PLAIN[1],
+        forms.NO_TOOLS: PLAIN[0],
+        forms.MAPPING: SMALLEST[forms.CALLS],
+    }.items():
+        yield chat_of(model, outline, but=[form])
+
+
+@remembered
+def _working(model: Model, outline: Outline) -> Chat:
+    """Without the forms that are known not to work, each of which would hide all else."""
+    supported = support(model)
+    unfit = [form for form in forms.FORMS if form in supported and supported[form].support is not Support.WORKS]
+    return takes(model, forms.without(unfit, chat_of(model, outline)))

@@ -1,0 +1,58 @@
+"""Properties of the chat template, over every conversation that it claims to take."""
+
+from hypothesis import given
+
+from tokparity.backends.protocol import Chat
+from tokparity.cache import keys
+from tokparity.checks.conversations import closing, content, history, training
+from tokparity.checks.conversations.template import ChatTemplate
+from tokparity.inputs.conversations import conversations
+from tokparity.plugin import check
+
+
+@check("chat.renders", reads=keys.chats)
+@given(chat=conversations())
+def test_a_chat_renders_or_is_refused(template: ChatTemplate, chat: Chat) -> None:
+    """A conversation renders, or is refused by the template's own raise_exception."""
+    prompt = template.render(chat)
+    template.forbid(content.crash(prompt))
+    template.forbid(content.refusal_of_own_chat(prompt))
+
+
+@check("chat.content", reads=keys.chats)
+@given(chat=conversations())
+def test_nothing_is_lost(template: ChatTemplate, chat: Chat) -> None:
+    """Every message, call, argument and result is in the prompt: once, in order and unaltered."""
+    prompt = template.prompt(chat, whole=False)
+    template.forbid(content.lost_or_altered(prompt))
+    template.forbid(content.garbled_arguments(prompt))
+    template.forbid(content.repeated(prompt))
+    template.forbid(content.out_of_order(prompt))
+    template.forbid(content.printouts(prompt))
+
+
+@check("chat.closing", reads=keys.chats)
+@given(chat=conversations())
+def test_what_opens_is_closed(template: ChatTemplate, chat: Chat) -> None:
+    """Every turn and thought that opens is closed."""
+    prompt = template.prompt(chat)
+    template.forbid(closing.open_turns(prompt))
+    template.forbid(closing.open_thoughts(prompt))
+
+
+@check("chat.history", reads=keys.chats)
+@given(chat=conversations())
+def test_a_request_is_a_prefix_of_the_next(template: ChatTemplate, chat: Chat) -> None:
+    """The prompt of one request is a prefix of the next, in ids, and does not depend on the clock."""
+    prompt = template.prompt(chat)
+    template.forbid(history.broken_prefixes(prompt))
+    template.forbid(history.clock(prompt))
+
+
+@check("chat.training", reads=keys.chats)
+@given(chat=conversations())
+def test_a_trainer_gets_the_whole_reply(template: ChatTemplate, chat: Chat) -> None:
+    """The assistant mask covers each reply with its end token and nothing else, and the last keeps its thought."""
+    prompt = template.prompt(chat)
+    template.forbid(training.mask_faults(prompt))
+    template.forbid(training.lost_thought(prompt))
