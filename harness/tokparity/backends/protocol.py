@@ -34,6 +34,7 @@ class Description(TypedDict, total=False):
     stops: list[int]  # where the engine stops when used with care
     default_stops: list[int]  # where it stops if the caller says nothing, when that differs
     stops_error: str
+    infill: dict[str, int | None]  # the prefix, suffix and middle markers, if it builds such prompts itself
     never_decoded: list[int]  # ids that decoding drops even when special tokens are kept
     pipeline: dict[str, Any]  # the loaded tokenizer.json, without vocabulary and merges
     tokenizer_class: str

@@ -38,7 +38,8 @@ class FolderContents:
     def _stamp_all(self) -> dict[str, tuple[str, int, int, int, int]]:
         root = self.folder.path
         paths = [*root.iterdir(), *root.glob("additional_chat_templates/*")]
-        files = (path for path in sorted(paths) if path.suffix not in _WEIGHTS and path.is_file())
+        paths += [root / name for name in self.folder.files()]  # some are in subfolders
+        files = (path for path in sorted(set(paths)) if path.suffix not in _WEIGHTS and path.is_file())
         return {path.relative_to(root).as_posix(): stamp(path) for path in files}
 
 

@@ -26,6 +26,15 @@ def right_id(model: Model, role: str) -> int | None:
     return declared
 
 
+def converted_id(model: Model, role: str) -> int | None:
+    """A conversion can append only its EOS, so a marker that the tokenizer appends takes that role there."""
+    if role == "eos" and not model.release.source.converted:
+        appended = meant_ids(model).eos
+        if len(appended) == 1 and appended[0] in model.vocabulary.marker_ids:
+            return appended[0]
+    return model.release.role_id(role)
+
+
 def spare_pad(model: Model) -> int | None:
     """A special token that padding can have: one made for it, a reserved slot, or one that ends no reply."""
     release, in_chats = model.release, chat_markers(model)

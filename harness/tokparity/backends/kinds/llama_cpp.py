@@ -61,11 +61,13 @@ class LlamaCpp(Engine):
     def describe(self) -> Description:
         vocab, every_id = self.vocab, range(self.size)
         roles = {"bos": llama.llama_vocab_bos, "eos": llama.llama_vocab_eos, "pad": llama.llama_vocab_pad}
+        infill = {role: getattr(llama, f"llama_vocab_fim_{role[:3]}") for role in ("prefix", "suffix", "middle")}
         commit = ctypes.CFUNCTYPE(ctypes.c_char_p)(("ggml_commit", llama.llama_cpp._lib))
         return {
             "build": f"llama.cpp {commit().decode().removesuffix('-dirty')}",
             "size": self.size,
-            "roles": {role: None if (token_id := get(vocab)) < 0 else token_id for role, get in roles.items()},
+            "roles": self._ids(roles),
+            "infill": self._ids(infill),
             "stops": [token_id for token_id in every_id if llama.llama_vocab_is_eog(vocab, token_id)],
             # general.name can change these.
             "state": hashlib.sha256(array("i", map(partial(llama.llama_vocab_get_attr, vocab), every_id))).hexdigest(),
@@ -105,6 +107,9 @@ class LlamaCpp(Engine):
 
     def close(self) -> None:
         llama.llama_model_free(self.model)
+
+    def _ids(self, getters: dict[str, Any]) -> dict[str, int | None]:
+        return {role: None if (token_id := get(self.vocab)) < 0 else token_id for role, get in getters.items()}
 
     def _detokenize(self, ids: Ids, skip_special: bool) -> str:
         # llama.cpp aborts the process on an id outside the vocabulary.

@@ -1,20 +1,25 @@
 """Engines put the same ids around plain text."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import combinations
 
 from tokparity.backends.backend import Backend, Ids, LoadError
-from tokparity.codes import FAIL, Code, Finding
+from tokparity.codes import FAIL, SET, Code, Finding
 from tokparity.errors import UnavailableError
 from tokparity.facts.bos_eos import SAMPLE, added_by, meant_ids
 from tokparity.facts.model import Model
+from tokparity.release.formats.base import Format
+from tokparity.results import Setting
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
 
 DIFFERS = Code("wrapping-differs", FAIL, "model", "Engines put different ids around plain text.").says(
     summary="{engine} puts {actual} {side} plain text, and {source} puts {meant}",
     cause="{place} is {stored|json}",
+    fix=SET + "<% if also %>, and with it {also}<% endif %>",
     values="stored",
 )
 NOT_FOLLOWED = DIFFERS.says(
@@ -50,13 +55,28 @@ def _explain(model: Model, backend: Backend, role: str, meant: Ids, actual: Ids)
     with suppress(LoadError, UnavailableError):
         if files.converted and not backend.defines_format and adds_them(model.backend(files.readers[0])):
             return NOT_FOLLOWED.at(remedies[0][0].place, stored=remedies[0][0].stored, **say)
-    for setting, value in remedies:
-        if prove(adds_them, (backend, [setting.place.set_to(value)])):
-            finding = DIFFERS.at(setting.place, stored=setting.stored, to=value, **say)
+    # A conversion may lack both the flag that adds a token and the right id for it.
+    sizes = (1, 2) if files.converted else (1,)
+    for changes in (changes for size in sizes for changes in combinations(remedies, size)):
+        if prove(adds_them, (backend, [setting.place.set_to(value) for setting, value in changes])):
+            setting, value = changes[0]
+            others = [*changes[1:], *_kept_stop(model, files, [changed for changed, _ in changes])]
+            also = [f"{other.place.field} to {json.dumps(to)}" for other, to in others]
+            finding = DIFFERS.at(setting.place, stored=setting.stored, to=value, also=also, **say)
+            finding = finding.but(edits=(*finding.edits, *(other.place.set_to(to) for other, to in others)))
             if files.converted and (wrong_role := files.wrong_role(role)).edits == finding.edits:
                 finding = finding.with_cause_of(wrong_role)
             return finding.but(proved=True, blame=setting.place.blame)
     return UNEXPLAINED.at(**say)
+
+
+def _kept_stop(model: Model, files: Format, changed: list[Setting]) -> list[tuple[Setting, int]]:
+    """The release's EOS must still end a reply when its key goes to the token that is appended."""
+    if files.has_stop_list or (eos := model.release.role_id("eos")) is None:
+        return []
+    main, *others = files.stop_settings()
+    is_lost = main in changed and main.stored == eos and all(other.stored != eos for other in others)
+    return [(other, eos) for other in others if is_lost and other.stored is None][:1]
 
 
 def _adds(role: str, ids: Ids, backend: Backend) -> bool:

@@ -6,7 +6,7 @@ from tokparity.backends.backend import Backend
 from tokparity.codes import FAIL, NOTE, WARN, Code
 from tokparity.facts.bos_eos import is_used, meant_ids
 from tokparity.facts.model import Model
-from tokparity.facts.roles import right_id, role_edits
+from tokparity.facts.roles import converted_id, right_id, role_edits
 from tokparity.facts.turns import known_turn_end
 from tokparity.release.formats.base import Format
 from tokparity.release.terms import ROLES, STOP_ROLES, Declaration, Purpose
@@ -50,7 +50,7 @@ def declaration_conflicts(model: Model) -> Iterator[Finding]:
             yield _conflict(model, item, meant).but(status=status)
     for files in [] if release.source.converted else release.conversions:
         absent = (role for role in ROLES if not _declares(files, role))
-        yield from (files.wrong_role(role) for role in absent if _matters_in(model, files, role))
+        yield from (_wrong_in_conversion(model, role) for role in absent if _matters_in(model, files, role))
     for files in release.formats:
         yield from files.role_faults()
 
@@ -72,7 +72,7 @@ def loaded_conflicts(model: Model, backend: Backend) -> Iterator[Finding]:
                 yield _conflict(model, source, meant).but(status=status)
         elif files.converted:
             if _matters_in(model, files, role):
-                yield files.wrong_role(role)
+                yield _wrong_in_conversion(model, role)
         elif loaded is not None and (right := files.role_setting(meant)) and is_used(model, role):
             words = {"role": role, "token": token(loaded), "declared": meant.place, "meant": token(meant.id)}
             finding = LOADED_WRONG.at(right[0], engine=backend.kind.title, to=right[1], **words)
@@ -83,6 +83,8 @@ def _grade(model: Model, item: Declaration) -> Status | None:
     """How bad it is that this place differs from what the release means. None if it is not at all."""
     if item.purpose is Purpose.LEGACY:
         return WARN
+    if item.place.converted and item.id == converted_id(model, item.role):
+        return None  # whether replies still end is for the checks of stopping
     if item.purpose is Purpose.BASE:
         # With byte fallback on both sides, no text gets an UNK.
         fallbacks = [has for files in model.release.formats if (has := files.has_byte_fallback()) is not None]
@@ -94,6 +96,10 @@ def _grade(model: Model, item: Declaration) -> Status | None:
     grade = _GRADES.get((item.purpose, item.role), {"pad": NOTE, "unk": WARN}.get(item.role, FAIL))
     is_harmless = grade and (not is_used(model, item.role) or (item.role == "eos" and _is_legitimate_stop(model, item)))
     return None if is_harmless else grade
+
+
+def _wrong_in_conversion(model: Model, role: str) -> Finding:
+    return model.release.conversions[0].wrong_role(role, converted_id(model, role))
 
 
 def _declares(files: Format, role: str) -> bool:
@@ -120,7 +126,7 @@ def _is_legitimate_stop(model: Model, item: Declaration) -> bool:
 
 def _conflict(model: Model, item: Declaration, meant: Declaration) -> Finding:
     if item.place.converted and right_id(model, item.role) == meant.id:
-        return model.release.conversions[0].wrong_role(item.role)
+        return _wrong_in_conversion(model, item.role)
     token = model.vocabulary.token
     words = {"token": token(item.id or 0), "declared": meant.place, "meant": token(meant.id or 0)}
     if item.purpose is Purpose.BASE:  # what was trained cannot be edited
@@ -142,7 +148,7 @@ def _out_of_range(model: Model, item: Declaration) -> Finding:
     release, place, vocabulary = model.release, item.place, model.vocabulary
     if place.converted and item.role in ROLES:
         matters = item.role in ("bos", "eos") and is_used(model, item.role)
-        return release.conversions[0].wrong_role(item.role).but(status=FAIL if matters else WARN)
+        return _wrong_in_conversion(model, item.role).but(status=FAIL if matters else WARN)
     meant = release.roles.get(item.role)
     listed = [other.id for other in release.declarations if other.place == place and other.text is not None]
     value = listed or (meant.id if meant and meant.text is not None else None)

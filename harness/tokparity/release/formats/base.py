@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from tokparity.errors import InapplicableError
 from tokparity.release.probe import Table
 from tokparity.release.terms import Declaration, Marker, Template, Vocabulary
+from tokparity.release.uses import Pooling, Processor
 from tokparity.results import Edit, Finding, Place, Setting
 
 if TYPE_CHECKING:
@@ -84,6 +85,13 @@ class Format:
         """The id that engines take where the file names none."""
         return None
 
+    def processor(self) -> Processor | None:
+        """For a model that takes pictures, video or sound."""
+        return None
+
+    def pooling(self) -> Pooling | None:
+        return None
+
     # What is wrong with it.
 
     def require_sound(self) -> None:
@@ -114,7 +122,8 @@ class Format:
         """The tokens of `original`, as a converter to this format spells them."""
         return original.vocabulary.tokens
 
-    def wrong_role(self, role: str) -> Finding:
+    def wrong_role(self, role: str, meant: int | None = None) -> Finding:
+        """`meant` is for a role that a conversion rightly gives to another token than its source does."""
         raise NotImplementedError
 
     def untyped_marker(self, text: str) -> Finding:
@@ -122,6 +131,13 @@ class Format:
 
     def template_setting(self, name: str) -> Setting:
         raise NotImplementedError
+
+    def infill_setting(self, role: str) -> Setting:
+        raise NotImplementedError
+
+    def pooling_value(self, modes: list[str]) -> Any:
+        """What it stores to pool in this way. None if it cannot."""
+        return None
 
     # For an engine that reads it.
 

@@ -16,12 +16,14 @@ from tokparity.release.gguf.header import GgufHeader, TensorInfo
 from tokparity.release.probe import Table
 from tokparity.release.rebuild.tokenizer import CONVENTIONAL_IDS, rebuilt_tokenizer
 from tokparity.release.terms import Declaration, Template, Vocabulary
+from tokparity.release.uses import Pooling
 from tokparity.results import Finding, Place, Setting
 
 if TYPE_CHECKING:
     from tokparity.release.release import Release
 
 _GGML_TYPES = {"float32": 0, "float16": 1}
+_POOLING_TYPES = {"none": 0, "mean": 1, "cls": 2, "lasttoken": 3, "rank": 4}
 
 
 class Gguf(Format):
@@ -74,6 +76,11 @@ class Gguf(Format):
     def default_role(self, role: str) -> int | None:
         return CONVENTIONAL_IDS.get(self.header.kind, {}).get(role)
 
+    def pooling(self) -> Pooling | None:
+        setting = self.header.setting(f"{self.header.metadata.get('general.architecture')}.pooling_type")
+        mode = next((mode for mode, value in _POOLING_TYPES.items() if value == setting.stored), "unknown")
+        return None if setting.stored is None else Pooling({mode: setting})
+
     def require_sound(self) -> None:
         if defect := next(defects.unsound(self.release, self.header), None):
             raise BlockedError(defect)
@@ -100,8 +107,8 @@ class Gguf(Format):
         spelled = source.source_value(replace(original, gguf=self.header), gguf.TOKENS)
         return {token_id: spelled[token_id] for token_id in original.vocabulary.tokens}
 
-    def wrong_role(self, role: str) -> Finding:
-        return defects.wrong_role(self.release, self.header, role)
+    def wrong_role(self, role: str, meant: int | None = None) -> Finding:
+        return defects.wrong_role(self.release, self.header, role, meant)
 
     def untyped_marker(self, text: str) -> Finding:
         place = self.header.place(gguf.TOKEN_TYPES, token_id := self.release.vocabulary.ids[text])
@@ -111,6 +118,13 @@ class Gguf(Format):
 
     def template_setting(self, name: str) -> Setting:
         return self.header.setting(gguf.TEMPLATE if name == "default" else f"{gguf.TEMPLATE}.{name}")
+
+    def infill_setting(self, role: str) -> Setting:
+        old = self.header.setting(f"tokenizer.ggml.{role}_token_id")  # llama.cpp reads it last, so it wins
+        return self.header.setting(f"tokenizer.ggml.fim_{role[:3]}_token_id") if old.stored is None else old
+
+    def pooling_value(self, modes: list[str]) -> int | None:
+        return _POOLING_TYPES.get(modes[0]) if len(modes) == 1 else None
 
     def require(self) -> None:
         _ = self.header

@@ -8,7 +8,10 @@ from tokparity.release.formats.base import Architecture, Rows
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import added_tokens, pipeline
 from tokparity.release.hf import folder as hf
+from tokparity.release.hf.pooling import read_pooling
+from tokparity.release.hf.processor import read_processor
 from tokparity.release.terms import ROLES, Declaration, Purpose, Template, Vocabulary
+from tokparity.release.uses import Pooling, Processor
 from tokparity.results import Finding, Place, as_ids
 
 _DECODER_SUFFIXES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
@@ -62,6 +65,12 @@ class HfFolder(InFolder):
 
     def templates(self) -> list[Template]:
         return self.own_templates()
+
+    def processor(self) -> Processor | None:
+        return read_processor(self.folder, self.release.vocabulary, self.templates())
+
+    def pooling(self) -> Pooling | None:
+        return read_pooling(self.folder, from_hub=self.release.revision is not None)
 
     def architecture(self) -> Architecture | None:
         """Any sign of generating makes a decoder, since an encoder is excused every check of stopping."""

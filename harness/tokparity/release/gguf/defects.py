@@ -115,8 +115,9 @@ ROWS_DIFFER = SIZE_DIFFERS.says(
 )
 
 
-def wrong_role(release: Release, header: GgufHeader, role: str) -> Finding:
-    place, stored, meant = header.place(key := gguf.ROLE_KEYS[role]), header.metadata.get(key), release.role_id(role)
+def wrong_role(release: Release, header: GgufHeader, role: str, meant: int | None = None) -> Finding:
+    place, stored = header.place(key := gguf.ROLE_KEYS[role]), header.metadata.get(key)
+    meant = release.role_id(role) if meant is None else meant
     size = len(header.tokens) if stored is not None and not header.token(stored) else None
     code, fix = (NO_ROLE_MEANT, {}) if meant in (None, stored) else (ROLE_WRONG, {"to": meant})
     return code.at(place, role=role, stored=stored, size=size, meant=release.vocabulary.token(meant), **fix)

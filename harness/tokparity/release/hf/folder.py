@@ -30,11 +30,15 @@ VOCAB_JSON = "vocab.json"
 VOCAB_TEXT = "vocab.txt"
 TEKKEN = "tekken.json"
 ADAPTER_CONFIG = "adapter_config.json"
-PROCESSOR_CONFIGS = ("processor_config.json", "preprocessor_config.json")
+PROCESSOR_CONFIG = "processor_config.json"
+PROCESSOR_CONFIGS = (PROCESSOR_CONFIG, "preprocessor_config.json", "video_preprocessor_config.json")
+MODULES = "modules.json"
+SENTENCE_CONFIG = "sentence_bert_config.json"
+POOLING_CONFIGS = "*[Pp]ool*/config.json"
 
 JSON_FILES = (
     TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON, VOCAB_JSON,
-    TEKKEN, ADAPTER_CONFIG, *PROCESSOR_CONFIGS,
+    TEKKEN, ADAPTER_CONFIG, *PROCESSOR_CONFIGS, MODULES, SENTENCE_CONFIG,
 )  # fmt: skip
 SENTENCEPIECE_FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
 VOCABULARY_FILES = (TOKENIZER, TOKENIZER_CONFIG, VOCAB_JSON, VOCAB_TEXT, *SENTENCEPIECE_FILES, TEKKEN)
@@ -43,7 +47,7 @@ _RANK_PATTERNS = ("tiktoken.model", "*.tiktoken")
 # All that is downloaded or copied of a model, unless its code is trusted.
 FILE_PATTERNS = (
     *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, "merges.txt", "normalizer.json",
-    "tokenizer.model.v*", *_RANK_PATTERNS, "*.spm", NAMED_TEMPLATES,
+    "tokenizer.model.v*", *_RANK_PATTERNS, "*.spm", NAMED_TEMPLATES, POOLING_CONFIGS,
 )  # fmt: skip
 CODE_PATTERNS = ("*.py",)
 PLAIN_CLASS = "PreTrainedTokenizerFast"  # the tokenizer_class that runs tokenizer.json as it is written
@@ -73,6 +77,7 @@ class Folder:
     def files(self) -> list[str]:
         patterns = FILE_PATTERNS + (CODE_PATTERNS if self.trusted else ())
         found = {path for pattern in patterns for path in self.path.glob(pattern) if path.is_file()}
+        found |= {self.path / name for name in [self.pooling_file] if name and self.has(name)}
         return sorted({*(path.relative_to(self.path).as_posix() for path in found), *self.rank_code})
 
     def read(self, name: str) -> bytes:
@@ -113,6 +118,8 @@ class Folder:
         for name in JSON_FILES:
             if name != VOCAB_JSON or not self.has(TOKENIZER):
                 self.json(name)
+        if self.pooling_file:
+            self.json(self.pooling_file)
         for path in (self.path / TEMPLATE_FILE, *self.path.glob(NAMED_TEMPLATES)):
             self.text(path.relative_to(self.path).as_posix())
         for name in (VOCAB_TEXT, "merges.txt"):
@@ -146,6 +153,16 @@ class Folder:
         """tiktoken's, which some releases keep under the name of a SentencePiece model."""
         disguised = (name for name in SENTENCEPIECE_FILES if self.has(name) and self._holds_ranks(name))
         return next(disguised, None) or next(iter(self._matching(*_RANK_PATTERNS)), None)
+
+    @property
+    def modules(self) -> list[dict[str, str]]:
+        """The steps of a sentence-transformers model."""
+        return list(self.json(MODULES).values())
+
+    @property
+    def pooling_file(self) -> str | None:
+        paths = (module["path"] for module in self.modules if module["type"].endswith(".Pooling"))
+        return next((Path(path, CONFIG).as_posix() for path in paths), None)
 
     @property
     def rank_code(self) -> list[str]:
@@ -191,7 +208,7 @@ class Folder:
         target.mkdir(parents=True, exist_ok=True)
         for name in self.files():
             if name not in but:
-                (target / name).parent.mkdir(exist_ok=True)
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
                 (target / name).symlink_to(self.path / name)
 
     @property
@@ -251,5 +268,7 @@ def _parse_json(name: str, data: bytes) -> Json:
     except (RecursionError, ValueError) as error:
         problem = "the JSON is nested too deep, or holds a number too long to read"
         raise unreadable(name, "json-limit", problem) from error
+    if name == MODULES and isinstance(parsed, list):
+        parsed = {str(at): module for at, module in enumerate(parsed)}
     require_shape(name, parsed)
     return dict(parsed)

@@ -95,6 +95,22 @@ class _Tekken(TypedDict, total=False):
     special_tokens: list[_TekkenSpecial] | None
 
 
+class _Module(TypedDict):
+    type: str
+    # Inside the folder, since what it names is read and linked to.
+    path: Annotated[str, StringConstraints(pattern=r"^(?:\./?)?$|^(?:\./)?(?:[^./\x00][^/\x00]{0,99}(?:/|$)){1,4}$")]
+
+
+class _Pooling(TypedDict, total=False):
+    pooling_mode: str | list[str] | None
+
+
+class _SentenceConfig(TypedDict, total=False):
+    tokenizer_args: dict[str, Any] | None
+    processor_kwargs: dict[str, Any] | None
+    modality_config: dict[str, Any] | None
+
+
 _SHAPES: dict[str, Any] = {
     "tekken.json": _Tekken,
     "tokenizer.json": _Tokenizer,
@@ -105,6 +121,9 @@ _SHAPES: dict[str, Any] = {
     "added_tokens.json": dict[str, _Id],
     "config.json": _Config,
     "generation_config.json": _TokenIds,
+    "modules.json": dict[str, _Module],  # a list, which the folder reads by position
+    "sentence_bert_config.json": _SentenceConfig,
+    "*/config.json": _Pooling,
 }
 _FIX = "correct that value in {place}"
 _UNION_MEMBER = re.compile(r"^(?:_[A-Z]|(?:list|dict)\[|(?:int|str)$|\[key\]$)")
@@ -114,8 +133,8 @@ def require_shape(name: str, data: object) -> None:
     if not isinstance(data, dict):
         raise unreadable(name, "not-an-object", "the file must hold a JSON object", _FIX)
     try:
-        if name in _SHAPES:
-            _adapter(name).validate_python(data, strict=True)
+        if (kind := re.sub(".*/", "*/", name)) in _SHAPES:
+            _adapter(kind).validate_python(data, strict=True)
     except ValidationError as error:
         problem = max(error.errors(), key=lambda item: len(item["loc"]))
         key = ".".join(str(part) for part in problem["loc"] if not _UNION_MEMBER.match(str(part)))

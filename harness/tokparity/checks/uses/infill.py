@@ -1,0 +1,68 @@
+"""An engine that builds fill-in-the-middle prompts knows the vocabulary's markers for them."""
+
+from collections.abc import Iterator
+
+from tokparity.backends.backend import Backend
+from tokparity.codes import NOTE, WARN, Code, Finding
+from tokparity.errors import InapplicableError
+from tokparity.facts.model import Model
+from tokparity.release.terms import Vocabulary
+from tokparity.search.prove import prove
+
+Markers = dict[str, int]
+
+_ROLES = ("prefix", "suffix", "middle")
+# One of these words alone may be an HTML tag. It takes three names that differ in nothing else.
+_WORDS = (_ROLES, ("pre", "suf", "mid"), ("pre", "post", "mid"), ("begin", "hole", "end"), ("start", "hole", "end"))
+# Mistral's tokenizer library reserves these together, whatever the model was trained for.
+_RESERVED_PREFIX, _RESERVED_BESIDE_IT = "[PREFIX]", "[INST]"
+
+UNKNOWN = Code("infill-markers-unknown", WARN, "conversion", "An engine lacks the markers for infill.").says(
+    summary="{engine} does not know the fill-in-the-middle markers {markers}, so editors get no right completions",
+    cause="{place} is {stored|json}, and {engine} takes {taken} for the {role} marker",
+    fix="set {changes} in {place.file}",
+    values="stored markers",
+)
+MAYBE_UNUSED = UNKNOWN.says(
+    fix="if the model was trained for infill, set {changes} in {place.file}, and see that prompts have its order"
+)
+
+
+def infill_markers(model: Model, backend: Backend) -> list[Markers]:
+    """Each set that the engine's file has, the likeliest first."""
+    if "infill" not in backend.description:
+        raise InapplicableError(f"{backend.kind.title} leaves infill prompts to its caller")
+    if not model.uses & {"chat", "completion"}:
+        raise InapplicableError("the model does not generate")
+    if not (found := list(_named_sets(backend.format.vocabulary() or model.vocabulary))):
+        raise InapplicableError("the vocabulary has no fill-in-the-middle markers")
+    return found
+
+
+def unknown_markers(model: Model, backend: Backend, sets: list[Markers]) -> Iterator[Finding]:
+    if (known := backend.description["infill"]) in sets:
+        return
+    meant = max(sets, key=lambda markers: len(set(markers.values()) & set(known.values())))
+    settings = {role: backend.format.infill_setting(role) for role in meant if known.get(role) != meant[role]}
+    edits = tuple(setting.place.set_to(meant[role]) for role, setting in settings.items())
+    vocabulary, (role, first) = model.vocabulary, next(iter(settings.items()))
+    words: dict[str, object] = {"engine": backend.kind.title, "markers": vocabulary.some(meant.values()), "role": role}
+    words |= {"stored": first.stored, "taken": vocabulary.token(known.get(role))}
+    words |= {"changes": [f"{edit.key[0]} to {edit.value}" for edit in edits]}
+    is_reserved = vocabulary.ids.get(_RESERVED_PREFIX) == meant["prefix"] and _RESERVED_BESIDE_IT in vocabulary.markers
+    if is_reserved and set(known.values()) == {None}:
+        yield MAYBE_UNUSED.at(first.place, **words).but(status=WARN if "completion" in model.uses else NOTE)
+        return
+    proved = bool(prove(lambda edited: edited.description["infill"] == meant, (backend, edits)))
+    yield UNKNOWN.at(first.place, **words).but(edits=edits if proved else (), proved=proved)
+
+
+def _named_sets(vocabulary: Vocabulary) -> Iterator[Markers]:
+    tags = {text: at for at, text in vocabulary.tokens.items() if text.endswith((">", "]")) and len(text) > 4}
+    tags |= {text: marker.id for text, marker in vocabulary.markers.items()}
+    ids = {text.lower(): token_id for text, token_id in tags.items()}
+    for words in _WORDS:
+        for text in (text for text in ids if words[0] in text):
+            before, _, after = text.rpartition(words[0])
+            if all(before + word + after in ids for word in words):
+                yield {role: ids[before + word + after] for role, word in zip(_ROLES, words, strict=True)}

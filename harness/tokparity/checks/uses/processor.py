@@ -1,0 +1,126 @@
+"""A picture's way to the model: the template writes a placeholder, which is one token, whose id the config names."""
+
+import re
+from collections.abc import Iterator
+
+from tokparity.checks.uses.media_prompts import Prompts, media_prompts
+from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding
+from tokparity.errors import InapplicableError
+from tokparity.facts.chat import conversation
+from tokparity.facts.model import Model
+from tokparity.release.uses import Medium, Processor
+from tokparity.results import Setting
+
+_FRAME = re.compile(r"start|begin|end|[be]o[isav]\b|prefix|suffix|^./", re.IGNORECASE)
+# Some processors turn the placeholder into a token that only their code names.
+_PATCH = re.compile("patch|atom|context", re.IGNORECASE)
+
+TEMPLATE_MISSING = Code("processor-template-missing", FAIL, "model").says(
+    summary="the processor has no chat template, so it refuses every chat",
+    cause="the processor takes its template from {place}, which is absent or empty, and does not read {other}",
+    fix="save the template that the model was trained with, which writes its placeholders, in {place}",
+)
+MISCOUNTED = Code("placeholder-miscounted", FAIL, "model", "A chat does not get one placeholder a picture.").says(
+    summary="the processor's template does not write one placeholder for each {medium}",
+    cause="{place} writes {text|quoted('a placeholder')} {written|counted('time')} "
+    "for {parts|counted(medium + ' part')}<% if source %>, and {source} names that token<% endif %>",
+    fix="make {place} write the placeholder that the model was trained with, once for each part of type {medium}",
+    values="medium text written parts",
+)
+REFUSED = MISCOUNTED.says(
+    case="refused", cause="{place} raises an error on a message with a part of type {medium}", values="medium"
+)
+SPLIT = Code("placeholder-split", FAIL, "model", "The placeholder of a picture is not one token.").says(
+    summary="the {medium} placeholder {text|quoted} is not one token",
+    cause="{place} gives {text|quoted}, which {source} does not always encode as one id",
+    fix="restore it as a special token with the id that it had in training, or name the token that the model knows",
+    values="text",
+)
+ID_WRONG = Code("placeholder-id-wrong", FAIL, "model", "The config's id for pictures is not the placeholder's.").says(
+    summary="the model looks for another {medium} token than its prompts hold",
+    cause="{place} is {token}, and {source} gives {meant}",
+    values="token meant",
+)
+EITHER_WRONG = ID_WRONG.says(fix="give {place} and {source} the one token that the model was trained with")
+
+
+def chat_processor(model: Model) -> Processor:
+    if "chat" not in model.uses:
+        raise InapplicableError("the model is not used for chat")
+    if not (processor := next(filter(None, (files.processor() for files in model.release.formats)), None)):
+        raise InapplicableError("the release has no multimodal processor")
+    return processor
+
+
+def template_faults(model: Model, processor: Processor) -> Iterator[Finding]:
+    if not processor.template and not processor.builds_prompts:
+        other = model.release.template or conversation(model).template  # which reports a release that has none
+        yield TEMPLATE_MISSING.at(processor.template_place, other=other.place)
+
+
+def medium_faults(model: Model, processor: Processor, medium: Medium) -> list[Finding] | None:
+    """None if the files leave nothing to compare."""
+    prompts = media_prompts(model, processor.template, medium.name) if processor.template else None
+    if prompts and processor.builds_prompts and not prompts.tags:
+        prompts = None
+    placeholder = medium.placeholder or (_placeholder_in(model, prompts, medium) if prompts else None)
+    faults = list(_miscounts(prompts, medium, placeholder, is_main=medium is processor.media[0])) if prompts else []
+    if placeholder:
+        # Only where the processor's files and its template agree is the config surely the one at fault.
+        is_sure = bool(medium.placeholder and prompts and not faults)
+        faults += _token_faults(model, medium, medium.patch or placeholder, ID_WRONG if is_sure else EITHER_WRONG)
+    return faults if prompts or placeholder else None
+
+
+def _placeholder_in(model: Model, prompts: Prompts, medium: Medium) -> Setting | None:
+    """For a processor that names it only in its code: what the template writes, apart from the markers around it."""
+    named = [text for item in medium.ids if (text := model.vocabulary.tokens.get(item.stored))]
+    if _opener(prompts, medium) and named:
+        return Setting(medium.ids[0].place, named[0])
+    inner = [text for text in prompts.tags if not _FRAME.search(text)]
+    text = next((text for text in (*named, *inner) if text in inner), None)
+    return Setting(prompts.template.place, text) if text else None
+
+
+def _opener(prompts: Prompts, medium: Medium) -> str | None:
+    """The marker that the processor is left to expand. One that comes with its closer is only an empty frame."""
+    return prompts.tags[0] if len(prompts.tags) == 1 and prompts.tags[0] in medium.openers else None
+
+
+def _miscounts(prompts: Prompts, medium: Medium, placeholder: Setting | None, *, is_main: bool) -> Iterator[Finding]:
+    place, is_needed = prompts.template.place, is_main or medium.is_processed
+    if prompts.is_refused:
+        if is_main or (is_needed and "raise_exception" not in prompts.template.source):
+            yield REFUSED.at(place, medium=medium.name)
+        return
+    text = _opener(prompts, medium) or (placeholder.stored if placeholder else None)
+    for parts, prompt in prompts.rendered:
+        if (written := prompt.count(text) if text else 0) != parts:
+            source = medium.placeholder.place if medium.placeholder and text == medium.placeholder.stored else None
+            finding = MISCOUNTED.at(place, medium=medium.name, text=text, written=written, parts=parts, source=source)
+            yield finding.but(status=FAIL if is_needed or prompts.tags else NOTE, examples=(Example(text=prompt),))
+            return
+
+
+def _token_faults(model: Model, medium: Medium, placeholder: Setting, wrong_id: Code) -> Iterator[Finding]:
+    vocabulary, text = model.vocabulary, placeholder.stored
+    named = vocabulary.tokens.get(medium.ids[0].stored, "") if medium.ids else ""
+    if named in vocabulary.markers and _PATCH.search(named) and not (medium.patch or _PATCH.search(text)):
+        placeholder = Setting(medium.ids[0].place, text := named)
+    if not _is_one_token(model, text):
+        yield SPLIT.at(placeholder.place, medium=medium.name, text=text, source=vocabulary.file)
+        return
+    meant = vocabulary.ids[text]
+    for item in medium.ids:
+        if item.stored != meant:
+            words = {"token": vocabulary.token(item.stored), "meant": vocabulary.token(meant)}
+            finding = wrong_id.at(item.place, medium=medium.name, source=placeholder.place, to=meant, **words)
+            # A model goes by the outermost of its copies.
+            status = WARN if len(item.place.key) > len(medium.ids[0].place.key) else FAIL
+            yield finding.but(status=status, edits=finding.edits if wrong_id is ID_WRONG else ())
+
+
+def _is_one_token(model: Model, text: str) -> bool:
+    """Processors repeat it, with nothing between."""
+    (ids,) = model.marker_reference.encode([f"a{text * 3}b"])
+    return ids.count(model.vocabulary.ids.get(text, -1)) == 3
