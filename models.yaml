@@ -24,6 +24,13 @@ models:
         code: decoding-removes-spaces
         grade: warn
         reason: the release sets clean_up_tokenization_spaces, and the converter carries it over
+      - code: turn-left-open
+        reason: the template closes the system turn only when there are tools
+      - code: part-dropped
+        grade: warn
+        reason: the template reads a system message only at the start
+      - code: part-dropped
+        reason: the template shows tools and results, and writes an empty turn for tool_calls
       - code: role-differs
         cause: <|finetune_right_pad_id|>
         grade: warn

@@ -103,7 +103,7 @@ def added_spaces_written_as_signs(r):
 @cases.fault(
     {"default-role-splits-text": "fail"},
     "exllamav2 parity.text",
-    "bos_token_id",
+    "bos_token to null",
     base=lambda: with_words(' "'),
     proved=True,
 )

@@ -64,6 +64,13 @@ def test_strict_and_unexplained_causes():
     assert [item.heading for item in compare(baseline_of(report(cell(HERE))), warned, strict=True).changes] == ["Broke"]
 
 
+def test_a_new_check_may_show_an_old_fault():
+    old = cell(HERE, FAULT)
+    for fault, breaks in ((FAULT, False), (finding("reply-cut-short"), True)):
+        outcome = compare(baseline_of(report(old)), report(old, cell("m files chat.renders", fault)))
+        assert ("Broke" in [change.heading for change in outcome.changes]) is breaks
+
+
 def test_the_markdown_has_versions_and_fits_a_comment():
     names = [f"<b>|model{number}" for number in range(1000)]
     before = report(*(cell((name, "hf", "parity.text")) for name in names))

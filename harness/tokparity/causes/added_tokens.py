@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from operator import methodcaller
 
 from tokparity.backends.backend import Backend
@@ -12,9 +11,11 @@ from tokparity.causes.tokenizer_json import edited_everywhere, reads_json, refer
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
 from tokparity.facts.markers import chat_markers, framing_markers
 from tokparity.facts.model import Model
+from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf.added_tokens import ID_IGNORED
+from tokparity.release.hf.folder import TOKENIZER_CONFIG
 from tokparity.release.release import Release
 from tokparity.release.terms import FLAGS, Marker
 from tokparity.search.comparison import Comparison, Difference, Explanation
@@ -126,10 +127,9 @@ def default_role(comparison: Comparison, difference: Difference) -> Iterator[Exp
     backend, release = comparison.backend, comparison.backend.release
     for role, token_id in backend.description.get("roles", {}).items():
         is_word = token_id in difference.actual and token_id not in release.vocabulary.marker_ids
-        for other in release.roles.values() if is_word and role not in release.roles else ():
-            if right := backend.format.role_setting(replace(other, role=role)):
-                words = {"role": role, "token": release.vocabulary.token(token_id), "to": right[1]}
-                yield Explanation(comparison.finding(DEFAULT_ROLE, right[0], **words))
+        if is_word and role not in release.roles and isinstance(files := backend.format, InFolder):
+            place, token = files.setting(TOKENIZER_CONFIG, f"{role}_token").place, release.vocabulary.token(token_id)
+            yield Explanation(comparison.finding(DEFAULT_ROLE, place, role=role, token=token, to=None))
 
 
 def not_added(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -151,7 +151,8 @@ def visibility_faults(model: Model, backend: Backend, misjudged: list[Marker]) -
     if header and (untyped := [item for item in misjudged if header.token_type(item.id) not in gguf.MARKER_TYPES]):
         yield from (item for item in backend.format.copy_faults() if item.code == defects.TYPE_WRONG.name)
         misjudged = [marker for marker in misjudged if marker not in untyped]
-    in_chats, framing = chat_markers(model), framing_markers(model)
+    stops = {model.vocabulary.tokens.get(token_id) for token_id in backend.description.get("stops", [])}
+    in_chats, framing = chat_markers(model) - stops, framing_markers(model)  # a stop is never printed
     groups: dict[tuple[bool, bool], list[Marker]] = defaultdict(list)
     for marker in misjudged:
         # A server finds thoughts and tool calls by their markers, so it must be shown those.

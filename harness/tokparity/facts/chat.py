@@ -181,3 +181,16 @@ def conversation(model: Model) -> Conversation:
     if QUESTION not in prompt or ANSWER not in chat.after_question(chat.reply):
         raise BlockedError(LOSES_TEXT.at(template.place).but(blame=template.place.blame))
     return chat
+
+
+@remembered
+def plain_crash(model: Model) -> Finding | None:
+    """A template may refuse a chat by calling raise_exception. Any other error on a plain chat is a fault."""
+    plain = conversation(model)
+    for chat in chats.PLAIN_CHATS if plain.reply is chats.ASSISTANT and plain.opening == (chats.USER,) else ():
+        try:
+            render(model, plain.template, chat)
+        except RefusalError as error:
+            if not is_refusal(error):
+                return broken(plain.template, str(error), [message["role"] for message in chat["messages"]])
+    return None

@@ -9,7 +9,7 @@ from tokparity.errors import BlockedError, InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
-from tokparity.inputs.chats import ANSWER, FOLLOW_UP
+from tokparity.inputs.chats import ANSWER, FOLLOW_UP, THOUGHT
 from tokparity.memo import remembered
 from tokparity.release.terms import STOP_ROLES, Marker
 
@@ -58,7 +58,9 @@ def turn_end(model: Model) -> Marker:
     if not closing:
         raise BlockedError(_endless(model, tail, in_the_middle))
     after_user = vocabulary.markers_in(chat.after_question())
-    return next((marker for marker in closing if marker in after_user), closing[-1])
+    # What also parts a thought from its answer would cut replies short.
+    inside = vocabulary.markers_in(chat.after_question(chats.THINKING).partition(THOUGHT)[2].rpartition(ANSWER)[0])
+    return next((marker for marker in closing if marker in after_user and marker not in inside), closing[-1])
 
 
 @remembered

@@ -45,14 +45,18 @@ def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> Gate
     before, now = baseline.entries(), {cell.place: cell for cell in report.results}
     failing = (Status.FAIL, Status.WARN) if strict else (Status.FAIL,)
     same_inputs = (baseline.profile, baseline.seed) == (report.run.profile, report.run.seed)
-    accepted: dict[str, list[Identified]] = defaultdict(list)
+    old_checks = {check for _, _, check in before}
+    earlier: dict[str, list[Identified]] = defaultdict(list)
     for place, entry in before.items():
-        accepted[place[0]] += [cause for cause in entry.causes if cause.status is Status.KNOWN]
+        earlier[place[0]] += entry.causes
     changes: dict[Change, list[CellPlace]] = defaultdict(list)
     for place in dict.fromkeys([*now, *before]):
         for change in _cell_changes(place[0], before.get(place), now.get(place), failing, same_inputs):
-            is_taken_over = place in before and _takes_over(change, accepted[place[0]], failing, same_inputs)
-            changes[replace(change, heading=Heading.BROKE, what=_TAKEN_OVER) if is_taken_over else change].append(place)
+            if place in before and _takes_over(change, earlier[place[0]], failing, same_inputs):
+                change = replace(change, heading=Heading.BROKE, what=_TAKEN_OVER)
+            elif place[2] not in old_checks and _was_there(change, earlier[place[0]]):
+                change = replace(change, heading=Heading.NEW)
+            changes[change].append(place)
     changes |= {change: [(change.model, FILES, "fingerprints")] for change in _other_fingerprints(baseline, report)}
     return GateResult(changes, list(_other_versions(baseline, report)))
 
@@ -66,11 +70,17 @@ def _other_fingerprints(baseline: Baseline, report: Report) -> Iterator[Change]:
             yield Change(Heading.BROKE, name, f"changed in {', '.join(other)}. {way_out}")
 
 
-def _takes_over(change: Change, accepted: list[Identified], failing: tuple[Status, ...], same_inputs: bool) -> bool:
+def _was_there(change: Change, earlier: list[Identified]) -> bool:
+    """A check that is new may show a fault that the baseline has from another."""
+    cause = change.cause
+    return bool(cause and any(is_same(other, cause) and other.status is cause.status for other in earlier))
+
+
+def _takes_over(change: Change, earlier: list[Identified], failing: tuple[Status, ...], same_inputs: bool) -> bool:
     """Whether a fault that is new to the model hides behind a `known:` entry that was there for another."""
     if not (cause := change.cause) or not change.finding or cause.grade not in failing or change.what != Status.KNOWN:
         return False
-    alike = [other for other in accepted if other.code == cause.code]
+    alike = [other for other in earlier if other.code == cause.code and other.status is Status.KNOWN]
     return bool(alike) and not any(_is_same(other, cause, same_inputs) for other in alike)
 
 

@@ -6,12 +6,9 @@ from dataclasses import replace
 from tokparity.codes import FAIL, WARN, Code, Example, Finding
 from tokparity.facts.chat import (
     MISSING,
-    RefusalError,
     TemplateError,
-    broken,
     conversation,
-    is_refusal,
-    render,
+    plain_crash,
     rendered_or_refusal,
 )
 from tokparity.facts.model import Model
@@ -63,7 +60,7 @@ MARKED = Code("template-byte-order-mark", FAIL, "model").says(
 
 def differing_copies(model: Model) -> Iterator[Finding]:
     release, main = model.release, conversation(model).template
-    yield from _crashes(model, main)
+    yield from filter(None, [plain_crash(model)])
     if main.for_processor:
         yield ONLY_FOR_PROCESSORS.at(main.place)
     first_of: dict[str, Template] = {}
@@ -117,18 +114,6 @@ def copy_difference(model: Model, original: Template, copy: Template) -> Iterato
                 finding = finding.but(fix=_KEEP_PICTURES, edits=())
         yield finding.but(examples=(example,))
         return
-
-
-def _crashes(model: Model, template: Template) -> Iterator[Finding]:
-    """A template may refuse a chat by calling raise_exception. Any other error on a plain chat is a fault."""
-    if conversation(model).reply is chats.ASSISTANT and conversation(model).opening == (chats.USER,):
-        for chat in chats.PLAIN_CHATS:
-            try:
-                render(model, template, chat)
-            except RefusalError as error:
-                if not is_refusal(error):
-                    yield broken(template, str(error), [message["role"] for message in chat["messages"]])
-                    return
 
 
 def _other_tokens(model: Model, original: Template, copy: Template) -> Finding:

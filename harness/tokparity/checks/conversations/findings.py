@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations.prompt import Fault, Prompt, prompt_of
 from tokparity.codes import FAIL, NOTE, WARN, Example, Finding
-from tokparity.facts.chat import reading, template_for
+from tokparity.facts.chat import plain_crash, reading, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import lines_of_words
 from tokparity.inputs import forms
@@ -25,6 +25,8 @@ class Case(NamedTuple):
 
 def finding_of(model: Model, case: Case) -> Finding:
     chat, fault, needs = case
+    if (plain := plain_crash(model)) and plain.values and plain.values["detail"] == fault.words.get("error"):
+        return plain  # as chat.copies reports it
     prompt, place = prompt_of(model, chat), template_for(model, chat).place
     implied = {forms.TOOLS} if forms.CALLS in needs else set()
     implied |= {forms.CALLS} if set(needs) & {*forms.OF_CALLS, forms.MAPPING} else set()

@@ -44,7 +44,7 @@ class ChatTemplate(Subject):
         for fault in faults:
             if self._seen is not None:
                 self._seen.append(fault)
-            elif not any(fault == known.fault and self._covers(known) for known in self._known):
+            elif not any(self._covers(known, fault) for known in self._known):
                 raise ViolationError(fault)
 
     def examples(self) -> Iterable[Chat]:
@@ -87,9 +87,13 @@ class ChatTemplate(Subject):
             self._seen = None
         return seen
 
-    def _covers(self, known: Case) -> bool:
-        """What is harmless whatever the chat is said once."""
-        return known.fault.worst is NOTE or set(known.needs) <= set(self._present(self._chat))
+    def _covers(self, known: Case, fault: Fault) -> bool:
+        """A harmless fault is said once, and so is all that follows from a usual form that is not taken."""
+        present = set(self._present(self._chat))
+        present |= {forms.SYSTEM} if forms.LATER_SYSTEM in present else set()
+        if fault != known.fault:
+            return not set(known.needs).isdisjoint(self._unfit(self._chat))
+        return known.fault.worst is NOTE or set(known.needs) <= present
 
     def _present(self, chat: Chat) -> list[Form]:
         return [*forms_in(chat), *self._unfit(chat)]
@@ -132,7 +136,8 @@ def _usual_forms(model: Model) -> Iterator[Chat]:
         forms.NO_TOOLS: PLAIN[0],
         forms.MAPPING: SMALLEST[forms.CALLS],
     }.items():
-        yield chat_of(model, outline, but=[form])
+        if (chat := chat_of(model, outline, but=[form])) != chat_of(model, outline):
+            yield chat
 
 
 @remembered

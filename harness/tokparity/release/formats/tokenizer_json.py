@@ -101,7 +101,9 @@ class TokenizerJson(InFolder):
         for role, ids in (("bos", before), ("eos", after)):
             flag, adds = self.setting(hf.TOKENIZER_CONFIG, f"add_{role}_token"), release.role_id(role) in ids
             if flag.stored is (not adds) and role in release.roles and not (flag.stored and ids):
-                yield FLAG_CONTRADICTS.at(flag.place, role=role, stored=not adds, added=vocabulary.some(ids), to=adds)
+                found = FLAG_CONTRADICTS.at(flag.place, role=role, stored=not adds, added=vocabulary.some(ids), to=adds)
+                # An embedding model may pool the very token that only the flag adds.
+                yield found.but(edits=()) if flag.stored and self.folder.pooling_file else found
         # Every engine follows the post-processor, so they agree with each other even when it is wrong.
         for place, text, token_id in self._post_processor_tokens():
             if vocabulary.tokens.get(token_id) != text and token_id in (*before, *after):
