@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := .venv
+ENGINES := .engines
 READY := $(VENV)/.ready
 LLAMA := $(shell grep -i '^llama.cpp.python==' constraints.txt)
 WHEEL := .wheels/$(subst =,,$(LLAMA)).built
@@ -7,9 +8,11 @@ WHEEL := .wheels/$(subst =,,$(LLAMA)).built
 export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: setup matrix gate test clean
+.PHONY: setup engines matrix gate test clean
 
 setup: $(READY)
+
+engines: $(VENV)/bin/llama-server
 
 matrix: $(READY)
 	@echo "==> Checking every model of models.yaml"
@@ -24,7 +27,7 @@ test: $(READY)
 	$(VENV)/bin/tox run $(ARGS)
 
 clean:
-	rm -rf $(VENV) .tox .wheels
+	rm -rf $(VENV) .tox .wheels $(ENGINES)
 
 $(VENV)/bin/python:
 	@echo "==> Creating $(VENV)"
@@ -42,3 +45,9 @@ $(READY): pyproject.toml constraints.txt $(WHEEL) | $(VENV)/bin/python
 	@echo "==> Installing tokparity and every CPU backend into $(VENV)"
 	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --find-links .wheels --editable '.[all,dev]'
 	@touch $@
+
+# tokparity looks for an engine's command beside its own.
+$(VENV)/bin/llama-server: | $(VENV)/bin/python
+	@echo "==> Installing llama-server and Ollama from conda-forge, with micromamba"
+	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/conda -c conda-forge 'llama.cpp=9222=cpu*' 'ollama=0.24.0=cpu*'
+	ln -sf $(addprefix $(abspath $(ENGINES))/conda/bin/,ollama llama-server) $(VENV)/bin

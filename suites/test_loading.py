@@ -16,7 +16,7 @@ def test_files_are_sound(model: Model, found: Findings) -> None:
 def test_engine_loads_the_release(backend: Backend, found: Findings) -> None:
     """The engine loads the release, and makes ids of plain text."""
     found.inputs = 1
-    if not backend.encode(["Hello, world!"])[0]:
+    if backend.kind.tokenizes and not backend.encode(["Hello, world!"])[0]:
         found.add(LOAD_EMPTY.at(engine=backend.kind.title))
 
 

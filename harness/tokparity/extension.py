@@ -2,6 +2,7 @@
 
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.protocol import Engine, UnsupportedError, lazy
-from tokparity.backends.runtimes import Endpoint, Server, post
+from tokparity.backends.runtimes import Endpoint, Server
+from tokparity.backends.web import post
 
 __all__ = ["Capability", "Endpoint", "Engine", "Kind", "Server", "UnsupportedError", "lazy", "post"]

@@ -79,6 +79,8 @@ class Entry(Section):
     expect: Expect | None = None
     golden: Text | None = None
     against: Text | None = None
+    tool_call_parser: Text | None = None
+    reasoning_parser: Text | None = None
     consumers: tuple[Consumer, ...] = ()
     known: tuple[Known, ...] = ()
 
@@ -86,6 +88,7 @@ class Entry(Section):
 class ExtraBackend(Section):
     kind: Text
     python: Text | None = None
+    program: Text | None = None
 
 
 class Contents(Section):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import secrets
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +20,8 @@ from tokparity.manifest import Entry, Manifest
 from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
 from tokparity.storage import digest, local_path
 from tokparity.text import public_url
+
+ALL = "all"  # for --backend: the usual ones, and every other that is installed
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,8 @@ class Plan(BaseModel):
         columns = {name: Column(name, kind) for name, kind in kinds().items()}
         for name, extra in self.manifest.contents.backends.items():
             # Not resolved: a virtual environment's python is a link, and only the link finds its packages.
-            python = str(local_path(extra.python, self.manifest.folder)) if extra.python else sys.executable
-            columns[name] = Column(name, kinds()[extra.kind], python)
+            paths = (path and str(local_path(path, self.manifest.folder)) for path in (extra.python, extra.program))
+            columns[name] = Column(name, kinds()[extra.kind], *paths)
         return columns
 
     @cached_property
@@ -120,17 +121,21 @@ class Plan(BaseModel):
         names = [entry.name for entry in self.manifest.contents.models]
         for option, values, choices in (
             ("--only", self.only, names),
-            ("--backend", self.backends, [*self.columns, FILES]),
+            ("--backend", self.backends, [*self.columns, FILES, ALL]),
             ("--require", self.require, list(self.columns)),
         ):
             for value in values:
                 if value not in choices:
                     raise TokparityError(f'{option}: there is no "{value}". {suggest(value, choices)}')
         for name in self.require:
-            if self.backends and name not in self.backends:
+            if self.backends and {name, ALL}.isdisjoint(self.backends):
                 raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
         _ = self.corpus_texts, self.own_chats
         return self
+
+    def choices(self, entry: Entry) -> list[tuple[str, ...]]:
+        """The lists of backends that a column must be in."""
+        return list(filter(None, (() if ALL in self.backends else self.backends, entry.backends)))
 
     def _ggufs(self, entry: Entry) -> tuple[str, ...]:
         if self.finds_ggufs and entry.hf and "gguf" not in entry.model_fields_set:
@@ -143,8 +148,8 @@ class Plan(BaseModel):
 
     def _is_chosen(self, column: Column, entry: Entry) -> bool:
         is_named = column.name in (*self.backends, *self.require, *entry.backends, *self.manifest.contents.backends)
-        is_chosen = all(not names or column.name in names for names in (self.backends, entry.backends))
-        return is_chosen and (column.kind.by_default or is_named)
+        is_chosen = all(column.name in names for names in self.choices(entry))
+        return is_chosen and (column.kind.by_default or is_named or (ALL in self.backends and bool(column.version)))
 
 
 def parse_shard(text: str | None) -> Shard | None:

@@ -32,21 +32,38 @@ class Model:
         return Template(config["chat_template"]).render(**chat, bos_token=config["bos_token"])
 
     def complete(self, prompt, max_tokens):
-        """Greedy, through the embeddings and the head. That is all of a model whose layers are zero."""
-        from safetensors.numpy import load_file
         from tokenizers.decoders import DecodeStream
 
-        weights, stops = (
-            load_file(self.folder / "model.safetensors"),
-            self.read("generation_config.json")["eos_token_id"],
-        )
+        stops = self.read("generation_config.json")["eos_token_id"]
         ids, chunks, stream = list(prompt), [], DecodeStream(skip_special_tokens=True)
         for _ in range(max_tokens):
-            ids.append(int((weights["lm_head.weight"] @ weights["model.embed_tokens.weight"][ids[-1]]).argmax()))
+            ids.append(int(self.logits(ids).argmax()))
             if ids[-1] in (stops if isinstance(stops, list) else [stops]):
                 break
             chunks.append(stream.step(self.tokenizer, ids[-1]) or "")
         return {"tokens": ids[len(prompt) :], "deltas": chunks}
+
+    def logits(self, ids):
+        """One Llama layer, at the last position."""
+        import numpy as np
+        from safetensors.numpy import load_file
+
+        config, stored = self.read("config.json"), load_file(self.folder / "model.safetensors")
+        w = {name.split(".")[-2].removesuffix("_proj"): array.astype(float) for name, array in stored.items()}
+        heads, half = config["num_attention_heads"], config["head_dim"] // 2
+        turn = np.exp(1j * np.arange(len(ids))[:, None, None] * config["rope_theta"] ** (-np.arange(half) / half))
+
+        def norm(state, name):
+            return state / np.sqrt((state**2).mean(-1, keepdims=True)) * w[name]
+
+        state = w["embed_tokens"][ids]
+        q, k, v = ((norm(state, "input_layernorm") @ w[name].T).reshape(len(ids), heads, -1) for name in "qkv")
+        q, k = ((one[..., :half] + 1j * one[..., half:]) * turn for one in (q, k))
+        scores = (q[-1] * k.conj()).real.sum(-1, keepdims=True) / (2 * half) ** 0.5
+        shares = np.exp(scores - scores.max(0))
+        state = state[-1] + w["o"] @ (shares / shares.sum(0) * v).sum(0).ravel()
+        gate, up = (w[name] @ norm(state, "post_attention_layernorm") for name in ("gate", "up"))
+        return w["lm_head"] @ norm(state + w["down"] @ (gate * (1 + np.tanh(gate / 2)) / 2 * up), "norm")
 
     def read(self, name):
         return json.loads((self.folder / name).read_text())

@@ -10,7 +10,7 @@ from typing import Any
 
 from tokparity.backends.kind import Capability
 from tokparity.backends.process import EngineError
-from tokparity.backends.protocol import Chat, Description, Ids, Prompt, Reply, Source, unpack
+from tokparity.backends.protocol import Answer, Chat, Description, Ids, Prompt, Reply, Request, Source, unpack
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workspace
 from tokparity.errors import InapplicableError, UnavailableError
@@ -18,7 +18,7 @@ from tokparity.memo import forget, remembered
 from tokparity.release.byte_level import is_byte_level, spelled_out
 from tokparity.release.edits import edited
 from tokparity.release.formats.base import Format
-from tokparity.release.probe import Table
+from tokparity.release.probe import Probe
 from tokparity.release.release import Release
 from tokparity.release.terms import Vocabulary
 from tokparity.results import Edit
@@ -59,7 +59,8 @@ class Backend:
         self.path = files.stage(workspace.scratch)
         self._workspace, self._worker = workspace, workspace.workers.of(column)
         trusted = bool(self.release.folder and self.release.folder.trusted)
-        self._handle = self._worker.open(Source(path=str(self.path), trust_remote_code=trusted), self.kind.runtime)
+        source = Source(path=str(self.path), trust_remote_code=trusted, scratch=str(workspace.state))
+        self._handle = self._worker.open(source, column.runtime)
         self._memo: dict[str, bytes] = {}
         self._memo_size = 0
         workspace.callback(self._close)
@@ -76,7 +77,7 @@ class Backend:
 
     def can(self, capability: Capability) -> bool:
         lacks = self.description.get("lacks", [])
-        return capability in self.kind.can and not any(Capability[name] in capability for name in lacks)
+        return capability in self.kind.capabilities and not any(Capability[name] in capability for name in lacks)
 
     @remembered
     def edited(self, edits: tuple[Edit, ...]) -> Backend:
@@ -144,16 +145,26 @@ class Backend:
             return pieces
         return tuple(piece if piece in markers else spelled_out(piece) for piece in pieces)
 
+    def render(self, chat: Chat) -> str:
+        return str(self._call("render", chat))
+
     def encode_chat(self, chat: Chat, rendered: str) -> Ids:
         """`rendered` is Jinja's prompt, for engines with no template engine of their own."""
         with suppress(InapplicableError):
             rendered = self._call("render", chat, blamed=rendered)
         return tuple(self._call("encode_chat", chat, rendered, blamed=rendered))
 
-    def generate(self, table: Table, prompts: list[Prompt], *, default_stops: bool = False) -> list[Reply]:
-        probe = self.format.write_probe(table, self._workspace.scratch())
+    def generate(self, probe: Probe, prompts: list[Prompt], *, default_stops: bool = False) -> list[Reply]:
         timeout = _GPU_BUILD_TIMEOUT if "device" in self.description else None
-        return list(self._call("generate", str(probe), prompts, default_stops, timeout=timeout))
+        return list(self._call("generate", self._written(probe), prompts, default_stops, timeout=timeout))
+
+    def answer(self, probe: Probe, requests: list[Request]) -> list[Answer]:
+        path = "" if "cannot_generate" in self.description else self._written(probe)
+        return list(self._call("answer", path, requests))
+
+    @remembered
+    def _written(self, probe: Probe) -> str:
+        return str(self.format.write_probe(probe, self._workspace.scratch()))
 
     def unload(self) -> None:
         """Free the engine's memory. A later call loads it again."""

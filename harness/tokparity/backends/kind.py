@@ -14,6 +14,9 @@ class Capability(Flag):
     WRAP = auto()  # adds BOS and the like by itself
     CHAT = auto()
     GENERATE = auto()
+    RENDER = auto()  # has a template engine of its own
+    ANSWER = auto()  # parses a reply into a message
+    TEXT = auto()  # see Kind.tokenizes
 
 
 TOKENIZES = Capability.MARKERS | Capability.WRAP
@@ -23,6 +26,9 @@ LACKS = {
     Capability.WRAP: "adding BOS and EOS is the caller's job in {}",
     Capability.CHAT: "{} has no chat path that gives ids",
     Capability.GENERATE: "{} does not generate",
+    Capability.RENDER: "{} has no template engine of its own",
+    Capability.ANSWER: "{} does not parse replies",
+    Capability.TEXT: "{} offers no way to tokenize text in bulk",
 }
 
 
@@ -41,6 +47,12 @@ class Kind:
     by_default: bool = False  # else it runs only when named
     family: str | None = None  # the engine that it is built on: their agreeing proves little
     reads_eot: bool = False  # whether it stops on a GGUF's eot and eom keys as well as on its EOS
+    tokenizes: bool = True  # else it gets only the checks that name one of its capabilities
+    program: str = ""  # a library's command: where the library is not installed here, its interpreter is used
+
+    @property
+    def capabilities(self) -> Capability:
+        return self.can | Capability.TEXT if self.tokenizes else self.can
 
     @property
     def is_cached(self) -> bool:

@@ -26,6 +26,8 @@ class Source(TypedDict, total=False):
     path: str  # a folder or a file, whichever the engine reads
     trust_remote_code: bool
     url: str  # of the server, where there is one
+    scratch: str  # a folder for a server's state, which tokparity removes however the worker ends
+    log: str  # the file that has the output of a server that tokparity started
 
 
 class Description(TypedDict, total=False):
@@ -44,6 +46,8 @@ class Description(TypedDict, total=False):
     build: str  # of the engine itself, where the distribution only binds it
     # What it took from outside the tokenizer files, beyond the keys above. Without this, no results are shared.
     state: str
+    always_shows_special: bool  # its decoding cannot skip special tokens
+    parsers: dict[str, list[str]]  # where its user must name them: the choices for each key of an entry
     prompts_as_text: bool  # it generates from text alone, so a script's cue must be a word that it encodes whole
 
 
@@ -62,6 +66,29 @@ class Prompt(TypedDict):
 class Reply(TypedDict):
     ids: Ids  # with the token that stopped it
     chunks: list[str] | None  # the text as it was streamed; None if it was not
+
+
+class Request(TypedDict):
+    """One to a chat endpoint."""
+
+    chat: Chat  # any other key of it is a switch of the template
+    stream: bool
+    prompt: Ids  # as the release's own template and tokenizer make it
+    script: Ids  # what the probe answers, with the token that should end it
+    parsers: dict[str, str]
+
+
+class Answer(TypedDict, total=False):
+    """The message that a client gets."""
+
+    content: str
+    thought: str
+    calls: list[tuple[str, str]]  # each name, with its arguments as JSON text
+    finish: str
+    error: str
+    ids: Ids  # that were sampled, with the one that stopped it
+    count: int  # of those, for a server that does not tell which
+    lacks_parser: str  # the engine's own sign that it knows no way to read this model's calls
 
 
 class UnsupportedError(Exception):
@@ -87,16 +114,16 @@ class Engine(ABC):
     def describe(self) -> Description:
         return {}
 
-    @abstractmethod
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
         """Markers in the text become their ids. `wrap` adds BOS and the like, as the engine does by default."""
+        raise UnsupportedError("this engine gives no ids of text")
 
     def encode_packed(self, texts: list[str], wrap: bool) -> list[bytes]:
         """The ids as 32-bit integers, which cross the pipe and compare without being unpacked."""
         return [array("i", ids).tobytes() for ids in self.encode(texts, wrap)]
 
-    @abstractmethod
-    def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]: ...
+    def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
+        raise UnsupportedError("this engine gives no text of ids")
 
     def pieces(self, ids: list[int]) -> list[str]:
         """Each id's entry in the vocabulary, as stored."""
@@ -117,6 +144,10 @@ class Engine(ABC):
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
         """Run the probe model at this path through the engine's own loop."""
         raise UnsupportedError("this engine does not generate")
+
+    def answer(self, probe: str, requests: list[Request]) -> list[Answer]:
+        """Serve the probe at this path, and ask its chat endpoint. One that cannot generate is fed each script."""
+        raise UnsupportedError("this engine parses no replies")
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing that needs it)
         """Free what garbage collection does not."""

@@ -3,10 +3,12 @@
 import functools
 import importlib
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
+from pathlib import Path
 
 from tokparity.backends.kind import Kind
+from tokparity.backends.runtimes import Runtime, Server, find_program
 from tokparity.errors import TokparityError, UnavailableError, suggest
 from tokparity.release.formats import READABLE
 from tokparity.release.formats.base import Format
@@ -18,6 +20,7 @@ ENTRY_POINTS = "tokparity.backends"
 _BUILT_IN = (
     "tokenizers", "transformers", "sentencepiece", "mistral_common", "tiktoken", "llama_cpp", "rebuilt", "exllamav2",
     "transformers_gguf", "mistralrs",
+    "llama_server",
 )  # fmt: skip
 
 
@@ -46,7 +49,19 @@ class Column:
 
     name: str
     kind: Kind
-    python: str = sys.executable
+    named_python: str | None = None
+    named_program: str | None = None
+
+    @property
+    def python(self) -> str:
+        return self.named_python or _interpreter(self.kind)
+
+    @property
+    def runtime(self) -> Runtime:
+        runtime, program = self.kind.runtime, self.named_program
+        if not (program and isinstance(runtime, Server)):
+            return runtime
+        return replace(runtime, command=[program, *runtime.command[1:]], version=[program, *runtime.version[1:]])
 
     @property
     def format(self) -> type[Format]:
@@ -55,7 +70,7 @@ class Column:
     @property
     def version(self) -> str | None:
         """None when the engine is not installed."""
-        return _version(self.kind, self.python)
+        return _version(self.runtime, self.kind.distribution, self.python)
 
     @property
     def install(self) -> str | None:
@@ -67,10 +82,19 @@ class Column:
         """Raises if the release has nothing for this engine, or the engine is not here."""
         (files := self.format(release)).require()
         if self.version is None:
-            raise UnavailableError(self.kind.runtime.absence(self.kind.distribution))
+            raise UnavailableError(self.runtime.absence(self.kind.distribution))
         return files
 
 
 @functools.cache
-def _version(kind: Kind, python: str) -> str | None:
-    return kind.runtime.installed_version(kind.distribution, python)
+def _version(runtime: Runtime, distribution: str, python: str) -> str | None:
+    return runtime.installed_version(distribution, python)
+
+
+@functools.cache
+def _interpreter(kind: Kind) -> str:
+    """Ours, unless the engine is in an environment of its own and has its command on the PATH."""
+    program = (
+        kind.program and not _version(kind.runtime, kind.distribution, sys.executable) and find_program(kind.program)
+    )
+    return str(Path(program).resolve().with_name("python")) if program else sys.executable

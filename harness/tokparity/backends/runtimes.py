@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import ctypes
-import json
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import metadata
+from pathlib import Path
 from typing import IO, Any, ClassVar
+from urllib.error import HTTPError
 
-from tokparity.backends.protocol import Engine, Prompt, Reply, Source
+from tokparity.backends import web
+from tokparity.backends.protocol import Engine, Source
 
 _PR_SET_PDEATHSIG = 1
 _VERSION_TIMEOUT = 60
+_ERROR = re.compile(r"\w*(?:error|exception)\b|\bfailed\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Runtime:
         """None when the engine is not there."""
         if python != sys.executable:
             code = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
-            return _first_line([python, "-W", "ignore", "-c", code, distribution])
+            return _version_from([python, "-W", "ignore", "-c", code, distribution])
         with suppress(metadata.PackageNotFoundError):
             return metadata.version(distribution)
         return None
@@ -51,24 +56,27 @@ class Runtime:
 
 @dataclass(frozen=True)
 class Server(Runtime):
-    """A program that is started on each file. `{path}` and `{port}` in its command are filled in."""
+    """A program that is started on each file. `{path}`, `{port}` and `{scratch}` are filled in."""
 
     command: Sequence[str]
-    version: Sequence[str]  # a command whose first line is the version
+    version: Sequence[str]  # a command that prints the version: first, or after the word "version"
     ready: str = "/health"  # answers 200 once it has loaded
+    environment: Mapping[str, str] = field(default_factory=dict)
+    ignores: Sequence[str] = ()  # prefixes of the variables that set up the user's own instance
     is_cached = False
 
     def __hash__(self) -> int:
         return hash(repr(self))  # the commands may be lists
 
     def installed_version(self, distribution: str, python: str) -> str | None:
-        return _first_line(self.version) if shutil.which(self.command[0]) else None
+        program, asked = find_program(self.command[0]), find_program(self.version[0])
+        return _version_from([asked, *self.version[1:]]) if program and asked else None
 
     def absence(self, distribution: str) -> str:
         return f"{self.command[0]} is not installed, or does not tell its version"
 
     def load(self, adapter: type[Engine], source: Source) -> Any:
-        return _Served(self, adapter, source)
+        return Served(self, adapter, source)
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,7 @@ class Endpoint(Runtime):
     is_cached = takes_probes = False
 
     def installed_version(self, distribution: str, python: str) -> str | None:
-        with suppress(OSError), _open(self.url + self.version, timeout=_VERSION_TIMEOUT) as answer:
+        with suppress(OSError), web.opened(self.url + self.version, timeout=_VERSION_TIMEOUT) as answer:
             return " ".join(answer.read(200).decode(errors="replace").split())
         return None
 
@@ -91,10 +99,9 @@ class Endpoint(Runtime):
         return adapter({**source, "url": self.url})
 
 
-def post(url: str, body: object) -> Any:
-    """Send JSON, and return the JSON of the answer."""
-    with _open(url, json.dumps(body).encode()) as answer:
-        return json.load(answer)
+def find_program(name: str) -> str | None:
+    """Also beside tokparity itself, whose environment need not be activated."""
+    return shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
 
 
 def die_with_parent(signal_number: int) -> None:
@@ -103,33 +110,40 @@ def die_with_parent(signal_number: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal_number)
 
 
-class _Served:
+class Served:
     """An adapter, with a server of its own on a free loopback port."""
 
     def __init__(self, server: Server, adapter: type[Engine], source: Source) -> None:
         die_with_parent(0)  # the worker must outlive tokparity by the moment that it takes to end its process group
-        self._again = partial(_Served, server, adapter)
-        self._source, self._log = source, tempfile.TemporaryFile()  # noqa: SIM115 (close() does)
+        self._again, self._source = partial(Served, server, adapter), source
+        self._scratch = scratch = tempfile.mkdtemp(dir=source["scratch"])
+        self._log = (log := Path(scratch, "server.log")).open("a+b")
         with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        command = [word.replace("{port}", str(port)).replace("{path}", source["path"]) for word in server.command]
-        self._process = subprocess.Popen(command, stdout=self._log, stderr=subprocess.STDOUT)
+            words = {"path": source["path"], "port": str(port := free.getsockname()[1]), "scratch": scratch}
+        fill = partial(re.compile("{(path|port|scratch)}").sub, lambda match: words[match[1]])
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(tuple(server.ignores))}
+        self._process = subprocess.Popen(
+            [find_program(server.command[0]) or server.command[0], *map(fill, server.command[1:])],
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            env=kept | {name: fill(value) for name, value in server.environment.items()},
+        )
         try:
             while not _answers((url := f"http://127.0.0.1:{port}") + server.ready):  # the call's time limit ends this
                 if self._process.poll() is not None:
-                    raise RuntimeError(f"the server did not start: {last_line(self._log)}")
+                    raise RuntimeError(f"the server did not start: {_reason(self._log)}")
                 time.sleep(0.02)
-            self._adapter = adapter({**source, "url": url})
+            self._adapter = adapter({**source, "url": url, "log": str(log)})
         except BaseException:
             self._stop()
             raise
 
     def __getattr__(self, method: str) -> Any:
-        return partial(self._call, method)
+        return partial(self._on_probe if method in ("generate", "answer") else self._call, method)
 
-    def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
+    def _on_probe(self, method: str, probe: str, *arguments: object) -> Any:
         with closing(self._again({**self._source, "path": probe})) as on_probe:
-            return list(on_probe._call("generate", probe, prompts, default_stops))
+            return on_probe._call(method, probe, *arguments)
 
     def close(self) -> None:
         try:
@@ -140,6 +154,8 @@ class _Served:
     def _call(self, method: str, *arguments: object) -> Any:
         try:
             return getattr(self._adapter, method)(*arguments)
+        except HTTPError:
+            raise
         except OSError:
             # A server that died takes its worker along, so that this counts as a crash and both are started again.
             with suppress(subprocess.TimeoutExpired):
@@ -156,6 +172,7 @@ class _Served:
             self._process.wait(timeout=2)
         self._process.kill()
         self._log.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
 
 def last_line(log: IO[bytes]) -> str:
@@ -163,22 +180,24 @@ def last_line(log: IO[bytes]) -> str:
     return log.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
-def _open(url: str, data: bytes | None = None, timeout: float | None = None) -> Any:
-    from urllib import request
-
-    no_proxy = [request.ProxyHandler({})] if url.startswith("http://127.0.0.1:") else []
-    headers = {"Content-Type": "application/json"}
-    return request.build_opener(*no_proxy).open(request.Request(url, data, headers), timeout=timeout)
+def _reason(log: IO[bytes]) -> str:
+    """The first line that tells of an error, as those after it tell only of giving up."""
+    log.seek(0)
+    lines = log.read().decode(errors="replace").splitlines()
+    told = (line.strip() for line in lines if _ERROR.search(line) and not line.startswith(" "))
+    return next(told, None) or last_line(log)
 
 
 def _answers(url: str) -> bool:
-    with suppress(OSError), _open(url):
+    with suppress(OSError), web.opened(url):
         return True
     return False
 
 
-def _first_line(command: Sequence[str]) -> str | None:
+def _version_from(command: Sequence[str]) -> str | None:
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(command, input=b"", capture_output=True, timeout=_VERSION_TIMEOUT, check=True)
-        return (done.stdout or done.stderr).decode(errors="replace").strip().partition("\n")[0] or None
+        lines = (done.stdout or done.stderr).decode(errors="replace").strip().splitlines()
+        told = (line.partition("version")[2].strip(": ").removeprefix("is ") for line in lines)  # after any warnings
+        return next(filter(None, told), None) or next(iter(lines), None)
     return None

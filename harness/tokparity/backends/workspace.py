@@ -4,6 +4,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
 
 from tokparity.backends.process import Worker
@@ -52,6 +53,11 @@ class Workspace(ExitStack):
     def met_trouble(self) -> bool:
         """Whether an engine has crashed, hung or failed to start since it was opened."""
         return self.workers.incidents > self._earlier_incidents
+
+    @cached_property
+    def state(self) -> Path:
+        """Where servers keep theirs."""
+        return self.scratch()
 
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="tokparity-", ignore_cleanup_errors=True)))

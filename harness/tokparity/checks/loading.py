@@ -27,7 +27,7 @@ def working_backend(model: Model, name: str) -> Backend:
     """An engine that accepts a file and dies on its first words has not loaded it."""
     backend = model.backend(name)
     try:
-        backend.encode([FIRST_WORDS])
+        backend.encode([FIRST_WORDS] * backend.kind.tokenizes)
     except EngineError as error:
         raise LoadError(backend, error) from None
     return backend

@@ -53,7 +53,7 @@ def commands() -> None:
 @click.option("--against", metavar="MODEL", help="An earlier release, whose ids MODEL must keep.")
 @click.option("--name", metavar="NAME", help="What reports and baselines call MODEL. Default: its last part.")
 @click.option("--only", multiple=True, metavar="NAME", help="Check only this entry of models.yaml.")
-@click.option("--backend", "backends", multiple=True, metavar="NAME", help="Run only this backend.")
+@click.option("--backend", "backends", multiple=True, metavar="NAME", help="Run only this backend, or `all`.")
 @click.option("--require", multiple=True, metavar="NAME", help="Exit 2 if a check of this backend is skipped.")
 @click.option("-k", "keyword", metavar="EXPR", help="Choose cells by model, backend or check id, as in pytest.")
 @click.option("--profile", type=click.Choice(["quick", "standard", "deep"]), default="standard", show_default=True)

@@ -44,7 +44,8 @@ class CellKey:
 
     @property
     def lacks(self) -> Capability:
-        return self.check.needs & ~self.column.kind.can if self.column else Capability.NONE
+        needs = self.check.needs or (Capability.NONE if self.is_loading else Capability.TEXT)
+        return needs & ~self.column.kind.capabilities if self.column else Capability.NONE
 
     def __str__(self) -> str:
         return f"{self.row.name}/{self.backend}/{self.check.id}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tokparity.backends.kind import Capability
 from tokparity.fetching.folder_ggufs import ggufs_in
 from tokparity.fetching.sources import first_part
 from tokparity.plan import Plan, Row
@@ -24,9 +25,12 @@ def unchecked(plan: Plan, row: Row, selection: str) -> Iterator[str]:
             yield f"{listing(beside)}: name {'them under `gguf:`' if in_file else 'each with --gguf'} too"
     if selection:
         yield f"the checks that {selection} left out: run without it"
-    choices = list(filter(None, (plan.backends, row.entry.backends)))
+    choices = plan.choices(row.entry)
     usual = (name for name, column in plan.columns.items() if column.kind.by_default)
     if others := [name for name in usual if any(name not in chosen for chosen in choices)]:
         yield f"{listing(others, limit=9)}: run without {'--backend' if plan.backends else '`backends:` in the entry'}"
+    if not choices and not any(Capability.ANSWER in column.kind.can for column in row.columns):
+        servers = [name for name, column in plan.columns.items() if Capability.ANSWER in column.kind.can]
+        yield f"the servers that people deploy ({listing(servers, limit=9)}): install them, and add --backend all"
     if plan.profile != "deep":
         yield f"{'most of the vocabulary, and ' * (plan.profile == 'quick')}all of Unicode: add --profile deep"

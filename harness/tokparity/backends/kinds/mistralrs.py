@@ -48,7 +48,7 @@ class MistralRs(Engine):
         self.runner.unload_model(self.runner.get_default_model_id())
 
     def _reply(self, runner: Any, prompt: Prompt) -> Reply:
-        text = self.pieces([prompt["ids"][-1]])[0]  # the probe looks at the last token alone
+        text = self.pieces([prompt["ids"][-1]])[0]  # the cue is all that the probe needs
         request = library.CompletionRequest(prompt=text, model="default", max_tokens=prompt["limit"], **_GREEDY)
         response = runner.send_completion_request(request)
         # It counts the tokens and gives their text, which together show whether it followed the script.

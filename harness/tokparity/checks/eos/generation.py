@@ -7,11 +7,12 @@ from typing import Any
 from tokparity.backends.backend import Backend, Ids
 from tokparity.causes.added_tokens import flag_finding
 from tokparity.checks.eos.declared import default_runs_on, runs_on, stops_early
-from tokparity.checks.eos.scripts import Script, Scripts
+from tokparity.checks.eos.scripts import Scripts
 from tokparity.codes import FAIL, WARN, Code, Example, Finding, Place
 from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.facts.stops import effective_stops, terminator
 from tokparity.facts.tolerance import tolerance
+from tokparity.release.probe import Script
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
 from tokparity.text import one_line

@@ -61,7 +61,7 @@ def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -
     yield from removed_by_class(backend)
     comparison, unexplained = Comparison(model, reference, backend), _Unexplained(list)
     comparison = yield from _explained(comparison, sequences, unexplained, skip_special=False)
-    if knows_markers:
+    if knows_markers and not backend.description.get("always_shows_special"):
         alone = [markers[ids[0]] for ids in sequences if ids[1:] == () and ids[0] in markers]
         misjudged = _misjudged_markers(comparison, alone)
         yield from visibility_faults(model, backend, misjudged)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tokparity.errors import InapplicableError
-from tokparity.release.probe import Table
+from tokparity.release.probe import Probe
 from tokparity.release.terms import Declaration, Marker, Template, Vocabulary
 from tokparity.release.uses import Pooling, Processor
 from tokparity.results import Edit, Finding, Place, Setting
@@ -153,7 +153,7 @@ class Format:
         """The release's id for each of this file's own, where the two differ."""
         return None
 
-    def write_probe(self, table: Table, scratch: Path) -> Path:
+    def write_probe(self, probe: Probe, scratch: Path) -> Path:
         raise NotImplementedError
 
     def stop_settings(self) -> list[Setting]:
@@ -181,6 +181,10 @@ class Format:
 
     def flag_edits(self, markers: list[Marker], flag: str, value: bool) -> Iterable[Edit]:
         return ()
+
+    def flag_place(self, marker: Marker) -> Place:
+        """What says whether it is special."""
+        return Place(self.release.vocabulary.file)
 
     def patterns(self) -> Iterable[tuple[Setting, Edit]]:
         """The regular expressions that an engine runs on text, each with an edit that takes it out."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from tokparity.errors import InapplicableError
@@ -9,6 +10,7 @@ from tokparity.release.formats.base import Rows
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.added_tokens import marker_names
+from tokparity.release.probe import Probe
 from tokparity.release.terms import Declaration, Template
 from tokparity.results import Place, Setting
 
@@ -17,7 +19,7 @@ EXL2 = "exl2/"  # before the name of a file in the `exl2:` folder
 
 class Exl2Folder(InFolder):
     rank = 4
-    probe_width, probe_head, probe_type = 128, 64, "float16"  # as ExLlamaV2's kernels need
+    probe_type = "float16"
     reads_text_config = False
 
     def find(self) -> str | None:
@@ -50,6 +52,9 @@ class Exl2Folder(InFolder):
             raise InapplicableError("the release has no tokenizer.json")
         if not self.release.exl2 and (self.release.architecture != "decoder" or not self.folder.has(hf.CONFIG)):
             raise InapplicableError("ExLlamaV2 needs the config.json of a decoder")
+
+    def write_probe(self, probe: Probe, scratch: Path) -> Path:
+        return super().write_probe(replace(probe, head_size=64), scratch)  # as ExLlamaV2's kernels need
 
     def role_setting(self, meant: Declaration) -> tuple[Place, Any] | None:
         return None if meant.role == "pad" else (self.setting(hf.CONFIG, f"{meant.role}_token_id").place, meant.id)

@@ -13,11 +13,11 @@ from tokparity.release.formats.base import Architecture, Format, Ids, Rows
 from tokparity.release.gguf import defects, source, storage, writing
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader, TensorInfo
-from tokparity.release.probe import Table
+from tokparity.release.probe import Probe
 from tokparity.release.rebuild.tokenizer import CONVENTIONAL_IDS, rebuilt_tokenizer
-from tokparity.release.terms import Declaration, Template, Vocabulary
+from tokparity.release.terms import Declaration, Marker, Template, Vocabulary
 from tokparity.release.uses import Pooling
-from tokparity.results import Finding, Place, Setting
+from tokparity.results import Edit, Finding, Place, Setting
 
 if TYPE_CHECKING:
     from tokparity.release.release import Release
@@ -133,14 +133,13 @@ class Gguf(Format):
         (path := scratch() / "header.gguf").write_bytes(writing.serialize(writing.without_tensors(self.header)))
         return path
 
-    def write_probe(self, table: Table, scratch: Path) -> Path:
-        width = table.width(32)
+    def write_probe(self, probe: Probe, scratch: Path) -> Path:
         # general.name can change how llama.cpp tokenizes.
         header = writing.keeping(self.header, lambda key: key.startswith("tokenizer.") or key == "general.name")
-        architecture = {f"llama.{name}": value for _, name, value in table.hyperparameters(width, 32)}
-        keys = {"general.architecture": "llama", "llama.rope.dimension_count": 32, **architecture}
+        architecture = {f"llama.{name}": value for _, name, value in probe.hyperparameters()}
+        keys = {"general.architecture": "llama", **architecture}
         infos, data = [], bytearray()
-        for _, name, array in table.tensors(width, "float32"):
+        for _, name, array in probe.tensors("float32", interleaved=True):
             infos.append(TensorInfo(f"{name}.weight", array.shape[::-1], _GGML_TYPES[array.dtype.name], len(data)))
             data += array.tobytes()  # every size is a multiple of the alignment, since the width is
         header = replace(writing.with_metadata(header, keys), tensors=tuple(infos))
@@ -161,6 +160,13 @@ class Gguf(Format):
         changes |= dict.fromkeys((gguf.ROLE_KEYS[role], gguf.SEPARATOR), meant[0]) if meant else {}
         return [(self.header.setting(key), value) for key, value in changes.items()]
 
+    def flag_edits(self, markers: list[Marker], flag: str, value: bool) -> list[Edit]:
+        kind = int(gguf.TokenType.CONTROL if value else gguf.TokenType.USER_DEFINED)
+        return [self.flag_place(marker).set_to(kind) for marker in markers if flag == "special"]
+
+    def flag_place(self, marker: Marker) -> Place:
+        return self.header.place(gguf.TOKEN_TYPES, marker.id)
+
     def tokenizer_fields(self) -> dict[Place, dict[str, Any]]:
         items = self.header.metadata.items()
         return {self.header.place(): {key: value for key, value in items if key.startswith("tokenizer.ggml.")}}
@@ -178,4 +184,4 @@ class GgufModel(Gguf):
     """With tiny weights, for engines that load no tokenizer without a model."""
 
     def stage(self, scratch: Callable[[], Path]) -> Path:
-        return self.write_probe(Table({}, 0, max(1, len(self.header.tokens))), scratch())
+        return self.write_probe(Probe((), 0, max(1, len(self.header.tokens))), scratch())

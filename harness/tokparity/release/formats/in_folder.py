@@ -11,7 +11,7 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.hf.added_tokens import flag_edits
 from tokparity.release.hf.folder import Folder
-from tokparity.release.probe import Table
+from tokparity.release.probe import Probe
 from tokparity.release.terms import Declaration, Marker, Template
 from tokparity.results import Edit, Place, Setting
 
@@ -26,7 +26,7 @@ _GENERATION_KEYS = (
 
 
 class InFolder(Format):
-    probe_width, probe_head, probe_type = 32, 32, "float32"
+    probe_type = "float32"
     reads_text_config = True
 
     @property
@@ -67,12 +67,12 @@ class InFolder(Format):
     def stage(self, scratch: Callable[[], Path]) -> Path:
         return self.folder.path / (self.file or "")
 
-    def write_probe(self, table: Table, scratch: Path) -> Path:
+    def write_probe(self, probe: Probe, scratch: Path) -> Path:
         import safetensors.numpy
 
-        width, folder = table.width(self.probe_width), self.folder
+        folder = self.folder
         folder.link_into(scratch, but=[hf.CONFIG])
-        config: hf.Json = {name: value for name, _, value in table.hyperparameters(width, self.probe_head)}
+        config: hf.Json = {name: value for name, _, value in probe.hyperparameters()}
         config |= {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
         config |= {"tie_word_embeddings": False, "torch_dtype": self.probe_type}
         for key in _GENERATION_KEYS:
@@ -80,10 +80,10 @@ class InFolder(Format):
             value = folder.model_setting(key) if value is None and self.reads_text_config else value
             if value is not None or key in _IDS:  # null, or Llama's default ids would stand in for absent ones
                 config[key] = value
-        if config["pad_token_id"] not in range(table.rows):
+        if config["pad_token_id"] not in range(probe.rows):
             config["pad_token_id"] = None  # reported elsewhere; here it would only keep the probe from loading
         (scratch / hf.CONFIG).write_text(json.dumps(config))
-        tensors = {f"{name}.weight": array for name, _, array in table.tensors(width, "float16")}
+        tensors = {f"{name}.weight": array for name, _, array in probe.tensors("float16", interleaved=False)}
         (scratch / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
         return scratch
 

@@ -1,0 +1,164 @@
+"""Why a server does not hand a message back: a token's type, the template, or its parser."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from tokparity.backends.backend import Backend
+from tokparity.checks.conversations import content
+from tokparity.checks.conversations.prompt import prompt_of
+from tokparity.checks.conversations.support import takes
+from tokparity.checks.eos.declared import runs_on, stops_early
+from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchange_for, exchanges
+from tokparity.checks.reply.messages import CALL_ALTERED, NOT_A_CALL, REFUSED, Mismatch, is_overruled, mismatches
+from tokparity.codes import Finding, some
+from tokparity.errors import UnavailableError
+from tokparity.facts.chat import template_for
+from tokparity.facts.model import Model
+from tokparity.facts.probing import require_probes
+from tokparity.facts.stops import effective_stops
+from tokparity.inputs.replies import Said
+from tokparity.memo import remembered
+from tokparity.release.terms import Marker
+from tokparity.results import Edit
+from tokparity.search.prove import prove
+from tokparity.text import one_line, quote
+
+_HIDDEN = {
+    "case": "token",
+    "cause": "{place} makes {tokens|quoted} special, so {engine} drops it from the text before it parses",
+    "fix": "make {tokens|quoted} an added token that is not special, in {place.file}",
+    "values": "tokens",
+}
+_STALE = {
+    "case": "copy",
+    "blame": "conversion",
+    "cause": "{engine} works out its parser from {place}, which is not the template of {original}",
+    "fix": "replace {place} with the template of {original}",
+    "values": "engine",
+}
+_UNWRITTEN = {
+    "case": "unwritten",
+    "blame": "model",
+    "cause": "{place} tells the model how to call a tool but never writes tool_calls, "
+    "and {engine} finds no parser for it: {sign}",
+    "fix": "have the template write each of a message's tool_calls as it tells the model to",
+    "values": "engine",
+}
+_GARBLED = {
+    "case": "garbled",
+    "blame": "model",
+    "cause": "{place} does not write these arguments as they were given: see chat.content",
+    "fix": "correct the template, so that the model is trained and prompted on calls that can be read back",
+    "values": "engine",
+}
+_NO_PARSER = {
+    "case": "no-parser",
+    "cause": "{engine} has no parser for the way that this template writes it: {sign}",
+    "fix": "serve the model with another engine, or parse its replies in the client",
+    "values": "engine",
+}
+_ERROR = {
+    "case": "error",
+    "cause": "{engine} says: {error}",
+    "fix": "change what this names in the chat template, or try a later {engine}",
+    "values": "engine what",
+}
+_PARSER = {
+    "case": "parser",
+    "cause": "the tokens were sampled as the template writes them, and {engine}'s parser reads them so",
+    "fix": "try a later {engine}, or report this reply to its project",
+    "values": "engine what streamed",
+}
+
+
+def reply_faults(model: Model, backend: Backend, said: Said) -> Iterator[Finding]:
+    require_probes(model, backend)
+    exchange = exchange_for(model, said)
+    answers = _answers(model, backend)[exchanges(model).index(exchange)]
+    if is_overruled(exchange, answers):
+        raise UnavailableError(_overruled(model, backend, exchange, answers))
+    if fault := _stopping_fault(model, backend, exchange, answers):
+        yield fault
+        return
+    for mismatch in mismatches(exchange, answers):
+        yield _explained(model, backend, exchange, answers, mismatch).but(examples=(mismatch.example,))
+
+
+@remembered
+def _answers(model: Model, backend: Backend) -> list[Answers]:
+    return ask(model, backend, exchanges(model), {})
+
+
+def _overruled(model: Model, backend: Backend, exchange: Exchange, answers: Answers) -> str:
+    script, ids = exchange.script.reply, answers[0].get("ids", ())
+    at = next((at for at, pair in enumerate(zip(script, ids, strict=False)) if pair[0] != pair[1]), None)
+    if at is None:
+        return f"{backend.kind.title} did not sample the probe's {len(script)} tokens, so its answer proves nothing"
+    before, meant = map(quote, model.marker_reference.decode([script[max(0, at - 4) : at], script[at : at + 3]]))
+    return f"{backend.kind.title} did not let the probe write {meant} after {before}, as the template does"
+
+
+def _stopping_fault(model: Model, backend: Backend, exchange: Exchange, answers: Answers) -> Finding | None:
+    script, stops = exchange.script.reply, effective_stops(backend)
+    ids = answers[0].get("ids", script)
+    if len(ids) > len(script) and script[-1] not in stops:
+        return runs_on(model, backend, script[-1])
+    return stops_early(model, backend, ids[-1]) if 0 < len(ids) < len(script) and ids[-1] in stops else None
+
+
+def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answers, mismatch: Mismatch) -> Finding:
+    code, template = mismatch.difference.code, template_for(model, exchange.chat)
+    error, sign = (answers[bool(mismatch.streamed)].get(key) for key in ("error", "lacks_parser"))
+    words = {"engine": backend.kind.title, "streamed": mismatch.streamed, "sign": sign, **vars(mismatch.difference)}
+    goes_with = partial(_goes_with, model, backend, exchange, mismatch)
+    own = next((one for one in backend.format.templates() if one.name == template.name), template)
+    if own.place.converted and own.meant != template.meant and goes_with([own.place.set_to(template.meant)]):
+        return code.says(**_STALE).at(own.place, original=template.place, to=template.meant, **words).but(proved=True)
+    if code is NOT_A_CALL and sign and exchange.written.is_taught:
+        return code.says(**_UNWRITTEN).at(template.place, **words)
+    if code is NOT_A_CALL and sign:
+        return code.says(**_NO_PARSER).at(**words)
+    if hidden := _hidden_markers(model, backend, exchange, goes_with):
+        place, edits = backend.format.flag_place(hidden[0]), tuple(_shown(backend, hidden))
+        finding = code.says(**_HIDDEN).at(place, tokens=some(marker.text for marker in hidden), **words)
+        return finding.but(edits=edits, proved=True, blame=place.blame)
+    if code in (NOT_A_CALL, CALL_ALTERED) and _is_garbled(model, exchange):
+        return code.says(**_GARBLED).at(template.place, **words)
+    return code.says(**_ERROR if code is REFUSED else _PARSER).at(error=one_line(str(error)), **words)
+
+
+def _goes_with(model: Model, backend: Backend, exchange: Exchange, mismatch: Mismatch, edits: Sequence[Edit]) -> bool:
+    """The whole message must come back, or showing a marker would pass for a cure of the call that it spoils."""
+
+    def comes_back(copy: Backend) -> bool:
+        (answers,) = ask(model, copy, [exchange], {})
+        return not is_overruled(exchange, answers) and not mismatches(exchange, answers)
+
+    return bool(edits and prove(comes_back, (backend, edits)))
+
+
+def _hidden_markers(
+    model: Model, backend: Backend, exchange: Exchange, goes_with: Callable[[Sequence[Edit]], bool]
+) -> list[Marker]:
+    """The fewest special tokens of the reply that the parser has to see."""
+    vocabulary = (backend.format.converted and backend.format.vocabulary()) or model.vocabulary
+    needed = [one for one in vocabulary.markers.values() if one.special and one.id in exchange.script.reply[:-1]]
+    if not goes_with(_shown(backend, needed)):
+        return []
+    for marker in list(needed):
+        if goes_with(_shown(backend, fewer := [other for other in needed if other is not marker])):
+            needed = fewer
+    return needed
+
+
+def _shown(backend: Backend, markers: list[Marker]) -> list[Edit]:
+    return list(backend.format.flag_edits(markers, "special", False)) if markers else []
+
+
+def _is_garbled(model: Model, exchange: Exchange) -> bool:
+    messages = [*exchange.written.chat["messages"], exchange.written.said.message([])]
+    prompt = prompt_of(
+        model, takes(model, {**exchange.written.chat, "messages": messages, "add_generation_prompt": False})
+    )
+    rules = (content.lost_or_altered, content.garbled_arguments, content.printouts)
+    return not exchange.written.is_taught and any(next(rule(prompt), None) for rule in rules)

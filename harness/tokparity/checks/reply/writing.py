@@ -1,0 +1,112 @@
+"""What a model would write to say a message, learned from its own chat template."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+
+from tokparity.backends.protocol import Chat
+from tokparity.checks.conversations.support import support, takes
+from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.facts.chat import conversation, rendered_or_refusal, template_for
+from tokparity.facts.model import Model
+from tokparity.facts.template_source import switches, thought_keys, thought_tags
+from tokparity.facts.turns import declared_stops, markers_in, turn_end, turns
+from tokparity.inputs import forms
+from tokparity.inputs.chats import QUESTION, THOUGHT, Message
+from tokparity.inputs.replies import Said
+from tokparity.memo import remembered
+from tokparity.results import Support
+
+_THINKING_SWITCH = re.compile("(enable_|use_)?(thinking|reasoning)")
+# How a template that writes no calls itself teaches them in its system prompt.
+_TAUGHT_CALL = re.compile(r'(<[^<>\s]+>\s*)\{"name": [^{}]*"(arguments|parameters)": [^{}]*\}(\s*</[^<>\s]+>)')
+
+
+@dataclass(frozen=True)
+class Written:
+    said: Said  # with a thought exactly if the text has one
+    chat: Chat  # that asks for it
+    text: str  # with the marker that ends it
+    is_taught: bool = False  # the template writes no call, so this one follows its instructions
+
+
+@remembered
+def written(model: Model, said: Said) -> Written:
+    conversation(model)
+    if said.calls and (supported := support(model))[forms.TOOLS].support is not Support.WORKS:
+        raise InapplicableError("the chat template takes no tools")
+    if (
+        said.calls[1:]
+        and supported[forms.PARALLEL].is_claimed
+        and supported[forms.PARALLEL].support is not Support.WORKS
+    ):
+        raise InapplicableError("the chat template does not write parallel calls")
+    chat = _request(model, said)
+    asked, whole = _after_question(model, chat), _after_question(model, chat, said.message(thought_keys(model)))
+    if is_taught := not all(name in whole for name, _ in said.calls):
+        lesson = replace(said, content=_taught(model, chat, said), calls=())
+        whole = _after_question(model, chat, lesson.message(thought_keys(model)))
+    text = _continuation(model, asked, whole, wants_thought=bool(said.thought))
+    if said.thought and not said.calls and THOUGHT not in text:
+        raise InapplicableError("the chat template has no place for a thought")
+    said = replace(said, thought=THOUGHT if THOUGHT in text else "")
+    return Written(said, chat, _up_to_the_stop(model, text, said), is_taught)
+
+
+def prompt_text(model: Model, chat: Chat) -> str:
+    return rendered_or_refusal(model, template_for(model, chat), chat) or ""
+
+
+def _request(model: Model, said: Said) -> Chat:
+    """It says whether to think, since servers have defaults of their own."""
+    chat: Chat = {"messages": [{"role": "user", "content": QUESTION}], "add_generation_prompt": True}
+    chat = takes(model, {**chat, "tools": said.tools} if said.calls else chat)
+    own = {name: value for name, value in switches(model) if _THINKING_SWITCH.fullmatch(name) and value is True}
+    switched: Chat = {**chat, **dict.fromkeys(own, bool(said.thought))}  # type: ignore[typeddict-item]
+    return switched if prompt_text(model, switched) else chat
+
+
+def _after_question(model: Model, chat: Chat, *reply: Message) -> str:
+    whole: Chat = {**chat, "messages": [*chat["messages"], *reply], "add_generation_prompt": not reply}
+    return prompt_text(model, takes(model, whole)).rpartition(QUESTION)[2]
+
+
+def _taught(model: Model, chat: Chat, said: Said) -> str:
+    if not (example := _TAUGHT_CALL.search(prompt_text(model, chat))):
+        raise UnavailableError("the chat template neither writes a tool call nor shows one: see chat.content")
+    opening, key, closing = example.groups()
+    calls = (json.dumps({"name": name, key: arguments}, ensure_ascii=False) for name, arguments in said.calls)
+    return "\n".join(opening + call + closing for call in calls)
+
+
+def _continuation(model: Model, asked: str, whole: str, *, wants_thought: bool) -> str:
+    """Many templates open or close a thought in the prompt, and leave it out of a finished turn."""
+    tags = thought_tags(model)
+    if whole.startswith(asked) and (THOUGHT in whole or not wants_thought or not tags):
+        return whole[len(asked) :]
+    opening, closing = tags or ("", "")
+    thought = rf"({re.escape(opening)}\s*)?({THOUGHT}\s*)?({re.escape(closing)}\s*)?"
+    header = re.sub(rf"{thought}\Z", "", asked, count=1)
+    if not whole.startswith(header.rstrip()):
+        raise UnavailableError("a finished turn does not begin as the generation prompt does: see chat.prompt")
+    rest, begun = (
+        whole.removeprefix(header) if whole.startswith(header) else whole[len(header.rstrip()) :],
+        asked[len(header) :],
+    )
+    rest = re.sub(rf"\A\s*{thought}", "", rest, count=1) if tags else rest
+    if closing in begun or not (begun or wants_thought):
+        return rest
+    return f"{'' if begun else opening}{THOUGHT}{closing}{rest}"
+
+
+def _up_to_the_stop(model: Model, text: str, said: Said) -> str:
+    words = [said.content.rpartition("\n")[2], *(word for name, arguments in said.calls for word in (name, *arguments))]
+    if any(word not in text for word in words):
+        raise UnavailableError("the chat template loses part of the message: see chat.content")
+    last, ends = max(map(text.rfind, filter(None, words))), {turn.end.id for turn in turns(model)}
+    if said.calls[1:] and any(marker.id in ends for marker in markers_in(model, text[text.find(words[1]) : last])):
+        raise InapplicableError("the chat template gives each call a turn of its own")
+    stops = (marker for marker in markers_in(model, text[last:]) if marker.id in ends | declared_stops(model))
+    if stop := next(stops, None):
+        return text[: text.index(stop.text, last) + len(stop.text)]
+    return text + (turns(model)[-1].end if said.calls else turn_end(model)).text  # it stands in the next message
