@@ -19,7 +19,8 @@ PIECES = {
 
 def template(**changes):
     p = PIECES | changes
-    call = "{% for c in " + p["calls"] + " %}<call>{{ c.function.name }} " + p["arguments"] + "</call>{% endfor %}"
+    one_call = p.get("call") or "<call>{{ c.function.name }} " + p["arguments"] + "</call>"
+    call = "{% for c in " + p["calls"] + " %}" + one_call + "{% endfor %}"
     reply = p["mask"][0] + p["thought"] + p["text"] + call + p["end"] + p["mask"][1]
     lines = [
         "{{ bos_token }}" + p["tools"] + "{% for m in " + p["messages"] + " %}",

@@ -5,7 +5,7 @@ import signal
 import sys
 from dataclasses import replace
 
-from tokparity.backends.kinds import llama_cpp, tokenizers
+from tokparity.backends.kinds import llama_cpp, llama_server, tokenizers
 
 
 class Misbehaving(tokenizers.Tokenizers):
@@ -39,11 +39,18 @@ class GarblingStream(llama_cpp.LlamaCpp):
         return [reply | {"chunks": list(filter(str.isascii, reply["chunks"]))} for reply in replies]
 
 
+class Careless(llama_server.LlamaServer):
+    def answer(self, probe, requests):
+        pairs = zip(requests, super().answer(probe, requests), strict=True)
+        return [answer | {"finish": "stop"} if request["stream"] else answer for request, answer in pairs]
+
+
 KINDS = {
     name: replace(module.KIND, name=name, title=name, target=f"{__name__}:{adapter.__name__}", by_default=False)
     for name, module, adapter in (
         ("fake", tokenizers, Misbehaving),
         ("garbling", llama_cpp, Garbling),
         ("garbling-stream", llama_cpp, GarblingStream),
+        ("careless", llama_server, Careless),
     )
 }

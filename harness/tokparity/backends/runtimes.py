@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -28,6 +28,10 @@ from tokparity.backends.protocol import Engine, Source
 _PR_SET_PDEATHSIG = 1
 _VERSION_TIMEOUT = 60
 _ERROR = re.compile(r"\w*(?:error|exception)\b|\bfailed\b", re.IGNORECASE)
+
+
+class StartError(Exception):
+    """A server ended before it was ready."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Server(Runtime):
     ready: str = "/health"  # answers 200 once it has loaded
     environment: Mapping[str, str] = field(default_factory=dict)
     ignores: Sequence[str] = ()  # prefixes of the variables that set up the user's own instance
+    on_a_probe: Sequence[str] = ()  # more arguments, for the server that generates
     is_cached = False
 
     def __hash__(self) -> int:
@@ -115,7 +120,8 @@ class Served:
 
     def __init__(self, server: Server, adapter: type[Engine], source: Source) -> None:
         die_with_parent(0)  # the worker must outlive tokparity by the moment that it takes to end its process group
-        self._again, self._source = partial(Served, server, adapter), source
+        self._again = partial(Served, replace(server, command=[*server.command, *server.on_a_probe]), adapter)
+        self._source = source
         self._scratch = scratch = tempfile.mkdtemp(dir=source["scratch"])
         self._log = (log := Path(scratch, "server.log")).open("a+b")
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -131,7 +137,7 @@ class Served:
         try:
             while not _answers((url := f"http://127.0.0.1:{port}") + server.ready):  # the call's time limit ends this
                 if self._process.poll() is not None:
-                    raise RuntimeError(f"the server did not start: {_reason(self._log)}")
+                    raise StartError(f"the server did not start: {_reason(self._log)}")
                 time.sleep(0.02)
             self._adapter = adapter({**source, "url": url, "log": str(log)})
         except BaseException:

@@ -70,6 +70,8 @@ def _serve(target: str) -> None:
             send(replies, ("ok", result))
         except UnsupportedError as error:
             send(replies, ("unsupported", str(error)))
+        except runtimes.StartError as error:
+            send(replies, ("raised", str(error)))
         except BaseException as error:  # a panic in Rust is not an Exception
             send(replies, ("raised", f"{type(error).__name__}: {error}"))
 

@@ -20,7 +20,8 @@ KIND = Kind(
     name="llama-server", title="llama-server", target=f"{__name__}:LlamaServer", reads="gguf-model",
     can=EVERYTHING | Capability.RENDER | Capability.ANSWER,
     runtime=Server(
-        _COMMAND, version=("llama-server", "--version"), ignores=("LLAMA_",), environment={"LLAMA_CACHE": "{scratch}"}
+        _COMMAND, version=("llama-server", "--version"), ignores=("LLAMA_",), environment={"LLAMA_CACHE": "{scratch}"},
+        on_a_probe=("--verbosity", "10"),  # or a chat's answer does not tell which tokens were sampled
     ),
     install="put llama.cpp's llama-server on the PATH", limits="runs only when named, on a GGUF", family="llama_cpp",
     reads_eot=True,
@@ -84,7 +85,7 @@ class LlamaServer(Engine):
         return {"ids": tuple(self._post("completion", **body)["tokens"]), "chunks": chunks}
 
     def _answer(self, request: Request) -> Answer:
-        answer, pieces = ask(self.url, request, return_tokens=True, verbose=True)
+        answer, pieces = ask(self.url, request, return_tokens=True, parallel_tool_calls=True)
         if not request["stream"] and pieces and "__verbose" in pieces[0]:
             answer["ids"] = tuple(pieces[0]["__verbose"]["tokens"])
         if self.properties.get("chat_template_caps", {}).get("supports_tool_calls") is False:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from tokparity.backends.backend import Backend
+from tokparity.backends.backend import Backend, EngineError
 from tokparity.checks.conversations import content
 from tokparity.checks.conversations.prompt import prompt_of
 from tokparity.checks.conversations.support import takes
@@ -26,7 +26,8 @@ from tokparity.text import one_line, quote
 _HIDDEN = {
     "case": "token",
     "cause": "{place} makes {tokens|quoted} special, so {engine} drops it from the text before it parses",
-    "fix": "make {tokens|quoted} an added token that is not special, in {place.file}",
+    "fix": "make {tokens|quoted} an added token that is not special, in {place.file}: the flag special: false, "
+    "or the token type USER_DEFINED",
     "values": "tokens",
 }
 _STALE = {
@@ -74,14 +75,19 @@ _PARSER = {
 def reply_faults(model: Model, backend: Backend, said: Said) -> Iterator[Finding]:
     require_probes(model, backend)
     exchange = exchange_for(model, said)
-    answers = _answers(model, backend)[exchanges(model).index(exchange)]
+    try:
+        answers = _answers(model, backend)[exchanges(model).index(exchange)]
+    except EngineError:  # any one of the requests may have brought the server down
+        (answers,) = ask(model, backend, [exchange], {})
     if is_overruled(exchange, answers):
         raise UnavailableError(_overruled(model, backend, exchange, answers))
     if fault := _stopping_fault(model, backend, exchange, answers):
         yield fault
         return
     for mismatch in mismatches(exchange, answers):
-        yield _explained(model, backend, exchange, answers, mismatch).but(examples=(mismatch.example,))
+        yield (finding := _explained(model, backend, exchange, answers, mismatch)).but(examples=(mismatch.example,))
+        if finding.proved:  # its edit brings the whole message back
+            return
 
 
 @remembered

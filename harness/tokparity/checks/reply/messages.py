@@ -9,9 +9,9 @@ from tokparity.backends.protocol import Answer
 from tokparity.checks.reply.exchanges import Answers, Exchange
 from tokparity.codes import FAIL, WARN, Code, Example
 from tokparity.inputs.replies import Said
-from tokparity.text import one_line
+from tokparity.text import one_line, quote
 
-_HOW = "{' when it streams' if streamed else ' unless it streams' if streamed is false else ''}"
+_HOW = "{' when it streams' if streamed else ' when it does not stream' if streamed is false else ''}"
 
 NOT_A_CALL = Code("call-not-parsed", FAIL, "engine", "A server does not hand a tool call back as one.").says(
     summary="{engine} {'hands a tool call back as text' if as_text else 'loses a tool call'}" + _HOW
@@ -91,10 +91,9 @@ def _differences(said: Said, answer: Answer) -> Iterator[Difference]:
         what = "takes more for the thought than it is" if said.thought in thought else "loses a thought"
         yield Difference(NOT_A_THOUGHT, what)
     elif content != said.content:
+        stray = content.replace(said.content, "", 1).strip() if said.content in content else None
         what = (
-            "leaves stray text in the reply's content"
-            if said.content in content
-            else "loses or changes the reply's text"
+            f"leaves {quote(one_line(stray))} in the reply's content" if stray else "loses or changes the reply's text"
         )
         yield Difference(CONTENT_ALTERED, what)
     if (finish := answer.get("finish")) != (meant := "tool_calls" if calls else "stop"):

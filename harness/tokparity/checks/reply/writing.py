@@ -10,10 +10,10 @@ from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches, thought_keys, thought_tags
-from tokparity.facts.turns import declared_stops, markers_in, turn_end, turns
+from tokparity.facts.turns import common_prefix, declared_stops, markers_in, turn_end, turns
 from tokparity.inputs import forms
 from tokparity.inputs.chats import QUESTION, THOUGHT, Message
-from tokparity.inputs.replies import Said
+from tokparity.inputs.replies import CALL, Said
 from tokparity.memo import remembered
 from tokparity.results import Support
 
@@ -81,10 +81,11 @@ def _taught(model: Model, chat: Chat, said: Said) -> str:
 
 def _continuation(model: Model, asked: str, whole: str, *, wants_thought: bool) -> str:
     """Many templates open or close a thought in the prompt, and leave it out of a finished turn."""
-    tags = thought_tags(model)
-    if whole.startswith(asked) and (THOUGHT in whole or not wants_thought or not tags):
-        return whole[len(asked) :]
+    tags = thought_tags(model) or _around_a_thought(model)
     opening, closing = tags or ("", "")
+    is_left_open = tags and asked.rstrip().endswith(opening.rstrip()) and closing not in whole
+    if whole.startswith(asked) and not is_left_open and (THOUGHT in whole or not wants_thought or not tags):
+        return whole[len(asked) :]
     thought = rf"({re.escape(opening)}\s*)?({THOUGHT}\s*)?({re.escape(closing)}\s*)?"
     header = re.sub(rf"{thought}\Z", "", asked, count=1)
     if not whole.startswith(header.rstrip()):
@@ -96,16 +97,31 @@ def _continuation(model: Model, asked: str, whole: str, *, wants_thought: bool) 
     rest = re.sub(rf"\A\s*{thought}", "", rest, count=1) if tags else rest
     if closing in begun or not (begun or wants_thought):
         return rest
-    return f"{'' if begun else opening}{THOUGHT}{closing}{rest}"
+    space = begun[len(begun.rstrip()) :]  # a thought that begins on a line of its own ends on one
+    return f"{'' if begun else opening}{THOUGHT}{space}{closing}{rest}"
+
+
+@remembered
+def _around_a_thought(model: Model) -> tuple[str, str] | None:
+    """For tags that are not named as such, and that the template writes only before a call."""
+    chat, keys = _request(model, CALL), thought_keys(model)
+    plain, thinking = (_after_question(model, chat, one.message(keys)) for one in (replace(CALL, thought=""), CALL))
+    header = common_prefix(model, plain, thinking)
+    opening, _, closing = thinking[len(header) :].removesuffix(plain[len(header) :]).partition(THOUGHT)
+    is_inserted = thinking.endswith(plain[len(header) :]) and markers_in(model, opening) and markers_in(model, closing)
+    return (opening, closing.strip()) if is_inserted else None
 
 
 def _up_to_the_stop(model: Model, text: str, said: Said) -> str:
     words = [said.content.rpartition("\n")[2], *(word for name, arguments in said.calls for word in (name, *arguments))]
+    masked = model.vocabulary.marker_pattern.sub(lambda marker: " " * len(marker[0]), text)  # a word may be in one
     if any(word not in text for word in words):
         raise UnavailableError("the chat template loses part of the message: see chat.content")
-    last, ends = max(map(text.rfind, filter(None, words))), {turn.end.id for turn in turns(model)}
-    if said.calls[1:] and any(marker.id in ends for marker in markers_in(model, text[text.find(words[1]) : last])):
-        raise InapplicableError("the chat template gives each call a turn of its own")
+    last, ends = max(0, *map(masked.rfind, filter(None, words))), {turn.end.id for turn in turns(model)}
+    if said.calls and any(marker.id in ends for marker in markers_in(model, text[:last])):
+        if said.calls[1:]:
+            raise InapplicableError("the chat template gives each call a turn of its own")
+        raise UnavailableError("the chat template ends the turn before it writes a call, so no reply can hold one")
     stops = (marker for marker in markers_in(model, text[last:]) if marker.id in ends | declared_stops(model))
     if stop := next(stops, None):
         return text[: text.index(stop.text, last) + len(stop.text)]

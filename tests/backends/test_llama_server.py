@@ -1,0 +1,97 @@
+"""llama-server as a column: its own tokenizer, loop and process."""
+
+import os
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+import engines
+from releases import EOS, byte_level, sentence_piece
+from running import check, survivors, write_models
+from tokparity.backends.runtimes import find_program
+
+QUICK = ("--backend", "llama-server", "--profile", "quick")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def installed():
+    engines.require("llama-server")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    releases = {name: byte_level() for name in ("healthy", "endless", "unsplit", "unparsed")} | {
+        "pieces": sentence_piece()
+    }
+    releases["endless"].gguf["tokenizer.ggml.eos_token_id"] = releases["endless"].id(EOS)
+    releases["unsplit"].gguf["tokenizer.ggml.pre"] = "gpt-2"
+    releases["unparsed"].gguf["tokenizer.chat_template"] += "{% if %}"
+    write_models(folder, [release.write(folder / name) for name, release in releases.items()])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LLAMA_API_KEY", "for the user's own server")
+        return check(folder, *QUICK, "-k", "llama-server")
+
+
+@pytest.mark.parametrize("model", ["healthy", "pieces"])
+def test_a_healthy_model_gets_every_suite(run, model):
+    assert run.alarms(model) == {}
+    passed = {cell["check"] for cell in run.cells(model) if cell["status"] == "pass"}
+    assert passed >= {"parity.text", "parity.decode", "chat.ids", "eos.declared", "eos.generation", "eos.streaming"}
+    assert "(" in run.report["backends"]["llama-server"]["version"]  # the commit
+
+
+def test_its_own_loop_runs_on(run):
+    (finding,) = run.findings("endless", "llama-server", "eos.generation")
+    assert (finding["code"], finding["proved"]) == ("reply-runs-on", True)
+
+
+def test_a_difference_has_the_cause_that_it_has_in_the_library(run):
+    (finding,) = run.findings("unsplit", "llama-server", "parity.text")
+    assert finding["place"]["field"] == "tokenizer.ggml.pre"
+
+
+def test_a_failure_to_start_has_the_reason_from_the_log(run):
+    (finding,) = run.findings("unparsed", "llama-server", "loading.engine")
+    assert "says: the server did not start" in finding["cause"]
+    assert "Unexpected token: %}" in finding["cause"]
+
+
+def test_it_runs_when_named_or_with_all(tmp_path):
+    write_models(tmp_path, [byte_level().write(tmp_path / "m")])
+    selection = ("-k", "loading.files or (llama-server and loading.engine)")
+    usual = check(tmp_path, *selection)
+    assert usual.cells("m", "llama-server") == []
+    assert check(tmp_path, "--backend", "all", *selection).cell("m", "llama-server")["status"] == "pass"
+
+
+def test_models_yaml_names_another_build(tmp_path):
+    real = find_program("llama-server")
+    (tmp_path / "mine").write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo version: mine || exec {real} "$@"\n')
+    (tmp_path / "mine").chmod(0o755)
+    columns = {name: {"kind": "llama-server", "program": f"./{name}"} for name in ("mine", "gone")}
+    write_models(tmp_path, [byte_level().write(tmp_path / "m") | {"backends": ["mine", "gone"]}], backends=columns)
+    run = check(tmp_path, "-k", "loading.engine")
+    assert [run.cell("m", name)["status"] for name in columns] == ["pass", "skipped"]
+    assert run.report["backends"]["mine"]["version"] == "mine"
+
+
+def test_it_does_not_outlive_a_kill(tmp_path):
+    entry = byte_level().write(tmp_path / "m")
+    write_models(tmp_path, [entry | {"name": f"m{number}"} for number in range(50)])
+    with psutil.Popen([sys.executable, "-m", "tokparity", "check", *QUICK], cwd=tmp_path) as process:
+        while not (children := process.children(recursive=True)) or not any(map(_listens, children)):
+            assert process.poll() is None
+            time.sleep(0.02)
+        os.kill(process.pid, signal.SIGKILL)
+    assert survivors(children) == []
+
+
+def _listens(process):
+    try:
+        return "127.0.0.1" in process.cmdline()
+    except psutil.Error:
+        return False

@@ -1,0 +1,199 @@
+"""Replies through the real llama-server. Each case changes one thing in a release whose messages all come back."""
+
+from unittest import mock
+
+import pytest
+
+import engines
+from agent import agent, template
+from misbehaving import KINDS
+from planting import Cases
+from releases import CLOSE, CONTROL, EOS, OPEN, TEMPLATE
+from tokparity.backends.registry import kinds
+from tokparity.checks.reply.writing import written
+from tokparity.errors import UnavailableError
+from tokparity.inputs import replies
+
+cases = Cases("--backend=all", "-k", "reply.")
+JSON_CALL = '<call>{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}</call>'
+TAGGED_CALL = (
+    "<call><function={{ c.function.name }}>{% for k, v in c.function.arguments.items() %}"
+    "<arg={{ k }}>{{ v if v is string else v | tojson }}</arg>{% endfor %}</function></call>"
+)
+# llama-server has a parser of its own for this syntax, which must see the marker around each string.
+QUOTE = '<|"|>'
+QUOTED_CALL = "{{ '<|tool_call>call:' }}{{ c.function.name }}{{ value(c.function.arguments) }}<tool_call|>"
+VALUE = (
+    "{% macro value(v) %}{% if v is string %}" + QUOTE + "{{ v }}" + QUOTE + "{% elif v is mapping %}{{ '{' }}"
+    "{% for k, item in v.items() %}{{ k }}:{{ value(item) }}{{ '' if loop.last else ',' }}{% endfor %}{{ '}' }}"
+    "{% elif v is iterable %}[{% for item in v %}{{ value(item) }}{{ '' if loop.last else ',' }}{% endfor %}]"
+    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
+)
+
+
+def use(r, **changes):
+    r.use_template(template(**{"call": JSON_CALL} | changes))
+
+
+def caller():
+    use(release := agent())
+    release.entry["backends"] = ["llama-server"]
+    return release
+
+
+def with_quoted_calls():
+    release = caller()
+    for token in (QUOTE, "<|tool_call>", "<tool_call|>"):
+        release.append(token, special=False)
+    source = template(call=QUOTED_CALL, thought="", header=OPEN + "{{ m.role | replace('assistant', 'model') }}\n")
+    release.use_template(VALUE + source.replace(OPEN + "assistant", OPEN + "model"))
+    release.rename(OPEN, "<|turn>")
+    return release
+
+
+def retype(r, token):
+    r.gguf["tokenizer.ggml.token_type"][r.id(token)] = CONTROL
+
+
+def fault(alarms, check, *says, base=caller, **options):
+    return cases.fault(alarms, check if " " in check else f"llama-server {check}", *says, base=base, **options)
+
+
+@cases.healthy(caller)
+def json_calls(r):
+    pass
+
+
+@cases.healthy(caller)
+def tagged_calls_after_an_opened_thought(r):
+    use(r, call=TAGGED_CALL, prompt="<think>")
+
+
+@cases.healthy(with_quoted_calls)
+def quoted_calls(r):
+    pass
+
+
+@cases.healthy(caller)
+def special_tags_that_the_server_keeps(r):
+    for token in ("<think>", "</think>", "<call>", "</call>"):
+        retype(r, token)
+
+
+@fault({"call-not-parsed": "fail"}, "reply.call", "token_type", "USER_DEFINED", base=with_quoted_calls, proved=True)
+def hidden_quote(r):
+    retype(r, QUOTE)
+
+
+@fault({"call-not-parsed": "fail"}, "reply.call", "as text", "never writes tool_calls")
+def calls_are_taught_and_not_written(r):
+    lesson = 'Call with <call>{"name": <name>, "arguments": <arguments>}</call>'
+    use(r, calls="[]", tools="{% if tools %}{{ tools | tojson }}" + lesson + "{% endif %}")
+
+
+@fault({"call-not-parsed": "fail", "thought-not-parsed": "fail"}, "reply.call", "is not the template of", proved=True)
+def stale_template(r):
+    r.gguf["tokenizer.chat_template"] = TEMPLATE
+
+
+@fault({"call-altered": "fail"}, "reply.arguments", "the arguments of a call", "see chat.content")
+def arguments_are_escaped(r):
+    use(r, call=TAGGED_CALL.replace("v if", "v | replace('&', '&amp;') if"))
+
+
+@fault({"thought-not-parsed": "fail"}, "reply.thought", "leaves a thought in")
+def thoughts_are_only_stripped(r):
+    use(r, thought="", text="{{ (m.content or '').split('</think>')[-1] }}", prompt="<think>")
+
+
+@fault({"content-altered": "fail"}, "reply.plain", 'leaves "<|picture|>" in')
+def turns_are_signed(r):
+    use(r, end="<|picture|>" + CLOSE)
+
+
+@fault({"request-refused": "fail"}, "reply.call", "a chat with tools", "sort_keys")
+def tools_are_sorted(r):
+    use(r, tools="{% if tools %}{{ tools | tojson(sort_keys=true) }}{% endif %}")
+
+
+@fault({"reply-runs-on": "fail"}, "reply.plain", "eos_token_id")
+def endless(r):
+    r.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
+
+
+@fault({"reply-cut-short": "fail"}, "reply.thought", "eom_token_id")
+def stops_after_the_thought(r):
+    r.gguf["tokenizer.ggml.eom_token_id"] = r.id("</think>")
+
+
+@fault({"finish-reason-wrong": "warn"}, "careless reply.call", '"stop" in place of "tool_calls" when it streams')
+def stream_ends_as_a_plain_reply(r):
+    r.entry["backends"] = ["careless"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    engines.require("llama-server")
+    with mock.patch.dict(kinds(), careless=KINDS["careless"]):
+        return cases.run(tmp_path_factory.mktemp("replies"))
+
+
+@cases.each()
+def test_case(case, run):
+    case.verify(run)
+
+
+@pytest.mark.parametrize("model", ["json_calls", "tagged_calls_after_an_opened_thought"])
+def test_every_reply_of_a_healthy_model_ran(run, model):
+    assert [cell["status"] for cell in run.cells(model, "llama-server")] == ["pass"] * len(replies.REPLIES)
+
+
+def test_a_call_that_the_grammar_overrules_did_not_run(run):
+    cell = run.cell("turns_are_signed", "llama-server", "reply.call")
+    assert cell["status"] == "skipped"
+    assert 'did not let the probe write "<|picture|>' in cell["reason"]
+
+
+def test_only_the_hidden_marker_is_retyped(run):
+    (edit,) = run.findings("hidden_quote", "llama-server", "reply.call")[0]["edits"]
+    assert (edit["key"], edit["value"]) == (["tokenizer.ggml.token_type", with_quoted_calls().id(QUOTE)], 4)
+
+
+EMPTY_THOUGHT = "{% if not enable_thinking %}<|spare|0|><|spare|1|>{% endif %}"
+BEFORE_A_CALL = "{% if m.reasoning and m.tool_calls %}<|spare|0|>{{ m.reasoning }}<|spare|1|>{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("changes", "said", "expected"),
+    [
+        ({}, replies.THINKING, "<think>{thought}</think>{content}"),
+        (
+            {"prompt": "<think>{{ '\\n' }}", "thought": "{{ '' if '</think>' }}"},
+            replies.PLAIN,
+            "{thought}\n</think>{content}",
+        ),
+        ({"prompt": "<think></think>"}, replies.PLAIN, "{content}"),
+        ({"prompt": EMPTY_THOUGHT, "thought": BEFORE_A_CALL}, replies.PLAIN, "{content}"),
+        (
+            {"prompt": EMPTY_THOUGHT, "thought": BEFORE_A_CALL},
+            replies.THINKING,
+            "<|spare|0|>{thought}<|spare|1|>{content}",
+        ),
+    ],
+)
+def test_a_reply_goes_on_from_its_prompt(open_model, changes, said, expected):
+    use(release := caller(), **changes)
+    text = expected.format(thought=replies.THINKING.thought, content=said.content)
+    assert written(open_model(release), said).text == text + CLOSE
+
+
+def test_an_argument_may_be_named_like_the_stop_token(open_model):
+    release = caller()
+    release.rename(CLOSE, "<|end_of_text|>")
+    assert written(open_model(release), replies.ARGUMENTS).text.endswith("</call><|end_of_text|>")
+
+
+def test_a_call_after_the_turn_is_not_blamed_on_the_stop_token(open_model):
+    use(release := caller(), call=CLOSE + JSON_CALL)
+    with pytest.raises(UnavailableError, match="ends the turn before"):
+        written(open_model(release), replies.CALL)
