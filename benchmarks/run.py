@@ -10,6 +10,7 @@ from pathlib import Path
 import many_models
 import one_model
 from gguf_header import header
+from replies import replies
 from sweep import sweep
 
 BENCHMARKS = {
@@ -20,6 +21,7 @@ BENCHMARKS = {
         one_model.vocabulary,
         one_model.startup,
         header,
+        replies,
         many_models.sharing,
         many_models.jobs,
         many_models.memory,

@@ -16,6 +16,8 @@ PIECES = {
     "mask": ("", ""),
 }
 
+JSON_CALL = '<call>{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}</call>'
+
 
 def template(**changes):
     p = PIECES | changes
@@ -32,8 +34,8 @@ def template(**changes):
     return "\n".join(lines)
 
 
-def agent(**changes):
-    release = byte_level()
+def agent(release=None, **changes):
+    release = release or byte_level()
     for token in ("<think>", "</think>", "<call>", "</call>", "<|picture|>"):
         release.append(token, special=False)
     release.use_template(template(**changes))

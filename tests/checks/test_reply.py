@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 import engines
-from agent import agent, template
+from agent import JSON_CALL, agent, template
 from misbehaving import KINDS
 from planting import Cases
 from releases import CLOSE, CONTROL, EOS, OPEN, TEMPLATE
@@ -15,7 +15,6 @@ from tokparity.errors import UnavailableError
 from tokparity.inputs import replies
 
 cases = Cases("--backend=all", "-k", "reply.")
-JSON_CALL = '<call>{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}</call>'
 TAGGED_CALL = (
     "<call><function={{ c.function.name }}>{% for k, v in c.function.arguments.items() %}"
     "<arg={{ k }}>{{ v if v is string else v | tojson }}</arg>{% endfor %}</function></call>"

@@ -22,7 +22,7 @@ from tokparity.results import Edit, Finding, Place, Setting
 if TYPE_CHECKING:
     from tokparity.release.release import Release
 
-_GGML_TYPES = {"float32": 0, "float16": 1}
+_GGML_TYPES, _Q8_0 = {"float32": 0, "float16": 1}, 8
 _POOLING_TYPES = {"none": 0, "mean": 1, "cls": 2, "lasttoken": 3, "rank": 4}
 
 
@@ -140,8 +140,12 @@ class Gguf(Format):
         keys = {"general.architecture": "llama", **architecture}
         infos, data = [], bytearray()
         for _, name, array in probe.tensors("float32", interleaved=True):
-            infos.append(TensorInfo(f"{name}.weight", array.shape[::-1], _GGML_TYPES[array.dtype.name], len(data)))
-            data += array.tobytes()  # every size is a multiple of the alignment, since the width is
+            # The output head takes nearly all of a token's time, and a third as much of it in Q8_0.
+            kind, stored = (
+                (_Q8_0, writing.as_q8_0(array)) if name == "output" else (_GGML_TYPES[array.dtype.name], array)
+            )
+            infos.append(TensorInfo(f"{name}.weight", array.shape[::-1], kind, len(data)))
+            data += stored.tobytes() + bytes(-stored.nbytes % writing.ALIGNMENT)
         header = replace(writing.with_metadata(header, keys), tensors=tuple(infos))
         (path := scratch / "probe.gguf").write_bytes(writing.serialize(header) + data)
         return path

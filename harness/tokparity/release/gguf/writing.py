@@ -54,6 +54,17 @@ def serialize(header: GgufHeader) -> bytes:
     return data + bytes(-len(data) % header.metadata.get("general.alignment", ALIGNMENT) if header.tensors else 0)
 
 
+def as_q8_0(matrix: Any) -> Any:
+    """Exact for a float16 matrix whose few entries are small multiples of the least of them."""
+    import numpy as np
+
+    blocks = np.zeros((len(matrix), matrix.shape[1] // 32), [("scale", "<f2"), ("steps", "i1", 32)])
+    rows = matrix[used := matrix.view(np.uint16).any(axis=1)]
+    blocks["scale"] = scale = abs(rows[rows != 0]).min()
+    blocks["steps"][used] = (rows / scale).reshape(len(rows), -1, 32)
+    return blocks
+
+
 def _encode(value: Any, order: str) -> bytes:
     if isinstance(value, list | bytes):
         kind = gguf.UINT8 if isinstance(value, bytes) else _ITEM_TYPES[type(value[0]) if value else int]
