@@ -12,7 +12,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
 setup: $(READY)
 
-engines: $(VENV)/bin/llama-server
+engines: $(VENV)/bin/llama-server $(VENV)/bin/ollama
 
 matrix: $(READY)
 	@echo "==> Checking every model of models.yaml"
@@ -48,6 +48,12 @@ $(READY): pyproject.toml constraints.txt $(WHEEL) | $(VENV)/bin/python
 
 # tokparity looks for an engine's command beside its own.
 $(VENV)/bin/llama-server: | $(VENV)/bin/python
-	@echo "==> Installing llama-server and Ollama from conda-forge, with micromamba"
-	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/conda -c conda-forge 'llama.cpp=9222=cpu*' 'ollama=0.24.0=cpu*'
-	ln -sf $(addprefix $(abspath $(ENGINES))/conda/bin/,ollama llama-server) $(VENV)/bin
+	@echo "==> Installing llama-server from conda-forge, with micromamba"
+	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/conda -c conda-forge 'llama.cpp=9222=cpu*'
+	ln -sf $(abspath $(ENGINES))/conda/bin/llama-server $(VENV)/bin
+
+# In one prefix with llama.cpp, Ollama would load that one's ggml and crash on every model.
+$(VENV)/bin/ollama: | $(VENV)/bin/python
+	@echo "==> Installing Ollama from conda-forge, with micromamba"
+	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/ollama -c conda-forge 'ollama=0.24.0=cpu*'
+	ln -sf $(abspath $(ENGINES))/ollama/bin/ollama $(VENV)/bin
