@@ -1,0 +1,85 @@
+"""A Modelfile's stop strings end the turn, and nothing before it."""
+
+import re
+from collections.abc import Iterator
+
+from tokparity.checks.modelfile.chat_format import chat_format, marker_pattern
+from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
+from tokparity.facts.model import Model
+from tokparity.facts.turns import declared_stops, known_turn_end, turns
+from tokparity.inputs.corpus import CODE, PROSE
+from tokparity.release.modelfile import Instruction, Modelfile
+from tokparity.release.terms import Marker
+
+_ORDINARY = " ".join([PROSE["English"], *CODE, "\n\n\n```\n### \n---\n"])
+
+CUTS_SHORT = Code("modelfile-stop-cuts-short", FAIL, "model", values="text").says(
+    summary="Ollama stops in the middle of a reply, at {text|quoted}",
+    meaning="A Modelfile has a stop string that replies contain.",
+    cause="{place} is {text|quoted}, which {where}",
+    fix="remove that stop",
+)
+FOREIGN = Code("modelfile-stop-foreign", WARN, "model", "A Modelfile's stop string can never be met.").says(
+    summary="the model never writes the stop {texts|quoted}",
+    cause="{place} has {texts|quoted}, which is neither in {source} nor in the chat template"
+    "<% if end %>, and no stop has {end|quoted}, so only the GGUF's own stop ids end a reply<% endif %>",
+    fix="<% if end %>make it {end|quoted}, with nothing but double quotes around it<% else %>remove it<% endif %>",
+    values="texts",
+)
+RUNS_ON = Code("modelfile-runs-on", FAIL, "model", "Neither a Modelfile nor the EOS stops at the turn's end.").says(
+    summary="Ollama does not stop at {token}, the end of the turn, unless it knows that name",
+    cause="{place} has no stop for {token.text|quoted}, and <% if converted %>{converted} does not stop there either"
+    "<% else %>a GGUF gets the tokenizer's EOS, {eos|quoted}<% endif %>",
+    fix="add the stop {token.text|quoted} to {place.file}: `tokparity stops MODEL --format ollama` prints the lines",
+    values="token",
+)
+
+
+def stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Finding]:
+    yield from early_stops(model, modelfile)
+    end, stops = known_turn_end(model), modelfile.stops
+    is_listed = not end or any(one.value and one.value in end.text for one in stops)
+    if end and not is_listed and (stops or not modelfile.inherits) and (fault := _runs_on(model, modelfile, end)):
+        yield fault
+    if dead := [one for one in stops if _is_dead(model, one.value)]:
+        words = {"texts": some(one.value for one in dead), "end": end and not is_listed and end.text}
+        finding = FOREIGN.at(dead[0].place, source=model.vocabulary.file, **words)
+        yield finding.but(status=NOTE) if is_listed else finding
+
+
+def early_stops(model: Model, modelfile: Modelfile) -> Iterator[Finding]:
+    replies = [turn.text for turn in turns(model)] if known_turn_end(model) else []
+    return filter(None, (_cuts_short(model, stop, replies) for stop in modelfile.stops))
+
+
+def _cuts_short(model: Model, stop: Instruction, replies: list[str]) -> Finding | None:
+    text = stop.value
+    is_word = bool(re.fullmatch(r"\s*[a-z]+\s*", text))
+    # Formats with no markers begin a turn with text such as "###", and must stop there.
+    begins_a_turn = text.strip() and not is_word and text in chat_format(model).between
+    if text in _ORDINARY and not begins_a_turn:
+        return CUTS_SHORT.at(stop.place, text=text, where="ordinary text contains")
+    if any(text in reply for reply in replies):
+        return CUTS_SHORT.at(stop.place, text=text, where="the chat template writes inside a reply")
+    return CUTS_SHORT.at(stop.place, text=text, where="is an ordinary word").but(status=WARN) if is_word else None
+
+
+def _is_dead(model: Model, text: str) -> bool:
+    """Plain text, such as a speaker's name, may be meant."""
+    is_known = text in chat_format(model).text or text in model.vocabulary.ids
+    markers = marker_pattern(model).findall(text)
+    is_misquoted = bool(re.search(r"""['",#]|\\n""", marker_pattern(model).sub("", text)))
+    has_unknown = any(one not in model.vocabulary.ids and one not in chat_format(model).text for one in markers)
+    return not is_known and bool(markers) and (has_unknown or is_misquoted or text != text.rstrip())
+
+
+def _runs_on(model: Model, modelfile: Modelfile, end: Marker) -> Finding | None:
+    conversion, eos = next(iter(model.release.conversions), None), model.release.roles.get("eos")
+    sets = [ids for _, ids in conversion.stop_sets().values()] if conversion else [{eos and eos.id}]
+    if any(end.id in ids for ids in sets):
+        return None
+    place = Place(modelfile.stops[0].place.file, line=modelfile.stops[0].place.line) if modelfile.stops else None
+    words = {"token": model.vocabulary.token(end.id), "converted": conversion and conversion.file}
+    finding = RUNS_ON.at(place or Place(modelfile.file), eos=eos and eos.text, **words)
+    # Some converters take the stops of generation_config.json along.
+    return finding.but(status=WARN) if not conversion and end.id in declared_stops(model) else finding

@@ -1,0 +1,12 @@
+"""Ollama runs a Modelfile's template and stop strings in place of the release's, so they must say the same."""
+
+from tokparity.checks.modelfile.faults import modelfile_faults, modelfiles
+from tokparity.plugin import Findings, Model, check
+
+
+@check("chat.modelfile")
+def test_modelfile_fits_the_release(model: Model, found: Findings) -> None:
+    """A Modelfile's TEMPLATE writes the chat template's markers, and its stops end the turn and nothing before it."""
+    for modelfile in modelfiles(model):
+        found.inputs += 1
+        found.extend(modelfile_faults(model, modelfile))
