@@ -57,6 +57,7 @@ class ReleaseContents:
             header and (header.name, header_digest(header), repr(header.tensors), header.missing_parts),
             repr(release.problems),  # a broken link is no file, and has no digest
             release.has_weights,
+            repr(release.modelfiles),  # one may lie beside a GGUF
             repr(release.gguf_error),
             repr(release.exl2_error),
         )

@@ -11,6 +11,7 @@ from tokparity.fetching import adapters, converter, hub
 from tokparity.fetching.hub_weights import HubWeights
 from tokparity.fetching.remote import RemoteFile
 from tokparity.manifest import CONVERT, Entry, split_revision
+from tokparity.release import modelfile
 from tokparity.release.gguf.header import GgufHeader, parse_header, read_header
 from tokparity.release.gguf.writing import serialize
 from tokparity.release.hf import folder as hf
@@ -38,6 +39,9 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
             release = replace(release, exl2_error=error)
     if not gguf:
         return release
+    if not release.modelfiles and gguf != CONVERT and "://" not in gguf:
+        beside = modelfile.read_modelfiles(local_path(gguf, base).parent)
+        release = replace(release, modelfiles=tuple(one for one in beside if one.is_for(gguf)))
     try:
         if gguf == CONVERT and release.folder and entry.hf:
             model_name = Path(entry.hf).name if release.revision else release.folder.path.name
@@ -51,7 +55,9 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
 def _fetch_model(entry: Entry, source: str, base: Path, offline: bool) -> Release:
     path, commit = _locate(source, entry.revision, base, entry.trust_remote_code, offline)
     folder, weights = Folder(path, trusted=entry.trust_remote_code), _weights(source, path, commit, offline)
-    release = Release(folder=folder, revision=commit, weights=weights)
+    release = Release(
+        folder=folder, revision=commit, weights=weights, modelfiles=tuple(modelfile.read_modelfiles(path))
+    )
     if adapters.is_adapter(folder, weights) and not folder.problems:
         try:
             release = _with_base(release, folder, weights, base, offline)
@@ -91,7 +97,8 @@ def _locate(source: str, revision: str | None, base: Path, trusted: bool, offlin
     if path.exists() or _LOOKS_LIKE_A_PATH.match(source):
         raise TokparityError(f"{path}: no such folder")
     try:
-        path = hub.download(source, revision, hf.FILE_PATTERNS + (hf.CODE_PATTERNS if trusted else ()), offline=offline)
+        patterns = (*hf.FILE_PATTERNS, *modelfile.PATTERNS, *(hf.CODE_PATTERNS if trusted else ()))
+        path = hub.download(source, revision, patterns, offline=offline)
     except TokparityError as error:
         if path.parent.is_dir():  # so it may be a folder's name, mistyped
             raise TokparityError(f"{error} There is no folder of that name either.") from error

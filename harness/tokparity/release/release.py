@@ -12,6 +12,7 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.hf.adapter import Adapter, own_embeddings
 from tokparity.release.hf.folder import Folder
 from tokparity.release.hf.matrices import Matrix, Weights, embedding_matrices
+from tokparity.release.modelfile import Modelfile
 from tokparity.release.terms import ROLES, Declaration, Purpose, Template, Vocabulary
 
 
@@ -25,6 +26,7 @@ class Release:
     exl2_error: TokparityError | None = None
     gguf: GgufHeader | None = None
     gguf_error: TokparityError | None = None  # why a GGUF that was asked for is not here
+    modelfiles: tuple[Modelfile, ...] = ()
 
     @property
     def formats(self) -> list[Format]:
