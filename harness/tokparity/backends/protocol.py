@@ -46,6 +46,8 @@ class Description(TypedDict, total=False):
     build: str  # of the engine itself, where the distribution only binds it
     # What it took from outside the tokenizer files, beyond the keys above. Without this, no results are shared.
     state: str
+    reads_eot: bool  # where that depends on the model: see Kind
+    own_template: dict[str, bool]  # of one that runs no Jinja: is_bare, has_parser, has_calls and has_thoughts
     always_shows_special: bool  # its decoding cannot skip special tokens
     parsers: dict[str, list[str]]  # where its user must name them: the choices for each key of an entry
     prompts_as_text: bool  # it generates from text alone, so a script's cue must be a word that it encodes whole
@@ -107,6 +109,11 @@ class Engine(ABC):
         """Called once as the worker starts, so that engines import side by side and a failure to is not the model's."""
         for module in _lazy_modules:
             module._load()
+
+    @classmethod
+    def environment(cls, source: Source) -> dict[str, str]:
+        """The variables that its server needs for this model."""
+        return {}
 
     @abstractmethod
     def __init__(self, source: Source) -> None: ...

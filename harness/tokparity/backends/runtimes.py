@@ -13,7 +13,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -75,7 +75,18 @@ class Server(Runtime):
 
     def installed_version(self, distribution: str, python: str) -> str | None:
         program, asked = find_program(self.command[0]), find_program(self.version[0])
-        return _version_from([asked, *self.version[1:]]) if program and asked else None
+        if not (program and asked):
+            return None
+        # The command may ask a server too. On a port that we hold and do not listen on, it finds none.
+        with socket.socket() as held, tempfile.TemporaryDirectory(prefix="tokparity-") as scratch:
+            held.bind(("127.0.0.1", 0))
+            return _version_from(
+                [asked, *self.version[1:]], self.variables(_filler("", held.getsockname()[1], scratch))
+            )
+
+    def variables(self, fill: Callable[[str], str]) -> dict[str, str]:
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(tuple(self.ignores))}
+        return kept | {name: fill(value) for name, value in self.environment.items()}
 
     def absence(self, distribution: str) -> str:
         return f"{self.command[0]} is not installed, or does not tell its version"
@@ -125,14 +136,12 @@ class Served:
         self._scratch = scratch = tempfile.mkdtemp(dir=source["scratch"])
         self._log = (log := Path(scratch, "server.log")).open("a+b")
         with socket.create_server(("127.0.0.1", 0)) as free:
-            words = {"path": source["path"], "port": str(port := free.getsockname()[1]), "scratch": scratch}
-        fill = partial(re.compile("{(path|port|scratch)}").sub, lambda match: words[match[1]])
-        kept = {name: value for name, value in os.environ.items() if not name.startswith(tuple(server.ignores))}
+            fill = _filler(source["path"], port := free.getsockname()[1], scratch)
         self._process = subprocess.Popen(
             [find_program(server.command[0]) or server.command[0], *map(fill, server.command[1:])],
             stdout=self._log,
             stderr=subprocess.STDOUT,
-            env=kept | {name: fill(value) for name, value in server.environment.items()},
+            env=server.variables(fill) | adapter.environment(source),
         )
         try:
             while not _answers((url := f"http://127.0.0.1:{port}") + server.ready):  # the call's time limit ends this
@@ -181,6 +190,11 @@ class Served:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
+def _filler(path: str, port: int, scratch: str) -> Callable[[str], str]:
+    words = {"path": path, "port": str(port), "scratch": scratch}
+    return partial(re.compile("{(path|port|scratch)}").sub, lambda match: words[match[1]])
+
+
 def last_line(log: IO[bytes]) -> str:
     log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
     return log.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -200,9 +214,9 @@ def _answers(url: str) -> bool:
     return False
 
 
-def _version_from(command: Sequence[str]) -> str | None:
+def _version_from(command: Sequence[str], env: Mapping[str, str] | None = None) -> str | None:
     with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command, input=b"", capture_output=True, timeout=_VERSION_TIMEOUT, check=True)
+        done = subprocess.run(command, input=b"", capture_output=True, timeout=_VERSION_TIMEOUT, check=True, env=env)
         lines = (done.stdout or done.stderr).decode(errors="replace").strip().splitlines()
         told = (line.partition("version")[2].strip(": ").removeprefix("is ") for line in lines)  # after any warnings
         return next(filter(None, told), None) or next(iter(lines), None)

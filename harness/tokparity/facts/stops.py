@@ -86,7 +86,8 @@ def is_word(model: Model, token_id: int) -> bool:
 def stop_settings(backend: Backend) -> list[Setting]:
     """Those that this engine reads."""
     settings = backend.format.stop_settings()
-    return settings if backend.format.has_stop_list or backend.kind.reads_eot else settings[:1]
+    reads_eot = backend.description.get("reads_eot", backend.kind.reads_eot)
+    return settings if backend.format.has_stop_list or reads_eot else settings[:1]
 
 
 def declared_stops(backend: Backend) -> set[int]:
