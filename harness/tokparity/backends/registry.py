@@ -21,6 +21,7 @@ _BUILT_IN = (
     "tokenizers", "transformers", "sentencepiece", "mistral_common", "tiktoken", "llama_cpp", "rebuilt", "exllamav2",
     "transformers_gguf", "mistralrs",
     "llama_server",
+    "ollama",
 )  # fmt: skip
 
 

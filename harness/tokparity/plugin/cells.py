@@ -15,6 +15,7 @@ from tokparity.backends.kind import LACKS
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workers
 from tokparity.checks.loading import working_backend
+from tokparity.checks.modelfile.served import require_accepted, require_usable
 from tokparity.codes import Findings
 from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
@@ -120,9 +121,11 @@ def model(_cell: CellKey, request: pytest.FixtureRequest) -> Model:
 @pytest.fixture
 def backend(_cell: CellKey, model: Model) -> Backend:
     """The model, loaded by this cell's engine."""
+    require_accepted(model, _cell.backend)
     loaded = working_backend(model, _cell.backend)
     if lacking := next((needed for needed in _cell.check.needs if not loaded.can(needed)), None):
         raise InapplicableError(LACKS[lacking].format(f"{loaded.kind.title} on this release"))
+    require_usable(model, loaded, _cell.check.needs)
     return loaded
 
 

@@ -8,6 +8,7 @@ from tokparity.checks.conversations import content
 from tokparity.checks.conversations.prompt import prompt_of
 from tokparity.checks.conversations.support import takes
 from tokparity.checks.eos.declared import runs_on, stops_early
+from tokparity.checks.modelfile.served import unread_by_own_template
 from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchange_for, exchanges
 from tokparity.checks.reply.messages import CALL_ALTERED, NOT_A_CALL, REFUSED, Mismatch, is_overruled, mismatches
 from tokparity.codes import Finding, some
@@ -116,6 +117,8 @@ def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answ
     code, template = mismatch.difference.code, template_for(model, exchange.chat)
     error, sign = (answers[bool(mismatch.streamed)].get(key) for key in ("error", "lacks_parser"))
     words = {"engine": backend.kind.title, "streamed": mismatch.streamed, "sign": sign, **vars(mismatch.difference)}
+    if finding := unread_by_own_template(backend, code, bool(exchange.written.said.calls), words):
+        return finding
     goes_with = partial(_goes_with, model, backend, exchange, mismatch)
     own = next((one for one in backend.format.templates() if one.name == template.name), template)
     if own.place.converted and own.meant != template.meant and goes_with([own.place.set_to(template.meant)]):

@@ -1,6 +1,15 @@
 """The kinds of file that a release is published in. To add one, write a Format and list it here."""
 
-from tokparity.release.formats import exl2, gguf, hf_folder, mistral, sentencepiece, tiktoken, tokenizer_json
+from tokparity.release.formats import (
+    exl2,
+    for_ollama,
+    gguf,
+    hf_folder,
+    mistral,
+    sentencepiece,
+    tiktoken,
+    tokenizer_json,
+)
 from tokparity.release.formats.base import Format
 
 # By the name that a Kind's `reads` gives, and in order of authority.
@@ -18,4 +27,5 @@ READABLE = FORMATS | {
     "sentencepiece": sentencepiece.AnySentencePieceModel,
     "gguf-rebuilt": gguf.RebuiltGguf,
     "gguf-model": gguf.GgufModel,
+    "gguf-modelfile": for_ollama.GgufForOllama,
 }

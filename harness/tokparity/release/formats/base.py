@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tokparity.errors import InapplicableError
+from tokparity.release.modelfile import Modelfile
 from tokparity.release.probe import Probe
 from tokparity.release.terms import Declaration, Marker, Template, Vocabulary
 from tokparity.release.uses import Pooling, Processor
@@ -148,6 +149,10 @@ class Format:
     def stage(self, scratch: Callable[[], Path]) -> Path:
         """The file or folder that the engine is given."""
         raise NotImplementedError
+
+    def modelfile(self) -> Modelfile | None:
+        """The one that the engine is given with it."""
+        return None
 
     def release_ids(self) -> list[int] | None:
         """The release's id for each of this file's own, where the two differ."""
