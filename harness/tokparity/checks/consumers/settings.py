@@ -8,7 +8,9 @@ from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.model import Model
 from tokparity.facts.roles import right_id, spare_pad
 from tokparity.facts.stops import other_terminators, terminator
+from tokparity.release.gguf.header import STOP_KEYS
 from tokparity.release.terms import ROLES
+from tokparity.text import quote
 
 
 def stop_ids(model: Model) -> list[int]:
@@ -59,6 +61,21 @@ def _eole(model: Model) -> str:
     return f"{training}\n\n{prediction}\noptional_eos: {json.dumps(optional, ensure_ascii=False)}"
 
 
+def _ollama(model: Model) -> str:
+    """Its stop strings see special tokens, and a backslash escapes nothing in a Modelfile."""
+    return "\n".join(f'PARAMETER stop "{model.vocabulary.tokens[token_id]}"' for token_id in stop_ids(model))
+
+
+def _llama_server(model: Model) -> str:
+    """Its stop strings never see a special token. The EOS key is left alone, as the chat template is given that."""
+    (end, *others), header = stop_ids(model), model.release.gguf
+    eos = header.metadata.get(STOP_KEYS[0]) if header else model.release.role_id("eos")
+    ids = [end] * (not header or end != eos) + [token_id for token_id in others if token_id != eos] or [end]
+    line = "--override-kv " + ",".join(f"{key}=int:{at}" for key, at in zip(STOP_KEYS[1:], ids, strict=False))
+    left = ", ".join(quote(model.vocabulary.tokens[token_id]) for token_id in ids[len(STOP_KEYS) - 1 :])
+    return line + (f"\n# No key is left for {left}." if left else "")
+
+
 def _json(model: Model) -> str:
     stops = [{"id": token_id, "text": model.vocabulary.tokens[token_id]} for token_id in stop_ids(model)]
     return json.dumps({"turn_end": stops[0], "stops": stops}, indent=2)
@@ -70,4 +87,6 @@ FORMATS: dict[str, Callable[[Model], str]] = {
     "eole": _eole,
     "generation-config": lambda model: json.dumps({"eos_token_id": stop_ids(model)}),
     "json": _json,
+    "ollama": _ollama,
+    "llama-server": _llama_server,
 }
