@@ -13,6 +13,8 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 setup: $(READY)
 
 engines: $(VENV)/bin/llama-server $(VENV)/bin/ollama
+engines: $(VENV)/bin/llama-server
+engines: $(VENV)/bin/mlx_lm
 
 matrix: $(READY)
 	@echo "==> Checking every model of models.yaml"
@@ -45,6 +47,10 @@ $(READY): pyproject.toml constraints.txt $(WHEEL) | $(VENV)/bin/python
 	@echo "==> Installing tokparity and every CPU backend into $(VENV)"
 	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --find-links .wheels --editable '.[all,dev]'
 	@touch $@
+
+$(VENV)/bin/mlx_lm: | $(READY)
+	@echo "==> Installing mlx-lm"
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[mlx]'
 
 # tokparity looks for an engine's command beside its own.
 $(VENV)/bin/llama-server: | $(VENV)/bin/python

@@ -91,6 +91,7 @@ class Answer(TypedDict, total=False):
     ids: Ids  # that were sampled, with the one that stopped it
     count: int  # of those, for a server that does not tell which
     lacks_parser: str  # the engine's own sign that it knows no way to read this model's calls
+    parser_settings: list[tuple[str, str, str]]  # each a file, a key and a value that may give it a way
 
 
 class UnsupportedError(Exception):

@@ -22,6 +22,7 @@ _BUILT_IN = (
     "transformers_gguf", "mistralrs",
     "llama_server",
     "ollama",
+    "mlx",
 )  # fmt: skip
 
 

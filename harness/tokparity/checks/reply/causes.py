@@ -20,7 +20,7 @@ from tokparity.facts.stops import effective_stops
 from tokparity.inputs.replies import Said
 from tokparity.memo import remembered
 from tokparity.release.terms import Marker
-from tokparity.results import Edit
+from tokparity.results import Edit, Place
 from tokparity.search.prove import prove
 from tokparity.text import one_line, quote
 
@@ -45,6 +45,11 @@ _UNWRITTEN = {
     "and {engine} finds no parser for it: {sign}",
     "fix": "have the template write each of a message's tool_calls as it tells the model to",
     "values": "engine",
+}
+_UNNAMED = {
+    "case": "setting",
+    "cause": "{engine} has a parser for these calls, and does not choose it unless {place} names it",
+    "values": "engine to",
 }
 _GARBLED = {
     "case": "garbled",
@@ -123,6 +128,9 @@ def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answ
     own = next((one for one in backend.format.templates() if one.name == template.name), template)
     if own.place.converted and own.meant != template.meant and goes_with([own.place.set_to(template.meant)]):
         return code.says(**_STALE).at(own.place, original=template.place, to=template.meant, **words).but(proved=True)
+    for file, key, value in answers[0].get("parser_settings", ()) if code is NOT_A_CALL else ():
+        if goes_with([(place := Place(file, (key,))).set_to(value)]):
+            return code.says(**_UNNAMED).at(place, to=value, **words).but(proved=True)
     if code is NOT_A_CALL and sign and exchange.written.is_taught:
         return code.says(**_UNWRITTEN).at(template.place, **words)
     if code is NOT_A_CALL and sign:
