@@ -5,10 +5,13 @@ from __future__ import annotations
 import inspect
 import json
 import operator
+import os
 import pkgutil
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from http.client import HTTPException
 from importlib import import_module, metadata
 from pathlib import Path
@@ -31,13 +34,16 @@ from tokparity.backends.protocol import (
 )
 from tokparity.backends.runtimes import Served, Server
 
-mlx_lm = lazy("mlx_lm")
+mlx_lm, safetensors = lazy("mlx_lm"), lazy("safetensors.numpy")
 KIND = Kind(
     name="mlx", title="mlx-lm", target=f"{__name__}:Mlx", reads="folder", can=EVERYTHING | Capability.ANSWER,
     distribution="mlx-lm", install=extra("mlx"), limits="runs only when named", family="tokenizers",
 )  # fmt: skip
 # Without -P, Python would import from the current folder, which may be the model's.
 _COMMAND = (sys.executable, "-P", "-m", "mlx_lm", "server", "--host", "127.0.0.1", "--port", "{port}")
+# On a CPU, MLX would compile its kernels with a C++ compiler that need not be there.
+_ENVIRONMENT = {"MLX_DISABLE_COMPILE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_AT_ONCE = 10
 _RAISED = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
 
 
@@ -49,6 +55,7 @@ class Mlx(Transformers):
 
     @classmethod
     def prepare(cls) -> None:
+        os.environ.update(_ENVIRONMENT)
         import_module("mlx_lm")
         super().prepare()
 
@@ -74,9 +81,7 @@ class Mlx(Transformers):
     def answer(self, probe: str, requests: list[Request]) -> list[Answer]:
         if mlx_lm.utils._tokenizer_defaults(self.folder):
             raise UnsupportedError("mlx-lm parses this model's replies by its architecture, which the probe lacks")
-        # A probe is given the stop ids of text_config too, where mlx-lm does not look.
-        config = json.loads((path := Path(probe, "config.json")).read_bytes())
-        path.write_text(json.dumps(config | {"eos_token_id": self.config.get("eos_token_id")}))
+        self._fit(Path(probe))
         answers: list[Answer] = self._running_server().ask(probe, requests)
         for request, answer in zip(requests, answers, strict=True):
             if not self.wrapper.has_tool_calling:
@@ -98,15 +103,24 @@ class Mlx(Transformers):
         result = self.wrapper.apply_chat_template(messages, **options)
         return {"input_ids": result} if options.get("return_dict") else result
 
+    def _fit(self, probe: Path) -> None:
+        # A probe is given the stop ids of text_config too, where mlx-lm does not look.
+        config = json.loads((path := probe / "config.json").read_bytes())
+        path.write_text(json.dumps(config | {"eos_token_id": self.config.get("eos_token_id")}))
+        # On a CPU, MLX multiplies float16 without BLAS, which takes most of a minute over a large vocabulary.
+        weights = safetensors.load_file(path := probe / "model.safetensors")
+        if weights["lm_head.weight"].dtype != "float32":
+            safetensors.save_file({name: array.astype("float32") for name, array in weights.items()}, path)
+
     def _running_server(self) -> Served:
         if Mlx._server is None:
             command = (*_COMMAND, *["--trust-remote-code"] * self.source["trust_remote_code"])
-            server = Server(command, version=(), environment={"HF_HUB_DISABLE_TELEMETRY": "1"}, ignores=("MLX_",))
+            server = Server(command, version=(), environment=_ENVIRONMENT, ignores=("MLX_",))
             Mlx._server, self.owns_server = Served(server, _Client, self.source), True
         return Mlx._server
 
     def _other_parsers(self, request: Request) -> list[str]:
-        """Those of mlx-lm that find a call in this script. The shortest come first: others fall back on their syntax."""
+        """Those that find a call in this script. The shortest come first, as others only fall back on their syntax."""
         text, tools, found = self.tokenizer.decode(request["script"]), request["chat"]["tools"], {}
         for module in pkgutil.iter_modules(import_module("mlx_lm.tool_parsers").__path__):
             with suppress(Exception):  # each fails in its own way on another's syntax
@@ -131,7 +145,11 @@ class _Client(Engine):
         self.url, self.log = source["url"], Path(source["log"])
 
     def ask(self, probe: str, requests: list[Request]) -> list[Answer]:
-        return [self._answer(probe, request) for request in requests]
+        """Side by side, as the server batches them. One that fails is asked again alone, to find it in the log."""
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            answers = list(pool.map(partial(self._answer, probe), requests))
+        pairs = zip(requests, answers, strict=True)
+        return [self._answer(probe, request) if "error" in answer else answer for request, answer in pairs]
 
     def _answer(self, probe: str, request: Request) -> Answer:
         """When a parser raises, the server hangs up, and only its log says why."""
