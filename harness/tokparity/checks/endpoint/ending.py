@@ -1,0 +1,66 @@
+"""Whether a running server's reply ends with the turn."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokparity.backends.backend import Backend
+from tokparity.backends.deployment import api_key, without_key
+from tokparity.backends.protocol import Answer
+from tokparity.checks.endpoint.renderings import thinking_switches
+from tokparity.codes import FAIL, Code, Example, Finding
+from tokparity.errors import UnavailableError
+from tokparity.facts.chat import conversation, rendered_or_refusal
+from tokparity.facts.model import Model
+from tokparity.facts.template_source import thought_tags
+from tokparity.facts.turns import turn_end
+
+REQUEST = "Answer with one word: which is wet, water or sand?"
+_LIMIT = 256
+
+RUNS_ON = Code("endpoint-reply-end", FAIL, "unknown", "A running server's reply does not end with its turn.").says(
+    summary="the endpoint's reply to a request for one word does not end in {limit} tokens",
+    cause="it does not stop at {token}, the end of the turn, or its model does not write that",
+    fix="correct what eos.declared and endpoint.prompt find, and deploy again; else add {token} to the server's stops",
+    values="token",
+)
+LEAKS = RUNS_ON.says(
+    case="leaks",
+    summary="the endpoint's reply has {token}, the end of the turn, in its text",
+    cause="it takes {token} for ordinary text",
+)
+EMPTY = RUNS_ON.says(
+    case="empty",
+    summary="the endpoint's reply ends before it has any text",
+    cause="it stops at something other than {token}, or its model writes that at once",
+    fix="correct what eos.declared and endpoint.prompt find, and remove the server's other stop strings",
+)
+
+
+def ending_faults(model: Model, backend: Backend) -> Iterator[Finding]:
+    plain = conversation(model)
+    chat: Any = {"messages": [*plain.opening[:-1], {"role": "user", "content": REQUEST}], "add_generation_prompt": True}
+    unthinking = chat | dict.fromkeys(thinking_switches(model), False)
+    end, answer = turn_end(model), backend.live("reply", unthinking, _LIMIT)
+    said, finish = answer["thought"] + answer["content"], answer.get("finish")
+    if end.text.strip() and end.text in said:
+        code = LEAKS
+    elif finish == "stop" and answer["content"].strip():
+        return
+    elif finish == "stop":
+        code = EMPTY
+    elif finish != "length":
+        raise UnavailableError("the endpoint's finish reason is neither stop nor length, so the reply's end is unseen")
+    elif _is_thinking(model, rendered_or_refusal(model, plain.template, unthinking) or "", answer):
+        raise UnavailableError(f"the model was still thinking after {_LIMIT} tokens, so the reply's end is unseen")
+    else:
+        code = RUNS_ON
+    example = Example(text=without_key(said, api_key()))
+    yield code.at(token=model.vocabulary.token(end.id), limit=_LIMIT).but(examples=(example,))
+
+
+def _is_thinking(model: Model, prompt: str, answer: Answer) -> bool:
+    """A server without a parser leaves the thought in the content, where the prompt may have opened it."""
+    if answer["thought"] or not (tags := thought_tags(model)):
+        return bool(answer["thought"]) and not answer["content"].strip()
+    text = prompt.rpartition(REQUEST)[2] + answer["content"]
+    return text.rfind(tags[0]) > text.rfind(tags[1])

@@ -1,0 +1,33 @@
+"""The server that --endpoint names serves this release. Someone pays for its requests, so they are few and small."""
+
+from tokparity.checks.endpoint.ending import ending_faults
+from tokparity.checks.endpoint.prompts import prompt_faults, sightings
+from tokparity.checks.endpoint.texts import samples, text_faults
+from tokparity.plan import Plan, Row
+from tokparity.plugin import Backend, Capability, Findings, Model, check
+
+
+def is_given(plan: Plan, row: Row) -> bool:
+    return plan.endpoint is not None
+
+
+@check("endpoint.ids", needs=Capability.LIVE, when=is_given, cached=False)
+def test_text_has_the_releases_ids(model: Model, backend: Backend, found: Findings) -> None:
+    """The running server gives prose, code and the release's markers the reference's ids."""
+    found.extend(text_faults(model, backend))
+    found.inputs = len(samples(model))
+
+
+@check("endpoint.prompt", needs=Capability.LIVE, when=is_given, cached=False)
+def test_chats_become_the_releases_prompts(model: Model, backend: Backend, found: Findings) -> None:
+    """The running server makes the release's prompt of a chat: the same ids where it tells them, else as many."""
+    seen = sightings(model, backend)
+    found.extend(prompt_faults(model, seen))
+    found.inputs = len(seen)
+
+
+@check("endpoint.stop", needs=Capability.LIVE, when=is_given, cached=False)
+def test_a_short_reply_ends(model: Model, backend: Backend, found: Findings) -> None:
+    """The running server's reply to a request for one word has text, and ends without showing the turn's end."""
+    found.extend(ending_faults(model, backend))
+    found.inputs = 1
