@@ -11,6 +11,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from tokparity.backends.kind import Capability, Kind
+from tokparity.backends.kinds import endpoint as live
 from tokparity.backends.protocol import Chat
 from tokparity.backends.registry import Column, kinds
 from tokparity.errors import TokparityError, suggest
@@ -60,6 +62,8 @@ class Plan(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     manifest: Manifest
+    endpoint: str | None = None
+    endpoint_model: str | None = None
     only: tuple[str, ...] = ()
     backends: tuple[str, ...] = ()
     require: tuple[str, ...] = ()
@@ -82,6 +86,8 @@ class Plan(BaseModel):
             # Not resolved: a virtual environment's python is a link, and only the link finds its packages.
             paths = (path and str(local_path(path, self.manifest.folder)) for path in (extra.python, extra.program))
             columns[name] = Column(name, kinds()[extra.kind], *paths)
+        if self.endpoint is not None:
+            columns[live.KIND.name] = Column(live.KIND.name, self._endpoint_kind(self.endpoint))
         return columns
 
     @cached_property
@@ -118,6 +124,8 @@ class Plan(BaseModel):
             yield Plan.model_validate(fields | {"manifest": self.manifest.model_copy(update={"contents": contents})})
 
     def checked(self) -> Plan:
+        if self.endpoint is None and self.endpoint_model is not None:
+            raise TokparityError("--endpoint-model goes with --endpoint URL.")
         names = [entry.name for entry in self.manifest.contents.models]
         for option, values, choices in (
             ("--only", self.only, names),
@@ -137,6 +145,13 @@ class Plan(BaseModel):
         """The lists of backends that a column must be in."""
         return list(filter(None, (() if ALL in self.backends else self.backends, entry.backends)))
 
+    def _endpoint_kind(self, url: str) -> Kind:
+        entries = [entry for entry in self.manifest.contents.models if not self.only or entry.name in self.only]
+        if len(entries) > 1:
+            raise TokparityError("--endpoint is compared with one model. Give MODEL, or --only NAME.")
+        names = (name for entry in entries for name in (entry.name, entry.hf, *entry.gguf) if name)
+        return live.kind_at(url, self.endpoint_model, tuple(names))
+
     def _ggufs(self, entry: Entry) -> tuple[str, ...]:
         if self.finds_ggufs and entry.hf and "gguf" not in entry.model_fields_set:
             return ggufs_in(entry.hf, self.manifest.folder)
@@ -147,6 +162,8 @@ class Plan(BaseModel):
         return not self.shard or int(digest(entry.name), 16) % self.shard.count == self.shard.index - 1
 
     def _is_chosen(self, column: Column, entry: Entry) -> bool:
+        if Capability.LIVE in column.kind.can:
+            return True
         is_named = column.name in (*self.backends, *self.require, *entry.backends, *self.manifest.contents.backends)
         is_chosen = all(column.name in names for names in self.choices(entry))
         return is_chosen and (column.kind.by_default or is_named or (ALL in self.backends and bool(column.version)))

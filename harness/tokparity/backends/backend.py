@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Answer, Chat, Description, Ids, Prompt, Reply, Request, Source, unpack
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workspace
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.memo import forget, remembered
 from tokparity.release.byte_level import is_byte_level, spelled_out
 from tokparity.release.edits import edited
@@ -162,6 +163,10 @@ class Backend:
         path = "" if "cannot_generate" in self.description else self._written(probe)
         return list(self._call("answer", path, requests))
 
+    def live(self, method: str, *arguments: object) -> Any:
+        """One of the few calls that a running deployment takes."""
+        return self._call(method, *arguments)
+
     @remembered
     def _written(self, probe: Probe) -> str:
         return str(self.format.write_probe(probe, self._workspace.scratch()))
@@ -193,6 +198,8 @@ class Backend:
         try:
             return self._worker.call(self._handle, method, *arguments, timeout=timeout)
         except EngineError as error:
+            if Capability.LIVE in self.kind.can:  # that it is down says nothing of the release
+                raise TokparityError(f"--endpoint: {re.sub('^[A-Za-z]+Error: ', '', error.detail)}") from None
             raise self._blame(error, blamed) from None
 
     def _blame(self, error: EngineError, blamed: object) -> EngineError:

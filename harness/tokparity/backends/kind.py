@@ -17,6 +17,7 @@ class Capability(Flag):
     RENDER = auto()  # has a template engine of its own
     ANSWER = auto()  # parses a reply into a message
     TEXT = auto()  # see Kind.tokenizes
+    LIVE = auto()  # is the deployment that --endpoint names
 
 
 TOKENIZES = Capability.MARKERS | Capability.WRAP
@@ -29,6 +30,7 @@ LACKS = {
     Capability.RENDER: "{} has no template engine of its own",
     Capability.ANSWER: "{} does not parse replies",
     Capability.TEXT: "{} offers no way to tokenize text in bulk",
+    Capability.LIVE: "{} is not a running deployment",
 }
 
 

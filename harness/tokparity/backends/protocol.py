@@ -94,6 +94,15 @@ class Answer(TypedDict, total=False):
     parser_settings: list[tuple[str, str, str]]  # each a file, a key and a value that may give it a way
 
 
+class Seen(TypedDict, total=False):
+    """What a running deployment tells of a text or a chat. Empty if it tells nothing."""
+
+    ids: Ids
+    prompt: str
+    count: int
+    error: str
+
+
 class UnsupportedError(Exception):
     """The engine does not claim to run this sort of model."""
 

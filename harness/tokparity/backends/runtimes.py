@@ -100,10 +100,13 @@ class Endpoint(Runtime):
     """A server that already runs. It has a model of its own, so it can be given no probe."""
 
     url: str
-    version: str = "/version"  # answers with the version, as text
+    version: str = "/version"  # answers with the version, as text; empty if the adapter is to find out whether it runs
+    settings: tuple[tuple[str, Any], ...] = field(default=(), repr=False)  # more keys for the adapter's source
     is_cached = takes_probes = False
 
     def installed_version(self, distribution: str, python: str) -> str | None:
+        if not self.version:
+            return "live"
         with suppress(OSError), web.opened(self.url + self.version, timeout=_VERSION_TIMEOUT) as answer:
             return " ".join(answer.read(200).decode(errors="replace").split())
         return None
@@ -112,7 +115,7 @@ class Endpoint(Runtime):
         return "the endpoint does not answer"
 
     def load(self, adapter: type[Engine], source: Source) -> Any:
-        return adapter({**source, "url": self.url})
+        return adapter({**source, **dict(self.settings), "url": self.url})  # type: ignore[typeddict-item]
 
 
 def find_program(name: str) -> str | None:

@@ -9,7 +9,7 @@ import re
 import resource
 import traceback
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
 import jinja2
@@ -95,7 +95,8 @@ class Sandbox:
 
     def render(self, variables: dict[str, Any], is_later: bool) -> Rendering:
         given = {"tools": None, "documents": None, "add_generation_prompt": False} | variables
-        given["strftime_now"] = (CLOCK + _LATER if is_later else CLOCK).strftime
+        clock = datetime.fromisoformat(variables.get("_clock", CLOCK.isoformat()))
+        given["strftime_now"] = (clock + _LATER if is_later else clock).strftime
         template, reading = _compile(self.source)
         rendering = _render(template, given)
         if reading["has_mask"] and rendering["error"] is None:

@@ -52,6 +52,8 @@ def commands() -> None:
 @_model_options
 @click.option("--against", metavar="MODEL", help="An earlier release, whose ids MODEL must keep.")
 @click.option("--name", metavar="NAME", help="What reports and baselines call MODEL. Default: its last part.")
+@click.option("--endpoint", metavar="URL", help="A running server that should serve MODEL. Key: TOKPARITY_API_KEY.")
+@click.option("--endpoint-model", metavar="NAME", help="What that server calls MODEL, if it serves several.")
 @click.option("--only", multiple=True, metavar="NAME", help="Check only this entry of models.yaml.")
 @click.option("--backend", "backends", multiple=True, metavar="NAME", help="Run only this backend, or `all`.")
 @click.option("--require", multiple=True, metavar="NAME", help="Exit 2 if a check of this backend is skipped.")

@@ -2,6 +2,7 @@
 
 import json
 
+from tokparity.backends.kind import Capability
 from tokparity.plan import Plan
 from tokparity.plugin.declaring import CellKey
 from tokparity.results import Finding
@@ -30,6 +31,9 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
     else:
         words = ["check", *(["--only", row.entry.name] if path else [model]), *options]
         words += ["--backend", key.backend, "-k", key.check.id]
+        if plan.endpoint and Capability.LIVE in key.check.needs:
+            words += ["--endpoint", plan.endpoint]
+            words += ["--endpoint-model", plan.endpoint_model] if plan.endpoint_model else []
         words += ["--profile", plan.profile] if plan.profile != "standard" else []
         words += ["--against", public_url(row.entry.against)] if row.entry.against and not path else []
         words += ["--seed", str(plan.seed)] if plan.seed or plan.profile == "deep" else []

@@ -32,5 +32,7 @@ def unchecked(plan: Plan, row: Row, selection: str) -> Iterator[str]:
     if not choices and not any(Capability.ANSWER in column.kind.can for column in row.columns):
         servers = [name for name, column in plan.columns.items() if Capability.ANSWER in column.kind.can]
         yield f"the servers that people deploy ({listing(servers, limit=9)}): install them, and add --backend all"
+    if plan.endpoint:
+        yield "the endpoint's weights, parsers and streaming: run its engine here with --backend for the last two"
     if plan.profile != "deep":
         yield f"{'most of the vocabulary, and ' * (plan.profile == 'quick')}all of Unicode: add --profile deep"

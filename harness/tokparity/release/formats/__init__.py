@@ -11,6 +11,7 @@ from tokparity.release.formats import (
     tokenizer_json,
 )
 from tokparity.release.formats.base import Format
+from tokparity.release.formats.no_files import NoFiles
 
 # By the name that a Kind's `reads` gives, and in order of authority.
 FORMATS: dict[str, type[Format]] = {
@@ -28,4 +29,5 @@ READABLE = FORMATS | {
     "gguf-rebuilt": gguf.RebuiltGguf,
     "gguf-model": gguf.GgufModel,
     "gguf-modelfile": for_ollama.GgufForOllama,
+    "no-files": NoFiles,
 }
