@@ -36,14 +36,15 @@ from tokparity.backends.runtimes import Served, Server
 
 mlx_lm, safetensors = lazy("mlx_lm"), lazy("safetensors.numpy")
 KIND = Kind(
-    name="mlx", title="mlx-lm", target=f"{__name__}:Mlx", reads="folder", can=EVERYTHING | Capability.ANSWER,
+    name="mlx", title="mlx-lm", target=f"{__name__}:Mlx", reads="folder",
+    can=EVERYTHING | Capability.RENDER | Capability.ANSWER,
     distribution="mlx-lm", install=extra("mlx"), limits="runs only when named", family="tokenizers",
 )  # fmt: skip
 # Without -P, Python would import from the current folder, which may be the model's.
 _COMMAND = (sys.executable, "-P", "-m", "mlx_lm", "server", "--host", "127.0.0.1", "--port", "{port}")
 # On a CPU, MLX would compile its kernels with a C++ compiler that need not be there.
 _ENVIRONMENT = {"MLX_DISABLE_COMPILE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-_AT_ONCE = 10
+_AT_ONCE = 1
 _RAISED = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
 
 
