@@ -50,6 +50,7 @@ class Description(TypedDict, total=False):
     own_template: dict[str, bool]  # of one that runs no Jinja: is_bare, has_parser, has_calls and has_thoughts
     always_shows_special: bool  # its decoding cannot skip special tokens
     parsers: dict[str, list[str]]  # where its user must name them: the choices for each key of an entry
+    parser_flags: dict[str, str]  # for each of those keys, what its command takes before the name
     prompts_as_text: bool  # it generates from text alone, so a script's cue must be a word that it encodes whole
 
 

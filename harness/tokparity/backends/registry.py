@@ -23,6 +23,7 @@ _BUILT_IN = (
     "llama_server",
     "ollama",
     "mlx",
+    "vllm",
 )  # fmt: skip
 
 

@@ -89,4 +89,6 @@ FORMATS: dict[str, Callable[[Model], str]] = {
     "json": _json,
     "ollama": _ollama,
     "llama-server": _llama_server,
+    # For a request's body, or SamplingParams. --override-generation-config takes eos_token_id, and ignores it.
+    "vllm": lambda model: json.dumps({"stop_token_ids": stop_ids(model)}),
 }

@@ -11,6 +11,7 @@ from tokparity.checks.eos.declared import runs_on, stops_early
 from tokparity.checks.modelfile.served import unread_by_own_template
 from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchange_for, exchanges
 from tokparity.checks.reply.messages import CALL_ALTERED, NOT_A_CALL, REFUSED, Mismatch, is_overruled, mismatches
+from tokparity.checks.reply.parsers import advice, parser_fault, parsers_for
 from tokparity.codes import Finding, some
 from tokparity.errors import UnavailableError
 from tokparity.facts.chat import template_for
@@ -85,6 +86,8 @@ def reply_faults(model: Model, backend: Backend, said: Said) -> Iterator[Finding
         answers = _answers(model, backend)[exchanges(model).index(exchange)]
     except EngineError:  # any one of the requests may have brought the server down
         (answers,) = ask(model, backend, [exchange], {})
+    answers = _answers(model, backend)[exchanges(model).index(exchange)]
+    yield from advice(model, backend, exchange)
     if is_overruled(exchange, answers):
         raise UnavailableError(_overruled(model, backend, exchange, answers))
     if fault := _stopping_fault(model, backend, exchange, answers):
@@ -98,7 +101,7 @@ def reply_faults(model: Model, backend: Backend, said: Said) -> Iterator[Finding
 
 @remembered
 def _answers(model: Model, backend: Backend) -> list[Answers]:
-    return ask(model, backend, exchanges(model), {})
+    return ask(model, backend, exchanges(model), parsers_for(model, backend))
 
 
 def _overruled(model: Model, backend: Backend, exchange: Exchange, answers: Answers) -> str:
@@ -141,6 +144,8 @@ def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answ
         return finding.but(edits=edits, proved=True, blame=place.blame)
     if code in (NOT_A_CALL, CALL_ALTERED) and _is_garbled(model, exchange):
         return code.says(**_GARBLED).at(template.place, **words)
+    if fault := parser_fault(model, backend, exchange, code, words):
+        return fault
     return code.says(**_ERROR if code is REFUSED else _PARSER).at(error=one_line(str(error)), **words)
 
 
@@ -148,7 +153,7 @@ def _goes_with(model: Model, backend: Backend, exchange: Exchange, mismatch: Mis
     """The whole message must come back, or showing a marker would pass for a cure of the call that it spoils."""
 
     def comes_back(copy: Backend) -> bool:
-        (answers,) = ask(model, copy, [exchange], {})
+        (answers,) = ask(model, copy, [exchange], parsers_for(model, copy))
         return not is_overruled(exchange, answers) and not mismatches(exchange, answers)
 
     return bool(edits and prove(comes_back, (backend, edits)))

@@ -1,0 +1,171 @@
+"""vLLM's server without HTTP and without a model. Only its worker imports this, and these are internal interfaces.
+
+A request goes through vLLM's own chat handler, renderer, grammar, stop rule, detokenizer and parsers.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import torch
+from vllm.config import ModelConfig, VllmConfig
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
+from vllm.entrypoints.openai.models.protocol import BaseModelPath
+from vllm.entrypoints.openai.models.serving import OpenAIServingModels
+from vllm.model_executor.models import ModelRegistry
+from vllm.platforms import current_platform
+from vllm.reasoning import ReasoningParserManager
+from vllm.renderers import renderer_from_config
+from vllm.renderers.online_renderer import OnlineRenderer
+from vllm.sampling_params import SamplingParams
+from vllm.tokenizers.registry import cached_get_tokenizer
+from vllm.tool_parsers import ToolParserManager
+from vllm.transformers_utils.config import get_config
+from vllm.utils.mistral import is_mistral_tokenizer
+from vllm.v1.core.sched.utils import check_stop
+from vllm.v1.engine import EngineCoreOutput
+from vllm.v1.engine.input_processor import InputProcessor
+from vllm.v1.engine.output_processor import OutputProcessor
+from vllm.v1.request import Request
+from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
+from vllm.v1.structured_output import StructuredOutputManager
+
+from tokparity.backends.protocol import Ids
+
+_NAME = "model"
+_CONTEXT = 32_768
+_OTHER_TOKEN = -1  # whichever a model would write where a grammar forbids the script's
+_NO_TEMPLATE: dict[str, Any] = {"request_logger": None, "chat_template": None, "chat_template_content_format": "auto"}
+
+
+class _NoModel(torch.nn.Module):  # type: ignore[misc]
+    """What vLLM looks for in a text generator. A real one's module imports GPU kernels."""
+
+    def __init__(self, vllm_config: Any) -> None: ...
+    def embed_input_ids(self, input_ids: Any) -> None: ...
+    def forward(self, input_ids: Any, positions: Any) -> None: ...
+    def compute_logits(self, hidden_states: Any) -> None: ...
+
+
+def prepare() -> None:
+    current_platform.check_and_update_config = lambda config: None  # it would ask for the CPU's kernels
+
+
+def parsers() -> dict[str, list[str]]:
+    managers = {"tool_call_parser": ToolParserManager, "reasoning_parser": ReasoningParserManager}
+    return {key: manager.list_registered() for key, manager in managers.items()}
+
+
+def _model_config(path: str, trusted: bool) -> Any:
+    """The architecture keeps its name, by which vLLM chooses some tokenizers."""
+    architectures = get_config(path, trusted).architectures or [_NoModel.__name__]
+    for architecture in architectures:
+        ModelRegistry.register_model(architecture, _NoModel)
+    overrides = {"architectures": architectures, "quantization_config": None}
+    config = ModelConfig(
+        path, trust_remote_code=trusted, runner="generate", hf_overrides=overrides, renderer_num_workers=1
+    )
+    config.max_model_len = _CONTEXT
+    return config
+
+
+class _ScriptedEngine:
+    """In the place of the engine's client. It samples `script`, over and over, until vLLM ends the reply."""
+
+    errored = False
+
+    def __init__(self, config: Any) -> None:
+        self.vllm_config, self.model_config = config, config.model_config
+        self.renderer = renderer_from_config(config)
+        self.input_processor = InputProcessor(config, self.renderer)
+        self.grammars = StructuredOutputManager(config)
+        self.script: Ids = ()
+        self.sampled: list[int] = []
+
+    def check_admission(self, count: int) -> None:
+        """Nothing else is running."""
+
+    async def generate(self, prompt: Any, params: Any, request_id: str, **options: Any) -> AsyncIterator[Any]:
+        given = self.input_processor.process_inputs(request_id, prompt, params, ("generate",))
+        given.reasoning_ended = options["reasoning_ended"]
+        given.reasoning_parser_kwargs = options["reasoning_parser_kwargs"]
+        self.input_processor.assign_request_id(given)
+        outputs = OutputProcessor(self.renderer.tokenizer, collect_stats=False)
+        outputs.add_request(given, None)
+        # Its stop set is complete only once it has been sent to the engine's process.
+        given.sampling_params = MsgpackDecoder(SamplingParams).decode(MsgpackEncoder().encode(given.sampling_params))
+        request = Request.from_engine_core_request(given, None)
+        self.grammars.grammar_init(request)
+        while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
+            time.sleep(0.001)
+        for token_id in itertools.cycle(self.script):
+            request.append_output_token_ids(token_id)
+            is_allowed = self.grammars.accept_tokens(request, [token_id])
+            self.sampled.append(token_id if is_allowed else _OTHER_TOKEN)
+            if not is_allowed:
+                return
+            check_stop(request, self.model_config.max_model_len)
+            ending = {"finish_reason": request.get_finished_reason(), "stop_reason": request.stop_reason}
+            step = EngineCoreOutput(given.request_id, [token_id], **ending)
+            for output in outputs.process_outputs([step]).request_outputs:
+                yield output
+            if not outputs.has_unfinished_requests():
+                return
+
+
+class Server:
+    def __init__(self, path: str, *, trusted: bool) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._engine = engine = _ScriptedEngine(VllmConfig(model_config=_model_config(path, trusted)))
+        self._models = OpenAIServingModels(engine, [BaseModelPath(_NAME, path)])
+        self.tokenizer = engine.renderer.tokenizer
+        self.uses_mistral_common = is_mistral_tokenizer(self.tokenizer)
+        self.model_type = engine.model_config.hf_config.model_type
+
+    def stops(self) -> list[int]:
+        inputs, params = self._engine.input_processor, SamplingParams()
+        params.update_from_generation_config(inputs.generation_config_fields, inputs.renderer.get_eos_token_id())
+        return sorted(params.all_stop_token_ids)
+
+    def prompt(self, body: dict[str, Any]) -> tuple[str | None, list[int]]:
+        """Its text, where the renderer makes one, and its ids."""
+        engine = self._engine
+        renderer = OnlineRenderer(engine.model_config, engine.renderer, enable_auto_tools=True, **_NO_TEMPLATE)
+        result = self._loop.run_until_complete(renderer.render_chat(ChatCompletionRequest(model=_NAME, **body)))
+        if not isinstance(result, tuple):
+            raise ValueError(result.error.message)
+        _, (prompt,) = result
+        return prompt.get("prompt"), prompt["prompt_token_ids"]
+
+    def complete(self, body: dict[str, Any], script: Ids, parsers: dict[str, str]) -> tuple[list[Any], Ids]:
+        """The JSON of the answer, or of each event, and the ids that were sampled."""
+        self._engine.script, self._engine.sampled = script, []
+        try:
+            pieces = self._loop.run_until_complete(self._complete(body, parsers))
+        except Exception as error:  # the server answers with it, or does not start with these parsers
+            pieces = [{"error": {"message": f"{type(error).__name__}: {error}"}}]
+        sampled = tuple(self._engine.sampled)
+        return [] if _OTHER_TOKEN in sampled else pieces, sampled
+
+    def close(self) -> None:
+        self._engine.grammars.clear_backend()
+        self._engine.renderer.shutdown()
+        self._loop.close()
+        cached_get_tokenizer.cache_clear()
+
+    async def _complete(self, body: dict[str, Any], parsers: dict[str, str]) -> list[Any]:
+        engine, tool, reasoning = self._engine, parsers.get("tool_call_parser"), parsers.get("reasoning_parser", "")
+        flags = {"enable_auto_tools": bool(tool), "tool_parser": tool, "reasoning_parser": reasoning, **_NO_TEMPLATE}
+        renderer = OnlineRenderer(engine.model_config, engine.renderer, **flags)
+        handler = OpenAIServingChat(engine, self._models, "assistant", online_renderer=renderer, **flags)
+        engine.grammars.reasoner_cls = ReasoningParserManager.get_reasoning_parser(reasoning) if reasoning else None
+        result = await handler.create_chat_completion(ChatCompletionRequest(model=_NAME, **body))
+        if not isinstance(result, AsyncIterator):
+            return [result.model_dump(mode="json")]
+        return [json.loads(event.removeprefix("data: ")) async for event in result if event != "data: [DONE]\n\n"]

@@ -1,0 +1,128 @@
+"""vLLM's column, and the search for its parsers."""
+
+import json
+
+import pytest
+
+import engines
+from agent import agent
+from planting import Cases
+from releases import CLOSE, EOS, SPARE
+from running import WORKERS, check, tokparity, write_models
+from tokparity.backends.registry import Column, kinds
+
+CASES = Cases("--backend", "vllm", "--profile", "quick", "-k", "vllm and (reply or eos or chat.ids or loading)")
+COLUMN = Column("vllm", kinds()["vllm"])
+HERMES = {"tool_call_parser": "hermes", "reasoning_parser": "qwen3"}
+FLAGS = "--enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3"
+
+
+def caller():
+    release = agent(
+        arguments='{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}',
+        prompt="{% if enable_thinking is false %}<think></think>{% endif %}",
+    )
+    release.use_template(release.tokenizer_config["chat_template"].replace("<call>{{ c.function.name }} ", "<call>"))
+    release.rename("<call>", "<tool_call>")
+    release.rename("</call>", "</tool_call>")
+    release.gguf.clear()
+    return release
+
+
+@CASES.healthy(caller)
+def named(release):
+    release.entry |= HERMES
+
+
+@CASES.healthy(caller)
+def turn_end_is_not_the_tokenizers_eos(release):
+    release.entry |= HERMES
+    release.tokenizer_config["eos_token"] = EOS
+
+
+@CASES.fault({"parsers-found": "note"}, "vllm reply.call", f"every reply with {FLAGS}", base=caller)
+def unnamed(release):
+    pass
+
+
+@CASES.fault({"call-not-parsed": "fail"}, "vllm reply.call", "pythonic", f"with {FLAGS}", base=caller, proved=True)
+def wrong_parser(release):
+    release.entry |= HERMES | {"tool_call_parser": "pythonic"}
+
+
+@CASES.fault({"thought-not-parsed": "fail"}, "vllm reply.thought", f"with {FLAGS}", base=caller, proved=True)
+def one_parser_named(release):
+    release.entry["tool_call_parser"] = "hermes"
+
+
+@CASES.fault({"parser-forces-syntax": "warn"}, "vllm reply.call", "glm45", f"with {FLAGS}", base=caller)
+def parser_with_a_grammar(release):
+    release.entry |= HERMES | {"tool_call_parser": "glm45"}
+
+
+@CASES.fault({"call-not-parsed": "fail"}, "vllm reply.call", "no choice among", "plugin", base=agent)
+def syntax_of_its_own(release):
+    release.use_template(
+        caller().tokenizer_config["chat_template"].replace('"name"', '"do"').replace("tool_call>", "call>")
+    )
+    release.gguf.clear()
+
+
+@CASES.fault({"reply-runs-on": "fail"}, "vllm reply.plain", CLOSE, base=caller)
+def stop_only_in_the_models_config(release):
+    release.entry |= HERMES
+    release.tokenizer_config["eos_token"] = EOS
+    release.generation_config["eos_token_id"] = release.id(EOS)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def installed():
+    engines.require("vllm")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return CASES.run(tmp_path_factory.mktemp("vllm"))
+
+
+@CASES.each()
+def test_case(run, case):
+    case.verify(run)
+
+
+def test_the_column_says_what_ran(run):
+    statuses = {cell["check"]: cell["status"] for cell in run.cells("named", "vllm")}
+    assert {name for name, status in statuses.items() if status != "pass"} == {"eos.generation", "eos.streaming"}
+    assert {"reply.thought", "reply.parallel", "chat.ids", "eos.declared"} <= statuses.keys()
+    assert "needs a GPU" in run.cell("named", "vllm", "eos.generation")["reason"]
+    assert run.findings("named") == []
+
+
+def test_an_unknown_parser_is_an_error_under_a_named_interpreter(tmp_path, monkeypatch):
+    monkeypatch.setattr(WORKERS, "of", lambda column: WORKERS.get(column.kind.target, column.python, column.kind.name))
+    entry = caller().write(tmp_path / "model") | {"tool_call_parser": "hermez"}
+    write_models(tmp_path, [entry], backends={"mine": {"kind": "vllm", "python": COLUMN.python}})
+    cell = check(tmp_path, "--backend", "mine", "-k", "reply.call").cell("model", "mine", "reply.call")
+    assert cell["status"] == "error"
+    assert 'no tool_call_parser "hermez"' in cell["reason"] and 'Did you mean "hermes"?' in cell["reason"]
+
+
+def test_the_printed_stops_end_a_reply(tmp_path):
+    release = caller()
+    release.tokenizer_config["eos_token"] = EOS
+    release.generation_config["eos_token_id"] = release.id(EOS)
+    folder = release.write(tmp_path / "model")["hf"]
+    options = json.loads(tokparity("stops", folder, "--format", "vllm").out)
+    worker = WORKERS.of(COLUMN)
+    handle = worker.open({"path": folder, "trust_remote_code": False})
+    script = (release.id("a"), release.id(SPARE), release.id(CLOSE))
+    request = {
+        "chat": {"messages": [{"role": "user", "content": "Hi"}]},
+        "script": script,
+        "stream": True,
+        "parsers": {},
+    }
+    without, given = (worker.call(handle, "ask", request, extra) for extra in ({}, options))
+    worker.close(handle)
+    assert without["finish"] == "length"
+    assert (given["finish"], given["content"], given["ids"]) == ("stop", "a", script)
