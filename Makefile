@@ -77,3 +77,12 @@ $(VENV)/bin/vllm: requirements-vllm.txt | $(VENV)/bin/python
 	PYTHONDONTWRITEBYTECODE= PYTHONPATH=harness $(ENGINES)/vllm/bin/python -c 'from tokparity.backends.kinds.vllm import Vllm; Vllm.prepare()'
 	touch $(ENGINES)/vllm/bin/vllm
 	ln -sf $(abspath $(ENGINES))/vllm/bin/vllm $@
+engines: $(VENV)/lib/node_modules/@huggingface/tokenizers
+
+$(VENV)/lib/node_modules/@huggingface/tokenizers: | $(VENV)/bin/python
+	@echo "==> Installing @huggingface/jinja and @huggingface/tokenizers with npm"
+	@command -v node > /dev/null && command -v npm > /dev/null || { \
+		micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/node -c conda-forge 'nodejs=22' && \
+		ln -sf $(abspath $(ENGINES))/node/bin/node $(VENV)/bin; }
+	PATH="$$PATH:$(abspath $(ENGINES))/node/bin" npm install --global --silent --ignore-scripts --prefix $(VENV) \
+		@huggingface/jinja@0.5.13 @huggingface/tokenizers@0.2.0

@@ -3,7 +3,9 @@
 from tokparity.checks.chat_template.copies import differing_copies
 from tokparity.checks.chat_template.ids import chat_id_faults
 from tokparity.checks.chat_template.markers import hidden_markers, split_markers, unclosed_last_turn
+from tokparity.checks.chat_template.portable import portability_faults
 from tokparity.checks.chat_template.prompt import generation_prompt_faults
+from tokparity.checks.chat_template.rendering import rendering_faults
 from tokparity.inputs.chats import CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 
@@ -32,6 +34,18 @@ def test_generation_prompt_opens_the_turn(model: Model, found: Findings) -> None
     """The generation prompt is added when asked, only then, and is how a finished turn begins."""
     found.inputs = 1
     found.extend(generation_prompt_faults(model))
+
+
+@check("chat.portable")
+def test_template_renders_without_python(model: Model, found: Findings) -> None:
+    """The template uses nothing that only Python's Jinja has."""
+    portability_faults(model, found)
+
+
+@check("chat.rendering", needs=Capability.RENDER)
+def test_chat_has_the_same_prompt(model: Model, backend: Backend, found: Findings) -> None:
+    """The engine's own template engine makes the prompts that Python's Jinja makes."""
+    rendering_faults(model, backend, found)
 
 
 @check("chat.ids", needs=Capability.CHAT)

@@ -82,7 +82,8 @@ class Worker:
     def open(self, source: object, runtime: Runtime | None = None) -> int:
         """A handle for the source, which is loaded on the first call and again after a restart."""
         handle = next(_handles)
-        self._sources[handle] = source, type(runtime := runtime or Runtime()).__name__, vars(runtime)
+        way = type(runtime := runtime or Runtime())
+        self._sources[handle] = source, f"{way.__module__}:{way.__name__}", vars(runtime)
         return handle
 
     def close(self, handle: int) -> None:

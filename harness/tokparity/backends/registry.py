@@ -24,6 +24,7 @@ _BUILT_IN = (
     "ollama",
     "mlx",
     "vllm",
+    "minijinja", "huggingface_js",
 )  # fmt: skip
 
 

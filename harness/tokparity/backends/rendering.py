@@ -2,6 +2,9 @@
 
 from typing import TypedDict
 
+WITHOUT_PYTHON = "minijinja"  # the other Jinja that the sandbox has
+UNDEFINED = ...  # as the value of a variable that a template is not given at all
+
 
 class Reading(TypedDict):
     variables: dict[str, list[str]]  # those that its caller gives, each with the texts that it is compared with
@@ -15,3 +18,11 @@ class Rendering(TypedDict):
     error: str | None
     lines: list[tuple[int, int]]  # where each piece of the text starts, and the template's line; last, that of an error
     mask: list[tuple[int, int]]  # what {% generation %} wrote
+
+
+class Operation(TypedDict):
+    line: int
+    construct: str  # such as "the method lstrip"
+    expression: str  # with the values that it had
+    shown: str  # the same, made to print its result
+    text: str  # what that prints

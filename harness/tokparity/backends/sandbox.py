@@ -16,10 +16,12 @@ import jinja2
 from jinja2 import ext, meta, nodes, sandbox
 from jinja2.parser import Parser
 
+from tokparity.backends.jinja_text import MAX_OUTPUT, with_defaults
+from tokparity.backends.kinds import minijinja
 from tokparity.backends.protocol import CLOCK
-from tokparity.backends.rendering import Reading, Rendering
+from tokparity.backends.rendering import Operation, Reading, Rendering
+from tokparity.backends.tracing import Tracing
 
-MAX_OUTPUT = 1_000_000  # characters
 MAX_MEMORY = 2 * 2**30
 _LATER = timedelta(days=400, hours=5, minutes=7, seconds=11)
 # Unicode keeps these out of every text, so they can stand for the edges of a mask.
@@ -54,12 +56,22 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-@functools.lru_cache(maxsize=16)
-def _compile(source: str) -> tuple[jinja2.Template, Reading]:
-    extensions = [_GenerationBlock, ext.loopcontrols]
-    environment = sandbox.ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+def _set_up(kind: Any, *arguments: object) -> Any:
+    environment = kind(
+        *arguments, trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationBlock, ext.loopcontrols]
+    )
     environment.filters["tojson"] = _to_json
     environment.globals["raise_exception"] = _refuse
+    return environment
+
+
+def _given(variables: dict[str, Any], now: datetime) -> dict[str, Any]:
+    return with_defaults(variables) | {"strftime_now": now.strftime}
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(source: str) -> tuple[jinja2.Template, Reading]:
+    environment = _set_up(sandbox.ImmutableSandboxedEnvironment)
     try:
         tree = environment.parse(source)
         reading = _read(tree)  # compiling folds the tree's constants
@@ -97,6 +109,7 @@ class Sandbox:
         given = {"tools": None, "documents": None, "add_generation_prompt": False} | variables
         clock = datetime.fromisoformat(variables.get("_clock", CLOCK.isoformat()))
         given["strftime_now"] = (clock + _LATER if is_later else clock).strftime
+        given = _given(variables, CLOCK + _LATER if is_later else CLOCK)
         template, reading = _compile(self.source)
         rendering = _render(template, given)
         if reading["has_mask"] and rendering["error"] is None:
@@ -104,6 +117,23 @@ class Sandbox:
             edges = [edge.start() - at for at, edge in enumerate(re.finditer("[\ufdd0\ufdd1]", marked))]
             rendering["mask"] = list(zip(edges[::2], edges[1::2], strict=False))
         return rendering
+
+    def render_at(self, variables: dict[str, Any], time: str) -> Rendering:
+        return _render(_compile(self.source)[0], _given(variables, datetime.fromisoformat(time)))
+
+    def trace(
+        self, variables: dict[str, Any], time: str, imitated: dict[str, str]
+    ) -> tuple[Rendering, list[Operation]]:
+        (environment := _set_up(Tracing, imitated)).watch()
+        rendering = _render(environment.from_string(self.source), _given(variables, datetime.fromisoformat(time)))
+        return rendering, list(environment.operations.values())
+
+    def render_without_python(self, variables: dict[str, Any]) -> tuple[str, str | None]:
+        """minijinja's text or error. Here, it costs no second worker."""
+        try:
+            return minijinja.rendered(self.source, with_defaults(variables)), None
+        except Exception as error:
+            return "", f"{type(error).__name__}: {error}"
 
     def close(self) -> None:
         pass

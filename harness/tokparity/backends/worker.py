@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -62,7 +63,7 @@ def _serve(target: str) -> None:
             result = None
             if method == "load":
                 source, runtime, settings = arguments
-                loaded[handle] = getattr(runtimes, runtime)(**settings).load(engine_class, source)
+                loaded[handle] = pkgutil.resolve_name(runtime)(**settings).load(engine_class, source)
             elif method == "close":
                 loaded.pop(handle).close()
             else:

@@ -5,6 +5,7 @@ from tokparity.causes import (
     characters,
     decoders,
     gguf,
+    javascript,
     llama_cpp,
     ranked,
     sentencepiece,
@@ -52,6 +53,7 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     splits.step_without_a_name,
     llama_cpp.case_approximated,
     llama_cpp.wide_space_in_a_range,
+    javascript.ascii_digits,
     gguf.loader_differs,
     tokenizer_json.model_options,
 )
@@ -71,6 +73,7 @@ DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
     sentencepiece.other_pieces,
     llama_cpp.nul_in_a_token,
     llama_cpp.retyped_by_name,
+    javascript.dropped_byte_order_mark,
     ranked.other_ranks,
     unspelled_tokens.printed_as_unknown_bytes,
 )

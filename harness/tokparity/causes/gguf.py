@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from tokparity.backends.backend import Backend, LoadError
+from tokparity.backends.kinds import llama_cpp
 from tokparity.codes import FAIL, SET, WARN, Code, Finding
 from tokparity.errors import UnavailableError
 from tokparity.facts.tolerance import tolerance
@@ -60,6 +61,11 @@ def header_of(backend: Backend) -> GgufHeader | None:
     return backend.format.header if isinstance(backend.format, Gguf) else None
 
 
+def runs_llama_cpp(backend: Backend) -> bool:
+    """As a library, or inside a server."""
+    return llama_cpp.KIND.package in backend.kind.packages
+
+
 def at_key(comparison: Comparison, code: Code, header: GgufHeader, key: str, **words: Any) -> Finding:
     return comparison.finding(code, header.place(key), stored=header.metadata.get(key), **words)
 
@@ -87,7 +93,7 @@ def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Exp
         return
     # Where llama.cpp's Unigram merges spaces, it adds the first one whatever the key says.
     is_rescued = header.kind == "t5" and header.metadata.get(gguf.MERGE_SPACES)
-    is_rescued = is_rescued and comparison.backend.kind.name == Gguf.readers[0]
+    is_rescued = is_rescued and runs_llama_cpp(comparison.backend)
     for key, kinds, code, subject in _SWITCHES:
         for value in (True, False):
             if header.kind in kinds and header.metadata.get(key) != value:

@@ -7,8 +7,8 @@ from operator import methodcaller
 
 import regex
 
-from tokparity.backends.kinds.llama_cpp import KIND
-from tokparity.causes.gguf import at_key, header_of
+from tokparity.backends.backend import Backend
+from tokparity.causes.gguf import at_key, header_of, runs_llama_cpp
 from tokparity.codes import FAIL, NOTE, WARN, Code, Place
 from tokparity.facts.tolerance import tolerance
 from tokparity.release.gguf.header import TOKENS, TokenType
@@ -92,10 +92,16 @@ def retyped_by_name(comparison: Comparison, difference: Difference) -> Iterator[
     header, vocabulary = header_of(comparison.backend), comparison.model.vocabulary
     for text in _TAG.findall(difference.text):
         if header and (token_id := vocabulary.ids.get(text)) is not None and text not in vocabulary.markers:
-            skipped = comparison.backend.decode([(token_id,)], skip_special=True)
-            if skipped == [""] and header.token_type(token_id) == TokenType.NORMAL:
+            is_ordinary = header.token_type(token_id) == TokenType.NORMAL
+            if is_ordinary and _is_a_marker(comparison.backend, text, token_id):
                 finding = comparison.finding(RETYPED, text=text)
                 yield Explanation(finding, rewrite=methodcaller("replace", text, ""), excuse=partial(_lacks, text))
+
+
+def _is_a_marker(backend: Backend, text: str, token_id: int) -> bool:
+    if backend.description.get("always_shows_special"):  # then by its being found where no split would leave it whole
+        return token_id in backend.encode([f"<{text}>"])[0]
+    return backend.decode([(token_id,)], skip_special=True) == [""]
 
 
 def _lacks(text: str, decoded: Difference) -> bool:
@@ -130,5 +136,5 @@ def wordpiece_normalization(comparison: Comparison, _: Difference) -> Iterator[E
 
 def _approximated_steps(comparison: Comparison) -> list[pipeline.Step]:
     """llama.cpp rewrites a split for its own regex engine."""
-    is_llama_cpp = KIND.name in (comparison.backend.kind.name, comparison.backend.kind.family)
+    is_llama_cpp = runs_llama_cpp(comparison.backend)
     return pipeline.steps(comparison.reference.description.get("pipeline", {}), "pre_tokenizer") if is_llama_cpp else []

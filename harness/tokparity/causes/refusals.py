@@ -2,6 +2,7 @@
 
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.causes.gguf import SPLIT_NAMES, header_of
+from tokparity.causes.template_refusals import refused_template
 from tokparity.codes import FAIL, Code, Finding
 from tokparity.facts.model import Model
 from tokparity.inputs.corpus import fixed_corpus
@@ -58,6 +59,8 @@ def _explained(model: Model, backend: Backend, how: str, detail: str) -> Finding
             summary="{engine} {how} while loading the release", fix="report the file to {engine}'s project"
         )
         return code.at(engine=engine, detail=detail, how=how)
+    if of_template := refused_template(backend, detail):
+        return of_template
     needs_code = folder and "auto_map" in folder.json(hf.TOKENIZER_CONFIG) and not folder.trusted
     detail = detail.replace(str(backend.path), backend.path.name)
     return (NEEDS_CODE if needs_code else REFUSED).at(engine=engine, detail=detail)

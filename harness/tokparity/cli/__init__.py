@@ -25,6 +25,9 @@ _PATH = click.Path(path_type=Path)
 _reports_argument = click.argument("reports", type=_PATH, nargs=-1, required=True, metavar="REPORT...")
 _out_option = click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show and check the changes, and write nothing.")
+_backend_option = click.option(
+    "--backend", "backends", multiple=True, metavar="NAME", help="Show only this backend, or `all`."
+)
 
 
 def _module(name: str) -> Any:
@@ -79,6 +82,7 @@ def check(**options: Any) -> Any:
 @click.argument("text")
 @click.option("--json", "is_json", is_flag=True, help="TEXT is a JSON string, for text that a shell cannot pass.")
 @_model_options
+@_backend_option
 def diff(**options: Any) -> Any:
     """Show TEXT through every backend, aligned. Exit 1 if their ids differ."""
     return _module("diffing").run_diff(**options)
@@ -88,6 +92,7 @@ def diff(**options: Any) -> Any:
 @click.argument("model")
 @click.argument("chat")
 @_model_options
+@_backend_option
 def render(**options: Any) -> Any:
     """Show CHAT (a JSON file, or JSON) through every copy of the template and every engine. Exit 1 if they differ."""
     return _module("rendering").run_render(**options)
@@ -96,6 +101,7 @@ def render(**options: Any) -> Any:
 @commands.command()
 @click.argument("model")
 @_model_options
+@_backend_option
 def inspect(**options: Any) -> Any:
     """Show the special tokens and stop sets, by file and by engine, and the chat template's features."""
     return _module("inspecting").run_inspect(**options)

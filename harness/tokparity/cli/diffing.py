@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from tokparity.backends.kind import Capability
+from tokparity.backends.kind import LACKS, Capability
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Ids
 from tokparity.cli.selection import backends_or_reasons, one_model
@@ -27,6 +27,9 @@ def run_diff(*, text: str, is_json: bool, **which: Any) -> int:
         has_markers = bool(model.vocabulary.markers_in(text))
         reference = model.marker_reference if has_markers else model.reference
         for name, backend in ({reference.name: reference} | dict(backends_or_reasons(model))).items():
+            if not model.plan.columns[name].kind.tokenizes:
+                remarks.append(f"{name}: {LACKS[Capability.TEXT].format('it')}")
+                continue
             if isinstance(backend, str) or (has_markers and not backend.can(Capability.MARKERS)):
                 remarks.append(f"{name}: {backend if isinstance(backend, str) else 'markers are plain text to it'}")
                 continue

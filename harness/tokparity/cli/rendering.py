@@ -9,13 +9,14 @@ from typing import Any
 
 from rich.text import Text
 
-from tokparity.backends.backend import Capability, EngineError
+from tokparity.backends.backend import Backend, Capability, EngineError
 from tokparity.backends.protocol import Chat
 from tokparity.cli.selection import backends_or_reasons, one_model
 from tokparity.documents import read_text
 from tokparity.errors import TokparityError
 from tokparity.facts.chat import TemplateError, rendering, template_for
 from tokparity.facts.model import Model
+from tokparity.facts.own_prompts import own_prompt, with_bos
 from tokparity.inputs.user_files import as_chat
 from tokparity.release.terms import Template
 from tokparity.reporting.terminal import output_console, say
@@ -75,6 +76,8 @@ def _engines(model: Model, main: Template, chat: Chat) -> Iterator[bool]:
     for name, backend in () if error else backends_or_reasons(model):
         if isinstance(backend, str):
             say(f"{name}  {backend}", "dim")
+        elif backend.can(Capability.RENDER) and not _has_the_same_prompt(model, backend, main, chat):
+            yield False  # its ids would only say so again
         elif backend.can(Capability.CHAT):
             own = next((one for one in backend.format.templates() if one.name == main.name), main)
             text, problem = _prompt(model, own, chat)
@@ -85,15 +88,25 @@ def _engines(model: Model, main: Template, chat: Chat) -> Iterator[bool]:
             yield _show(name, wanted, got, f"the same {counted(len(wanted), 'id')}")
 
 
+def _has_the_same_prompt(model: Model, backend: Backend, main: Template, chat: Chat) -> bool:
+    """Shows the whole of what its own template engine makes, where that differs."""
+    prompt, own = _prompt(model, main, chat)[0], own_prompt(backend, chat)
+    if own.error:
+        say(f"{backend.name}  no prompt: {own.error}")
+        return False
+    text = with_bos(model, own, prompt).text if backend.can(Capability.CHAT) else own.text
+    return _show(backend.name, _WORDS.findall(prompt), _WORDS.findall(text), context=len(text))
+
+
 def _tokens(model: Model, ids: tuple[int, ...]) -> list[str]:
     pieces = model.marker_reference.readable_pieces(ids)
     return [f" {token_id} {quote(piece)} " for token_id, piece in zip(ids, pieces, strict=True)]
 
 
-def _show(name: str, wanted: list[str], got: list[str], same: str = "the same prompt") -> bool:
+def _show(name: str, wanted: list[str], got: list[str], same: str = "the same prompt", context: int = _CONTEXT) -> bool:
     """Differences are marked as git marks words: [-what is lacking-] and {+what is there instead+}."""
     line = Text.assemble((visible(name), "bold"), "  ", same if wanted == got else "differs")
-    for group in difflib.SequenceMatcher(None, wanted, got, autojunk=False).get_grouped_opcodes(_CONTEXT):
+    for group in difflib.SequenceMatcher(None, wanted, got, autojunk=False).get_grouped_opcodes(context):
         line.append("\n    ")
         for tag, start, end, own_start, own_end in group:
             lacking, there = visible("".join(wanted[start:end])), visible("".join(got[own_start:own_end]))

@@ -37,8 +37,9 @@ def one_model(model: str, models: Path | None, gguf: tuple[str, ...], offline: b
     """With `models`, `model` is the name of an entry there."""
     if len(gguf) > 1:
         raise TokparityError("this command takes one --gguf")
+    backends = rest.pop("backends", ())
     manifest = chosen_manifest(None if models else model, models, gguf=gguf, **rest)
-    plan = Plan(manifest=manifest, offline=offline, finds_ggufs=False)
+    plan = Plan(manifest=manifest, backends=backends, offline=offline, finds_ggufs=False).checked()
     rows = {row.name: row for row in plan.rows}
     if models and model not in rows:
         raise TokparityError(f'{models}: there is no model "{model}". {suggest(model, rows)}')

@@ -1,11 +1,12 @@
 """Rendering the chat template, which is untrusted code, in a worker."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import cast
 
 from tokparity.backends.process import EngineError, call_timeout
 from tokparity.backends.protocol import Chat
-from tokparity.backends.rendering import Reading, Rendering
+from tokparity.backends.rendering import Operation, Reading, Rendering
 from tokparity.codes import FAIL, Code, Finding
 from tokparity.errors import BlockedError, InapplicableError, UnavailableError
 from tokparity.facts.model import Model
@@ -59,6 +60,24 @@ def reading(model: Model, template: Template) -> Reading:
 def rendering(model: Model, template: Template, chat: Chat, is_later: bool = False) -> Rendering:
     """Of the chat just as it is given, on the fixed clock or on a later day."""
     return cast(Rendering, _ask(model, template, "render", {**template.tokens, **chat}, is_later))
+
+
+def rendering_at(model: Model, template: Template, chat: Chat, time: datetime) -> Rendering:
+    return cast(Rendering, _ask(model, template, "render_at", {**template.tokens, **chat}, time.isoformat()))
+
+
+def traced(
+    model: Model, template: Template, chat: Chat, time: datetime, imitated: dict[str, str]
+) -> tuple[Rendering, list[Operation]]:
+    """`imitated` has, by their expressions, the operations that are to give another result."""
+    answer = _ask(model, template, "trace", {**template.tokens, **chat}, time.isoformat(), imitated)
+    return cast(tuple[Rendering, list[Operation]], answer)
+
+
+def without_python(model: Model, template: Template, chat: Chat) -> tuple[str, str | None]:
+    """The text or the error of a Jinja that is not Python's. Raises EngineError if it crashes or hangs."""
+    answer = _answer(model, _handle(model, template), "render_without_python", {**template.tokens, **chat})
+    return cast(tuple[str, str | None], answer)
 
 
 def _ask(model: Model, template: Template, method: str, *arguments: object) -> object:

@@ -3,6 +3,7 @@
 import json
 
 from tokparity.backends.kind import Capability
+from tokparity.backends.rendering import WITHOUT_PYTHON
 from tokparity.plan import Plan
 from tokparity.plugin.declaring import CellKey
 from tokparity.results import Finding
@@ -22,12 +23,14 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
         options += ["--revision", row.entry.revision] if row.entry.revision else []
     text = finding.examples[0].text if finding.examples else None
     can_diff = not (path and row.gguf and not row.entry.gguf)  # `diff` does not look for GGUFs in a folder
+    named = ["--backend", key.backend] if key.column and not key.column.kind.by_default else []
+    named = named or ["--backend", WITHOUT_PYTHON] * (key.check.id == "chat.portable" and bool(row.entry.hf))
     if finding.chat and can_diff:
-        words = ["render", model, json.dumps(finding.chat, ensure_ascii=False), *options]
+        words = ["render", model, json.dumps(finding.chat, ensure_ascii=False), *options, *named]
     elif can_diff and key.check.id in _TEXT_CHECKS and text is not None and len(text) <= _LONGEST_ARGUMENT:
         # An argument cannot hold NUL, and one that starts with a dash reads as an option.
         as_json = "\0" in text or text.startswith("-")
-        words = ["diff", model, *(["--json", json.dumps(text)] if as_json else [text]), *options]
+        words = ["diff", model, *(["--json", json.dumps(text)] if as_json else [text]), *options, *named]
     else:
         words = ["check", *(["--only", row.entry.name] if path else [model]), *options]
         words += ["--backend", key.backend, "-k", key.check.id]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
+from urllib.error import HTTPError
 
 from tokparity.backends import web
 from tokparity.backends.chat_api import ask, chat_body
@@ -67,7 +69,11 @@ class LlamaServer(Engine):
         return [b"".join(_bytes(next(pieces)["piece"]) for _ in ids).decode(errors="replace") for ids in known]
 
     def render(self, chat: Chat) -> str:
-        return str(self._post("apply-template", **chat_body(chat))["prompt"])
+        try:
+            return str(self._post("apply-template", **chat_body(chat))["prompt"])
+        except HTTPError as refusal:  # the reason comes last, after an excerpt of the template
+            line, reason = re.findall(r"line \d+", refusal.reason)[-1:], refusal.reason.strip().rpartition("\n")[2]
+            raise RuntimeError(": ".join([*line, reason])) from None
 
     def encode_chat(self, chat: Chat, rendered: str) -> Ids:
         return self.encode([rendered], True)[0]

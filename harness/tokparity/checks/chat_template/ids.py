@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, Capability, Ids
+from tokparity.backends.protocol import Chat
 from tokparity.checks.chat_template.copies import ONLY_FOR_PROCESSORS, copy_difference, marked, not_converted
 from tokparity.checks.parity.encoding import id_differences
 from tokparity.checks.special_tokens.around_text import other_ids_around_text
@@ -12,6 +13,7 @@ from tokparity.errors import UnavailableError
 from tokparity.facts.bos_eos import added_by, meant_ids
 from tokparity.facts.chat import adapted, conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
+from tokparity.facts.own_prompts import own_prompt, with_bos
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import Inputs
 from tokparity.release.terms import Template
@@ -58,16 +60,26 @@ def chat_id_faults(model: Model, backend: Backend) -> Iterator[Finding]:
     for_tools = _own_template(backend, "tool_use") or main  # engines switch to it when tools are given
     rendered = [(chat, rendered_or_refusal(model, for_tools if "tools" in chat else main, chat)) for chat in CHATS]
     prompts = [(adapted(model, template_for(model, chat), chat), text) for chat, text in rendered if text is not None]
-    texts = [text for _, text in prompts]
     if backend is not reference:
-        yield from id_differences(model, backend, Inputs(texts), reference=reference, all_ordinary=True)
-    for (chat, text), plain in zip(prompts, backend.encode(texts), strict=True):
+        texts = Inputs([text for _, text in prompts])
+        yield from id_differences(model, backend, texts, reference=reference, all_ordinary=True)
+    if backend.can(Capability.RENDER):
+        prompts = _own_prompts(model, backend, prompts)
+    for (chat, text), plain in zip(prompts, backend.encode([text for _, text in prompts]), strict=True):
         ids = backend.encode_chat(chat, text)
         example = ids_example(text, plain, ids, source="the rendered chat", reference=backend, backend=backend)
         if fault := _bos_fault(model, backend, main, plain, ids):
             yield fault.but(examples=(example,) if ids != plain else ())
         elif ids != plain:
             yield from (finding.but(examples=(example,)) for finding in _additions(model, backend, main))
+
+
+def _own_prompts(model: Model, backend: Backend, prompts: list[tuple[Chat, str]]) -> list[tuple[Chat, str]]:
+    """Whether their text is right is for chat.rendering to say."""
+    own = [(chat, with_bos(model, own_prompt(backend, chat), text)) for chat, text in prompts]
+    if all(outcome.error for _, outcome in own):
+        raise UnavailableError(f"{backend.kind.title} renders no chat: see chat.rendering")
+    return [(chat, outcome.text) for chat, outcome in own if not outcome.error]
 
 
 def _own_template(backend: Backend, name: str) -> Template | None:

@@ -103,7 +103,7 @@ def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
     has_markers = bool(model.vocabulary.markers_in(example.text))
     with_backend, with_reference = [backend], []
     for column in model.row.columns:
-        can_vote = Capability.MARKERS in column.kind.can or not has_markers
+        can_vote = column.kind.tokenizes and (Capability.MARKERS in column.kind.can or not has_markers)
         if can_vote and column.name not in (reference.name, backend.name):
             with suppress(TokparityError, LoadError, EngineError):
                 ids = (voter := model.backend(column.name)).encode([example.text])[0]

@@ -12,6 +12,7 @@ from tokparity.release.formats import (
 )
 from tokparity.release.formats.base import Format
 from tokparity.release.formats.no_files import NoFiles
+from tokparity.release.formats.with_templates import Templates, TokenizerAndTemplates
 
 # By the name that a Kind's `reads` gives, and in order of authority.
 FORMATS: dict[str, type[Format]] = {
@@ -30,4 +31,6 @@ READABLE = FORMATS | {
     "gguf-model": gguf.GgufModel,
     "gguf-modelfile": for_ollama.GgufForOllama,
     "no-files": NoFiles,
+    "templates": Templates,
+    "tokenizer-and-templates": TokenizerAndTemplates,
 }

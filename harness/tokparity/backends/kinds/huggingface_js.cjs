@@ -1,0 +1,67 @@
+// The Node half of huggingface_js.py. Each line of input is [method, ...arguments], and gets one line in answer.
+const fs = require("node:fs");
+const path = require("node:path");
+const readline = require("node:readline");
+const { Template } = require("@huggingface/jinja");
+const { Tokenizer } = require("@huggingface/tokenizers");
+
+let folder, loaded;
+
+function json(...parts) {
+  const file = path.join(...parts);
+  return fs.existsSync(file) ? JSON.parse(fs.readFileSync(file, "utf8").replace(/^\uFEFF/, "")) : {};
+}
+
+// It takes seconds to load, and an experiment on the template does not need it.
+function tokenizer() {
+  return (loaded ??= new Tokenizer(json(folder, "tokenizer.json"), json(folder, "tokenizer_config.json")));
+}
+
+const methods = {
+  open(given, clock) {
+    folder = given;
+    globalThis.Date = class extends Date {
+      constructor(...time) {
+        super(...(time.length ? time : [clock]));
+      }
+    };
+    return null;
+  },
+  encode(texts, wrap) {
+    return texts.map((text) => {
+      const { ids, tokens } = tokenizer().encode(text, { add_special_tokens: wrap });
+      const at = ids.findIndex((id) => !Number.isInteger(id));
+      if (at >= 0) throw new Error(`it gives no id for the piece ${JSON.stringify(tokens[at])}`);
+      return ids;
+    });
+  },
+  // decode refuses an empty list. Unless told otherwise it also removes spaces, which is a setting of the caller's.
+  decode(sequences, skip) {
+    const options = { skip_special_tokens: skip, clean_up_tokenization_spaces: false };
+    return sequences.map((ids) => (ids.length ? tokenizer().decode(ids, options) : ""));
+  },
+  render(source, variables, limit) {
+    const text = new Template(source).render(variables);
+    if (text.length > limit) throw new Error(`the output is over the limit of ${limit} characters`);
+    return text;
+  },
+};
+
+function answer(line) {
+  try {
+    const [method, ...given] = JSON.parse(line);
+    return { result: methods[method](...given) };
+  } catch (error) {
+    return { error: error.message };
+  }
+}
+
+if (process.argv[2] === "--version") {
+  // Neither package exports its package.json.
+  const version = (name) => json(require.resolve(`@huggingface/${name}`), "../../package.json").version;
+  console.log(["jinja", "tokenizers"].map((name) => `${name} ${version(name)}`).join(", "));
+} else {
+  console.log = console.error;
+  const reply = (line) => process.stdout.write(`${JSON.stringify(answer(line))}\n`);
+  readline.createInterface({ input: process.stdin }).on("line", reply);
+}

@@ -1,0 +1,35 @@
+"""A server that does not start because its template engine refuses the chat template."""
+
+from tokparity.backends.backend import Backend, Capability, LoadError
+from tokparity.codes import FAIL, Code, Finding
+from tokparity.search.template_lines import first_failing_line, text_of_line
+
+_PLAIN = "{% for message in messages %}{{ message.content }}{% endfor %}"
+
+REFUSES_TEMPLATE = Code(
+    "load-refused-for-template", FAIL, "model", "The engine loads the release only with another chat template."
+).says(
+    summary="{engine} does not load the release, because of its chat template",
+    cause="{place}<% if line %>, line {line}, is {source|quoted}<% endif %>, and {engine} says: {detail}",
+    fix="write that part with plainer Jinja, or update {engine}",
+    values="engine",
+)
+
+
+def refused_template(backend: Backend, detail: str) -> Finding | None:
+    own = (one for one in backend.format.templates() if one.name == "default")
+    if Capability.RENDER not in backend.kind.can or not (template := next(own, None)):
+        return None
+
+    def refusal(source: str) -> str | None:
+        try:
+            backend.edited((template.place.set_to(source),)).unload()
+        except LoadError as failure:
+            return failure.error.detail
+        return None
+
+    if refusal(_PLAIN):
+        return None
+    line = first_failing_line(template.source, lambda start: refusal(start) == detail)
+    words = {"line": line, "source": text_of_line(template.source, line), "detail": detail}
+    return REFUSES_TEMPLATE.at(template.place, engine=backend.kind.title, **words)

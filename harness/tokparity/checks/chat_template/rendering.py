@@ -1,0 +1,154 @@
+"""Other template engines make the prompts that Python's Jinja makes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from tokparity.backends.backend import Backend, Capability
+from tokparity.backends.protocol import Chat
+from tokparity.checks.chat_template.constructs import (
+    IgnoredError,
+    construct_at_fault,
+    line_of_error,
+    refused_mask_tag,
+)
+from tokparity.checks.chat_template.trials import Trial, described, grade, samples, smallest, tried_as_served
+from tokparity.checks.conversations.prompt import Prompt
+from tokparity.codes import FAIL, NOTE, Code, Example, Finding, Findings
+from tokparity.errors import UnavailableError
+from tokparity.facts.chat import rendering_at
+from tokparity.facts.model import Model
+from tokparity.facts.own_prompts import Renderer, renderer_of
+from tokparity.search.template_lines import text_of_line
+
+_AROUND = 40  # characters of the prompt on each side of a difference
+_AT = "{place}<% if line %>, line {line}<% endif %>"
+
+NOT_PORTABLE = Code(
+    "template-not-portable", FAIL, "model", "The template renders in Python's Jinja, and raises in another."
+).says(
+    summary="{engine} cannot render {chat}, which Python's Jinja can",
+    cause=_AT + ", uses {construct}: in {engine}, {evidence}. It says: {error}",
+    fix="do without {construct} there, or serve the model with an engine that runs Python's Jinja",
+    values="construct",
+)
+MASK_TAGS = NOT_PORTABLE.says(
+    case="mask",
+    cause=_AT + ", has {'{% generation %}'}, a tag that transformers adds to Jinja, and {engine} says: {error}",
+    fix="take {'{% generation %}'} and {'{% endgeneration %}'} out of the copy that is served: they are for training",
+    values="",
+)
+RAISES = NOT_PORTABLE.says(
+    case="error",
+    cause=_AT + ": {engine} says: {error}<% if source %>; that line is {source|quoted}<% endif %>",
+    fix="write that part with plainer Jinja, or serve the model with an engine that runs Python's Jinja",
+    values="engine error",
+)
+DIFFERS = Code(
+    "template-renders-otherwise", FAIL, "engine", "An engine makes another prompt than Python's Jinja does."
+).says(
+    summary="{engine} {'loses text of' if loses else 'makes another prompt than transformers of'} {chat}",
+    cause=_AT + ", uses {construct}: in {engine}, {evidence}",
+    fix="do without {construct} there, and report the difference to that project",
+    values="engine construct",
+)
+LINE_ENDS = DIFFERS.says(
+    case="line-ends",
+    blame="model",
+    cause="{place} has CRLF line ends, which Python's Jinja makes LF and {engine} does not",
+    fix="save it with LF line ends",
+    values="engine",
+)
+UNEXPLAINED = DIFFERS.says(
+    case="unexplained",
+    blame="unknown",
+    cause="unexplained: the prompts part at what " + _AT + " writes<% if source %>: {source|quoted}<% endif %>",
+    fix="compare the two prompts with the command below; the engine may change the chat before it renders it",
+    values="engine line",
+)
+IGNORED = DIFFERS.says(
+    case="ignored",
+    cause="{engine} does not run {place}: its prompt follows no other template that is put there",
+    fix="give {engine} a template of its own kind that writes the same prompts",
+    values="engine",
+)
+CONVERTS = Code(
+    "server-converts-chat", NOTE, "engine", "A server changes the chat or the variables before it renders."
+).says(
+    summary="{engine} {does}, which changes the prompt",
+    cause="{place} makes the same prompt in Python's Jinja when it is given the same",
+    fix="none is needed if the model takes both prompts; else have the template write one prompt for both",
+    values="engine does",
+)
+OTHER_VARIABLE = CONVERTS.says(case="variable", fix="write the template so that it does not rely on that variable")
+
+
+def rendering_faults(model: Model, backend: Backend, found: Findings) -> None:
+    """Against Python's rendering of the engine's own copy, as chat.copies compares the copies."""
+    chats, renderer = samples(model), renderer_of(backend)
+    if backend.can(Capability.ANSWER):  # only trainers end a chat with a reply; a server takes it for a prefill
+        chats = [chat for chat in chats if chat["add_generation_prompt"]]
+    if not renderer.template_for({}):
+        raise UnavailableError(f"the {backend.format.title} has no chat template: see chat.copies")
+    attempt = partial(tried_as_served, model, renderer, adds_bos=backend.can(Capability.CHAT))
+    trials = list(filter(None, map(attempt, chats)))
+    found.inputs = len(trials)
+    found.extend(finding for trial in trials for finding in _conversions(model, renderer, trial))
+    found.extend(faults(model, renderer, trials, attempt))
+
+
+def faults(
+    model: Model, renderer: Renderer, trials: list[Trial], attempt: Callable[[Chat], Trial | None]
+) -> Iterator[Finding]:
+    """One for each symptom, on the smallest chat that shows it."""
+    graded: dict[object, int] = {}
+    for whole in trials:
+        if whole.agrees or graded.get(whole.symptom) == FAIL.rank:
+            continue
+        trial, needs = smallest(model, whole, attempt)
+        if (status := grade(needs)).rank <= graded.get(trial.symptom, -1):
+            continue
+        graded[trial.symptom] = status.rank
+        words = {"engine": renderer.title, "chat": described(needs), "loses": _loses_text(model, trial)}
+        shown = {"status": status, "chat": dict(trial.chat), "examples": () if trial.own.error else _pieces(trial)}
+        try:
+            yield _explained(model, renderer, trial, words).but(**shown)
+        except IgnoredError:
+            yield IGNORED.at(trial.template.place, **words).but(**shown)
+            return
+
+
+def _explained(model: Model, renderer: Renderer, trial: Trial, words: dict[str, object]) -> Finding:
+    place, error = trial.template.place, trial.own.error
+    if line := refused_mask_tag(renderer, trial):
+        return MASK_TAGS.at(place, line=line, error=error, **words)
+    unix = replace(trial.template, source=trial.template.source.replace("\r\n", "\n"))
+    if unix != trial.template and renderer.ask(unix, trial.chat).text.count("\r") < trial.own.text.count("\r"):
+        return LINE_ENDS.at(place, **words)
+    if construct := construct_at_fault(model, renderer, trial):
+        words = words | {"construct": construct.name, "line": construct.line, "evidence": construct.evidence}
+        return (NOT_PORTABLE if error else DIFFERS).at(place, error=error, **words)
+    line = line_of_error(renderer, trial) if error else trial.line
+    source = text_of_line(trial.template.source, line)
+    return (RAISES if error else UNEXPLAINED).at(place, line=line, source=source, error=error, **words)
+
+
+def _conversions(model: Model, renderer: Renderer, trial: Trial) -> Iterator[Finding]:
+    for habit in trial.habits:
+        if habit.does:
+            examples = _pieces(replace(trial, python=rendering_at(model, trial.template, trial.chat, trial.given.time)))
+            code = CONVERTS if habit.status is NOTE else OTHER_VARIABLE
+            finding = code.at(trial.template.place, engine=renderer.title, does=habit.does)
+            yield finding.but(status=habit.status, chat=dict(trial.chat), examples=examples)
+
+
+def _loses_text(model: Model, trial: Trial) -> bool:
+    own = Prompt(model, trial.chat, trial.python | {"text": trial.own.text})
+    return not Prompt(model, trial.chat, trial.python).spans.keys() <= own.spans.keys()
+
+
+def _pieces(trial: Trial) -> tuple[Example]:
+    """What the two share before they part, and how each goes on."""
+    start, at = max(0, trial.shared - _AROUND), trial.shared
+    expected, actual = (text[at : at + _AROUND] for text in (trial.python["text"], trial.own.text))
+    return (Example(text=trial.own.text[start:at], expected=expected, actual=actual, expected_from="transformers"),)

@@ -1,0 +1,139 @@
+"""One chat through Python's Jinja and through another template engine."""
+
+import bisect
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from tokparity.backends.protocol import Chat
+from tokparity.backends.rendering import Rendering
+from tokparity.checks.chat_template.habits import Given, Habit, habits
+from tokparity.checks.conversations.support import chat_of, takes
+from tokparity.codes import FAIL
+from tokparity.facts.chat import conversation, rendering, rendering_at
+from tokparity.facts.model import Model
+from tokparity.facts.own_prompts import Outcome, Renderer, with_bos
+from tokparity.inputs import chats, forms
+from tokparity.inputs.conversations import PLAIN, SMALLEST, Outline
+from tokparity.inputs.forms import Form
+from tokparity.inputs.replies import Said
+from tokparity.memo import remembered
+from tokparity.release.terms import Template
+from tokparity.results import Status
+
+_OUTLINES = (
+    PLAIN[0],
+    SMALLEST[forms.TOOLS],
+    Outline(("question", "answer", "question"), frozenset([forms.THOUGHT])),
+    Outline(("question", "answer", "question"), frozenset([forms.INLINE_THOUGHT])),
+    Outline(("system", "question", "call", "answer", "question"), frozenset([forms.SPECIAL, forms.NESTED])),
+    Outline(("question", "call"), frozenset([forms.THOUGHT])),
+)
+# JavaScript cannot tell 2.0 from 2, so no float is whole.
+_TYPED = Said(calls=(("water_level", {"days": 2, "exact": True, "scale": 0.5, "town": chats.ARGUMENT}),))
+_INDENTED = chats.ASSISTANT | {"content": f"\n    {chats.ANSWER} \n"}
+_CHATS: tuple[Chat, ...] = (
+    *chats.CHATS,  # chat.ids leaves it to these to show a difference in the text
+    {"messages": [chats.USER, _INDENTED, chats.USER_AGAIN], "add_generation_prompt": True},
+    {
+        "messages": [chats.USER, _TYPED.message([]), chats.TOOL_RESULT],
+        "tools": _TYPED.tools,
+        "add_generation_prompt": True,
+    },
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    chat: Chat
+    template: Template
+    own: Outcome
+    given: Given  # to Python's Jinja, after `habits`
+    python: Rendering
+    habits: tuple[Habit, ...] = ()
+
+    @property
+    def agrees(self) -> bool:
+        return self.own.error is None and self.own.text == self.python["text"]
+
+    @property
+    def shared(self) -> int:
+        """The characters before the first that differs."""
+        return len(os.path.commonprefix([self.own.text, self.python["text"]]))  # noqa: RUF071 (they are not paths)
+
+    @property
+    def line(self) -> int | None:
+        """That of the template which wrote the first character that differs."""
+        lines = self.python["lines"]
+        return (
+            lines[max(0, bisect.bisect_right(lines, self.shared, key=lambda item: item[0]) - 1)][1] if lines else None
+        )
+
+    @property
+    def symptom(self) -> object:
+        return None if self.agrees else (self.template.name, self.own.error or self.line)
+
+    def is_nearer(self, python: Rendering) -> bool:
+        other = replace(self, python=python)
+        return not python["error"] and (other.agrees or other.shared > self.shared)
+
+
+@remembered
+def samples(model: Model) -> list[Chat]:
+    """From the smallest up."""
+    conversation(model)  # raises unless there is a template that renders a plain chat
+    found = [*(chat_of(model, outline) for outline in _OUTLINES), *(takes(model, chat) for chat in _CHATS)]
+    return sorted(found, key=lambda chat: ("tools" in chat, len(chat["messages"])))
+
+
+def tried(model: Model, renderer: Renderer, chat: Chat) -> Trial | None:
+    """None for a chat that the template does not take even in Python's Jinja."""
+    template = renderer.template_for(chat)
+    if not template or (python := rendering(model, template, chat))["error"]:
+        return None
+    return Trial(chat, template, renderer.ask(template, chat), Given(chat), python)
+
+
+def tried_as_served(model: Model, renderer: Renderer, chat: Chat, *, adds_bos: bool) -> Trial | None:
+    """With the clock set aside, and each habit that brings Python's prompt nearer to the engine's."""
+    before, trial, after = datetime.now(), tried(model, renderer, chat), datetime.now()
+    if not trial or trial.own.error:
+        return trial
+    if trial.template.has_byte_order_mark:  # which chat.copies reports
+        trial = replace(trial, own=Outcome(trial.own.text.removeprefix("\ufeff")))
+    if adds_bos:
+        trial = replace(trial, own=with_bos(model, trial.own, trial.python["text"]))
+    usual = list(habits(model, trial.template, (before, after), renderer.tokens))
+    while not trial.agrees and (nearer := next(_nearer(model, trial, usual), None)):
+        trial = nearer
+    return trial
+
+
+def _nearer(model: Model, trial: Trial, usual: list[Habit]) -> Iterator[Trial]:
+    for habit in usual:
+        given = habit.apply(trial.given)
+        if trial.is_nearer(python := rendering_at(model, trial.template, given.chat, given.time)):
+            yield replace(trial, given=given, python=python, habits=(*trial.habits, habit))
+
+
+def smallest(model: Model, trial: Trial, attempt: Callable[[Chat], Trial | None]) -> tuple[Trial, list[Form]]:
+    """With the forms without which the symptom goes."""
+    needs = []
+    for form in forms.forms_in(trial.chat):
+        if (smaller := takes(model, form.without(trial.chat))) == trial.chat:
+            continue
+        if (again := attempt(smaller)) and again.symptom == trial.symptom:
+            trial = again
+        else:
+            needs.append(form)
+    return trial, needs
+
+
+def grade(needs: list[Form]) -> Status:
+    return min([FAIL, *(form.grade for form in needs)], key=lambda status: status.rank)
+
+
+def described(needs: list[Form]) -> str:
+    named = [form.name for form in needs if form is not forms.TOOLS or forms.CALLS not in needs]
+    return f"a chat with {' and '.join(named)}" if named else "a plain chat"
