@@ -12,10 +12,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
 setup: $(READY)
 
-engines: $(VENV)/bin/llama-server $(VENV)/bin/ollama
-engines: $(VENV)/bin/llama-server
-engines: $(VENV)/bin/mlx_lm
-engines: $(VENV)/bin/llama-server $(VENV)/bin/vllm
+engines: $(addprefix $(VENV)/bin/,llama-server ollama vllm mlx_lm) $(VENV)/lib/node_modules/@huggingface/tokenizers
 
 matrix: $(READY)
 	@echo "==> Checking every model of models.yaml"
@@ -64,9 +61,6 @@ $(VENV)/bin/ollama: | $(VENV)/bin/python
 	@echo "==> Installing Ollama from conda-forge, with micromamba"
 	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/ollama -c conda-forge 'ollama=0.24.0=cpu*'
 	ln -sf $(abspath $(ENGINES))/ollama/bin/ollama $(VENV)/bin
-	@echo "==> Installing llama-server and Ollama from conda-forge, with micromamba"
-	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/conda -c conda-forge 'llama.cpp=9222=cpu*' 'ollama=0.24.0=cpu*'
-	ln -sf $(addprefix $(abspath $(ENGINES))/conda/bin/,ollama llama-server) $(VENV)/bin
 
 # vLLM needs an older transformers than ours. Importing it once tries the install, and compiles only what is used.
 $(VENV)/bin/vllm: requirements-vllm.txt | $(VENV)/bin/python
@@ -77,7 +71,6 @@ $(VENV)/bin/vllm: requirements-vllm.txt | $(VENV)/bin/python
 	PYTHONDONTWRITEBYTECODE= PYTHONPATH=harness $(ENGINES)/vllm/bin/python -c 'from tokparity.backends.kinds.vllm import Vllm; Vllm.prepare()'
 	touch $(ENGINES)/vllm/bin/vllm
 	ln -sf $(abspath $(ENGINES))/vllm/bin/vllm $@
-engines: $(VENV)/lib/node_modules/@huggingface/tokenizers
 
 $(VENV)/lib/node_modules/@huggingface/tokenizers: | $(VENV)/bin/python
 	@echo "==> Installing @huggingface/jinja and @huggingface/tokenizers with npm"

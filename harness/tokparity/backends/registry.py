@@ -19,12 +19,7 @@ ENTRY_POINTS = "tokparity.backends"
 # The modules of kinds/, in the order of their columns.
 _BUILT_IN = (
     "tokenizers", "transformers", "sentencepiece", "mistral_common", "tiktoken", "llama_cpp", "rebuilt", "exllamav2",
-    "transformers_gguf", "mistralrs",
-    "llama_server",
-    "ollama",
-    "mlx",
-    "vllm",
-    "minijinja", "huggingface_js",
+    "transformers_gguf", "mistralrs", "llama_server", "ollama", "vllm", "mlx", "minijinja", "huggingface_js",
 )  # fmt: skip
 
 

@@ -106,9 +106,6 @@ class Sandbox:
         return _compile(self.source)[1]
 
     def render(self, variables: dict[str, Any], is_later: bool) -> Rendering:
-        given = {"tools": None, "documents": None, "add_generation_prompt": False} | variables
-        clock = datetime.fromisoformat(variables.get("_clock", CLOCK.isoformat()))
-        given["strftime_now"] = (clock + _LATER if is_later else clock).strftime
         given = _given(variables, CLOCK + _LATER if is_later else CLOCK)
         template, reading = _compile(self.source)
         rendering = _render(template, given)

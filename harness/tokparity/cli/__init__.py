@@ -19,8 +19,7 @@ from tokparity.reporting.folder import retire_reports
 from tokparity.text import visible
 
 F = TypeVar("F", bound=Callable[..., Any])
-_STOP_FORMATS = ["exllama-ini", "llm-foundry", "eole", "generation-config", "json", "ollama", "llama-server"]
-_STOP_FORMATS = ["exllama-ini", "llm-foundry", "eole", "generation-config", "json", "vllm"]
+_STOP_FORMATS = ["exllama-ini", "llm-foundry", "eole", "generation-config", "json", "vllm", "llama-server", "ollama"]
 _PATH = click.Path(path_type=Path)
 _reports_argument = click.argument("reports", type=_PATH, nargs=-1, required=True, metavar="REPORT...")
 _out_option = click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")

@@ -13,6 +13,7 @@ _TAG = re.compile(r"<[^<>\s]*(?:think|thought)[^<>\s]*>|\[/?THINK\]", re.IGNOREC
 _CLOSING = re.compile(r"^.\W?/|end|close|stop", re.IGNORECASE)
 _NAMED_AS_A_SWITCH = re.compile(r"(enable|add|use|keep|preserve|clear|truncate|drop|skip|include)_\w+|thinking")
 _NO_SWITCHES = re.compile(rf"{'|'.join(OWN_KEYS)}|documents|strftime_now|\w+_token")
+_THINKING = re.compile("(enable_|use_)?(thinking|reasoning)")
 _MOST_CHOICES = 4
 
 
@@ -53,6 +54,10 @@ def switches(model: Model) -> list[tuple[str, bool | str]]:
         elif _NAMED_AS_A_SWITCH.fullmatch(name) or _acts_as_a_switch(model, name):
             found += [(name, False), (name, True)]
     return found
+
+
+def thinking_switches(model: Model) -> list[str]:
+    return [name for name, value in switches(model) if value is True and _THINKING.fullmatch(name)]
 
 
 def _acts_as_a_switch(model: Model, name: str) -> bool:

@@ -9,9 +9,7 @@ import os
 import pkgutil
 import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from http.client import HTTPException
 from importlib import import_module, metadata
 from pathlib import Path
@@ -44,7 +42,6 @@ KIND = Kind(
 _COMMAND = (sys.executable, "-P", "-m", "mlx_lm", "server", "--host", "127.0.0.1", "--port", "{port}")
 # On a CPU, MLX would compile its kernels with a C++ compiler that need not be there.
 _ENVIRONMENT = {"MLX_DISABLE_COMPILE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-_AT_ONCE = 1
 _RAISED = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
 
 
@@ -146,11 +143,7 @@ class _Client(Engine):
         self.url, self.log = source["url"], Path(source["log"])
 
     def ask(self, probe: str, requests: list[Request]) -> list[Answer]:
-        """Side by side, as the server batches them. One that fails is asked again alone, to find it in the log."""
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            answers = list(pool.map(partial(self._answer, probe), requests))
-        pairs = zip(requests, answers, strict=True)
-        return [self._answer(probe, request) if "error" in answer else answer for request, answer in pairs]
+        return [self._answer(probe, request) for request in requests]
 
     def _answer(self, probe: str, request: Request) -> Answer:
         """When a parser raises, the server hangs up, and only its log says why."""

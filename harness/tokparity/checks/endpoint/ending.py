@@ -6,12 +6,11 @@ from typing import Any
 from tokparity.backends.backend import Backend
 from tokparity.backends.deployment import api_key, without_key
 from tokparity.backends.protocol import Answer
-from tokparity.checks.endpoint.renderings import thinking_switches
 from tokparity.codes import FAIL, Code, Example, Finding
 from tokparity.errors import UnavailableError
 from tokparity.facts.chat import conversation, rendered_or_refusal
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import thought_tags
+from tokparity.facts.template_source import thinking_switches, thought_tags
 from tokparity.facts.turns import turn_end
 
 REQUEST = "Answer with one word: which is wet, water or sand?"

@@ -7,11 +7,12 @@ from typing import Any
 from tokparity.backends.backend import Backend
 from tokparity.backends.deployment import api_key, without_key
 from tokparity.backends.protocol import Chat, Seen
-from tokparity.checks.endpoint.renderings import renderings, thinking_switches
+from tokparity.checks.endpoint.renderings import renderings
 from tokparity.checks.endpoint.texts import ONLY_COUNTED, count_example, ids_example, nothing_told
 from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding
 from tokparity.facts.chat import adapted, conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
+from tokparity.facts.template_source import thinking_switches
 from tokparity.inputs import chats
 from tokparity.release.terms import Template
 

@@ -6,21 +6,15 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from tokparity.backends.protocol import CLOCK, Chat
-from tokparity.facts.chat import reading, rendered_or_refusal
+from tokparity.facts.chat import adapted, reading, rendering_at
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import switches
 from tokparity.release.terms import Template
 
 _ZONES = (0, -12, 14)  # in hours from UTC; between them they have every date that it is anywhere
 _UNLIKE_CLOCK = datetime(2026, 11, 22, 18, 41, 17)  # in every field
-_THINKING = re.compile("(enable_|use_)?(thinking|reasoning)")
 _DATE_VARIABLES = {"date_string": "%d %b %Y", "datetime": "%b %d %Y"}  # which some servers fill in
 _WORDS = re.compile(r"(\w+)")
 _CONTEXT = 4  # words and gaps before a date, by which it is found
-
-
-def thinking_switches(model: Model) -> list[str]:
-    return [name for name, value in switches(model) if value is True and _THINKING.fullmatch(name)]
 
 
 def renderings(model: Model, template: Template, chat: Chat, theirs: str) -> list[str]:
@@ -34,8 +28,9 @@ def renderings(model: Model, template: Template, chat: Chat, theirs: str) -> lis
 
 
 def _rendered(model: Model, template: Template, chat: Chat, clock: datetime, variables: dict[str, str]) -> str:
-    given: Any = {**chat, "_clock": clock.isoformat()} | {key: clock.strftime(way) for key, way in variables.items()}
-    return rendered_or_refusal(model, template, given) or ""
+    given: Any = {**chat, **{key: clock.strftime(way) for key, way in variables.items()}}
+    result = rendering_at(model, template, adapted(model, template, given), clock)
+    return "" if result["error"] else result["text"]
 
 
 def _redated(one: str, other: str, theirs: str) -> Iterator[str]:

@@ -85,8 +85,7 @@ def reply_faults(model: Model, backend: Backend, said: Said) -> Iterator[Finding
     try:
         answers = _answers(model, backend)[exchanges(model).index(exchange)]
     except EngineError:  # any one of the requests may have brought the server down
-        (answers,) = ask(model, backend, [exchange], {})
-    answers = _answers(model, backend)[exchanges(model).index(exchange)]
+        (answers,) = ask(model, backend, [exchange], parsers_for(model, backend))
     yield from advice(model, backend, exchange)
     if is_overruled(exchange, answers):
         raise UnavailableError(_overruled(model, backend, exchange, answers))

@@ -9,7 +9,7 @@ from tokparity.checks.conversations.support import support, takes
 from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import switches, thought_keys, thought_tags
+from tokparity.facts.template_source import thinking_switches, thought_keys, thought_tags
 from tokparity.facts.turns import common_prefix, declared_stops, markers_in, turn_end, turns
 from tokparity.inputs import forms
 from tokparity.inputs.chats import QUESTION, THOUGHT, Message
@@ -17,7 +17,6 @@ from tokparity.inputs.replies import CALL, Said
 from tokparity.memo import remembered
 from tokparity.results import Support
 
-_THINKING_SWITCH = re.compile("(enable_|use_)?(thinking|reasoning)")
 # How a template that writes no calls itself teaches them in its system prompt.
 _TAUGHT_CALL = re.compile(r'(<[^<>\s]+>\s*)\{"name": [^{}]*"(arguments|parameters)": [^{}]*\}(\s*</[^<>\s]+>)')
 
@@ -61,8 +60,7 @@ def _request(model: Model, said: Said) -> Chat:
     """It says whether to think, since servers have defaults of their own."""
     chat: Chat = {"messages": [{"role": "user", "content": QUESTION}], "add_generation_prompt": True}
     chat = takes(model, {**chat, "tools": said.tools} if said.calls else chat)
-    own = {name: value for name, value in switches(model) if _THINKING_SWITCH.fullmatch(name) and value is True}
-    switched: Chat = {**chat, **dict.fromkeys(own, bool(said.thought))}  # type: ignore[typeddict-item]
+    switched: Chat = {**chat, **dict.fromkeys(thinking_switches(model), bool(said.thought))}  # type: ignore[typeddict-item]
     return switched if prompt_text(model, switched) else chat
 
 
