@@ -50,7 +50,7 @@ class Case:
         cells = run.cells(self.name)
         assert [cell for cell in cells if cell["status"] == "error"] == []
         loud = {code: status for code, status in self.alarms.items() if status != "note"}
-        assert run.alarms(self.name) == loud, run.findings(self.name)
+        assert run.alarms(self.name) == loud, [(one["code"], one["cause"]) for one in run.findings(self.name)]
         if not self.alarms:
             assert any(cell["status"] == "pass" for cell in cells)
             return

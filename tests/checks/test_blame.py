@@ -91,7 +91,7 @@ def two_tokens_decode_otherwise(r):
 
 @cases.fault({"marker-shown": "note"}, "gguf parity.decode", SPARE, "none is needed")
 def tool_marker_is_visible_on_purpose(r):
-    call = "{% if message.tool_calls %}" + SPARE + "{{ message.tool_calls[0].function.arguments | tojson }}{% endif %}"
+    call = "{% for call in message.tool_calls or [] %}" + SPARE + "{{ call.function | tojson }}{% endfor %}"
     r.use_template(TEMPLATE.replace(CLOSE, call + CLOSE))
     r.gguf[TYPES][r.id(SPARE)] = USER_DEFINED
 
@@ -170,7 +170,7 @@ def test_a_right_file_is_not_edited(run, case):
 
 
 def test_the_mark_is_copied_nowhere(run):
-    (edit,) = {tuple(edits(finding).items()) for finding in run.findings("template_saved_with_a_mark")}
+    (edit,) = {tuple(edits(finding).items()) for finding in run.findings("template_saved_with_a_mark")} - {()}
     assert dict(edit) == {("chat_template.jinja",): TEMPLATE}
 
 
@@ -178,7 +178,7 @@ def test_the_mark_is_copied_nowhere(run):
     ("case", "files"), [("only_the_configs_have_the_dedicated_pad", 2), ("each_file_has_a_bad_pad", 4)]
 )
 def test_every_finding_gives_every_file_the_same_pad(run, case, files):
-    (changes,) = {tuple(edits(finding).items()) for finding in run.findings(case)}
+    (changes,) = {tuple(edits(finding).items()) for finding in run.findings(case) if finding["status"] != "note"}
     assert (len(changes), set(dict(changes).values())) == (files, {PAD, 606})
 
 

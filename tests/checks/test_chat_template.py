@@ -140,7 +140,11 @@ def prompt_opens_a_thought(r):
     r.use_template(TEMPLATE.replace("{% endif %}", "<think>{% endif %}"))
 
 
-@cases.fault({"generation-prompt-missing": "fail"}, "files chat.prompt", "ignores add_generation_prompt")
+@cases.fault(
+    {"generation-prompt-missing": "fail", "thought-tags-split": "warn"},
+    "files chat.prompt",
+    "ignores add_generation_prompt",
+)
 def thinking_template_without_a_prompt(r):
     thought = "{% if message.role == 'assistant' %}<think></think>{% endif %}{{ message.content }}"
     r.use_template(TEMPLATE.replace(PROMPT, "").replace("{{ message.content }}", thought))

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from planting import Cases
@@ -14,7 +16,7 @@ def in_replies(text):
 
 
 def with_tool_calls(end):
-    call = "{{ message.tool_calls[0].function.arguments | tojson }}" + end
+    call = "{{ message.tool_calls | map(attribute='function') | list | tojson }}" + end
     return TEMPLATE.replace(
         CONTENT + CLOSE, f"{{% if message.tool_calls %}}{call}{{% else %}}{CONTENT}{CLOSE}{{% endif %}}"
     )
@@ -100,7 +102,7 @@ def markers_inside_the_reply(r):
     r.use_template(TEMPLATE.replace(CONTENT, in_replies(SPARE) + CONTENT + in_replies(OTHER_SPARE)))
 
 
-@cases.fault({"terminator-ignored": "warn"}, "hf eos.generation", SPARE, "chat_template")
+@cases.fault({"terminator-ignored": "fail"}, "hf eos.generation", SPARE, "every tool call runs on")
 def tool_call_ends_with_an_unlisted_token(r):
     r.use_template(with_tool_calls(SPARE))
 
@@ -171,6 +173,7 @@ def awkward_template(r):
     content = "{% generation %}{{ message.content | trim }}{% endgeneration %}"
     source = TEMPLATE.replace(CONTENT, refusal + content)
     r.use_template(source.replace("{{ bos_token }}", "{{ bos_token }}{{ strftime_now('%Y-%m-%d %H:%M:%S.%f') }}"))
+    r.gguf["tokenizer.chat_template"] = re.sub("{% (end)?generation %}", "", r.gguf["tokenizer.chat_template"])
 
 
 @cases.healthy()

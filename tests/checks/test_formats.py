@@ -279,7 +279,9 @@ def test_without_mistral_common_nothing_fails_and_no_engine_passes(tmp_path, mon
     (tmp_path / "mistral_common-0.dist-info/METADATA").write_text("Name: mistral_common\nVersion: 0\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     version = registry._version
-    monkeypatch.setattr(registry, "_version", lambda kind, at: None if "mistral" in kind.name else version(kind, at))
+    monkeypatch.setattr(
+        registry, "_version", lambda how, name, at: None if "mistral" in name else version(how, name, at)
+    )
     release = tekken_alone()
     release.entry["backends"].append("older")
     write_models(tmp_path, [release.write(tmp_path / "m")], backends={"older": {"kind": "hf"}})

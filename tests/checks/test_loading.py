@@ -159,5 +159,5 @@ def test_case(case, run):
 def test_a_failed_load_gives_one_finding_and_no_pass(run):
     statuses = [cell["status"] for cell in run.cells("token_twice", "gguf")]
     assert statuses[0] == "fail"
-    assert set(statuses[1:]) == {"skipped"}
+    assert set(statuses[1:]) == {"skipped", "inapplicable"}
     assert run.cell("token_twice", "hf", "parity.text")["status"] == "pass"

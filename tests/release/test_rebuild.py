@@ -12,6 +12,7 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
+import agent
 from releases import (
     BOS,
     CLOSE,
@@ -201,7 +202,7 @@ def test_without_a_rebuild_a_lone_gguf_skips_parity(tmp_path):
 def test_an_export_passes_every_check_beside_its_gguf(tmp_path):
     entries = []
     for name, release in (("bytes", byte_level()), ("pieces", sentence_piece()), ("merged", gemma4())):
-        release.gguf["tokenizer.chat_template.tool_use"] = release.gguf["tokenizer.chat_template"] + "tools"
+        release.gguf["tokenizer.chat_template.tool_use"] = agent.template()
         path = write_gguf(tmp_path / f"{name}.gguf", release.gguf)
         assert tokparity("export-tokenizer", path, "--out", tmp_path / name).code == 0
         expect = {"bos": BOS, "eos": CLOSE, "stops": [CLOSE, "<|end|doc|>"]}

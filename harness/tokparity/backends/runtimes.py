@@ -34,6 +34,10 @@ class StartError(Exception):
     """A server ended before it was ready."""
 
 
+class SilentStartError(StartError):
+    """Its log names no error."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     """A library, which the worker imports under our interpreter or another."""
@@ -92,6 +96,9 @@ class Server(Runtime):
         return f"{self.command[0]} is not installed, or does not tell its version"
 
     def load(self, adapter: type[Engine], source: Source) -> Any:
+        for _ in range(2):  # llama-server logs from a thread, and often exits before that has written why
+            with suppress(SilentStartError):
+                return Served(self, adapter, source)
         return Served(self, adapter, source)
 
 
@@ -149,7 +156,8 @@ class Served:
         try:
             while not _answers((url := f"http://127.0.0.1:{port}") + server.ready):  # the call's time limit ends this
                 if self._process.poll() is not None:
-                    raise StartError(f"the server did not start: {_reason(self._log)}")
+                    error = StartError if (reason := _reason(self._log)) else SilentStartError
+                    raise error(f"the server did not start: {reason or last_line(self._log)}")
                 time.sleep(0.02)
             self._adapter = adapter({**source, "url": url, "log": str(log)})
         except BaseException:
@@ -203,12 +211,12 @@ def last_line(log: IO[bytes]) -> str:
     return log.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
-def _reason(log: IO[bytes]) -> str:
+def _reason(log: IO[bytes]) -> str | None:
     """The first line that tells of an error, as those after it tell only of giving up."""
     log.seek(0)
     lines = log.read().decode(errors="replace").splitlines()
     told = (line.strip() for line in lines if _ERROR.search(line) and not line.startswith(" "))
-    return next(told, None) or last_line(log)
+    return next(told, None)
 
 
 def _answers(url: str) -> bool:

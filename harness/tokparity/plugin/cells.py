@@ -176,6 +176,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
     report = yield
     if call.when == "call" and (outcome := item.stash.get(_OUTCOME, None)):
+        if call.excinfo:
+            outcome.unless_finished(call.excinfo.exconly())
         # Plain data, so that xdist can carry it.
         rule = " ".join((inspect.getdoc(item.obj) or "").split()) if isinstance(item, pytest.Function) else ""
         report.tokparity = json.dumps(outcome.message(rule).model_dump())

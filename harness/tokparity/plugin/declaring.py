@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import pytest
 
@@ -12,6 +14,7 @@ from tokparity.facts.model import Model
 from tokparity.plan import Plan, Row
 from tokparity.results import FILES
 
+Test = TypeVar("Test", bound=Callable[..., Any])
 MARK = "tokparity_check"
 _CELL_ID = re.compile(r"\[(.*)/[^/]+/[^/]+\]$", re.DOTALL)
 
@@ -59,7 +62,7 @@ def check(
     reads: Callable[[Model], object] | None = None,
     of_tokenizer: bool = False,
     cached: bool = True,
-) -> pytest.MarkDecorator:
+) -> Callable[[Test], Test]:
     """Make a test a check. It runs for each model and, if it takes `backend`, for each backend that has `needs`.
 
     The other options are for tokparity's own suites, the only ones that are cached. `reads` gives what the check reads
@@ -67,7 +70,18 @@ def check(
     """
     if not re.fullmatch(r"[a-z_]+\.[a-z_]+", check_id):
         raise ValueError(f"the check id {check_id!r} is not of the form subject.rule")
-    return pytest.mark.tokparity_check(Check(check_id, needs, when, reads, of_tokenizer, cached))
+    mark = pytest.mark.tokparity_check(Check(check_id, needs, when, reads, of_tokenizer, cached))
+    return lambda test: mark(_allowing_fixtures(test))
+
+
+def _allowing_fixtures(test: Test) -> Test:
+    """Hypothesis' own plugin refuses a property whose fixtures last for all of its values, as ours are meant to."""
+    if hasattr(test, "hypothesis"):
+        from hypothesis import HealthCheck, errors, settings
+
+        with suppress(errors.InvalidArgument):  # it has settings of its own
+            return settings(suppress_health_check=[HealthCheck.function_scoped_fixture])(test)
+    return test
 
 
 def model_of(node_id: str) -> str | None:

@@ -92,6 +92,11 @@ class Outcome:
         self._cache.close()
         return cell
 
+    def unless_finished(self, error: str) -> None:
+        """Another plugin may end a test before its check is called."""
+        if "cell" not in vars(self):
+            self.not_run = (Status.ERROR, f"pytest did not run the check: {one_line(error)}")
+
     @contextmanager
     def judging(self) -> Iterator[None]:
         """Turns whatever ends the check early into a finding or a status."""

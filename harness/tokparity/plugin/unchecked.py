@@ -15,6 +15,7 @@ def unchecked(plan: Plan, row: Row, selection: str) -> Iterator[str]:
     in_file = plan.manifest.path is not None
     if not row.gguf:
         how = "add `gguf: convert`, or a file, to the entry" if in_file else "add --gguf convert, or --gguf FILE"
+        how += f"; first {install}" if (install := plan.columns["gguf"].install) else ""
         yield f"llama.cpp and every other reader of GGUF, since none was given: {how}"
     elif not row.entry.hf:
         how = "add `hf:` to the entry" if in_file else "run tokparity check SOURCE --gguf FILE"
