@@ -8,11 +8,12 @@ import pytest
 import engines
 from agent import template
 from planting import Cases
-from releases import CLOSE, EOS, byte_level
+from releases import CLOSE, EOS, TEMPLATE, byte_level
+from tokparity.release.probe import Probe, Script
 
 CASES = Cases(
     "--backend", "mlx", "--profile", "quick",
-    "-k", "mlx and (eos. or chat.ids or loading. or parity.text and as_it_is or reply. and (as_it_is or unnamed))",
+    "-k", "mlx and (eos. or chat. or loading. or parity.text and as_it_is or reply. and (as_it_is or unnamed))",
 )  # fmt: skip
 # mlx-lm chooses a parser by text in the template: for JSON, "<tool_call>" and "tool_call.name".
 KNOWN = "{# tool_call.name #}"
@@ -61,6 +62,12 @@ def stop_in_text_config_alone(r):
     r.config["text_config"], r.tokenizer_config["eos_token"] = {"eos_token_id": r.config.pop("eos_token_id")}, EOS
 
 
+@CASES.fault({"server-converts-chat": "fail"}, "mlx chat.rendering", "content as one string", "loses text")
+def takes_only_parts(r):
+    parts = "{% for part in message.content %}{{ part.text }}{% endfor %}"
+    r.use_template(TEMPLATE.replace("{{ message.content }}", parts))
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     engines.require("mlx")
@@ -77,6 +84,15 @@ def test_a_healthy_release_passes_every_check_that_was_chosen(run):
     assert set(statuses.values()) == {"pass"}, json.dumps(run.cells("as_it_is", "mlx"))
     assert {"reply.thought", "reply.parallel", "reply.arguments", "eos.streaming", "parity.text"} <= statuses.keys()
     assert run.report["backends"]["mlx"]["build"].startswith("mlx ")
+
+
+def test_the_probe_keeps_its_place_in_a_long_repeat(open_model):
+    engines.require("mlx")
+    backend = open_model(release := byte_level()).backend("mlx")
+    repeat = tuple(range(300, 340))
+    script = Script(release.id("Ġwater"), (*repeat, 341, *repeat, 342, release.id(CLOSE)))
+    prompt = {"ids": (script.cue,), "limit": 100, "script": script.reply}
+    assert backend.generate(Probe((script,), 299, backend.description["size"]), [prompt])[0]["ids"] == script.reply
 
 
 def test_its_server_ends_with_the_release(run):

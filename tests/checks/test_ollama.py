@@ -25,7 +25,10 @@ from tokparity.release.modelfile import parse
 from tokparity.release.probe import Probe, Script
 
 # Each probe takes a server of its own, so a case gets only the checks that it is about.
-_CHECKS = "loading.engine or eos.declared or (eos. and (healthy or no_eot)) or (reply. and not no_eot)"
+_CHECKS = (
+    "loading.engine or eos.declared or (chat.rendering and (healthy or no_thoughts))"
+    " or (eos. and (healthy or no_eot)) or (reply. and not no_eot)"
+)
 cases = Cases("--backend", "ollama", "-k", _CHECKS)
 EOS_KEY, EOT_KEY = "tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id"
 
@@ -52,8 +55,8 @@ def has_no_modelfile(r):
 
 
 @cases.fault(
-    {"thought-not-parsed": "fail", "request-refused": "fail"}, "ollama reply.thought", "Modelfile:2", ".Thinking",
-    base=in_json,
+    {"thought-not-parsed": "fail", "request-refused": "fail", "template-renders-otherwise": "fail"},
+    "ollama reply.thought", "Modelfile:2", ".Thinking", base=in_json,
 )  # fmt: skip
 def modelfile_has_no_thoughts_or_tools(r):
     r.files["Modelfile"] = modelfile()
@@ -93,7 +96,7 @@ def test_case(case, run):
 
 
 def test_a_healthy_release_passes_all_that_ollama_serves(run):
-    assert [cell["status"] for cell in run.cells("healthy")] == ["pass"] * 9
+    assert [cell["status"] for cell in run.cells("healthy")] == ["pass"] * 10
 
 
 def test_the_bare_prompt_is_shown_once_and_nothing_behind_it_passes(run):

@@ -5,13 +5,14 @@ import json
 import pytest
 
 import engines
-from agent import agent
+from agent import JSON_CALL, agent, template
 from planting import Cases
 from releases import CLOSE, EOS, SPARE
 from running import WORKERS, check, tokparity, write_models
 from tokparity.backends.registry import Column, kinds
 
 CASES = Cases("--backend", "vllm", "--profile", "quick", "-k", "vllm and (reply or eos or chat.ids or loading)")
+RENDERED = Cases("--backend", "vllm", "-k", "chat.rendering")
 COLUMN = Column("vllm", kinds()["vllm"])
 HERMES = {"tool_call_parser": "hermes", "reasoning_parser": "qwen3"}
 FLAGS = "--enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3"
@@ -75,6 +76,34 @@ def stop_only_in_the_models_config(release):
     release.generation_config["eos_token_id"] = release.id(EOS)
 
 
+@CASES.fault(
+    {"parsers-found": "note"},
+    "vllm reply.call",
+    "with --enable-auto-tool-choice --tool-call-parser hermes",
+    base=caller,
+)
+def insists_on_tools_and_never_thinks(release):
+    source = template(thought="", call=JSON_CALL.replace("call>", "tool_call>"))
+    release.use_template("{% if not tools %}{{ raise_exception('Give tools') }}{% endif %}" + source)
+    release.gguf.clear()
+
+
+@RENDERED.fault(
+    {"server-converts-chat": "fail"},
+    "vllm chat.rendering",
+    "line 4",
+    "because it passes arguments as a mapping",
+    base=agent,
+)
+def takes_arguments_only_as_text(release):
+    release.use_template(template(arguments="{{ '' + c.function.arguments }}"))
+
+
+@RENDERED.fault({"server-converts-chat": "note"}, "vllm chat.rendering", "same prompt", "keys of a call", base=agent)
+def writes_a_call_whole(release):
+    release.use_template(template(arguments="{{ c.function | tojson }}"))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def installed():
     engines.require("vllm")
@@ -90,12 +119,23 @@ def test_case(run, case):
     case.verify(run)
 
 
+def test_what_it_does_to_a_chat(tmp_path):
+    run = RENDERED.run(tmp_path)
+    for case in RENDERED:
+        case.verify(run)
+
+
+def test_no_idle_parser_is_advised(run):
+    assert "--reasoning-parser" not in str(run.findings("insists_on_tools_and_never_thinks"))
+
+
 def test_the_column_says_what_ran(run):
     statuses = {cell["check"]: cell["status"] for cell in run.cells("named", "vllm")}
     assert {name for name, status in statuses.items() if status != "pass"} == {"eos.generation", "eos.streaming"}
     assert {"reply.thought", "reply.parallel", "chat.ids", "eos.declared"} <= statuses.keys()
     assert "needs a GPU" in run.cell("named", "vllm", "eos.generation")["reason"]
     assert run.findings("named") == []
+    assert "pass (no loop)" in run.out
 
 
 def test_an_unknown_parser_is_an_error_under_a_named_interpreter(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from tokparity.facts.chat import without_python
 from tokparity.facts.model import Model
 from tokparity.facts.overview import engine_view
 from tokparity.release.terms import Template
+from tokparity.results import Place
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Renderer:
     templates: list[Template]
     ask: Callable[[Template, Chat], Outcome]  # the template may be a copy of those with another source
     tokens: dict[str, str] = field(default_factory=dict)  # bos_token and the like, where it tells them
+    is_foreign: bool = False  # it runs a template of another language in their place
+    stand_in: Place | None = None  # that one, where the release has it
 
     def template_for(self, chat: Chat) -> Template | None:
         names = ["tool_use"] * ("tools" in chat) + ["default"]
@@ -47,7 +50,10 @@ def renderer_of(backend: Backend) -> Renderer:
         return own_prompt(copy, chat)
 
     roles = engine_view(backend).roles.items()
-    return Renderer(backend.kind.title, own, ask, {f"{role}_token": one.text for role, one in roles if one.text})
+    tokens = {f"{role}_token": one.text for role, one in roles if one.text}
+    stand_in = (modelfile := backend.format.modelfile()) and (modelfile.last("RENDERER") or modelfile.last("TEMPLATE"))
+    is_foreign = "own_template" in backend.description
+    return Renderer(backend.kind.title, own, ask, tokens, is_foreign, stand_in.place if stand_in else None)
 
 
 def renderer_without_python(model: Model, templates: list[Template]) -> Renderer:

@@ -69,7 +69,7 @@ class Probe:
         width, inner = self._sizes()
 
         def norm(slots: int) -> Any:
-            """Every state has as many entries of +1 or -1, so this undoes the RMS norm."""
+            """Every state has as many entries of ±1, so this undoes the RMS norm. A long context needs float32."""
             return np.full(width, (self._slot(slots).start / width) ** 0.5, norm_type)
 
         matrices = (*self._attention(width, interleaved), *self._mlp(width, inner))

@@ -28,7 +28,11 @@ class MatrixEntry:
         if not skipped or self.status in (Status.SKIPPED, Status.ERROR):
             return ""
         if GENERATION in skipped and skipped <= {GENERATION, "eos.streaming"}:
-            return "tokenizer only"
+            return (
+                "no loop"
+                if any(cell.check == "reply.plain" and cell.status.ran for cell in self.cells)
+                else "tokenizer only"
+            )
         return "" if self.status is Status.FAIL else "in part"
 
     @property

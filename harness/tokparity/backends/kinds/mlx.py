@@ -98,6 +98,7 @@ class Mlx(Transformers):
         return mlx_lm.utils.load_tokenizer(path, options, self.config.get("eos_token_id"))
 
     def _apply_template(self, messages: Any, **options: Any) -> Any:
+        import_module("mlx_lm.server").process_message_content(messages)
         result = self.wrapper.apply_chat_template(messages, **options)
         return {"input_ids": result} if options.get("return_dict") else result
 

@@ -112,7 +112,9 @@ class Ollama(Engine):
     def render(self, chat: Chat) -> str:
         if (chat["messages"][-1]["role"] != "assistant") != bool(chat.get("add_generation_prompt")):
             raise protocol.UnsupportedError("Ollama opens a reply exactly when the last message is not one")
-        body = chat_body(chat) | self._options(chat) | {"_debug_render_only": True}
+        body: Any = chat_body(chat) | self._options(chat) | {"_debug_render_only": True}
+        for message in body["messages"]:  # the only field in which it takes a thought
+            message.setdefault("reasoning", message.get("reasoning_content") or message.get("thinking") or "")
         return str(web.post(f"{self.url}/v1/chat/completions", body)["_debug_info"]["rendered_template"])
 
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:

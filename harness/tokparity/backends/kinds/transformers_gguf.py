@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any
 
 from tokparity.backends.kind import EVERYTHING, Kind
 from tokparity.backends.kinds.transformers import Transformers, load_with, transformers
-from tokparity.backends.protocol import Description, Prompt, Reply, Source
+from tokparity.backends.protocol import Description, Prompt, Reply, Source, UnsupportedError
 
 KIND = Kind(
     name="hf-gguf", title="transformers' GGUF loader", target=f"{__name__}:TransformersGguf", reads="gguf",
@@ -17,7 +18,12 @@ KIND = Kind(
 
 
 def _load(loader: Any, path: str) -> Any:
-    return load_with(loader, Path(path).parent, gguf_file=Path(path).name)
+    try:
+        return load_with(loader, Path(path).parent, gguf_file=Path(path).name)
+    except ValueError as error:
+        if re.search("architecture .* is not supported", str(error)):
+            raise UnsupportedError(f"transformers says: {error}") from None
+        raise
 
 
 class TransformersGguf(Transformers):

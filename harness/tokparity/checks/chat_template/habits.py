@@ -19,7 +19,7 @@ from tokparity.results import Status
 from tokparity.text import quote
 
 _DATES = ("%d %b %Y", "%b %d %Y", "%Y-%m-%d")
-_CALL_KEYS = ("type", "function", "id")
+_KEY_ORDERS = (("type", "name", "arguments", "function", "id"), ("id", "arguments", "name", "function", "type"))
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,11 @@ def habits(model: Model, template: Template, times: tuple[datetime, ...], tokens
     yield Habit("passes arguments as JSON text", partial(_changed, forms.MAPPING.without))
     yield Habit("passes arguments as a mapping", partial(_changed, forms.TEXT_ARGUMENTS.without))
     yield Habit("passes a thought only as reasoning_content", partial(_changed, partial(_each, _one_thought)))
-    yield Habit("puts the keys of a call in its own order", partial(_changed, partial(_each, _calls_in_order)))
+    yield Habit("passes a tool's result as one string", partial(_changed, partial(_each, _result_as_text)))
+    for keys in _KEY_ORDERS:
+        yield Habit(
+            "puts the keys of a call in its own order", partial(_changed, partial(_each, partial(_sorted, keys)))
+        )
 
 
 def _with(variables: dict[str, object], given: Given) -> Given:
@@ -78,6 +82,13 @@ def _one_thought(message: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in message.items() if key not in forms.THOUGHT_KEYS[1:]}
 
 
-def _calls_in_order(message: dict[str, Any]) -> dict[str, Any]:
-    calls = [{key: call[key] for key in _CALL_KEYS if key in call} for call in message.get("tool_calls") or ()]
+def _result_as_text(message: dict[str, Any]) -> dict[str, Any]:
+    return message | {"content": forms.text_of(message)} if message["role"] == "tool" else message
+
+
+def _sorted(keys: tuple[str, ...], message: dict[str, Any]) -> dict[str, Any]:
+    def in_order(record: dict[str, Any]) -> dict[str, Any]:
+        return {key: in_order(record[key]) if key == "function" else record[key] for key in keys if key in record}
+
+    calls = list(map(in_order, message.get("tool_calls") or ()))
     return message | {"tool_calls": calls} if calls else message

@@ -68,8 +68,15 @@ UNEXPLAINED = DIFFERS.says(
 )
 IGNORED = DIFFERS.says(
     case="ignored",
-    cause="{engine} does not run {place}: its prompt follows no other template that is put there",
+    cause="{engine} does not run {place}, but a template of its own",
     fix="give {engine} a template of its own kind that writes the same prompts",
+    values="engine",
+)
+STAND_IN = DIFFERS.says(
+    case="stand-in",
+    blame="model",
+    cause="{engine} runs {place} in place of the chat template",
+    fix="have {place} write the prompts that the chat template writes",
     values="engine",
 )
 CONVERTS = Code(
@@ -79,6 +86,22 @@ CONVERTS = Code(
     cause="{place} makes the same prompt in Python's Jinja when it is given the same",
     fix="none is needed if the model takes both prompts; else have the template write one prompt for both",
     values="engine does",
+)
+CONVERSION_RAISES = CONVERTS.says(
+    case="raises",
+    summary="{engine} cannot render {chat}, because it {does}",
+    cause=_AT + ", raises in Python's Jinja too when it is given the same: {error}",
+    fix="have the template take that form as well",
+)
+CONVERSION_LOSES = CONVERTS.says(
+    case="loses", summary="{engine} {does}, and the prompt then loses text", fix=CONVERSION_RAISES.fix
+)
+OWN_JSON = CONVERTS.says(
+    case="json",
+    summary="{engine} writes JSON with its own spacing, escapes and order of keys",
+    cause="it does not run {place}, and its templates have one way to write JSON",
+    fix="none is possible; the values are the same",
+    values="engine",
 )
 OTHER_VARIABLE = CONVERTS.says(case="variable", fix="write the template so that it does not rely on that variable")
 
@@ -90,7 +113,7 @@ def rendering_faults(model: Model, backend: Backend, found: Findings) -> None:
         chats = [chat for chat in chats if chat["add_generation_prompt"]]
     if not renderer.template_for({}):
         raise UnavailableError(f"the {backend.format.title} has no chat template: see chat.copies")
-    attempt = partial(tried_as_served, model, renderer, adds_bos=backend.can(Capability.CHAT))
+    attempt = partial(tried_as_served, model, renderer, adds_bos=backend.can(Capability.CHAT) or renderer.is_foreign)
     trials = list(filter(None, map(attempt, chats)))
     found.inputs = len(trials)
     found.extend(finding for trial in trials for finding in _conversions(model, renderer, trial))
@@ -120,6 +143,11 @@ def faults(
 
 def _explained(model: Model, renderer: Renderer, trial: Trial, words: dict[str, object]) -> Finding:
     place, error = trial.template.place, trial.own.error
+    if error and trial.habits:
+        lines = rendering_at(model, trial.template, trial.given.chat, trial.given.time)["lines"]
+        return CONVERSION_RAISES.at(place, line=lines[-1][1], error=error, does=trial.habits[0].does, **words)
+    if renderer.is_foreign:
+        return IGNORED.at(place, **words) if not renderer.stand_in else STAND_IN.at(renderer.stand_in, **words)
     if line := refused_mask_tag(renderer, trial):
         return MASK_TAGS.at(place, line=line, error=error, **words)
     unix = replace(trial.template, source=trial.template.source.replace("\r\n", "\n"))
@@ -134,12 +162,16 @@ def _explained(model: Model, renderer: Renderer, trial: Trial, words: dict[str, 
 
 
 def _conversions(model: Model, renderer: Renderer, trial: Trial) -> Iterator[Finding]:
+    if trial.has_own_json:
+        yield OWN_JSON.at(trial.template.place, engine=renderer.title).but(examples=_pieces(trial))
     for habit in trial.habits:
-        if habit.does:
-            examples = _pieces(replace(trial, python=rendering_at(model, trial.template, trial.chat, trial.given.time)))
-            code = CONVERTS if habit.status is NOTE else OTHER_VARIABLE
+        if habit.does and not trial.own.error:
+            as_sent = replace(trial, python=rendering_at(model, trial.template, trial.chat, trial.given.time))
+            code, status = (CONVERTS if habit.status is NOTE else OTHER_VARIABLE), habit.status
+            if status is NOTE and _loses_text(model, as_sent):
+                code, status = CONVERSION_LOSES, FAIL
             finding = code.at(trial.template.place, engine=renderer.title, does=habit.does)
-            yield finding.but(status=habit.status, chat=dict(trial.chat), examples=examples)
+            yield finding.but(status=status, chat=dict(trial.chat), examples=_pieces(as_sent))
 
 
 def _loses_text(model: Model, trial: Trial) -> bool:

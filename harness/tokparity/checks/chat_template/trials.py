@@ -1,16 +1,20 @@
 """One chat through Python's Jinja and through another template engine."""
 
 import bisect
+import json
 import os
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Rendering
 from tokparity.checks.chat_template.habits import Given, Habit, habits
-from tokparity.checks.conversations.support import chat_of, takes
+from tokparity.checks.conversations.support import chat_of, support, takes
 from tokparity.codes import FAIL
+from tokparity.errors import InapplicableError
 from tokparity.facts.chat import conversation, rendering, rendering_at
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Outcome, Renderer, with_bos
@@ -52,10 +56,11 @@ class Trial:
     given: Given  # to Python's Jinja, after `habits`
     python: Rendering
     habits: tuple[Habit, ...] = ()
+    has_own_json: bool = False  # the prompts differ only in how they spell it
 
     @property
     def agrees(self) -> bool:
-        return self.own.error is None and self.own.text == self.python["text"]
+        return self.has_own_json or (self.own.error is None and self.own.text == self.python["text"])
 
     @property
     def shared(self) -> int:
@@ -84,6 +89,7 @@ def samples(model: Model) -> list[Chat]:
     """From the smallest up."""
     conversation(model)  # raises unless there is a template that renders a plain chat
     found = [*(chat_of(model, outline) for outline in _OUTLINES), *(takes(model, chat) for chat in _CHATS)]
+    found = [chat for chat in found if "tools" not in chat or support(model)[forms.TOOLS].is_claimed]
     return sorted(found, key=lambda chat: ("tools" in chat, len(chat["messages"])))
 
 
@@ -97,17 +103,41 @@ def tried(model: Model, renderer: Renderer, chat: Chat) -> Trial | None:
 
 def tried_as_served(model: Model, renderer: Renderer, chat: Chat, *, adds_bos: bool) -> Trial | None:
     """With the clock set aside, and each habit that brings Python's prompt nearer to the engine's."""
-    before, trial, after = datetime.now(), tried(model, renderer, chat), datetime.now()
-    if not trial or trial.own.error:
-        return trial
+    try:
+        before, trial, after = datetime.now(), tried(model, renderer, chat), datetime.now()
+    except InapplicableError:  # the engine has no way to be asked for this chat
+        return None
+    if not trial:
+        return None
+    usual = list(habits(model, trial.template, (before, after), renderer.tokens))
+    if trial.own.error:
+        return next(_raising_alike(model, trial, usual), trial)
     if trial.template.has_byte_order_mark:  # which chat.copies reports
         trial = replace(trial, own=Outcome(trial.own.text.removeprefix("\ufeff")))
     if adds_bos:
         trial = replace(trial, own=with_bos(model, trial.own, trial.python["text"]))
-    usual = list(habits(model, trial.template, (before, after), renderer.tokens))
     while not trial.agrees and (nearer := next(_nearer(model, trial, usual), None)):
         trial = nearer
+    # Its language has one way to write JSON, so no template could mend this.
+    if renderer.is_foreign and not trial.agrees and _json_alike(trial.own.text) == _json_alike(trial.python["text"]):
+        return replace(trial, has_own_json=True)
     return trial
+
+
+def _json_alike(text: str) -> str:
+    for start in re.finditer(r'(\[\s*)?\{\s*"', text):
+        with suppress(ValueError):
+            value, end = json.JSONDecoder().raw_decode(text, start.start())
+            return text[: start.start()] + json.dumps(value, sort_keys=True) + _json_alike(text[end:])
+    return text
+
+
+def _raising_alike(model: Model, trial: Trial, usual: list[Habit]) -> Iterator[Trial]:
+    for habit in usual:
+        given = habit.apply(trial.given)
+        error = rendering_at(model, trial.template, given.chat, given.time)["error"]
+        if error and error.partition(": ")[2] in str(trial.own.error):
+            yield replace(trial, given=given, habits=(habit,))
 
 
 def _nearer(model: Model, trial: Trial, usual: list[Habit]) -> Iterator[Trial]:

@@ -10,14 +10,23 @@ from tokparity.checks.conversations.support import takes
 from tokparity.checks.eos.declared import runs_on, stops_early
 from tokparity.checks.modelfile.served import unread_by_own_template
 from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchange_for, exchanges
-from tokparity.checks.reply.messages import CALL_ALTERED, NOT_A_CALL, REFUSED, Mismatch, is_overruled, mismatches
+from tokparity.checks.reply.messages import (
+    CALL_ALTERED,
+    NOT_A_CALL,
+    NOT_A_THOUGHT,
+    REFUSED,
+    Mismatch,
+    is_overruled,
+    mismatches,
+)
 from tokparity.checks.reply.parsers import advice, parser_fault, parsers_for
-from tokparity.codes import Finding, some
+from tokparity.codes import WARN, Finding, some
 from tokparity.errors import UnavailableError
 from tokparity.facts.chat import template_for
 from tokparity.facts.model import Model
 from tokparity.facts.probing import require_probes
 from tokparity.facts.stops import effective_stops
+from tokparity.facts.template_source import thinking_switches, thought_tags
 from tokparity.inputs.replies import Said
 from tokparity.memo import remembered
 from tokparity.release.terms import Marker
@@ -93,7 +102,14 @@ def reply_faults(model: Model, backend: Backend, said: Said) -> Iterator[Finding
         yield fault
         return
     for mismatch in mismatches(exchange, answers):
-        yield (finding := _explained(model, backend, exchange, answers, mismatch)).but(examples=(mismatch.example,))
+        finding = _explained(model, backend, exchange, answers, mismatch).but(examples=(mismatch.example,))
+        # Where thinking cannot be turned off, the model may never write a reply without a thought.
+        is_doubtful = mismatch.difference.code is NOT_A_THOUGHT and not exchange.written.said.thought
+        yield (
+            finding.but(status=WARN)
+            if is_doubtful and thought_tags(model) and not thinking_switches(model)
+            else finding
+        )
         if finding.proved:  # its edit brings the whole message back
             return
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tokparity.backends.backend import Backend
@@ -135,6 +136,7 @@ def _best(model: Model, backend: Backend) -> _Choice:
     return _Choice({key: name for key, name in best.items() if name}, equals)
 
 
+@remembered
 def _candidates(model: Model, backend: Backend, key: str) -> list[str]:
     """In the engine's order, after any that the entry names. "" is no parser."""
     own = getattr(model.entry, key)
@@ -162,11 +164,13 @@ def _is_promising(model: Model, backend: Backend, key: str, name: str) -> bool:
     if not (sample := _sample(model, key)):
         return False
     namesakes = {other: name for other, names in backend.description["parsers"].items() if name in names}
-    trials = (_answers(model, backend, sample, parsers) for parsers in ({key: name}, namesakes))
+    answers = partial(_answers, model, backend, sample)
     if key == _TOOLS:
-        return any(answer.get("calls") for answers in trials for answer in answers)
-    without = _count(sample, _answers(model, backend, sample, {}))
-    return any(_count(sample, answers) < without for answers in trials)
+        return any(answer.get("calls") for parsers in ({key: name}, namesakes) for answer in answers(parsers))
+    # A template that insists on tools is refused without a tool parser, so any namesake would seem to help.
+    base = {_TOOLS: tool} if "tools" in sample.chat and (tool := _candidates(model, backend, _TOOLS)[0]) else {}
+    without = _count(sample, answers(base))
+    return any(_count(sample, answers(parsers)) < without for parsers in (base | {key: name}, base | namesakes))
 
 
 @remembered

@@ -83,7 +83,7 @@ class InFolder(Format):
         if config["pad_token_id"] not in range(probe.rows):
             config["pad_token_id"] = None  # reported elsewhere; here it would only keep the probe from loading
         (scratch / hf.CONFIG).write_text(json.dumps(config))
-        tensors = {f"{name}.weight": array for name, _, array in probe.tensors("float16", interleaved=False)}
+        tensors = {f"{name}.weight": array for name, _, array in probe.tensors(self.probe_type, interleaved=False)}
         (scratch / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
         return scratch
 
