@@ -8,11 +8,14 @@ WHEEL := .wheels/$(subst =,,$(LLAMA)).built
 export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: setup engines matrix gate test clean
+.PHONY: setup engines programs matrix gate test clean
 
 setup: $(READY)
 
-engines: $(addprefix $(VENV)/bin/,llama-server ollama vllm mlx_lm) $(VENV)/lib/node_modules/@huggingface/tokenizers
+engines: programs $(VENV)/bin/mlx_lm
+
+# The engines that are not packages of .venv, so that they can serve tox's environments without it.
+programs: $(addprefix $(VENV)/bin/,llama-server ollama vllm) $(VENV)/lib/node_modules/@huggingface/tokenizers
 
 matrix: $(READY)
 	@echo "==> Checking every model of models.yaml"

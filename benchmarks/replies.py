@@ -8,6 +8,7 @@ from agent import JSON_CALL, agent
 from measuring import Figure, check
 from modelfiles import AGENT, modelfile
 from samples import of_size
+from tokparity.backends.protocol import Engine
 from tokparity.backends.registry import Column, kinds
 from tokparity.backends.runtimes import Served
 from tokparity.release.gguf.header import read_header
@@ -18,11 +19,8 @@ from tokparity.release.release import Release
 SIZE = 150_000
 
 
-class Idle:
+class Idle(Engine):
     def __init__(self, source: object) -> None:
-        pass
-
-    def close(self) -> None:
         pass
 
 

@@ -27,6 +27,10 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      - if: matrix.environments != 'gate'
+        uses: mamba-org/setup-micromamba@v2
+      - if: matrix.environments != 'gate'
+        run: make programs
       - run: python -m pip install tox
       - run: python -m tox run -e "$TOX_ENV"
         env:
