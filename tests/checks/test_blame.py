@@ -92,7 +92,7 @@ def two_tokens_decode_otherwise(r):
 @cases.fault({"marker-shown": "note"}, "gguf parity.decode", SPARE, "none is needed")
 def tool_marker_is_visible_on_purpose(r):
     call = "{% for call in message.tool_calls or [] %}" + SPARE + "{{ call.function | tojson }}{% endfor %}"
-    r.use_template(TEMPLATE.replace(CLOSE, call + CLOSE))
+    r.use_template(TEMPLATE.replace("message.content", "message.content or ''").replace(CLOSE, call + CLOSE))
     r.gguf[TYPES][r.id(SPARE)] = USER_DEFINED
 
 

@@ -157,9 +157,9 @@ def test_the_plugin_brings_the_built_in_checks(tmp_path):
 
 def test_a_check_that_another_plugin_ends_has_not_passed(tmp_path):
     write_models(tmp_path, [byte_level().write(tmp_path / "m")])
-    (tmp_path / "conftest.py").write_text(
-        'import pytest\npytest_plugins = ["tokparity.plugin"]\n'
-        "@pytest.hookimpl(tryfirst=True)\ndef pytest_runtest_call(item):\n"
+    (tmp_path / "conftest.py").write_text('pytest_plugins = ["tokparity.plugin", "meddler"]\n')
+    (tmp_path / "meddler.py").write_text(
+        "import pytest\n@pytest.hookimpl(tryfirst=True)\ndef pytest_runtest_call(item):\n"
         "    if 'parity' in item.name: raise RuntimeError('not today')\n"
     )
     command = [sys.executable, "-m", "pytest", *FAST, "-k", "parity.text or chat.content"]
@@ -167,3 +167,6 @@ def test_a_check_that_another_plugin_ends_has_not_passed(tmp_path):
     cells = {cell["check"]: cell for cell in json.loads((tmp_path / "reports/report.json").read_text())["results"]}
     assert (cells["parity.text"]["status"], "not today" in cells["parity.text"]["reason"]) == ("error", True)
     assert (cells["chat.content"]["status"], cells["chat.content"]["inputs"] > 0) == ("pass", True)
+    subprocess.run(command, cwd=tmp_path, capture_output=True)
+    cells = {cell["check"]: cell for cell in json.loads((tmp_path / "reports/report.json").read_text())["results"]}
+    assert (cells["chat.content"]["status"], cells["chat.content"]["cached"]) == ("pass", True)

@@ -79,8 +79,10 @@ def _allowing_fixtures(test: Test) -> Test:
     if hasattr(test, "hypothesis"):
         from hypothesis import HealthCheck, errors, settings
 
+        # Unless both are off, it sets up the fixtures of a cell that the cache has answered.
+        allowed = [HealthCheck.function_scoped_fixture, HealthCheck.differing_executors]
         with suppress(errors.InvalidArgument):  # it has settings of its own
-            return settings(suppress_health_check=[HealthCheck.function_scoped_fixture])(test)
+            return settings(suppress_health_check=allowed)(test)
     return test
 
 
