@@ -1,6 +1,6 @@
 """The files can be read, and each engine loads them."""
 
-from tokparity.checks.loading import LOAD_EMPTY, file_faults
+from tokparity.checks.loading import LOAD_EMPTY, file_faults, refused_chats
 from tokparity.plugin import Backend, Findings, Model, check
 
 
@@ -13,11 +13,12 @@ def test_files_are_sound(model: Model, found: Findings) -> None:
 
 
 @check("loading.engine")
-def test_engine_loads_the_release(backend: Backend, found: Findings) -> None:
+def test_engine_loads_the_release(model: Model, backend: Backend, found: Findings) -> None:
     """The engine loads the release, and makes ids of plain text."""
     found.inputs = 1
     if backend.kind.tokenizes and not backend.encode(["Hello, world!"])[0]:
         found.add(LOAD_EMPTY.at(engine=backend.kind.title))
+    found.extend(refused_chats(model, backend))
 
 
 @check("loading.settings")

@@ -104,6 +104,38 @@ def tekken_with_another_split(r):
     r.tekken["config"]["pattern"] = OTHER_PATTERN
 
 
+def without_tool_markers(r, *, is_chat, model_type):
+    del r.tekken["special_tokens"][SPECIALS.index("[AVAILABLE_TOOLS]") :]
+    r.config["model_type"] = model_type
+    if not is_chat:
+        r.tokenizer_config["chat_template"] = None
+
+
+REFUSED = ("mistral-common loading.engine", "tekken.json", "[AVAILABLE_TOOLS]")
+
+
+@cases.fault({"chat-marker-missing": "fail"}, *REFUSED, base=tekken_and_json)
+def tekken_refused_for_chat(r):
+    without_tool_markers(r, is_chat=True, model_type="llama")
+
+
+@cases.fault({"chat-marker-missing": "fail"}, *REFUSED, base=tekken_and_json)
+def tekken_refused_behind_transformers(r):
+    without_tool_markers(r, is_chat=False, model_type="mistral")
+
+
+@cases.fault({"chat-marker-missing": "fail"}, *REFUSED, base=tekken_and_json)
+def tekken_refused_and_alone(r):
+    without_tool_markers(r, is_chat=False, model_type="llama")
+    r.files, r.entry["backends"] = {"tekken.json": r.tekken}, ["mistral-common"]
+
+
+@cases.fault({"chat-marker-missing": "warn", "split-pattern-differs": "fail"}, *REFUSED, base=tekken_and_json)
+def tekken_refused_on_request_is_still_compared(r):
+    without_tool_markers(r, is_chat=False, model_type="llama")
+    r.tekken["config"]["pattern"] = OTHER_PATTERN
+
+
 @cases.fault({"ranks-differ": "fail"}, "mistral-common parity.decode", "differ in 2 tokens", base=tekken_and_json)
 def tekken_with_other_tokens(r):
     swap_two_words(r.tekken["vocab"])

@@ -42,6 +42,7 @@ class Description(TypedDict, total=False):
     tokenizer_class: str
     lacks: list[str]  # the capabilities of its kind that it does not have for this model, by name
     cannot_generate: str
+    chat_refusal: str  # why only its tokenizer for plain text loaded
     device: str
     build: str  # of the engine itself, where the distribution only binds it
     # What it took from outside the tokenizer files, beyond the keys above. Without this, no results are shared.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tokparity.backends.kind import Capability, Kind, extra
 from tokparity.backends.protocol import Description, Engine, Ids, Source, lazy
 
-base, mistral = (lazy(f"mistral_common.tokens.tokenizers.{name}") for name in ("base", "mistral"))
+base, mistral, tekken = (lazy(f"mistral_common.tokens.tokenizers.{name}") for name in ("base", "mistral", "tekken"))
 KIND = Kind(
     name="mistral-common", title="mistral-common", target=f"{__name__}:MistralCommon", reads="mistral",
     can=Capability.NONE, distribution="mistral-common", install=extra("mistral-common"), by_default=True,
@@ -15,11 +15,16 @@ KIND = Kind(
 
 class MistralCommon(Engine):
     def __init__(self, source: Source) -> None:
-        self.tokenizer = mistral.MistralTokenizer.from_file(source["path"]).instruct_tokenizer.tokenizer
-        self.is_tekken = source["path"].endswith(".json")
+        self.is_tekken, self.chat_refusal = source["path"].endswith(".json"), ""
+        try:
+            self.tokenizer = mistral.MistralTokenizer.from_file(source["path"]).instruct_tokenizer.tokenizer
+        except ValueError as error:
+            if not (self.is_tekken and "Unknown control token" in str(error)):
+                raise
+            self.tokenizer, self.chat_refusal = tekken.Tekkenizer.from_file(source["path"]), str(error)
 
     def describe(self) -> Description:
-        return {"size": self.tokenizer.n_words, "state": ""}
+        return {"size": self.tokenizer.n_words, "state": "", "chat_refusal": self.chat_refusal}
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
         """BOS is the caller's choice, and every request that the library itself builds starts with it."""
