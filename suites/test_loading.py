@@ -1,6 +1,7 @@
 """The files can be read, and each engine loads them."""
 
-from tokparity.checks.loading import LOAD_EMPTY, file_faults, refused_chats
+from tokparity.causes.refusals import refused_chats
+from tokparity.checks.loading import LOAD_EMPTY, file_faults
 from tokparity.plugin import Backend, Findings, Model, check
 
 

@@ -1,16 +1,21 @@
 """Why an engine does not load a release."""
 
+import re
+from collections.abc import Iterator
+
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.causes.gguf import SPLIT_NAMES, header_of
 from tokparity.causes.template_refusals import refused_template
-from tokparity.codes import FAIL, Code, Finding
+from tokparity.codes import FAIL, WARN, Code, Finding
 from tokparity.facts.model import Model
 from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.rarity import Rarity, rarity
 from tokparity.memo import remembered
+from tokparity.release.formats.mistral import CHAT_MARKER_MISSING
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf import folder as hf
+from tokparity.results import Place
 from tokparity.search.comparison import id_comparison
 from tokparity.search.examples import DEATHS
 from tokparity.search.prove import prove
@@ -31,10 +36,24 @@ PRE_UNKNOWN = Code("gguf-pre-unknown", FAIL, "conversion", values="stored engine
     fix="update {engine}, or convert the model again with the converter of this version",
 )
 PRE_FOUND = PRE_UNKNOWN.says(fix=defects.PRE_WRONG.fix)
+CHAT_REFUSED = CHAT_MARKER_MISSING.says(
+    summary="mistral-common's MistralTokenizer does not load {place}, though its Tekkenizer does",
+    cause="{place} lacks a special token that its version needs, and mistral-common says: {detail}",
+    values="detail",
+)
+_HANDED_OVER = re.compile("mistral|ministral|mixtral|pixtral|voxtral")  # AutoTokenizer gives these to mistral-common
 
 
 def why_refused(model: Model, failure: LoadError) -> Finding:
     return _explained(model, failure.backend, failure.error.how, failure.error.detail)
+
+
+def refused_chats(model: Model, backend: Backend) -> Iterator[Finding]:
+    """Only a warning where nobody meets it without asking for Mistral's format."""
+    if (detail := backend.description.get("chat_refusal")) and (folder := model.release.folder):
+        is_handed_over = _HANDED_OVER.match(str(folder.json(hf.CONFIG).get("model_type")))
+        is_needed = "chat" in model.uses or is_handed_over or not folder.has(hf.TOKENIZER)
+        yield CHAT_REFUSED.at(Place(hf.TEKKEN), detail=detail).but(status=FAIL if is_needed else WARN)
 
 
 @remembered
