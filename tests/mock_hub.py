@@ -25,6 +25,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.variables = {"HF_ENDPOINT": self.url, "HF_HOME": str(home / "hf"), "TOKPARITY_CACHE": str(home / "cache")}
+        self.variables["HF_HUB_DISABLE_TELEMETRY"] = "1"  # or the client may ask for a list of its own
         self.commits, self.branches, self.refusals, self.limited = {}, {}, {}, {}
         self.requests, self.sent, self.honours_ranges = [], 0, True
 

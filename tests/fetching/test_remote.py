@@ -134,7 +134,8 @@ def test_a_truncated_upload_is_a_broken_file(serve, path):
 def test_the_token_goes_to_the_hub_alone(serve, tmp_path):
     hub, storage = serve(), serve()
     hub.redirect = f"{storage.url}/blob"
-    run = check(tmp_path, "hf://a/b@v1/sub/m-00002-of-00003.gguf", "--profile", "quick", HF_ENDPOINT=hub.url)
+    variables = {"HF_ENDPOINT": hub.url, "HF_HUB_DISABLE_TELEMETRY": "1"}  # or the client may ask for a list of its own
+    run = check(tmp_path, "hf://a/b@v1/sub/m-00002-of-00003.gguf", "--profile", "quick", **variables)
     assert set(hub.requests) == {("/a/b/resolve/v1/sub/m-00001-of-00003.gguf", "Bearer hf_secret")}
     assert fetch(f"{storage.url}/direct.gguf") and not constants.ENDPOINT.startswith(storage.url)
     assert set(storage.requests) == {("/blob", None), ("/direct.gguf", None)}
