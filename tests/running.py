@@ -96,6 +96,27 @@ def write_models(folder, entries, **sections):
     return folder / "models.yaml"
 
 
+def descendants(process=None, *, given=""):
+    """The live ones, with this word in their command if one is given. Any may end while it is looked at."""
+
+    def matches(child):
+        with suppress(psutil.NoSuchProcess):
+            return child.status() != psutil.STATUS_ZOMBIE and (not given or given in child.cmdline())
+
+    return list(filter(matches, (process or psutil.Process()).children(recursive=True)))
+
+
+def survivors_of_a_kill(command, once, **options):
+    """Kills the command as soon as it has started a process with the word `once` in its command."""
+    with psutil.Popen(command, **options) as process:
+        while not descendants(process, given=once):
+            assert process.poll() is None
+            time.sleep(0.02)
+        running = descendants(process)
+        process.kill()
+    return survivors(running)
+
+
 def survivors(processes):
     """Those that still run after a while. A zombie has ended, however long its new parent takes to notice."""
 

@@ -1,16 +1,12 @@
 """llama-server as a column: its own tokenizer, loop and process."""
 
-import os
-import signal
 import sys
-import time
 
-import psutil
 import pytest
 
 import engines
 from releases import EOS, byte_level, sentence_piece
-from running import check, survivors, write_models
+from running import check, survivors_of_a_kill, write_models
 from tokparity.backends.runtimes import find_program
 
 QUICK = ("--backend", "llama-server", "--profile", "quick")
@@ -82,16 +78,5 @@ def test_models_yaml_names_another_build(tmp_path):
 def test_it_does_not_outlive_a_kill(tmp_path):
     entry = byte_level().write(tmp_path / "m")
     write_models(tmp_path, [entry | {"name": f"m{number}"} for number in range(50)])
-    with psutil.Popen([sys.executable, "-m", "tokparity", "check", *QUICK], cwd=tmp_path) as process:
-        while not (children := process.children(recursive=True)) or not any(map(_listens, children)):
-            assert process.poll() is None
-            time.sleep(0.02)
-        os.kill(process.pid, signal.SIGKILL)
-    assert survivors(children) == []
-
-
-def _listens(process):
-    try:
-        return "127.0.0.1" in process.cmdline()
-    except psutil.Error:
-        return False
+    command = [sys.executable, "-m", "tokparity", "check", *QUICK]
+    assert survivors_of_a_kill(command, once="127.0.0.1", cwd=tmp_path) == []

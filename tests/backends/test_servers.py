@@ -1,20 +1,16 @@
 """An engine that is an HTTP server, added from one file outside the package: the example of the manual."""
 
-import os
 import re
-import signal
 import socket
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from unittest import mock
 
-import psutil
 import pytest
 
 from releases import EOS, TEMPLATE, byte_level
-from running import ROOT, check, survivors, write_models
+from running import ROOT, check, descendants, survivors_of_a_kill, write_models
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.registry import kinds
 from tokparity.extension import Endpoint
@@ -42,11 +38,6 @@ def kind(tmp_path_factory):
     kinds.cache_clear()
 
 
-def servers(process=None):
-    children = (process or psutil.Process()).children(recursive=True)
-    return [child for child in children if child.status() != "zombie" and "--port" in child.cmdline()]
-
-
 @pytest.fixture(scope="module")
 def run(kind, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
@@ -63,7 +54,7 @@ def test_a_healthy_model_gets_parity_chat_and_eos_cells(run):
     passed = {cell["check"] for cell in run.cells("healthy", "acme-http") if cell["status"] == "pass"}
     assert passed == {"loading.engine", "parity.text", "parity.decode", "chat.ids", "eos.generation", "eos.streaming"}
     assert run.report["backends"]["acme-http"]["version"] == "acme-serve 0.3"
-    assert servers() == []
+    assert descendants(given="--port") == []
 
 
 def test_its_own_loop_runs_on_and_the_fix_is_proved(run):
@@ -117,12 +108,8 @@ def test_a_server_that_is_not_installed_is_skipped(kind, tmp_path):
 def test_no_server_outlives_a_kill(kind, tmp_path):
     entry = byte_level().write(tmp_path / "m")
     write_models(tmp_path, [entry | {"name": f"m{number}"} for number in range(50)])
-    with psutil.Popen([sys.executable, "-m", "tokparity", "check", *QUICK], cwd=tmp_path) as process:
-        while not (running := servers(process)):
-            assert process.poll() is None
-            time.sleep(0.02)
-        os.kill(process.pid, signal.SIGKILL)
-    assert survivors(running) == []
+    command = [sys.executable, "-m", "tokparity", "check", *QUICK]
+    assert survivors_of_a_kill(command, once="--port", cwd=tmp_path) == []
 
 
 def test_an_endpoint_is_compared_and_not_probed(kind, tmp_path):

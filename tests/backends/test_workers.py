@@ -10,10 +10,10 @@ import pytest
 from misbehaving import KINDS
 from releases import byte_level
 from reports import cell, save
-from running import FAST, survivors, tokparity, write_models
+from running import FAST, descendants, survivors, tokparity, write_models
 from tokparity.backends.backend import load
 from tokparity.backends.process import EngineError
-from tokparity.backends.registry import Column
+from tokparity.backends.registry import Column, kinds
 from tokparity.checks.parity.encoding import id_differences
 from tokparity.inputs.packing import Inputs
 
@@ -86,8 +86,8 @@ def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
     with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True, **options) as run:
         while "(3/40)" not in (line := run.stderr.readline()):
             assert line
-        children = psutil.Process(run.pid).children(recursive=True)
-        assert any("worker.py" in " ".join(child.cmdline()) for child in children)
+        children = descendants(process := psutil.Process(run.pid))
+        assert descendants(process, given=kinds()["gguf"].target)
         os.killpg(run.pid, ending)
         output = "".join(run.communicate(timeout=60))
     assert survivors(children) == []

@@ -2,13 +2,13 @@
 
 import json
 
-import psutil
 import pytest
 
 import engines
 from agent import template
 from planting import Cases
 from releases import CLOSE, EOS, TEMPLATE, byte_level
+from running import descendants
 from tokparity.release.probe import Probe, Script
 
 CASES = Cases(
@@ -96,5 +96,4 @@ def test_the_probe_keeps_its_place_in_a_long_repeat(open_model):
 
 
 def test_its_server_ends_with_the_release(run):
-    running = [child for child in psutil.Process().children(recursive=True) if child.status() != "zombie"]
-    assert [child for child in running if "mlx_lm" in child.cmdline()] == []
+    assert descendants(given="mlx_lm") == []

@@ -1,13 +1,9 @@
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import suppress
 
-import psutil
 import pytest
 
 import engines
@@ -15,7 +11,7 @@ from agent import agent, template
 from modelfiles import AGENT, MESSAGES, modelfile
 from planting import Cases
 from releases import CLOSE, EOS, byte_level, write_gguf
-from running import survivors
+from running import survivors_of_a_kill
 from tokparity.backends import web
 from tokparity.backends.kinds.ollama import KIND
 from tokparity.backends.runtimes import find_program
@@ -177,15 +173,6 @@ def test_the_version_is_not_asked_of_the_users_server(monkeypatch):
 
 def test_no_runner_outlives_a_kill(tmp_path):
     engines.require("ollama")
-
-    def has_runner(children):
-        with suppress(psutil.Error):
-            return any({"runner", "--model"} <= set(child.cmdline()) for child in children)
-
     command = [sys.executable, "-m", "tokparity", "check", byte_level().write(tmp_path / "m")["gguf"], *cases.arguments]
-    with psutil.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}) as process:
-        while not has_runner(running := process.children(recursive=True)):
-            assert process.poll() is None
-            time.sleep(0.05)
-        process.send_signal(signal.SIGKILL)
-    assert survivors(running) == []
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    assert survivors_of_a_kill(command, once="--model", cwd=tmp_path, env=environment) == []
