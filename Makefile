@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 LLAMA := $(shell grep -i '^llama.cpp.python==' constraints.txt)
 WHEEL := .wheels/$(subst =,,$(LLAMA)).built
 
-export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF
+export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(abspath .ci/llama-only.cmake)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
 .PHONY: setup engines programs matrix gate test clean
