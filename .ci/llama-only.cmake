@@ -1,2 +1,2 @@
-# llama-cpp-python forces this on, and never loads that library, which is most of the time that the build takes.
+# llama-cpp-python forces this on, and never loads that library, which takes half of the build's time.
 set(LLAMA_BUILD_COMMON OFF)
