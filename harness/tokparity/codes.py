@@ -34,6 +34,8 @@ class Code:
     fix: str = SET
     values: str = ""  # the names of the words that, with the place, tell one such finding from another
     case: str = ""  # tells apart the ways in which one code is raised
+    hurts: str = ""  # for `tokparity explain`: who notices, and what they see
+    advice: str = ""  # and what to do, with no values in it
 
     @property
     def in_general(self) -> str:

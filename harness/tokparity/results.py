@@ -68,6 +68,7 @@ class Example(Frozen):
     expected_pieces: tuple[str, ...] | None = None
     actual_pieces: tuple[str, ...] | None = None
     expected_from: str | None = None
+    actual_from: str | None = Field(default=None, description="Where it is not the cell's engine.")
 
 
 class Edit(Frozen):

@@ -56,7 +56,7 @@ def example_rows(example: Example, backend: str, label: str) -> list[tuple[str, 
     same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(expected, actual, strict=False)))
     if example.expected_from or expected != example.text:
         rows.append((visible(example.expected_from or "expected"), _side(expected, example.expected_pieces, same)))
-    return [*rows, (visible(backend), _side(actual, example.actual_pieces, same))]
+    return [*rows, (visible(example.actual_from or backend), _side(actual, example.actual_pieces, same))]
 
 
 def _side(value: tuple[int, ...] | str, pieces: Sequence[str] | None, same: int) -> str:
