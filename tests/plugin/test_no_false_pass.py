@@ -123,7 +123,7 @@ def test_the_run_says_what_it_left_out(tmp_path):
     release = byte_level()
     gguf, release.gguf = release.write(tmp_path / "both")["gguf"], None
     run = check(tmp_path, release.write(tmp_path / "m")["hf"], *FAST, "-k", "loading.")
-    left_out = "".join(line for line in run.out.splitlines()[-6:] if line.startswith("not checked: "))
+    left_out = "".join(line for line in run.out.splitlines() if line.startswith("not checked: "))
     assert all(way in left_out for way in ("--gguf convert", "-k", "--backend", "--profile deep"))
     assert "--gguf convert" in (tmp_path / "reports/report.md").read_text()
     alone = check(tmp_path, gguf, *FAST, "-k", "loading.")

@@ -147,7 +147,7 @@ def test_real_runs(tmp_path):
     assert sorted(item["status"] for item in first.cells()) == sorted(item["status"] for item in second.cells())
     swapped = gate("--markdown", "gate.md")
     broke, _, mended = swapped.out.partition("Mended")
-    assert (swapped.code, "two  gguf" in broke, "one  gguf" in mended) == (1, True, True)
+    assert (swapped.code, "two  llama.cpp" in broke, "one  llama.cpp" in mended) == (1, True, True)
     assert "tokenizer.ggml.pre" in (tmp_path / "gate.md").read_text()
     assert (tmp_path / "baseline.json").read_bytes() == accepted
 

@@ -60,6 +60,10 @@ def fix(release: Release, gguf: Path | None, out: Path, check: output.Checker, *
     return repair
 
 
+def is_fixable(finding: Finding) -> bool:
+    return bool(finding.edits) and finding.code not in _AMBIGUOUS
+
+
 def _is_left_out(path: Path, folder: Folder, gguf: Path | None, dry_run: bool) -> bool:
     if dry_run:
         return output.is_beside_the_tokenizer(folder, path)
@@ -79,7 +83,7 @@ def _next_edits(report: Report, applied: list[Edit]) -> list[Edit]:
     for finding in _alarms(report):
         taken = {(edit.file, edit.key) for edit in edits}
         is_free = all((edit.file, edit.key) not in taken and edit not in applied for edit in finding.edits)
-        if is_free and finding.code not in _AMBIGUOUS:
+        if is_free and is_fixable(finding):
             edits += finding.edits
     return edits
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from tokparity.results import Cell, Example, Finding, Status
+from tokparity.reporting.titles import title
+from tokparity.results import FILES, Cell, Example, Finding, Status
 from tokparity.text import listing, quote, visible
 
 STYLES = {
@@ -24,31 +25,41 @@ _MOST_TOKENS = 12
 
 
 def finding_text(finding: Finding, cells: Sequence[Cell]) -> Text:
-    first = cells[0]
     text = Text.assemble(
         (finding.status.upper(), STYLES[finding.status]),
-        (visible(f"  {first.model}  {first.backend}  {first.check}"), "bold"),
+        (f"  {visible(finding.summary)}", "bold"),
         (f"  [{visible(finding.code)}]", "dim"),
     )
-    lines = [f"  {visible(finding.summary)}"]
-    label = "prompt" if finding.chat else "text"
-    rows = [row for example in finding.examples for row in example_rows(example, first.backend, label)]
+    label, engine = "prompt" if finding.chat else "text", cells[0].backend
+    engine = (finding.place and finding.place.file) or "found" if engine == FILES else title(engine)
+    rows = [row for example in finding.examples for row in example_rows(example, engine, label)]
     width = max((len(label) for label, _ in rows), default=0)
-    lines += [f"    {label:<{width}}  {value}" for label, value in rows]
-    also = listing(dict.fromkeys(f"{cell.backend} {cell.check}" for cell in cells[1:]), limit=6)
+    lines = [f"    {label:<{width}}  {value}" for label, value in rows]
+    checks = listing(dict.fromkeys(cell.check for cell in cells))
     fields = {
         "chat": "" if not finding.chat or " render " in (finding.reproduce or "") else json.dumps(finding.chat),
         "cause": finding.cause,
         "fix": finding.fix + (" (tried on a copy: this fault goes)" if finding.proved else ""),
         "known": finding.accepted,
-        "also": also,
+        "where": f"{where(cells)} ({checks})",
         "rerun": finding.reproduce,
     }
     lines += [f"  {label:<5}  {visible(value)}" for label, value in fields.items() if value]
     return text.append("\n" + "\n".join(lines))
 
 
-def example_rows(example: Example, backend: str, label: str) -> list[tuple[str, str]]:
+def where(cells: Sequence[Cell]) -> str:
+    """The models, with the engines in which each shows a finding."""
+    engines: dict[str, dict[str, None]] = {}
+    for cell in cells:
+        engines.setdefault(cell.model, {})[title(cell.backend)] = None
+    alike: dict[str, list[str]] = {}
+    for model, names in engines.items():
+        alike.setdefault("" if list(names) == [title(FILES)] else f" in {listing(names, limit=8)}", []).append(model)
+    return "; ".join(listing(models, limit=8) + names for names, models in alike.items())
+
+
+def example_rows(example: Example, engine: str, label: str) -> list[tuple[str, str]]:
     rows = [(label, quote(example.text))]
     expected, actual = example.expected, example.actual
     if expected is None or actual is None:
@@ -56,7 +67,7 @@ def example_rows(example: Example, backend: str, label: str) -> list[tuple[str, 
     same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(expected, actual, strict=False)))
     if example.expected_from or expected != example.text:
         rows.append((visible(example.expected_from or "expected"), _side(expected, example.expected_pieces, same)))
-    return [*rows, (visible(example.actual_from or backend), _side(actual, example.actual_pieces, same))]
+    return [*rows, (visible(example.actual_from or engine), _side(actual, example.actual_pieces, same))]
 
 
 def _side(value: tuple[int, ...] | str, pieces: Sequence[str] | None, same: int) -> str:

@@ -7,6 +7,7 @@ from tokparity.reporting.finding_text import STYLES, finding_text
 from tokparity.reporting.gate import CellPlace, Change, GateResult, Heading
 from tokparity.reporting.markdown import escape, fenced
 from tokparity.reporting.terminal import say
+from tokparity.reporting.titles import title
 from tokparity.results import Cell, Status
 from tokparity.text import counted, listing, visible
 
@@ -53,7 +54,7 @@ def _section(title: str, items: list[str], *, room: int = _MOST_CHARACTERS) -> l
 
 
 def _line(change: Change, places: list[CellPlace]) -> str:
-    backends, checks = (dict.fromkeys(place[at] for place in places) for at in (1, 2))
+    backends, checks = dict.fromkeys(title(place[1]) for place in places), dict.fromkeys(place[2] for place in places)
     where = f"{listing(backends, limit=8)}  {listing(checks) if len(checks) <= 3 else counted(len(checks), 'check')}"
     if not change.cause:
         return f"{change.model}  {where}: {change.what}"
@@ -67,4 +68,5 @@ def _details(change: Change, places: list[CellPlace]) -> str:
         return ""
     model, backend, check = places[0]
     cell = Cell(model=model, backend=backend, check=check, status=change.finding.status)
-    return finding_text(change.finding, [cell]).plain.partition("\n")[2]
+    _, *lines = finding_text(change.finding, [cell]).plain.split("\n")
+    return "\n".join([f"  {visible(change.finding.summary)}", *(one for one in lines if not one.startswith("  where"))])

@@ -5,6 +5,8 @@ import re
 from tokparity.reporting import summary
 from tokparity.reporting.finding_text import finding_text
 from tokparity.reporting.terminal import remarks
+from tokparity.reporting.titles import title
+from tokparity.reporting.verdicts import engine_verdicts
 from tokparity.results import Report
 from tokparity.text import visible
 
@@ -20,7 +22,7 @@ def fenced(text: str) -> str:
 
 
 def matrix_table(report: Report) -> str:
-    head = ["model", *(f"{name} {summary.version(report, name)}".strip() for name in summary.columns(report))]
+    head = ["model", *(f"{title(name)} {summary.version(report, name)}".strip() for name in summary.columns(report))]
     rows = summary.matrix(report).items()
     return table(head, [[model, *(entry.label for entry in entries.values())] for model, entries in rows])
 
@@ -34,11 +36,12 @@ def render(report: Report) -> str:
     run = report.run
     parts = [
         "# tokparity report",
-        f"{summary.tally(report)}. Profile {run.profile}, seed {run.seed}, started {run.started}."
+        f"{summary.tally(report).capitalize()}. Profile {run.profile}, seed {run.seed}, started {run.started}."
         + ("" if report.complete else " **The run was cut short.**"),
-        matrix_table(report),
+        table(["engine", "verdict", ""], [[one.engine, one.status, one.why] for one in engine_verdicts(report)]),
+        *([matrix_table(report)] if len(report.models) > 1 else []),
     ]
-    if causes := summary.causes(report):
+    if causes := summary.distinct_causes(report):
         parts += ["## Findings", *(fenced(finding_text(cause.finding, cause.cells).plain) for cause in causes)]
     if lines := [f"- {status}: {escape(text)}" for status, text in remarks(report)]:
         parts += ["## Remarks", "\n".join(lines)]

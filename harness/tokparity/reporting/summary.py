@@ -1,13 +1,16 @@
 """A report as its readers want it: a matrix, one entry for each cause, and the exit code that it earns."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from tokparity.results import FILES, BackendInfo, Cell, Finding, Report, Status, worst
-from tokparity.text import listing
+from tokparity.text import counted, listing
 
 GENERATION = "eos.generation"
+NOUNS = {Status.FAIL: "failure", Status.WARN: "warning", Status.KNOWN: "accepted finding", Status.NOTE: "note"}
 OWN_CHECKS_ONLY = "everything but your own checks: run pytest with no path, or `tokparity check`"
 
 
@@ -75,9 +78,14 @@ def matrix(report: Report) -> dict[str, dict[str, MatrixEntry]]:
 
 
 def causes(report: Report) -> list[Cause]:
-    """The worst first. An accepted finding is kept apart from the same cause where it is not accepted."""
+    """Each model's own, the worst first."""
+    return grouped(report.results)
+
+
+def grouped(cells: Iterable[Cell]) -> list[Cause]:
+    """An accepted finding is kept apart from the same cause where it is not accepted."""
     groups: dict[tuple[object, ...], list[tuple[Finding, Cell]]] = defaultdict(list)
-    for cell in report.results:
+    for cell in cells:
         for finding in cell.findings:
             groups[cell.model, finding.identity, finding.status is Status.KNOWN].append((finding, cell))
     found = []
@@ -85,6 +93,22 @@ def causes(report: Report) -> list[Cause]:
         group.sort(key=lambda pair: _how_telling(*pair), reverse=True)
         found.append(Cause(group[0][0], [cell for _, cell in group]))
     return sorted(found, key=lambda cause: -cause.finding.status.rank)
+
+
+def distinct_causes(report: Report) -> list[Cause]:
+    """Once for all the models that have it, whatever their GGUFs are called."""
+    joined: dict[tuple[object, ...], Cause] = {}
+    for cause in causes(report):
+        finding, gguf = cause.finding, report.models[cause.cells[0].model].gguf or ""
+        words = json.dumps(
+            [json.loads(finding.identity[1]) if finding.has_values else None, finding.cause, finding.fix]
+        )
+        if (name := unquote(gguf.rpartition("/")[2])).lower().endswith(".gguf"):
+            words = words.replace(json.dumps(name)[1:-1], "")
+        joined.setdefault((finding.code, finding.status, finding.accepted, words), Cause(finding, [])).cells.extend(
+            cause.cells
+        )
+    return list(joined.values())
 
 
 def not_run(report: Report, status: Status) -> dict[str, list[Cell]]:
@@ -106,10 +130,16 @@ def unchecked(report: Report) -> list[str]:
 
 
 def tally(report: Report) -> str:
+    """Findings are counted as they are shown: each once, however many checks it touches."""
+    found = Counter(cause.finding.status for cause in distinct_causes(report))
     counts = Counter(cell.status for cell in report.results)
     cached = sum(cell.cached and cell.status.ran for cell in report.results)
-    words = ", ".join(f"{counts[status]:,} {status}" for status in reversed(Status) if counts[status]) or "no cells"
-    return f"{words} ({cached:,} from the cache)" if cached else words
+    findings = ", ".join(counted(found[status], noun) for status, noun in NOUNS.items() if found[status])
+    checks = counted(sum(count for status, count in counts.items() if status.ran), "check")
+    checks += f" ({cached:,} from the cache)" * bool(cached)
+    checks += f", {counts[Status.SKIPPED]:,} more skipped" * bool(counts[Status.SKIPPED])
+    checks += f", {counts[Status.ERROR]:,} more in error" * bool(counts[Status.ERROR])
+    return f"{findings or 'no finding'} in {checks}"
 
 
 def _how_telling(finding: Finding, cell: Cell) -> tuple[object, ...]:

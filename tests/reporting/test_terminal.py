@@ -1,0 +1,94 @@
+"""What a person reads at the end of a run."""
+
+import io
+import time
+
+import pytest
+from rich.console import Console
+
+from releases import EOS, byte_level
+from reports import cell, finding, report
+from running import FAST, check, tokparity
+from tokparity.backends.registry import kinds
+from tokparity.cli import progress
+from tokparity.plugin.report_builder import ReportBuilder
+from tokparity.reporting.summary import verdict
+from tokparity.reporting.terminal import print_report
+from tokparity.reporting.titles import title
+
+
+def printed(made):
+    print_report(Console(file=(text := io.StringIO()), width=200), made, verdict(made))
+    return text.getvalue()
+
+
+def test_one_fault_is_shown_and_counted_once():
+    example = {"text": "a", "expected": [1], "actual": [2], "expected_from": "tokenizer.json"}
+    fault = finding(examples=[example], summary="replies never end")
+    cells = [cell(f"m {place}", fault) for place in ("hf eos.declared", "hf eos.generation", "exllamav2 eos.declared")]
+    text = printed(report(*cells, cell("m files loading.files"), cell("m exllamav2 eos.generation", status="skipped")))
+    assert text.splitlines()[:4] == [
+        "FAIL  replies never end  [reply-runs-on]",
+        '    text            "a"',
+        "    tokenizer.json  1",
+        "    transformers    2",
+    ]
+    assert text.splitlines()[-5:] == [
+        "Verdict for m",
+        "  model files       PASS",
+        "  transformers 1.0  FAIL    replies never end",
+        "  ExLlamaV2 1.0     FAIL    as for transformers; 1 check did not run, generation among them",
+        "failed: 1 failure in 4 checks, 1 more skipped; 0 s, standard profile, seed 0",
+    ]
+
+
+def test_models_and_ggufs_that_share_a_cause_share_its_lines():
+    def of(name, stored):
+        words = {"cause": f"{name}: pre is {stored}", "place": {"file": name}, "values": {"stored": stored}}
+        return cell(f"{name} gguf parity.text", finding("gguf-pre-wrong", "warn", **words))
+
+    made = report(of("a.gguf", "x"), of("bé.gguf", "x"), of("c.gguf", "y"), cell("d.gguf gguf parity.text"))
+    models = {name: info.model_copy(update={"gguf": f"quants/{name}"}) for name, info in made.models.items()}
+    text = printed(made.model_copy(update={"models": models}))
+    assert (text.count("[gguf-pre-wrong]"), "where  a.gguf, bé.gguf in llama.cpp" in text) == (2, True)
+    assert "  llama.cpp 1.0  WARN    warns for a.gguf, bé.gguf, c.gguf\npassed: 2 warnings in 4 checks" in text
+
+
+def test_an_engine_does_not_plainly_pass_on_files_that_fail():
+    text = printed(report(cell("m files chat.content", finding()), cell("m hf chat.ids")))
+    assert "PASS    nothing beyond what fails in the model files" in text
+
+
+def test_no_engine_is_shown_by_an_id_that_is_not_its_name():
+    unnamed = [name for name, kind in kinds().items() if kind.title not in title(name)]
+    assert unnamed == ["gguf-native", "hf-gguf"]
+    assert all("GGUF" in title(name) for name in unnamed)
+
+
+def test_the_next_command_works(tmp_path):
+    def following(*arguments):
+        words = check(tmp_path, *arguments, *FAST, "-k", "eos.declared").out.splitlines()[-1].split()
+        assert (words[:2], tokparity(*words[2:], cwd=tmp_path).code) == (["next:", "tokparity"], 0)
+        return " ".join(words[2:])
+
+    release = byte_level()
+    release.gguf["tokenizer.ggml.eos_token_id"] = release.id(EOS)
+    release.write(tmp_path / "m")
+    assert following("m/model.gguf") == "fix m/model.gguf --out fixed"
+    assert following("fixed/model.gguf") == "gate reports/report.json --baseline baseline.json --update"
+    assert following("fixed/model.gguf") == "gate reports/report.json --baseline baseline.json"
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_long_work_says_what_it_is_doing(capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    display, said = progress.ProgressDisplay(1, ReportBuilder()), ""
+    with display.shown():
+        display.pytest_runtest_logstart("test_loading.py::test_it[a/b/hf/loading.engine]")
+        for _ in range(3000):
+            if "a/b: loading in transformers" in (said := said + capsys.readouterr().err):
+                break
+            time.sleep(0.01)
+    assert ("a/b: loading in transformers" in said, "\x1b" in said) == (True, is_terminal)
