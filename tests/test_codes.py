@@ -25,7 +25,8 @@ def test_every_code_has_a_planted_case():
     paths = [*ROOT.glob("tests/checks/test_*.py"), ROOT / "tests/backends/test_kinds.py"]
     values = [value for path in paths for value in runpy.run_path(str(path)).values()]
     planted = {next(iter(case.alarms), None) for cases in values if isinstance(cases, Cases) for case in cases}
-    assert sorted(catalogue().keys() - planted) == ["own-chat-refused"]  # it takes --chats, and has a test of its own
+    # These take --checks and --chats, and have tests of their own.
+    assert sorted(catalogue().keys() - planted) == ["assertion-failed", "own-chat-refused"]
 
 
 def test_identity_is_code_place_and_values():

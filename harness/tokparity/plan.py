@@ -71,6 +71,7 @@ class Plan(BaseModel):
     seed: int = 0
     corpus: Path | None = None
     chats: Path | None = None
+    checks: tuple[Path, ...] = ()  # files and folders with the user's own
     shard: Shard | None = None
     no_cache: bool = False
     offline: bool = False

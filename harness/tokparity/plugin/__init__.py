@@ -1,5 +1,7 @@
 """The pytest plugin. Load it with `pytest_plugins = ["tokparity.plugin"]`, and write checks with what it exports."""
 
+import pytest
+
 from tokparity.backends.backend import Backend, Capability
 from tokparity.codes import Findings
 from tokparity.errors import InapplicableError, UnavailableError
@@ -13,3 +15,9 @@ __all__ = [
 ]  # fmt: skip
 
 pytest_plugins = [f"tokparity.plugin.{name}" for name in ("options", "properties", "cells", "controller")]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    from tokparity.plugin.options import add_options  # not before pytest has, or it warns
+
+    add_options(parser, "--")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -21,7 +22,7 @@ from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
 from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import MARK, CellKey, Check
-from tokparity.plugin.options import models_path, plan_of
+from tokparity.plugin.options import PLAN, models_path, plan_of
 from tokparity.plugin.outcome import EndedError, ModelRun, Outcome
 from tokparity.plugin.properties import call_check
 from tokparity.reporting.finding_text import finding_text
@@ -29,6 +30,7 @@ from tokparity.results import Status
 from tokparity.storage import SUITES
 
 LENT_WORKERS = pytest.StashKey[Workers]()  # those of a command that checks more than once
+_WITH_SUITES = "tokparity.plugin.suites"
 _KEY_ARGUMENT = "_cell"
 _OUTCOME = pytest.StashKey[Outcome]()
 _BY_ROW = pytest.StashKey[dict[str, list[CellKey]]]()
@@ -87,8 +89,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     check: Check = mark.args[0]
     plan = plan_of(metafunc.config)
+    test = metafunc.definition
     keys = [
-        CellKey(row, column, check, metafunc.function.__name__, _is_built_in(metafunc.definition))
+        CellKey(row, column, check, test.name, test.path, _is_built_in(test))
         for row in plan.rows
         if not check.when or check.when(plan, row)
         for column in (row.columns if "backend" in metafunc.fixturenames else [None])
@@ -100,14 +103,36 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config, items: list[pytest.Item]) -> None:
     """By model, with loading first, so that a load that fails is reported as that."""
     wants_everything = config.args_source is not pytest.Config.ArgsSource.ARGS and models_path(config).exists()
-    if wants_everything and not any(map(_is_built_in, items)):
+    if (wants_everything or config.pluginmanager.has_plugin(_WITH_SUITES)) and not any(map(_is_built_in, items)):
         for path in sorted(SUITES.glob("test_*.py")):
             items += session.genitems(pytest.Module.from_parent(session, path=path, nodeid=f"tokparity/{path.name}"))
+    if own_paths := PLAN in config.stash and plan_of(config).checks:
+        items[:] = _checks_alone(items, own_paths)
     items[:] = [item for item in items if key_of(item) or not item.get_closest_marker(MARK)]
     if any(map(key_of, items)):
         order = {row.name: index for index, row in enumerate(plan_of(config).rows)}
         keys = {item: key for item in items if (key := key_of(item))}
+        _require_one_test_each(keys.values())
         items.sort(key=lambda item: (order[keys[item].row.name], not keys[item].is_loading) if item in keys else (-1,))
+
+
+def _checks_alone(items: list[pytest.Item], paths: tuple[Path, ...]) -> list[pytest.Item]:
+    """The command runs no ordinary tests, since a report has no place for them."""
+    checks = [item for item in items if item.get_closest_marker(MARK)]
+    for path in paths:
+        if not any(item.path.resolve().is_relative_to(path.resolve()) for item in checks):
+            way_out = "A check is a function test_NAME, under @check from tokparity.plugin."
+            raise pytest.UsageError(f"--checks: there is no check in {path}. {way_out}")
+    return checks
+
+
+def _require_one_test_each(keys: Iterable[CellKey]) -> None:
+    """A report has one result for each model, backend and check."""
+    seen: dict[str, CellKey] = {}
+    for key in keys:
+        if (other := seen.setdefault(str(key), key)) is not key:
+            tests = " and ".join(f"{one.test} in {one.file.name}" for one in (other, key))
+            raise pytest.UsageError(f"{tests} are both the check {key.check.id}. Give each an id of its own.")
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pytest
@@ -35,6 +36,7 @@ class CellKey:
     column: Column | None  # None for a check of the files alone
     check: Check
     test: str  # the function's name
+    file: Path  # which has it
     is_built_in: bool
 
     @property

@@ -15,23 +15,31 @@ from tokparity.results import Profile
 
 PLAN = pytest.StashKey[Plan]()
 _HANDOVER = "tokparity_plan"
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "models": {"type": Path, "metavar": "FILE", "help": "default: models.yaml in pytest's root folder"},
+    "only": {"action": "append", "default": [], "metavar": "NAME", "help": "check only this model"},
+    "backend": {"action": "append", "default": [], "metavar": "NAME", "help": "run only this backend"},
+    "require": {"action": "append", "default": [], "metavar": "NAME", "help": "fail if this backend is skipped"},
+    "profile": {"choices": get_args(Profile), "default": "standard"},
+    "seed": {"type": int, "metavar": "N"},
+    "corpus": {"type": Path, "metavar": "FILE", "help": "your own text, plain or JSON Lines"},
+    "chats": {"type": Path, "metavar": "FILE", "help": "your own conversations, as JSON Lines"},
+    "shard": {"metavar": "I/N", "help": "check only this part of the models"},
+    "no-cache": {"action": "store_true", "help": "neither use nor store cached results"},
+    "offline": {"action": "store_true", "help": "use only what is already downloaded"},
+    "strict-warnings": {"action": "store_true", "help": "fail a check that warns"},
+    "out": {"type": Path, "metavar": "DIR", "help": "default: reports in pytest's root folder"},
+}
+_STORED_AS = "tokparity_"
+
+
+def add_options(parser: pytest.Parser, prefix: str) -> None:
+    for name, settings in _OPTIONS.items():
+        parser.getgroup("tokparity").addoption(prefix + name, dest=_STORED_AS + name.replace("-", "_"), **settings)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("tokparity")
-    group.addoption("--models", type=Path, metavar="FILE", help="default: models.yaml in pytest's root folder")
-    group.addoption("--only", action="append", default=[], metavar="NAME", help="check only this model")
-    group.addoption("--backend", action="append", default=[], metavar="NAME", help="run only this backend")
-    group.addoption("--require", action="append", default=[], metavar="NAME", help="fail if this backend is skipped")
-    group.addoption("--profile", choices=get_args(Profile), default="standard")
-    group.addoption("--seed", type=int)
-    group.addoption("--corpus", type=Path, metavar="FILE", help="your own text, plain or JSON Lines")
-    group.addoption("--chats", type=Path, metavar="FILE", help="your own conversations, as JSON Lines")
-    group.addoption("--shard", metavar="I/N", help="check only this part of the models")
-    group.addoption("--no-cache", action="store_true", help="neither use nor store cached cells")
-    group.addoption("--offline", action="store_true", help="use only what is already downloaded")
-    group.addoption("--strict-warnings", action="store_true", help="fail a cell that warns")
-    group.addoption("--out", type=Path, metavar="DIR", help="default: reports in pytest's root folder")
+    add_options(parser, "--tokparity-")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -47,24 +55,22 @@ def pytest_configure_node(node: Any) -> None:
 
 
 def models_path(config: pytest.Config) -> Path:
-    return Path(config.option.models or config.rootpath / "models.yaml")
+    return Path(config.option.tokparity_models or config.rootpath / "models.yaml")
 
 
 def plan_of(config: pytest.Config) -> Plan:
     if PLAN not in config.stash:
-        option, out = config.option, config.option.out or config.rootpath / "reports"
+        given = {key: vars(config.option)[_STORED_AS + key] for key in (name.replace("-", "_") for name in _OPTIONS)}
+        out = given["out"] or config.rootpath / "reports"
         try:
             config.stash[PLAN] = Plan(
                 manifest=load_manifest(models_path(config), kinds=kinds()),
-                backends=option.backend,
-                seed=choose_seed(option.profile, option.seed),
-                shard=parse_shard(option.shard),
-                strict=option.strict_warnings,
+                backends=given["backend"],
+                seed=choose_seed(given["profile"], given["seed"]),
+                shard=parse_shard(given["shard"]),
+                strict=given["strict_warnings"],
                 out=out,
-                **{
-                    key: vars(option)[key]
-                    for key in ("only", "require", "profile", "corpus", "chats", "no_cache", "offline")
-                },
+                **{key: given[key] for key in ("only", "require", "profile", "corpus", "chats", "no_cache", "offline")},
             ).checked()
         except TokparityError as error:
             retire_reports(out)

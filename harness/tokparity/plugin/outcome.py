@@ -14,6 +14,7 @@ from tokparity.backends.kind import LACKS
 from tokparity.cache.store import Overview, Result
 from tokparity.causes.refusals import why_refused
 from tokparity.checks.conversations.features import features
+from tokparity.checks.own import failed_assertion
 from tokparity.codes import Findings
 from tokparity.errors import BlockedError, BrokenFileError, InapplicableError, TokparityError, UnavailableError, explain
 from tokparity.facts.fingerprints import fingerprints
@@ -123,10 +124,9 @@ class Outcome:
         except OSError as error:
             self.not_run = (Status.ERROR, explain(error))
         except (Exception, pytest.fail.Exception) as error:
-            self.traceback = traceback.format_exc()
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
-            self.not_run = (Status.ERROR, f"the check broke at {where}: {type(error).__name__}: {one_line(str(error))}")
+            # Hypothesis raises a group when several statements fail.
+            for one in error.exceptions if isinstance(error, ExceptionGroup) else [error]:
+                self._raised(one)
         self.ended = True
 
     @cached_property
@@ -178,6 +178,16 @@ class Outcome:
                 backend = self.model.backend(self.key.backend)
                 return Overview(tokens={backend.name: engine_view(backend)}, build=backend.description.get("build"))
         return Overview()
+
+    def _raised(self, error: BaseException) -> None:
+        is_assertion = isinstance(error, AssertionError | pytest.fail.Exception) and not self.key.is_built_in
+        if is_assertion and (finding := failed_assertion(error, self.key.file, self.key.check.id)):
+            self.found.add(finding)
+            return
+        self.traceback = "".join(traceback.format_exception(error))
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
+        self.not_run = (Status.ERROR, f"the check broke at {where}: {type(error).__name__}: {one_line(str(error))}")
 
     def _blocked(self, finding: Finding, *, own: bool) -> None:
         """The first cell of a column that meets a fault reports it, and those behind it are skipped."""

@@ -72,7 +72,7 @@ class ReportBuilder:
         for row in plan.rows:
             if info := self.models.get(row.name):
                 left_out = tuple(unchecked(plan, row, selection)) if self.has_built_in else (OWN_CHECKS_ONLY,)
-                yield row.name, info.model_copy(update={"unchecked": left_out})
+                yield row.name, info.model_copy(update={"unchecked": plan.manifest.left_out + left_out})
 
     def _stale(self, plan: Plan) -> Iterator[StaleKnown]:
         entry_names, by_entry = {row.name: row.entry.name for row in plan.rows}, defaultdict(list)

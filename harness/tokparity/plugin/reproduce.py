@@ -39,6 +39,8 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
             words += ["--endpoint-model", plan.endpoint_model] if plan.endpoint_model else []
         words += ["--profile", plan.profile] if plan.profile != "standard" else []
         words += ["--against", public_url(row.entry.against)] if row.entry.against and not path else []
+        words += [word for own in plan.checks if not key.is_built_in for word in ("--checks", str(own))]
+        words += ["--use", ",".join(row.entry.use)] if row.entry.use and not path else []
         words += ["--seed", str(plan.seed)] if plan.seed or plan.profile == "deep" else []
         words += ["--corpus", str(plan.corpus)] if plan.corpus and key.check.id == "parity.corpus" else []
     return " ".join(["tokparity", *map(shell_word, words)])
