@@ -56,7 +56,10 @@ class Document:
 
 
 def read_yaml(path: Path) -> Document:
-    text = read_text(path, limit=MAX_YAML_BYTES)
+    return parse_yaml(read_text(path, limit=MAX_YAML_BYTES), path)
+
+
+def parse_yaml(text: str, path: Path) -> Document:
     try:
         anchors = _scan(text, path)
         root = yaml.compose(text, Loader=_LOADER)

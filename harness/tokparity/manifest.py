@@ -105,6 +105,7 @@ class Manifest(BaseModel):
     path: Path | None = None
     folder: Path
     known_places: dict[str, tuple[str, ...]] = {}
+    left_out: tuple[str, ...] = ()  # of the models.yaml in a model's folder, each with the way to use it
 
 
 _SECTIONS: Any = {"models": Entry, "expect": Expect, "known": Known, "consumers": Consumer, "backends": ExtraBackend}
@@ -112,7 +113,9 @@ _SECTIONS: Any = {"models": Entry, "expect": Expect, "known": Known, "consumers"
 
 def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
     if not path.exists():
-        raise TokparityError(f"{path}: no such file. Create it, or name one model: tokparity check OWNER/REPO")
+        raise TokparityError(
+            f"{path}: no such file. Write one with `tokparity init`, or name a model: tokparity check MODEL"
+        )
     document = read_yaml(path)
     if not isinstance(document.data, dict) or document.data.get("models", ()) in (None, []):
         raise TokparityError(f'{document.place(("models",))}: expected "models:" and a list of entries below it.')

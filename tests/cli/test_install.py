@@ -42,13 +42,14 @@ def test_the_commands_of_the_readme(tmp_path):
     assert not (site / "torch").exists()
     environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.environ['PATH']}", "PYTHONPATH": ""}
     first, *later = (
-        subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        for command in commands
+        subprocess.run(script, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        for script in (commands[0], "\n".join(["set -e", *commands[1:], *blocks("console")[-2:]]))
     )
-    assert [done.returncode for done in (first, *later)] == [1, 0, 0, 0, 0, 0], [first, *later]
+    assert [done.returncode for done in (first, *later)] == [1, 0], [first, *later]
+    assert later[0].stdout.endswith("the gate passes\n")
     assert [line for line in blocks("text") if line not in first.stdout.splitlines()] == []
     assert all(f"[{extra}] extra" in first.stdout for extra in ("torch", "llama-cpp", "exllamav2"))
-    assert "byte-tokens-missing" in (tmp_path / "site/index.html").read_text()
+    assert "byte-tokens-missing" in (tmp_path / "model/site/index.html").read_text()
 
 
 def test_the_make_targets_of_the_readme_exist():

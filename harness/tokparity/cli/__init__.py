@@ -20,6 +20,7 @@ from tokparity.text import visible
 
 F = TypeVar("F", bound=Callable[..., Any])
 _STOP_FORMATS = ["exllama-ini", "llm-foundry", "eole", "generation-config", "json", "vllm", "llama-server", "ollama"]
+_GGUF_HELP = "GGUFs of MODEL: a file, a folder, a glob or a hub repository; or `convert` to make one."
 _PATH = click.Path(path_type=Path)
 _reports_argument = click.argument("reports", type=_PATH, nargs=-1, required=True, metavar="REPORT...")
 _out_option = click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
@@ -38,10 +39,25 @@ def _model_options(command: F) -> F:
         click.option("--offline", is_flag=True, help="Use only what is already downloaded."),
         click.option("--models", type=_PATH, metavar="FILE", help="The models.yaml to read."),
         click.option("--revision", metavar="REV", help="A branch, tag or commit of MODEL on the hub."),
-        click.option("--gguf", multiple=True, metavar="SOURCE", help="A GGUF of MODEL, or `convert` to make one."),
+        click.option("--use", multiple=True, metavar="USE", help="chat, completion, embedding or training."),
+        click.option("--gguf", multiple=True, metavar="SOURCE", help=_GGUF_HELP),
     ):
         command = option(command)
     return command
+
+
+def _with_model(sources: tuple[str, ...], gguf: tuple[str, ...], **options: Any) -> dict[str, Any]:
+    """A shell has made several words of a glob of GGUFs."""
+    model, more = (ordered := sorted(sources, key=_is_gguf))[:1], ordered[1:]
+    if more and not _is_gguf(more[0]):
+        raise TokparityError(
+            f"{more[0]} is a second MODEL. List several in a models.yaml: `tokparity init` writes one."
+        )
+    return {"model": model[0] if model else None, "gguf": (*gguf, *more), **options}
+
+
+def _is_gguf(source: str) -> bool:
+    return source.lower().endswith(".gguf")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -51,29 +67,55 @@ def commands() -> None:
 
 
 @commands.command()
-@click.argument("model", required=False)
+@click.argument("sources", nargs=-1, metavar="[MODEL]")
 @_model_options
-@click.option("--against", metavar="MODEL", help="An earlier release, whose ids MODEL must keep.")
+@click.option("--against", metavar="MODEL", help="An earlier release or git revision, whose ids MODEL must keep.")
 @click.option("--name", metavar="NAME", help="What reports and baselines call MODEL. Default: its last part.")
 @click.option("--endpoint", metavar="URL", help="A running server that should serve MODEL. Key: TOKPARITY_API_KEY.")
 @click.option("--endpoint-model", metavar="NAME", help="What that server calls MODEL, if it serves several.")
 @click.option("--only", multiple=True, metavar="NAME", help="Check only this entry of models.yaml.")
 @click.option("--backend", "backends", multiple=True, metavar="NAME", help="Run only this backend, or `all`.")
 @click.option("--require", multiple=True, metavar="NAME", help="Exit 2 if a check of this backend is skipped.")
-@click.option("-k", "keyword", metavar="EXPR", help="Choose cells by model, backend or check id, as in pytest.")
+@click.option("-k", "keyword", metavar="EXPR", help="Choose checks by model, backend or check id, as in pytest.")
 @click.option("--profile", type=click.Choice(["quick", "standard", "deep"]), default="standard", show_default=True)
 @click.option("--seed", type=int, metavar="N", help="For random inputs. Default: 0, or a fresh one for deep.")
 @click.option("--corpus", type=_PATH, metavar="FILE", help="Your own text, plain or JSON Lines.")
 @click.option("--chats", type=_PATH, metavar="FILE", help="Your own conversations, as JSON Lines.")
+@click.option("--checks", type=_PATH, multiple=True, metavar="PATH", help="Your own checks: a file or a folder.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Check this many models at once.")
 @click.option("--shard", metavar="I/N", help="Check only this part of the models.")
-@click.option("--no-cache", is_flag=True, help="Neither use nor store cached cells.")
+@click.option("--no-cache", is_flag=True, help="Neither use nor store cached results.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @click.option("--out", type=_PATH, default="reports", metavar="DIR", show_default=True, help="Where reports go.")
 def check(**options: Any) -> Any:
-    """Check MODEL (a hub id, a folder or a GGUF), or every model in ./models.yaml."""
+    """Check MODEL (a hub id, a folder or GGUFs), or every model in ./models.yaml."""
     retire_reports(options["out"])
-    return _module("checking").run_check(**options)
+    return _module("checking").run_check(**_with_model(**options))
+
+
+@commands.command()
+@click.argument("folder", type=_PATH, default=".")
+def init(**options: Any) -> Any:
+    """Write a models.yaml for the model in FOLDER, or for those in its subfolders."""
+    return _module("starting").run_init(**options)
+
+
+@commands.command(name="explain")
+@click.argument("code", required=False)
+def explain_code(**options: Any) -> Any:
+    """Say what the finding CODE means, whom it hurts and what to do. With no CODE, list them all."""
+    return _module("findings").run_explain(**options)
+
+
+@commands.command()
+@click.argument("code")
+@click.option("--reason", required=True, metavar="TEXT", help="Why it can be lived with. Reports show this.")
+@click.option("--only", multiple=True, metavar="NAME", help="Accept it only for this entry.")
+@click.option("--models", type=_PATH, default="models.yaml", metavar="FILE", help="The models.yaml to change.")
+@click.option("--report", type=_PATH, metavar="FILE", help="The run that showed it. Default: reports/report.json.")
+def accept(**options: Any) -> Any:
+    """Add the finding CODE to `known:` in models.yaml, for the models and engines in which the last run showed it."""
+    return _module("findings").run_accept(**options)
 
 
 @commands.command()
@@ -159,13 +201,13 @@ def add_tokens(**options: Any) -> Any:
 
 
 @commands.command()
-@click.argument("model")
+@click.argument("sources", nargs=-1, required=True, metavar="MODEL")
 @_out_option
 @_dry_run_option
 @_model_options
 def fix(**options: Any) -> Any:
     """Write a copy of MODEL with the unambiguous fixes applied. Exit 1 if a failure is left."""
-    return _module("editing").run_fix(**options)
+    return _module("editing").run_fix(**_with_model(**options))
 
 
 @commands.command()

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import io
 import os
+import shlex
 from typing import Any
 from unittest import mock
 
@@ -13,10 +14,11 @@ from rich.console import Console
 from tokparity.backends.workspace import Workers
 from tokparity.cache import store
 from tokparity.cli.interrupts import raise_if_interrupted
+from tokparity.cli.next_step import next_command
 from tokparity.cli.progress import ProgressDisplay
-from tokparity.cli.selection import chosen_manifest, lent_workers
+from tokparity.cli.selection import lent_workers
 from tokparity.errors import TokparityError
-from tokparity.plan import Plan, choose_seed, parse_shard
+from tokparity.plan import Plan
 from tokparity.plugin.cells import LENT_WORKERS
 from tokparity.plugin.controller import LENT_BUILDER
 from tokparity.plugin.options import PLAN
@@ -25,18 +27,18 @@ from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import output_console, print_report, say
 from tokparity.results import Report
+from tokparity.selection import plan_for
 from tokparity.storage import SUITES
 from tokparity.text import one_line
 
 # pytest holds every test of a session, and some engines keep a little of each tokenizer that they have loaded.
 _MODELS_IN_A_SESSION = 100
 _MODELS_FOR_A_JOB = 12
+_WHOLE = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
-def run_check(*, keyword: str | None, jobs: int, seed: int | None, shard: str | None, **options: Any) -> int:
-    which = {name: options.pop(name) for name in ("model", "models", "gguf", "revision", "against", "name")}
-    manifest, seed = chosen_manifest(**which), choose_seed(options["profile"], seed)
-    plan = Plan(manifest=manifest, seed=seed, shard=parse_shard(shard), **options).checked()
+def run_check(*, keyword: str | None, jobs: int, **options: Any) -> int:
+    plan = plan_for(**options)
     store.size_limit()  # a bad value is better heard of before the run than after it
     report, problem = run_plan(plan, keyword=keyword or "", jobs=jobs, workers=lent_workers())
     result, console = verdict(report, strict=plan.strict, require=plan.require), output_console()
@@ -47,6 +49,8 @@ def run_check(*, keyword: str | None, jobs: int, seed: int | None, shard: str | 
     if problem:
         raise problem
     say(f"reports are in {plan.out}", "dim")
+    if command := next_command(report, plan, result.exit_code):
+        say(f"next: {command}", "bold")
     return result.exit_code
 
 
@@ -55,7 +59,7 @@ def run_plan(
 ) -> tuple[Report, TokparityError | None]:
     """The report, and what went wrong beside it."""
     builder, problem = ReportBuilder(), None
-    with (display := ProgressDisplay(len(plan.rows))).progress:
+    with (display := ProgressDisplay(len(plan.rows), builder)).shown():
         try:
             for part in plan.parts(max(_MODELS_IN_A_SESSION, _MODELS_FOR_A_JOB * jobs)):
                 problem = _run_suites(_Handover(part, builder, workers), display, keyword, min(jobs, len(part.rows)))
@@ -75,24 +79,31 @@ def run_plan(
 
 def _run_suites(handover: "_Handover", display: ProgressDisplay, keyword: str, jobs: int) -> TokparityError | None:
     variables = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    arguments = [str(SUITES), "-p", "tokparity.plugin", *(["-k", keyword] if keyword else [])]
+    arguments = [str(SUITES), *_own_checks(handover.plan), "-p", "tokparity.plugin", "-k", keyword]
     arguments += ["-c", os.devnull, "--rootdir", str(SUITES), "--noconftest", "-p", "no:cacheprovider"]
     arguments += ["-p", "no:unraisableexception"]  # it collects garbage twice as the session ends
-    arguments += ["-q", "--tb=no", "--no-summary", "--capture=no", "--assert=plain", "--import-mode=importlib"]
+    arguments += ["-q", "--tb=no", "--no-summary", "--capture=no", "--import-mode=importlib"]
     arguments += ["-p", "xdist.plugin", "-n", str(jobs)] if jobs > 1 else []
     output = io.StringIO()
     if handover.builder.cells:
         gc.collect()  # the tests of the session before
     with mock.patch.dict(os.environ, variables), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         code = pytest.main(arguments, plugins=[handover, display])
-    if code in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
+    if code in _WHOLE and not handover.problem:
         return None
     handover.builder.cut_short = True
-    if handover.was_interrupted:
-        return None
+    if handover.was_interrupted or handover.problem:
+        return handover.problem
     lines = output.getvalue().splitlines()
     internal = [line for line in lines if "INTERNALERROR" in line]
     return TokparityError(f"pytest broke: {one_line(internal[-1])}" if internal else one_line(" ".join(lines)))
+
+
+def _own_checks(plan: Plan) -> list[str]:
+    """Their `assert` shows its values, and they may import what lies beside them."""
+    paths = [path.resolve() for path in plan.checks]
+    folders = shlex.join(str(path if path.is_dir() else path.parent) for path in paths)
+    return [*map(str, paths), "-o", f"pythonpath={folders}"] if paths else ["--assert=plain"]
 
 
 class _Handover:
@@ -101,12 +112,18 @@ class _Handover:
     def __init__(self, plan: Plan, builder: ReportBuilder, workers: Workers | None) -> None:
         self.plan, self.builder, self.workers = plan, builder, workers
         self.was_interrupted = False
+        self.problem: TokparityError | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[PLAN], config.stash[LENT_BUILDER] = self.plan, self.builder
         if self.workers:
             config.stash[LENT_WORKERS] = self.workers
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            why = one_line(" ".join(line[1:] for line in report.longreprtext.splitlines() if line.startswith("E ")))
+            self.problem = TokparityError(f"{report.nodeid or 'a file of --checks'} cannot be imported: {why}")
 
     def pytest_runtest_logstart(self) -> None:
         raise_if_interrupted()

@@ -1,4 +1,4 @@
-"""Which models a command was given."""
+"""Opening the one model that a command was given."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -8,28 +8,17 @@ from typing import Any
 import click
 
 from tokparity.backends.backend import Backend, EngineError, LoadError
-from tokparity.backends.registry import kinds
 from tokparity.backends.workspace import Workers
+from tokparity.cli.progress import waiting_for
 from tokparity.errors import BlockedError, InapplicableError, TokparityError, suggest
 from tokparity.facts.model import Model
-from tokparity.manifest import Manifest, load_manifest, single_model
 from tokparity.plan import Plan
+from tokparity.selection import chosen_manifest
 
 
 def lent_workers() -> Workers | None:
     """Those that a caller of `cli.run` keeps warm from one command to the next."""
     return click.get_current_context().find_object(Workers)
-
-
-def chosen_manifest(model: str | None, models: Path | None, **of_model: Any) -> Manifest:
-    if model is not None and models:
-        raise TokparityError("give MODEL or --models, not both. To check one entry of the file, use --only NAME.")
-    if model is not None:
-        return single_model(model, **of_model)
-    if any(of_model.values()):
-        way_out = "In models.yaml they are keys of an entry."
-        raise TokparityError(f"--gguf, --revision, --against and --name go with a MODEL. {way_out}")
-    return load_manifest(models or Path("models.yaml"), kinds=kinds())
 
 
 @contextmanager
@@ -46,8 +35,10 @@ def one_model(model: str, models: Path | None, gguf: tuple[str, ...], offline: b
     own_workers = Workers()
     try:
         with closing(Model(rows[model] if models else plan.rows[0], plan, lent_workers() or own_workers)) as opened:
-            if opened.release.gguf_error:
-                raise opened.release.gguf_error
+            with waiting_for(f"{opened.name}: getting the files"):
+                problem = opened.release.gguf_error
+            if problem:
+                raise problem
             yield opened
     except BlockedError as error:
         finding = error.finding
@@ -63,7 +54,9 @@ def backends_or_reasons(model: Model) -> Iterator[tuple[str, Backend | str]]:
     model.workspace.workers.warm(model.row.columns, model.release)
     for column in model.row.columns:
         try:
-            yield column.name, model.backend(column.name)
+            with waiting_for(f"{model.name}: loading in {column.kind.title}"):
+                backend = model.backend(column.name)
+            yield column.name, backend
         except InapplicableError:
             continue
         except (TokparityError, LoadError) as error:

@@ -3,15 +3,20 @@
 from tokparity.backends.backend import LoadError
 from tokparity.errors import BlockedError, TokparityError
 from tokparity.facts.model import Model
+from tokparity.fetching.git import at_revision
 from tokparity.manifest import entry_for
 from tokparity.memo import remembered
 from tokparity.plan import Row
+from tokparity.storage import local_path
 
 
 @remembered
 def unread_earlier(model: Model) -> Model:
     source, base = model.entry.against, model.plan.manifest.folder
     assert source
+    own = local_path(model.entry.hf or str(model.row.gguf), base)
+    if own.exists() and not local_path(source, base).exists():
+        source = str(at_revision(own, source, model.workspace.scratch()) or source)
     entry = entry_for(source, base, model.name, pinned=True).model_copy(update={"use": model.entry.use})
     old = Model(Row.first_of(entry, model.row.columns), model.plan, model.workspace.workers)
     model.workspace.callback(old.close)
