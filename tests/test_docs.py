@@ -1,5 +1,6 @@
 """The manual against the code."""
 
+import inspect
 import re
 import runpy
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 from releases import byte_level
 from running import ROOT, write_models
+from tokparity import check
 from tokparity.backends.registry import kinds
 from tokparity.cli import commands
 from tokparity.manifest import Entry, Known, load_manifest
@@ -29,6 +31,7 @@ def test_every_command_option_and_key_is_listed():
         ]
         assert [word for word in words if word not in page("commands.md")] == []
     assert [key for key in (*Entry.model_fields, *Known.model_fields) if f"`{key}`" not in page("models.md")] == []
+    assert [key for key in list(inspect.signature(check).parameters)[1:] if f"`{key}`" not in page("python.md")] == []
 
 
 def test_the_examples_of_models_yaml_load(tmp_path):
@@ -43,7 +46,7 @@ def test_the_example_check_runs(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "--backend", "gguf"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert "WARN  m  gguf  house.brand  [brand-split]" in done.stdout
+    assert "WARN  gguf needs more than two tokens for the name  [brand-split]" in done.stdout
 
 
 def test_every_link_leads_somewhere():

@@ -1,4 +1,23 @@
 """Conformance tests for the tokenizer files of language models, across engines."""
 
-# Workers import this package under other interpreters, so it imports nothing.
+# Workers import this package under other interpreters, so it imports nothing until a name is asked for.
 __version__ = "0.1.0"
+__all__ = ["CheckFailedError", "Report", "TokparityError", "check"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tokparity.api import check
+    from tokparity.api.report import CheckFailedError, Report
+    from tokparity.errors import TokparityError
+else:
+
+    def __getattr__(name: str) -> object:
+        import importlib
+
+        if name not in __all__:
+            raise AttributeError(f"module 'tokparity' has no attribute {name!r}")
+        module = {"check": "api", "TokparityError": "errors"}.get(name, "api.report")
+        return getattr(importlib.import_module(f"tokparity.{module}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

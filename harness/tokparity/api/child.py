@@ -1,0 +1,24 @@
+"""The process of `tokparity.check`: `python -m tokparity.api.child KEYWORD JOBS`, with the plan on standard input."""
+
+import gc
+import json
+import sys
+
+from tokparity.api.running import PROBLEM
+from tokparity.cli.checking import run_plan
+from tokparity.errors import TokparityError
+from tokparity.plan import Plan
+from tokparity.reporting.folder import REPORT
+from tokparity.reporting.outputs import report_json
+from tokparity.storage import write_atomically
+
+if __name__ == "__main__":
+    plan = Plan.model_validate_json(sys.stdin.buffer.read())
+    try:
+        report, problem = run_plan(plan, keyword=sys.argv[1], jobs=int(sys.argv[2]))
+        if problem:
+            raise problem
+        write_atomically(plan.out / REPORT, report_json(report))
+    except TokparityError as error:
+        write_atomically(plan.out / PROBLEM, json.dumps(str(error)))
+    gc.freeze()  # or leaving would first walk through every vocabulary

@@ -1,0 +1,112 @@
+"""The report that `tokparity.check` returns."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Collection
+from html import escape
+
+from rich.console import Console
+
+from tokparity import results
+from tokparity.errors import TokparityError
+from tokparity.reporting import summary
+from tokparity.reporting.finding_text import where
+from tokparity.reporting.terminal import print_report, remarks
+from tokparity.reporting.verdicts import engine_verdicts
+from tokparity.text import visible
+
+_COLOURS = {"pass": "#1a7f37", "known": "#0969da", "warn": "#b07a00", "fail": "#e5353f", "error": "#8250df"}
+
+
+class Finding(results.Finding):
+    """One cause, with everywhere that it shows."""
+
+    models: tuple[str, ...]
+    backends: tuple[str, ...]
+    checks: tuple[str, ...]
+
+
+class Report(results.Report):
+    """All that report.json has, with its verdict."""
+
+    _verdict: summary.Verdict
+
+    @classmethod
+    def judged(cls, report: results.Report, *, strict: bool, require: Collection[str]) -> Report:
+        judged = cls(**dict(report))
+        judged._verdict = summary.verdict(report, strict=strict, require=require)
+        return judged
+
+    @property
+    def ok(self) -> bool:
+        """Whether `tokparity check` would exit with 0. A check that could not be made is not ok."""
+        return self._verdict.exit_code == 0
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Each cause once, the worst first."""
+        return [
+            Finding(
+                **dict(cause.finding),
+                models=tuple(dict.fromkeys(cell.model for cell in cause.cells)),
+                backends=tuple(dict.fromkeys(cell.backend for cell in cause.cells)),
+                checks=tuple(dict.fromkeys(cell.check for cell in cause.cells)),
+            )
+            for cause in summary.distinct_causes(self)
+        ]
+
+    def raise_for_failures(self) -> None:
+        __tracebackhide__ = True
+        if not self.ok:
+            raise CheckFailedError(f"tokparity: {self._verdict.why}\n\n{self}", self)
+
+    def __bool__(self) -> bool:
+        """So that `assert check(...)` can fail."""
+        return self.ok
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        print_report(Console(file=text, width=240, color_system=None, force_jupyter=False), self, self._verdict)
+        return text.getvalue().rstrip()
+
+    def __repr__(self) -> str:
+        return f"<tokparity.Report {self._verdict.why}: {summary.tally(self)}>"
+
+    def _repr_html_(self) -> str:
+        findings = [
+            [(one := cause.finding).status, one.summary, where(cause.cells), one.cause, one.fix, one.code]
+            for cause in summary.distinct_causes(self)
+        ]
+        verdicts = [[one.status, one.engine, one.why] for one in engine_verdicts(self)]
+        left_out = [*remarks(self), *(("not checked", what) for what in summary.unchecked(self))]
+        return (
+            f"<p><b>{escape(visible(self._verdict.why))}</b>: {summary.tally(self)}</p>"
+            + _table(["", "Finding", "Where", "Cause", "Fix", "Code"], findings)
+            + _table(["", "Engine", ""], verdicts)
+            + _table(["", "Left out"], [list(row) for row in left_out])
+        )
+
+
+class CheckFailedError(TokparityError):
+    """Something failed, or could not be checked. The message is the whole report."""
+
+    def __init__(self, message: str, report: Report | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+def _table(head: list[str], rows: list[list[str]]) -> str:
+    """Notebooks align cells to the right, and take text between dollar signs for a formula."""
+
+    def line(tag: str, cells: list[str]) -> str:
+        first = f"color:{_COLOURS.get(cells[0], 'inherit')};font-weight:bold;white-space:nowrap;"
+        styles = [first, *[""] * (len(cells) - 1)]
+        texts = (escape(visible(cell)) for cell in cells)
+        pairs = zip(styles, texts, strict=True)
+        return (
+            "<tr>" + "".join(f'<{tag} style="{style}text-align:left">{text}</{tag}>' for style, text in pairs) + "</tr>"
+        )
+
+    body = "".join(line("td", row) for row in rows)
+    return f'<table class="tex2jax_ignore mathjax_ignore">{line("th", head)}{body}</table>' if rows else ""

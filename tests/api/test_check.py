@@ -1,0 +1,142 @@
+"""`tokparity.check`, called from inside this pytest."""
+
+import asyncio
+import functools
+import inspect
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tokparity
+from releases import CLOSE, EOS, byte_level
+from running import ROOT
+from tokparity.api import saving
+from tokparity.cli import commands
+
+LIGHT = {"backend": "tokenizers", "profile": "quick"}  # no engine that imports torch
+
+
+@pytest.fixture
+def tokenizer(tmp_path):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(byte_level().write(tmp_path / "base")["hf"], pad_token="<|spare|0|>")
+
+
+@pytest.fixture
+def model(tokenizer):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tokenizer.name_or_path))
+
+
+def test_importing_it_imports_nothing():
+    code = "import sys; old = set(sys.modules); from tokparity import check; print(*set(sys.modules) - old)"
+    new = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {name for name in new if name.partition(".")[0] not in sys.stdlib_module_names} == {
+        "tokparity",
+        "tokparity.api",
+    }
+
+
+def test_every_option_of_the_command_is_a_keyword():
+    options = {one.opts[0].lstrip("-").replace("-", "_") for one in commands.commands["check"].params} - {"sources"}
+    assert options <= inspect.signature(tokparity.check).parameters.keys()
+
+
+def test_objects_in_memory_as_a_notebook_checks_them(tokenizer, model, tmp_path, monkeypatch):
+    """There, an event loop is running. This one is not even on the main thread."""
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<b>$new$"]})
+    model.generation_config.temperature = 0.5  # with which save_pretrained refuses
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.chdir(scratch)
+    environment = dict(os.environ)
+
+    async def cell():
+        return tokparity.check(tokenizer, model=model, expect={"eos": tokenizer.eos_token_id}, **LIGHT)
+
+    with ThreadPoolExecutor() as threads:
+        report = threads.submit(asyncio.run, cell()).result()
+    (finding,) = (one for one in report.findings if one.status != "note")
+    assert (report.ok, bool(report), finding.code, finding.models) == (False, False, "no-embedding-row", ("base",))
+    assert (finding.place.field, finding.checks) == ("embed_tokens.weight", ("special.rows",))
+    assert {cell.status for cell in report.results if cell.check.startswith("special.expect")} >= {"pass"}
+    assert (list(scratch.iterdir()), dict(os.environ)) == ([], environment)
+    assert str(scratch) not in report.model_dump_json()
+    assert ("<table" in (page := report._repr_html_()), "&lt;b&gt;$new$" in page, "<b>$new" in page) == (
+        True,
+        True,
+        False,
+    )
+    with pytest.raises(tokparity.CheckFailedError, match=r"(?s)\[no-embedding-row\].*Verdict for base") as raised:
+        report.raise_for_failures()
+    assert pickle.loads(pickle.dumps(raised.value)).report.findings == report.findings
+
+
+def test_a_folder_with_known_findings_an_earlier_tokenizer_and_reports(tokenizer, tmp_path):
+    release = byte_level()
+    release.tokenizer_config["eos_token"] = EOS
+    folder, known = tmp_path / "new", [{"code": "role-changed", "reason": "meant"}]
+    release.write(folder)
+    tokenizer.pad_token = None
+    report = tokparity.check(folder, against=tokenizer, known=known, k="against.", out=tmp_path / "out", **LIGHT)
+    assert [(one.code, one.accepted) for one in report.findings if one.status == "known"] == [("role-changed", "meant")]
+    assert (report.ok, report.raise_for_failures(), (tmp_path / "out/index.html").exists()) == (True, None, True)
+
+
+def test_a_check_that_could_not_be_made_is_not_ok(tmp_path):
+    report = tokparity.check(tmp_path / "none", **LIGHT)
+    assert (report.ok, report.findings) == (False, [])
+    with pytest.raises(tokparity.CheckFailedError, match="no such folder"):
+        report.raise_for_failures()
+
+
+def test_bad_arguments(tokenizer, model):
+    for source, options, message in (
+        (model, {}, "the source is a LlamaForCausalLM"),
+        (tokenizer.backend_tokenizer, {}, "PreTrainedTokenizerFast"),
+        (tokenizer, {"model": "base"}, "model= is a str"),
+        ("./base", {"model": model}, "goes with a tokenizer in memory"),
+        (tokenizer, {"use": "chats"}, 'Did you mean "chat"'),
+        (tokenizer, {"profile": "fast"}, "profile: Input should be 'quick'"),
+        (tokenizer, {"known": [{"code": "x"}]}, "known.0.reason: Field required"),
+        (tokenizer, {"k": "no_such_check"}, "matches no model"),
+    ):
+        with pytest.raises(tokparity.TokparityError, match=message):
+            tokparity.check(source, **options)
+
+
+def test_what_is_saved_of_a_processor_and_a_model(tokenizer, model, tmp_path):
+    from transformers import Wav2Vec2FeatureExtractor, Wav2Vec2Processor
+
+    def saved(name, source, model):
+        saving.save(source, model, tmp_path / name, "it")
+        return {path.name for path in (tmp_path / name).iterdir()}
+
+    processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor(), tokenizer)
+    assert {"processor_config.json", "tokenizer.json", "config.json"} <= saved("a", processor, model.config)
+    assert saved("b", tokenizer, model) - saved("c", tokenizer, model.to("meta")) == {"model.safetensors"}
+
+
+@pytest.mark.parametrize(("pad", "steps"), [(CLOSE, 0), ("<|spare|0|>", 1)])
+def test_the_readme_stops_a_trainer_before_its_first_step(tokenizer, model, tmp_path, monkeypatch, pad, steps):
+    from transformers import Trainer, TrainingArguments
+
+    tokenizer.pad_token = pad
+    arguments = TrainingArguments(tmp_path / "run", max_steps=1, report_to=[], save_strategy="no", use_cpu=True)
+    data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
+    trainer = Trainer(model=model, args=arguments, train_dataset=data, processing_class=tokenizer)
+    monkeypatch.setattr(tokparity, "check", functools.partial(tokparity.check, k="special.", **LIGHT), raising=False)
+    recipe = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    try:
+        exec(recipe, {"trainer": trainer})
+    except tokparity.CheckFailedError as error:
+        assert error.report.findings[0].code == "pad-masks-turn-end"
+    assert trainer.state.global_step == steps
