@@ -19,7 +19,7 @@ def test_copies_render_alike(model: Model, found: Findings) -> None:
 
 @check("chat.markers")
 def test_markers_are_tokens(model: Model, found: Findings) -> None:
-    """The markers that the template writes are tokens, and one of them ends the assistant's turn."""
+    """The special tokens that the chat template writes are in the vocabulary, and one ends the assistant's turn."""
     found.inputs = 1
     if not model.release.template and (faults := model.release.source.built_in_chat_faults()) is not None:
         found.extend(faults)
@@ -44,12 +44,12 @@ def test_template_renders_without_python(model: Model, found: Findings) -> None:
 
 @check("chat.rendering", needs=Capability.RENDER)
 def test_chat_has_the_same_prompt(model: Model, backend: Backend, found: Findings) -> None:
-    """The engine's own template engine makes the prompts that Python's Jinja makes."""
+    """The engine's own template engine makes the prompts that transformers makes."""
     rendering_faults(model, backend, found)
 
 
 @check("chat.ids", needs=Capability.CHAT)
 def test_chat_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
-    """A chat has the reference's ids on the engine's own chat path, with BOS as often as the model wants."""
+    """A chat gets the ids that the model's own tokenizer gives its prompt, with BOS as often as the model wants."""
     found.extend(chat_id_faults(model, backend))
     found.inputs = len(CHATS)

@@ -6,7 +6,7 @@ from tokparity.plugin import Findings, Model, check
 
 @check("consumers.config", when=lambda _, row: bool(row.entry.consumers), cached=False)  # configs name further files
 def test_configs_fit_the_model(model: Model, found: Findings) -> None:
-    """Each config of `consumers:` names this model's special tokens, and stops at its turn's end."""
+    """Each config of `consumers:` names this model's special tokens, and stops at its end-of-turn token."""
     found.inputs = len(model.entry.consumers)
     for consumer in model.entry.consumers:
         found.extend(consumer_faults(model, consumer))

@@ -22,7 +22,7 @@ def test_a_chat_renders_or_is_refused(template: ChatTemplate, chat: Chat) -> Non
 @check("chat.content", reads=keys.chats)
 @given(chat=conversations())
 def test_nothing_is_lost(template: ChatTemplate, chat: Chat) -> None:
-    """Every message, call, argument and result is in the prompt: once, in order and unaltered."""
+    """Every message, tool call, argument and result is in the prompt: once, in order and unaltered."""
     prompt = template.prompt(chat, whole=False)
     template.forbid(content.lost_or_altered(prompt))
     template.forbid(content.garbled_arguments(prompt))
@@ -34,7 +34,7 @@ def test_nothing_is_lost(template: ChatTemplate, chat: Chat) -> None:
 @check("chat.closing", reads=keys.chats)
 @given(chat=conversations())
 def test_what_opens_is_closed(template: ChatTemplate, chat: Chat) -> None:
-    """Every turn and thought that opens is closed."""
+    """Every turn and block of reasoning that opens is closed."""
     prompt = template.prompt(chat)
     template.forbid(closing.open_turns(prompt))
     template.forbid(closing.open_thoughts(prompt))
@@ -52,7 +52,7 @@ def test_a_request_is_a_prefix_of_the_next(template: ChatTemplate, chat: Chat) -
 @check("chat.training", reads=keys.chats)
 @given(chat=conversations())
 def test_a_trainer_gets_the_whole_reply(template: ChatTemplate, chat: Chat) -> None:
-    """The assistant mask covers each reply with its end token and nothing else, and the last keeps its thought."""
+    """The assistant mask covers just the replies and their end-of-turn tokens, and the last keeps its reasoning."""
     prompt = template.prompt(chat)
     template.forbid(training.mask_faults(prompt))
     template.forbid(training.lost_thought(prompt))

@@ -13,14 +13,14 @@ def is_given(plan: Plan, row: Row) -> bool:
 
 @check("endpoint.ids", needs=Capability.LIVE, when=is_given, cached=False)
 def test_text_has_the_releases_ids(model: Model, backend: Backend, found: Findings) -> None:
-    """The running server gives prose, code and the release's markers the reference's ids."""
+    """The running server gives prose, code and special tokens the ids that the model's own tokenizer gives."""
     found.extend(text_faults(model, backend))
     found.inputs = len(samples(model))
 
 
 @check("endpoint.prompt", needs=Capability.LIVE, when=is_given, cached=False)
 def test_chats_become_the_releases_prompts(model: Model, backend: Backend, found: Findings) -> None:
-    """The running server makes the release's prompt of a chat: the same ids where it tells them, else as many."""
+    """The running server gives a chat the chat template's prompt: the same ids if it tells them, else as many."""
     seen = sightings(model, backend)
     found.extend(prompt_faults(model, seen))
     found.inputs = len(seen)
@@ -28,6 +28,6 @@ def test_chats_become_the_releases_prompts(model: Model, backend: Backend, found
 
 @check("endpoint.stop", needs=Capability.LIVE, when=is_given, cached=False)
 def test_a_short_reply_ends(model: Model, backend: Backend, found: Findings) -> None:
-    """The running server's reply to a request for one word has text, and ends without showing the turn's end."""
+    """The running server's reply to a request for one word has text, and ends without showing the stop token."""
     found.extend(ending_faults(model, backend))
     found.inputs = 1

@@ -9,14 +9,14 @@ from tokparity.plugin import Backend, Capability, Findings, Model, check
 
 @check("eos.declared", needs=Capability.GENERATE)
 def test_stop_set_fits_the_replies(model: Model, backend: Backend, found: Findings) -> None:
-    """The engine's stop set holds the turn's end and every declared terminator, and nothing that a reply contains."""
+    """The engine's stop tokens are the end-of-turn token and those that the files name, and none is inside a reply."""
     found.inputs = len(replies(model))
     found.extend(stop_set_faults(model, backend))
 
 
 @check("eos.generation", needs=Capability.GENERATE)
 def test_reply_ends_with_the_turn(model: Model, backend: Backend, found: Findings) -> None:
-    """The engine's real loop stops at the turn's end and at every declared terminator, and not inside a reply."""
+    """Real generation stops at the end-of-turn token and at the files' other stop tokens, and not inside a reply."""
     scripts = scripts_for(model, backend)
     found.inputs = len(scripts.stopping)
     found.extend(stopping_faults(scripts))
@@ -24,7 +24,7 @@ def test_reply_ends_with_the_turn(model: Model, backend: Backend, found: Finding
 
 @check("eos.streaming", needs=Capability.GENERATE)
 def test_streamed_pieces_join_up(model: Model, backend: Backend, found: Findings) -> None:
-    """The pieces that the engine streams join up to the reply, across multi-byte characters, without its terminator."""
+    """The pieces that the engine streams join up to the reply, across multi-byte characters, without its stop token."""
     scripts = scripts_for(model, backend)
     found.inputs = 1
     found.extend(streaming_faults(scripts))

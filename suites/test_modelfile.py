@@ -6,7 +6,7 @@ from tokparity.plugin import Findings, Model, check
 
 @check("chat.modelfile")
 def test_modelfile_fits_the_release(model: Model, found: Findings) -> None:
-    """A Modelfile's TEMPLATE writes the chat template's markers, and its stops end the turn and nothing before it."""
+    """A Modelfile's TEMPLATE writes the chat template's special tokens, and its stop strings end only the turn."""
     for modelfile in modelfiles(model):
         found.inputs += 1
         found.extend(modelfile_faults(model, modelfile))

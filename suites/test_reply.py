@@ -1,6 +1,6 @@
 """A server hands back the message that the model said, whole and streamed.
 
-The release's own template writes the message, and a probe says those tokens through the server's chat endpoint.
+The model's chat template writes the message, and a test model says those tokens through the server's chat endpoint.
 """
 
 from tokparity.checks.reply.causes import reply_faults
@@ -19,21 +19,21 @@ def test_text_comes_back_as_content(model: Model, backend: Backend, found: Findi
 
 @check("reply.thought", needs=Capability.ANSWER)
 def test_a_thought_comes_back_in_its_field(model: Model, backend: Backend, found: Findings) -> None:
-    """A thought comes back in its own field, and the answer after it as clean content."""
+    """Reasoning comes back in its own field, and the answer after it as clean content."""
     found.extend(reply_faults(model, backend, replies.THINKING))
     found.inputs = WAYS
 
 
 @check("reply.call", needs=Capability.ANSWER)
 def test_a_call_comes_back_as_a_call(model: Model, backend: Backend, found: Findings) -> None:
-    """A tool call, after a thought, comes back with its name, typed arguments and the finish reason tool_calls."""
+    """A tool call, after reasoning, comes back with its name, typed arguments and the finish reason tool_calls."""
     found.extend(reply_faults(model, backend, replies.CALL))
     found.inputs = WAYS
 
 
 @check("reply.parallel", needs=Capability.ANSWER)
 def test_parallel_calls_all_come_back(model: Model, backend: Backend, found: Findings) -> None:
-    """Two calls in one reply both come back, in order."""
+    """Two tool calls in one reply both come back, in order."""
     found.extend(reply_faults(model, backend, replies.PARALLEL))
     found.inputs = WAYS
 

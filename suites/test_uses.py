@@ -16,7 +16,7 @@ def test_each_picture_reaches_the_model(model: Model, found: Findings) -> None:
 
 @check("special.infill")
 def test_engine_knows_the_infill_markers(model: Model, backend: Backend, found: Findings) -> None:
-    """An engine that builds fill-in-the-middle prompts knows the vocabulary's markers for them."""
+    """An engine that builds fill-in-the-middle prompts knows the vocabulary's tokens for them."""
     sets = infill.infill_markers(model, backend)
     found.inputs = len(sets[0])
     found.extend(infill.unknown_markers(model, backend, sets))
@@ -24,7 +24,7 @@ def test_engine_knows_the_infill_markers(model: Model, backend: Backend, found: 
 
 @check("special.pooling")
 def test_the_pooled_token_is_there(model: Model, found: Findings) -> None:
-    """The first or last token that an embedding is pooled from is a marker, and a conversion pools alike."""
+    """The first or last token that an embedding is pooled from is a special token, and a GGUF pools alike."""
     (_, meant), *copies = pooling.poolings(model)
     if not (modes := pooling.pooled_tokens(meant)) and not copies:
         raise InapplicableError("the pooling depends on no token that the tokenizer adds")

@@ -115,6 +115,13 @@ def marker_is_not_a_token(r):
     r.use_template(TEMPLATE.replace(OPEN, "<|speaker|>"))
 
 
+@cases.fault({"template-marker-split": "warn"}, "files chat.markers", "<final_answer>", "only prose", "`known:`")
+def tags_only_in_the_system_prompt(r):
+    """A heading of the instructions looks just like a token that the model is told to write, and that was lost."""
+    section = "<final_answer>\nWrite your answer to the question here.\n</final_answer>"
+    r.use_template(TEMPLATE.replace("{{ bos_token }}", f"{{{{ bos_token }}}}{OPEN}system\n{section}{CLOSE}\n"))
+
+
 @cases.fault({"generation-prompt-always": "warn"}, "files chat.prompt", "add_generation_prompt is false")
 def prompt_always_added(r):
     r.use_template(TEMPLATE.replace("if add_generation_prompt", "if messages"))
@@ -198,3 +205,9 @@ def test_case(case, run):
 def test_each_chat_path_runs_on_the_control(run):
     passed = {cell["backend"] for cell in run.cells("untouched", None, "chat.ids") if cell["status"] == "pass"}
     assert passed == {"hf", "gguf", "exllamav2"}
+
+
+def test_examples_name_both_files(run):
+    (finding,) = run.findings("stale_copy_in_the_folder", "files", "chat.copies")
+    (example,) = finding["examples"]
+    assert (example["expected_from"], example["actual_from"]) == ("chat_template.jinja", "tokenizer_config.json")

@@ -20,19 +20,25 @@ _SANDBOX = "tokparity.backends.sandbox:Sandbox"
 _TIMEOUT = 10.0
 
 BROKEN = Code("template-broken", FAIL, "model", values="detail roles").says(
-    summary="the chat template does not render a plain chat",
-    cause="{place}: {detail}<% if roles %>, on a chat of {roles}<% endif %>",
+    meaning="The chat template does not parse, or fails on a plain chat.",
+    summary="a plain chat gets no usable prompt: the chat template is broken",
+    cause="{place}: {detail}<% if roles %>, when the messages are from {roles}<% endif %>",
     fix="correct the template so that it renders a question and its answer",
+    hurts="Anyone who chats with the model gets an error, or a prompt without their text.",
+    advice="Correct the template at the place that the finding names, and try it with `tokparity render`.",
 )
 LOSES_TEXT = BROKEN.says(
     case="text-lost",
     cause="{place}: it refuses or leaves out the text of a user's or an assistant's message",
     values="",
 )
-MISSING = Code("template-missing", FAIL, "model", "The release, or one of its formats, lacks a chat template.").says(
-    summary="the model is used for chat and has no chat template",
-    cause="no file of the release has a default chat_template",
+MISSING = Code("template-missing", FAIL, "model", "The model, or its GGUF, lacks a chat template.").says(
+    summary="engines refuse a chat or guess its format: the model has no chat template",
+    cause="none of the model's files has a default chat_template",
     fix="save the template that the model was trained with as chat_template.jinja",
+    hurts="Chat users get an error from transformers, and poor replies from engines that fall back on another format.",
+    advice="Put the template that the model was trained with in chat_template.jinja, "
+    "and in the GGUF's tokenizer.chat_template. For a base model, set `use: completion` in models.yaml.",
 )
 
 
@@ -195,7 +201,9 @@ def conversation(model: Model) -> Conversation:
         prompt = chat.render(prompt=True)
     except RefusalError as error:
         if is_refusal(error) and "type" in reading(model, template)["lines"]:
-            raise UnavailableError(f"the template takes only parts of its own kind, and says: {error}") from None
+            raise UnavailableError(
+                f"the chat template takes only content parts of its own types, and says: {error}"
+            ) from None
         raise BlockedError(broken(template, str(error))) from None
     if QUESTION not in prompt or ANSWER not in chat.after_question(chat.reply):
         raise BlockedError(LOSES_TEXT.at(template.place).but(blame=template.place.blame))

@@ -79,4 +79,4 @@ class Model:
         if may_do_without:
             return self.reference
         self.release.require_readable()
-        raise InapplicableError("no engine can be the reference")
+        raise InapplicableError("none of the model's files has an engine that the others could be compared with")

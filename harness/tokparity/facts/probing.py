@@ -13,9 +13,9 @@ _WHOLE_WORD = re.compile("[Ġ▁][a-z]{3,}")
 
 def require_probes(model: Model, backend: Backend) -> None:
     if model.release.architecture == "encoder-decoder":
-        raise InapplicableError("the probe is a decoder, so an encoder-decoder model gets eos.declared alone")
+        raise InapplicableError("the test model is a decoder, so only eos.declared checks an encoder-decoder model")
     if not backend.kind.runtime.takes_probes:
-        raise InapplicableError(f"{backend.kind.title} runs a model of its own, and cannot be given the probe")
+        raise InapplicableError(f"{backend.kind.title} runs a model of its own, and cannot load the test model")
 
 
 def probe_rows(backend: Backend, needed: Iterable[int]) -> int:
@@ -39,7 +39,7 @@ def spare_words(model: Model, taken: Collection[int], *, rarest: bool = False) -
 
 def take(words: Iterator[int]) -> int:
     if (token_id := next(words, None)) is None:
-        raise UnavailableError("the vocabulary has too few ordinary tokens for a probe")
+        raise UnavailableError("the vocabulary has too few ordinary tokens for a test model")
     return token_id
 
 

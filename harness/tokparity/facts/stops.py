@@ -13,16 +13,22 @@ from tokparity.memo import remembered
 from tokparity.release.terms import STOP_ROLES, Purpose
 from tokparity.results import Place, Setting
 
-NO_EOS = Code("eos-undeclared", FAIL, "model").says(
-    summary="the model generates, and has no EOS token to stop on",
-    cause="no file of the release names an EOS token",
+NO_EOS = Code("eos-undeclared", FAIL, "model", "The model generates text, and has no usable EOS token.").says(
+    summary="generation has nothing to stop on: the model has no usable EOS token",
+    cause="none of the model's files names an EOS token",
     fix="name a special token as eos_token in tokenizer_config.json, and give its id in generation_config.json",
+    hurts="Callers get text that runs to the length limit, or that stops at an ordinary word.",
+    advice="Name the token that ended the training documents as eos_token in tokenizer_config.json, "
+    "and give its id as eos_token_id in generation_config.json.",
 )
 UNFIT_EOS = NO_EOS.says(case="unfit", cause="{place} is {'an ordinary word' if word else 'not a token'}", values="word")
 SETTINGS_REFUSED = Code("generation-config-refused", FAIL, "model", values="detail").says(
-    summary="{engine} refuses the generation settings",
+    meaning="An engine refuses generation_config.json.",
+    summary="{engine} cannot generate: it refuses the generation settings",
     cause="{place}: {detail}",
     fix="correct the setting that this names in {place}",
+    hurts="Users of that engine get an error in place of a reply.",
+    advice="Correct the setting that the engine's message names.",
 )
 
 

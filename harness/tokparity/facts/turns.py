@@ -13,21 +13,27 @@ from tokparity.inputs.chats import ANSWER, FOLLOW_UP, THOUGHT
 from tokparity.memo import remembered
 from tokparity.release.terms import STOP_ROLES, Marker
 
-_NO_STOP = "the chat template ends the assistant's turn with no token that an engine could stop on"
 _OR_BASE = "; for a base model, set `use: completion` in models.yaml"
+_NO_STOP_HURTS = "Chat users see the model go on past its answer, often into a next turn that it makes up."
 
-NEVER_ENDS = Code("turn-never-ends", FAIL, "model", "The template writes nothing after a reply.").says(
-    summary=_NO_STOP,
+NEVER_ENDS = Code("turn-never-ends", FAIL, "model", "The chat template writes nothing after a reply.").says(
+    summary="engines cannot tell where a reply ends: the chat template writes nothing after it",
     cause="{place} writes nothing after a reply",
     fix="end the turn with {eos|quoted('the EOS token')} in the template"
-    "<% if following %>, or list {following|quoted} as a stop if the model writes that<% endif %>" + _OR_BASE,
+    "<% if following %>, or list {following|quoted} as a stop token if the model writes that<% endif %>" + _OR_BASE,
+    hurts=_NO_STOP_HURTS,
+    advice="End the assistant's turn in the template with the token that the model was trained to end it with. "
+    "For a base model, set `use: completion` in models.yaml.",
 )
 END_NOT_A_TOKEN = Code("turn-end-not-a-token", FAIL, "model", "The template ends a reply with plain text.").says(
-    summary=_NO_STOP,
+    summary="engines have no token to stop on: the chat template ends a reply with the plain text {text|quoted}",
     cause="{place} writes {text|quoted} after a reply, and that is not an added token",
     fix="end the turn with {eos|quoted('the EOS token')} in the template, "
     "or add {text|quoted} to the vocabulary and the stop lists and train it" + _OR_BASE,
     values="text",
+    hurts=_NO_STOP_HURTS,
+    advice="Before training, end the turn with the EOS token, or add the text with `tokparity add-tokens --stop`. "
+    "If the model was trained on the plain text, its callers must pass that as a stop string.",
 )
 
 

@@ -242,12 +242,14 @@ TEXT_ARGUMENTS = Form("text-arguments", "arguments as JSON text", NOTE, _as_mapp
 NESTED = Form("nested", "nested arguments", FAIL, _changing_arguments(_flat))
 UNNAMED = Form("unnamed", "a tool's result with no name", WARN, _each(_name_it))
 SPOKEN_CALL = Form("remark", "text beside a tool call", NOTE, _each(_no_remark))
-INTERRUPTED = Form("interrupted", "a question after a tool's result", WARN, _follows("user", "tool"))
-REPEATED_ROLE = Form("two-questions", "two questions in a row", WARN, _follows("user", "user"))
-THOUGHT = Form("thought", "a thought in its own field", FAIL, _each(lambda one: _drop_keys(one, *THOUGHT_KEYS)))
-INLINE_THOUGHT = Form("inline-thought", "a thought in the content", FAIL, _each(_no_inline_thought))
+INTERRUPTED = Form("interrupted", "a user message after a tool's result", WARN, _follows("user", "tool"))
+REPEATED_ROLE = Form("two-questions", "two user messages in a row", WARN, _follows("user", "user"))
+THOUGHT = Form("thought", "reasoning in its own field", FAIL, _each(lambda one: _drop_keys(one, *THOUGHT_KEYS)))
+INLINE_THOUGHT = Form("inline-thought", "reasoning in the content", FAIL, _each(_no_inline_thought))
 SPECIAL = Form("special", "quotes, brackets, line ends or accents", FAIL, _no_special_characters)
-FINISHED = Form("finished", "a reply at its end", WARN, _go_on)  # only trainers render one, and for them it fails
+FINISHED = Form(
+    "finished", "a reply as its last message", WARN, _go_on
+)  # only trainers render one, and for them it fails
 OF_CALLS = (PARALLEL, NULL, TEXT_ARGUMENTS, NESTED, UNNAMED, SPOKEN_CALL, INTERRUPTED)
 # One that others build on comes after them, so that a fault is put down to the narrowest.
 FORMS = (

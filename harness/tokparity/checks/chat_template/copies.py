@@ -19,14 +19,19 @@ from tokparity.release.terms import ROLES, Template
 _KEEP_PICTURES = "make both render text alike, and keep what this one writes for pictures and sound"
 
 COPIES_DIFFER = Code("template-copies-differ", FAIL, "model", values="original").says(
-    summary="two copies of the chat template render different prompts",
-    cause="{place} does not render as {original} does",
+    meaning="Two copies of the chat template give different prompts.",
+    summary="the prompt depends on which file an engine reads: two copies of the chat template differ",
+    cause="{place} gives another prompt than {original}",
     fix="replace {place} with the template of {original}",
+    hurts="Users of an engine that reads the stale copy get worse replies, "
+    "from a prompt that the model was not trained on.",
+    advice="Find out which copy the model was trained with, and put that one in every file. "
+    "`tokparity fix` takes the copy that transformers reads.",
 )
 TOKEN_NOT_PASSED = COPIES_DIFFER.says(
     case="token",
     blame="conversion",
-    summary="the chat template uses a special token that a {format} cannot pass to it",
+    summary="prompts lack a special token: the chat template uses one that a {format} cannot pass to it",
     cause="{place} reads a *_token variable that only tokenizer_config.json defines",
     fix="write that token's text in the template",
     values="",
@@ -34,27 +39,30 @@ TOKEN_NOT_PASSED = COPIES_DIFFER.says(
 NOT_CONVERTED = MISSING.says(
     case="conversion",
     blame="conversion",
-    summary="the {format} lacks the {name} chat template, so engines use another",
+    summary="engines prompt the model with another template: the {format} lacks the {name} chat template",
     cause="{place} is absent",
     fix="copy it from {original}",
 )
 ONLY_CONVERTED = MISSING.says(
     case="original",
-    summary="only the {format} has a chat template",
+    summary="apply_chat_template raises in transformers: only the {format} has a chat template",
     cause="the folder has no chat_template.jinja and no chat_template key, and {place} is set",
     fix="save the {format}'s template as chat_template.jinja",
 )
 ONLY_FOR_PROCESSORS = MISSING.says(
     case="processor",
     status=WARN,
-    summary="the tokenizer has no chat template, so apply_chat_template raises",
+    summary="the tokenizer's apply_chat_template raises: only the processor has a chat template",
     cause="{place} is the only copy, and only processors read that file",
     fix="save the template as chat_template.jinja",
 )
 MARKED = Code("template-byte-order-mark", FAIL, "model").says(
+    meaning="The chat template's file starts with a byte-order mark.",
     summary="every prompt starts with the invisible character U+FEFF",
     cause="{place} begins with a byte-order mark, which engines take for part of the template",
     fix="save it as UTF-8 without the mark",
+    hurts="The model sees stray tokens before every chat, which nobody sees in a printed prompt.",
+    advice="Save the template as UTF-8 with no byte-order mark. `tokparity fix` does so in a copy.",
 )
 
 
@@ -103,6 +111,7 @@ def copy_difference(model: Model, original: Template, copy: Template) -> Iterato
             expected=expected,
             actual="(refused)" if actual is None else actual,
             expected_from=original.place.file,
+            actual_from=copy.place.file,
         )
         if copy.place.converted and rendered_or_refusal(model, replace(copy, tokens=original.tokens), chat) == expected:
             finding = _other_tokens(model, original, copy)

@@ -21,33 +21,48 @@ from tokparity.results import as_ids
 from tokparity.search.examples import ids_example
 
 BOS_DOUBLED = Code("chat-bos-doubled", FAIL, "model", values="token times").says(
+    meaning="A chat starts with more than one BOS.",
     summary="every chat starts with BOS twice",
     cause="{place} writes {token} {times} times",
     fix="write it once, at the very start of the template",
+    hurts="Chat users may get worse replies, since the model sees a start that it was not trained on.",
+    advice="Write BOS once, at the very start of the chat template, with no whitespace before it.",
 )
 BOS_ADDED_AGAIN = BOS_DOUBLED.says(
     case="added", cause="{place} writes {token} after whitespace, so {engine} adds another", values="token engine"
 )
 BOS_MISSING = Code("chat-bos-missing", FAIL, "model", "The tokenizer adds BOS and the template does not.").says(
-    summary="the tokenizer adds BOS and the template does not, so a chat has {count or 'no'} BOS in {engine}",
+    summary="<% if count %>chats start with BOS in {engine} and not in transformers<% else %>chats have no BOS in "
+    "{engine}<% endif %>: the tokenizer adds it, and the chat template does not",
     cause="{place} does not write {token}, which llama.cpp then adds and transformers does not",
     fix="start the template with {'{{ bos_token }}'}",
     values="token",
+    hurts="The same chat has a BOS in some engines and none in others, so some users get worse replies.",
+    advice="Start the chat template with bos_token, unless the model was trained on chats with no BOS.",
 )
 EOS_APPENDED = Code("chat-eos-appended", FAIL, "model", values="format").says(
-    summary="{engine} ends every chat prompt with EOS",
+    meaning="The engine appends EOS to every chat prompt.",
+    summary="the model is told that the text is over before it replies: {engine} ends every chat prompt with EOS",
     cause="{place} is on, as it is in the tokenizer that the {format} was made from",
     fix="set {place.field} to false in {place.file}, and take EOS out of the post_processor of tokenizer.json",
+    hurts="Chat users of that engine get empty or unrelated replies.",
+    advice="Set tokenizer.ggml.add_eos_token to false in the GGUF, and take EOS out of the post_processor of "
+    "tokenizer.json. A trainer that relied on it must then append EOS itself.",
 )
 TOKEN_UNDEFINED = Code("template-token-undefined", FAIL, "model", "The engine gives the template no BOS or EOS.").says(
-    summary="{engine} renders the template's {place.field} as nothing",
+    summary="prompts lack a special token in {engine}: it renders the chat template's {place.field} as nothing",
     cause="{place} is absent, and {engine} does not take it from {declared}",
     values="engine declared",
+    hurts="Chat users of that engine get worse replies, from prompts that lack BOS or EOS.",
+    advice="Name the token in tokenizer_config.json too. `tokparity fix` does so in a copy.",
 )
 IDS_DIFFER = Code("chat-ids-differ", FAIL, "unknown", values="engine").says(
-    summary="{engine}'s chat path gives other ids than the rendered chat has",
-    cause="unexplained: {engine} renders or wraps the chat in its own way",
-    fix="compare the two lists of ids; the template may use something that this engine defines otherwise",
+    meaning="An engine gives a chat other ids than its prompt has.",
+    summary="the model sees other ids for a chat in {engine} than its prompt has",
+    cause="unexplained: {engine} renders the chat in its own way, or adds tokens to it",
+    fix="compare the two lists of ids; the template may use something that {engine} defines differently",
+    hurts="Chat users of that engine may get worse replies, with no error.",
+    advice="Run `tokparity render` on the chat to see where the ids differ, and look at that part of the template.",
 )
 
 
@@ -67,7 +82,7 @@ def chat_id_faults(model: Model, backend: Backend) -> Iterator[Finding]:
         prompts = _own_prompts(model, backend, prompts)
     for (chat, text), plain in zip(prompts, backend.encode([text for _, text in prompts]), strict=True):
         ids = backend.encode_chat(chat, text)
-        example = ids_example(text, plain, ids, source="the rendered chat", reference=backend, backend=backend)
+        example = ids_example(text, plain, ids, source="the prompt alone", reference=backend, backend=backend)
         if fault := _bos_fault(model, backend, main, plain, ids):
             yield fault.but(examples=(example,) if ids != plain else ())
         elif ids != plain:

@@ -15,29 +15,45 @@ _MARKER_SHAPE = re.compile(r"<[|｜][^\s<>]{1,60}[|｜]>|</?[A-Za-z]+(?:_[A-Za-z
 # These are written as plain text on purpose in many families, such as [INST] and <think>.
 _TAG_SHAPE = re.compile(r"\[/?[A-Z_]{3,}\]|<</?[A-Z]+>>|</?[a-z]{3,}>")
 
-MARKER_SPLIT = Code("template-marker-split", WARN, "model", "A marker of the template is not a token.").says(
-    summary="the template's markers {texts|quoted} fall apart into pieces",
+MARKER_SPLIT = Code("template-marker-split", WARN, "model", "The chat template writes a tag that is not a token.").says(
+    summary="the model sees {texts|quoted} in pieces: "
+    "the chat template writes {'it' if texts.count == 1 else 'them'} as plain text",
     cause="{place} writes {texts|quoted}, and {source} has no such added token",
-    fix="if they are meant as tokens, add them with `tokparity add-tokens --from-template` and train them; "
-    "if the model was trained on the pieces, accept this under `known:`",
+    fix="if they are meant as special tokens, add them with `tokparity add-tokens --from-template` and train them; "
+    "if they are only prose, or the model was trained on the pieces, accept this under `known:`",
     values="texts source",
+    hurts="Users get worse replies if the model was trained with the tag as one token; if it was not, nobody.",
+    advice="If the tokenizer lost the token, restore it at its old id; before training, add it with `tokparity "
+    "add-tokens --from-template`. "
+    "For a tag that is only prose, or was trained in pieces, change nothing and accept the finding under `known:`.",
 )
-THOUGHT_TAGS_SPLIT = Code("thought-tags-split", WARN, "model", "The tags of a thought are not tokens.").says(
-    summary="a server's reasoning parser looks {texts|quoted} up in the vocabulary, and does not find them",
+THOUGHT_TAGS_SPLIT = Code("thought-tags-split", WARN, "model", "The tags around reasoning are not tokens.").says(
+    summary="reasoning parsers that look up {texts|quoted} in the vocabulary fail: there is no such token",
     cause=MARKER_SPLIT.cause,
-    fix=MARKER_SPLIT.fix,
+    fix="if they are meant as tokens, add them with `tokparity add-tokens` and train them; "
+    "if the model was trained on the pieces, accept this under `known:`",
     values=MARKER_SPLIT.values,
+    hurts="Whoever serves the model with a reasoning parser that goes by token ids, as several of vLLM's do, "
+    "gets an error.",
+    advice="Before training, add the tags with `tokparity add-tokens`. "
+    "If the model was trained on the pieces, use a parser that reads text, and accept the finding under `known:`.",
 )
-HIDDEN = Code("reply-markers-special", NOTE, "model", "Default decoding drops the markers of a call or thought.").says(
-    summary="default decoding drops {texts|quoted}, so a parser of that text finds no thought or tool call",
+HIDDEN = Code("reply-markers-special", NOTE, "model").says(
+    meaning="Decoding without special tokens drops the tags of tool calls or reasoning.",
+    summary="a parser finds no tool call or reasoning in decoded text: skip_special_tokens drops {texts|quoted}",
     cause="{place} has them as special tokens",
     fix="decode with skip_special_tokens=False, as servers do that know this format",
     values="texts",
+    hurts="Whoever parses decoded replies in their own code finds no tool calls or reasoning in them.",
+    advice="Decode with skip_special_tokens=False before parsing. The files need no change.",
 )
 LAST_TURN_OPEN = Code("last-turn-open", WARN, "model", values="text").says(
-    summary="a chat's last reply has no end, so training text from this template does not teach stopping",
+    meaning="A chat's last reply has no end-of-turn token.",
+    summary="training does not teach the model to stop: a chat's last reply lacks {text|quoted}",
     cause="{place} writes {text|quoted} after a reply only when another message follows",
     fix="write {text|quoted} after every assistant's message",
+    hurts="Whoever fine-tunes on text from this template may get a model whose replies run on.",
+    advice="Have the template write the end-of-turn token after every reply, the last one too.",
 )
 
 

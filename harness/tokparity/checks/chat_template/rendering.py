@@ -24,13 +24,15 @@ from tokparity.search.template_lines import text_of_line
 _AROUND = 40  # characters of the prompt on each side of a difference
 _AT = "{place}<% if line %>, line {line}<% endif %>"
 
-NOT_PORTABLE = Code(
-    "template-not-portable", FAIL, "model", "The template renders in Python's Jinja, and raises in another."
-).says(
-    summary="{engine} cannot render {chat}, which Python's Jinja can",
+NOT_PORTABLE = Code("template-not-portable", FAIL, "model").says(
+    meaning="The template renders in Python's Jinja, and raises in another.",
+    summary="{chat} gets an error in {engine}: it cannot render the chat template, which transformers can",
     cause=_AT + ", uses {construct}: in {engine}, {evidence}. It says: {error}",
     fix="do without {construct} there, or serve the model with an engine that runs Python's Jinja",
     values="construct",
+    hurts="Users of servers that are not written in Python get an error for such chats.",
+    advice="Rewrite the line that the finding names in plainer Jinja, and confirm with `tokparity render` that the "
+    "prompt stays the same. Or serve the model with an engine that runs Python's Jinja.",
 )
 MASK_TAGS = NOT_PORTABLE.says(
     case="mask",
@@ -44,13 +46,15 @@ RAISES = NOT_PORTABLE.says(
     fix="write that part with plainer Jinja, or serve the model with an engine that runs Python's Jinja",
     values="engine error",
 )
-DIFFERS = Code(
-    "template-renders-otherwise", FAIL, "engine", "An engine makes another prompt than Python's Jinja does."
-).says(
-    summary="{engine} {'loses text of' if loses else 'makes another prompt than transformers of'} {chat}",
+DIFFERS = Code("template-renders-otherwise", FAIL, "engine", "An engine makes another prompt than transformers.").says(
+    summary="the model gets {'a prompt that lacks text' if loses else 'another prompt'} in "
+    "{engine}{'' if loses else ' than in transformers'}, for {chat}",
     cause=_AT + ", uses {construct}: in {engine}, {evidence}",
     fix="do without {construct} there, and report the difference to that project",
     values="engine construct",
+    hurts="Users of that engine may get worse replies, from a prompt that the model was not trained on.",
+    advice="Compare the prompts with `tokparity render`, "
+    "and rewrite the part that the finding names so that the engine gives the prompt of transformers.",
 )
 LINE_ENDS = DIFFERS.says(
     case="line-ends",
@@ -62,7 +66,7 @@ LINE_ENDS = DIFFERS.says(
 UNEXPLAINED = DIFFERS.says(
     case="unexplained",
     blame="unknown",
-    cause="unexplained: the prompts part at what " + _AT + " writes<% if source %>: {source|quoted}<% endif %>",
+    cause="unexplained: the prompts first differ in what " + _AT + " writes<% if source %>: {source|quoted}<% endif %>",
     fix="compare the two prompts with the command below; the engine may change the chat before it renders it",
     values="engine line",
 )
@@ -79,26 +83,31 @@ STAND_IN = DIFFERS.says(
     fix="have {place} write the prompts that the chat template writes",
     values="engine",
 )
-CONVERTS = Code(
-    "server-converts-chat", NOTE, "engine", "A server changes the chat or the variables before it renders."
-).says(
-    summary="{engine} {does}, which changes the prompt",
-    cause="{place} makes the same prompt in Python's Jinja when it is given the same",
+CONVERTS = Code("server-converts-chat", NOTE, "engine").says(
+    meaning="A server changes the chat or the template's variables before it renders.",
+    summary="the prompt is not that of transformers, because {engine} {does}",
+    cause="{place} gives that prompt in transformers too, when it is passed the same",
     fix="none is needed if the model takes both prompts; else have the template write one prompt for both",
     values="engine does",
+    hurts="Usually nobody; but where the template then raises, or loses text or a special token, "
+    "that server's users do.",
+    advice="A note needs nothing if the model takes both prompts. "
+    "Otherwise have the template give one prompt for both forms of input.",
 )
 CONVERSION_RAISES = CONVERTS.says(
     case="raises",
-    summary="{engine} cannot render {chat}, because it {does}",
-    cause=_AT + ", raises in Python's Jinja too when it is given the same: {error}",
+    summary="{chat} gets an error in {engine}, because it {does}",
+    cause=_AT + ", raises in transformers too, when it is passed the same: {error}",
     fix="have the template take that form as well",
 )
 CONVERSION_LOSES = CONVERTS.says(
-    case="loses", summary="{engine} {does}, and the prompt then loses text", fix=CONVERSION_RAISES.fix
+    case="loses",
+    summary="the prompt loses text in {engine}, because it {does}",
+    fix=CONVERSION_RAISES.fix,
 )
 OWN_JSON = CONVERTS.says(
     case="json",
-    summary="{engine} writes JSON with its own spacing, escapes and order of keys",
+    summary="JSON in the prompt has other spacing, escapes or order of keys in {engine} than in transformers",
     cause="it does not run {place}, and its templates have one way to write JSON",
     fix="none is possible; the values are the same",
     values="engine",

@@ -10,31 +10,52 @@ from tokparity.facts.model import Model
 from tokparity.facts.stops import is_word, reply_contents, terminator
 from tokparity.results import Finding, Place, Status
 
+PRINT_THE_LINES = "Replace the setting with what `tokparity stops MODEL --format KIND` prints for that program."
+
 FORM = Code("consumer-form", FAIL, "consumer").says(
-    summary="the program that reads this file chokes on how it is written", fix="write it as the finding says"
+    meaning="A server's or trainer's config is written in a form that it cannot read.",
+    summary="the program that reads {place.file} fails on it, or misreads it",
+    fix="write it as the finding says",
+    hurts="Whoever starts that server or trainer gets an error, or a setting that has no effect.",
+    advice="Correct the line that the finding names.",
 )
-RUNS_ON = Code("consumer-runs-on", FAIL, "consumer", "The config's stop list lacks the turn's end.").says(
-    summary="replies would not stop at {token}", fix="{advice}"
+RUNS_ON = Code("consumer-runs-on", FAIL, "consumer", "A server's config lacks the end-of-turn token.").says(
+    summary="replies never end with {place.file}: it does not stop at {token}",
+    fix="{advice}",
+    hurts="That server's users see the model go on past its answer.",
+    advice=PRINT_THE_LINES,
 )
 CUTS_SHORT = Code("consumer-cuts-short", FAIL, "consumer", values="token").says(
-    summary="replies would stop in the middle",
+    meaning="A server's config stops at a token that replies contain.",
+    summary="the server cuts replies short: it stops at {token}",
     cause='{place or "the tokenizer\'s EOS, which the server always adds,"} has {token}, which replies contain',
     fix="{advice}",
+    hurts="That server's users lose the rest of a reply, with no error.",
+    advice="Take the token out of the setting that the finding names. `tokparity stops` prints the right stop tokens.",
 )
 UNKNOWN_ID = Code("consumer-token-unknown", FAIL, "consumer", "The config names a token that this model lacks.").says(
-    summary="the stop id {id} is not a token of this model",
+    summary="the stop id {id} never ends a reply: it is not a token of this model",
     cause='{place or "the tokenizer\'s EOS, which the server always adds,"} has {id}, '
     "and the vocabulary has {size|number} tokens",
     fix="{advice}",
     values="id size",
+    hurts="Whoever runs that program gets a setting that does not do what it says, "
+    "often one copied from another model.",
+    advice=PRINT_THE_LINES,
 )
-UNKNOWN_STOP = UNKNOWN_ID.says(summary="the stop {text|quoted} is not a token of this model")
+UNKNOWN_STOP = UNKNOWN_ID.says(
+    summary="the stop token {text|quoted} never ends a reply: it is not a token of this model"
+)
 ID_DIFFERS = Code("consumer-id-differs", FAIL, "consumer", "The config's BOS, EOS or UNK is not the tokenizer's.").says(
-    summary="the {role|upper} id of the loader{' ' ~ label if label else ''} is not the tokenizer's"
-    "{', which ' ~ flag ~ ' allows' if flag else ', so training does not start'}",
+    summary="{'packed documents are split at another token' if flag else 'training does not start'}: "
+    "the {role|upper} id of the loader{' ' ~ label if label else ''} is not the tokenizer's"
+    "{', which ' ~ flag ~ ' allows' if flag else ''}",
     cause="{place} is {stored}, and the tokenizer has {meant or 'no ' ~ role|upper}",
     fix="{advice}",
     values="stored meant role",
+    hurts="Whoever trains or serves with that config gets an error, or other special tokens than the model knows.",
+    advice="Give the config the tokenizer's token, which `tokparity stops` prints. "
+    "If your data was tokenized with the other one on purpose, accept the finding under `known:`.",
 )
 
 

@@ -18,20 +18,26 @@ from tokparity.text import quote
 
 _STATE = "{place} is {'' if given else 'absent, so it is '}{text|quoted}"
 
-VOCABULARY_SHORT = Code("consumer-vocabulary-short", FAIL, "consumer", "eole lacks the added tokens.").says(
-    summary="eole's vocabulary lacks {tokens.count|counted('added token')}",
+VOCABULARY_SHORT = Code("consumer-vocabulary-short", FAIL, "consumer", "eole's vocabulary lacks added tokens.").says(
+    summary="eole cannot read or write {tokens.count|counted('added token')}: "
+    "its vocabulary lacks {'it' if tokens.count == 1 else 'them'}",
     cause="{place} lacks {tokens|quoted}",
     fix="convert the model again with tokenizer.json in its folder, or add them at their ids",
     values="tokens",
+    hurts="eole's users get worse replies, which may not end.",
+    advice="Convert the model for eole again, with tokenizer.json in its folder.",
 )
 NO_PAD = Code("consumer-no-pad", WARN, "consumer", values="given text").says(
-    summary="eole needs a pad token",
+    meaning="eole's pad token is not in the vocabulary.",
+    summary="eole has nothing to pad batches with: its pad token {text|quoted} is not in the vocabulary",
     cause=_STATE + ", which is not a token",
     fix="set {place.field} to {spare|quoted} in {place.file}, a token that the vocabulary has",
+    hurts="Whoever trains or predicts in batches with eole pads with another token than the config says.",
+    advice="Set pad_token to the token that the finding suggests, which the vocabulary has.",
 )
 OTHER_TOKEN = common.ID_DIFFERS.says(
     case="eole",
-    summary="eole's {role|upper} is not the tokenizer's",
+    summary="eole uses another {role|upper} token than the tokenizer: {text|quoted}",
     cause=_STATE + ", and {declared} is {meant|quoted}",
     fix="set {place.field} to {meant|quoted} in {place.file}",
     values="given text declared meant",
@@ -39,7 +45,7 @@ OTHER_TOKEN = common.ID_DIFFERS.says(
 NOT_A_TOKEN = common.UNKNOWN_ID.says(
     case="eole-role",
     status=WARN,
-    summary="eole's {role|upper} is not a token",
+    summary="eole has no usable {role|upper} token: {text|quoted} is not in the vocabulary",
     cause=NO_PAD.cause,
     fix='set {place.field} to "" in {place.file}',
     values=NO_PAD.values,
@@ -60,10 +66,12 @@ HUB_LACKS_END = LACKS_END.says(
     "and optional_eos is {optional|literal}, without {token}",
 )
 ASSUMED = Code("consumer-model-assumed", NOTE, "consumer", "The config names a hub id, which was not fetched.").says(
-    summary="{name} is taken to have this model's files",
+    summary="{name} was not fetched, and is assumed to have this model's files",
     cause="{place} is a hub id, and not this model's",
     fix="to check that repository itself, list this config under a model with hf: {name}",
     values="name",
+    hurts="Whoever relies on this check may miss a fault, if that repository has other files.",
+    advice="List the config in models.yaml under a model whose `hf:` is that repository.",
 )
 
 

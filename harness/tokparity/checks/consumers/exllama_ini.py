@@ -24,11 +24,13 @@ from tokparity.text import one_line
 
 _IDS = "eos_token_ids"
 
-KEY_IGNORED = Code("consumer-key-ignored", WARN, "consumer", "The program does not read that key.").says(
-    summary="today's server ignores {place.field}",
+KEY_IGNORED = Code("consumer-key-ignored", WARN, "consumer", "The ExLlamaV2 server does not read that key.").says(
+    summary="{place.field} stops no reply: the ExLlamaV2 server ignores that key",
     cause="{place} is {stored|quoted}, and the server reads only eos_token_ids",
     fix="{advice}",
     values="stored",
+    hurts="That server's users see replies run on, if only this key names the end-of-turn token.",
+    advice="Give the ids as eos_token_ids, which `tokparity stops MODEL --format exllama-ini` prints.",
 )
 NOT_A_STOP = UNKNOWN_STOP.says(
     case="ini", cause="{place} has {text|quoted}, which {source} lacks", values="text source"

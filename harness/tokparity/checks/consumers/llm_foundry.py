@@ -19,19 +19,24 @@ _FLAG = "attn_uses_sequence_id"
 _OWN_MODELS = ("mpt_causal_lm", "hf_causal_lm", "hf_t5", "contrastive_lm", "finetune_embedding_model")
 
 BOTH_IDS = Code("consumer-both-ids", FAIL, "consumer", "An llm-foundry loader has both a BOS and an EOS id.").says(
-    summary="the {kind} loader refuses both ids at once",
+    summary="llm-foundry does not start: its {kind} loader refuses a BOS id and an EOS id at once",
     cause="{place} is set beside eos_token_id",
     fix="remove bos_token_id or eos_token_id",
+    hurts="Whoever starts the run gets an error as the loader is built.",
+    advice="Keep only the id of the token that parts the documents in your data.",
 )
 NO_ID = Code("consumer-no-id", WARN, "consumer", "An llm-foundry loader has neither a BOS nor an EOS id.").says(
-    summary="packed sequences are not told apart",
+    summary="llm-foundry cannot tell packed documents apart: its loader has neither an EOS id nor a BOS id",
     cause="{place} has neither eos_token_id nor bos_token_id",
     fix="add {role}_token_id: {id}"
     "<% if bos is not none %>, or bos_token_id: {bos} if only BOS marks the documents of your data<% endif %>",
+    hurts="Whoever trains gets attention across the documents of a sequence, or an error at the first step.",
+    advice="Give the loader's dataset the id of the token that parts the documents in your data. "
+    "`tokparity stops MODEL --format llm-foundry` prints it.",
 )
 ID_NEEDED = NO_ID.says(
     status=FAIL,
-    summary="training stops at its first step",
+    summary="training stops at its first step: llm-foundry's loader has neither an EOS id nor a BOS id",
     cause=f"{NO_ID.cause}, and the model has {_FLAG}, which needs one",
     fix=f"<% if role %>{NO_ID.fix}<% else %>set {_FLAG} to false<% endif %>",
 )

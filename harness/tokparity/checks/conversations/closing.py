@@ -19,16 +19,23 @@ from tokparity.memo import remembered
 _END_OF = re.compile(r"\beo[a-z](?:_id)?\b")  # such as <|eom|>, after which the same speaker goes on
 
 TURN_OPEN = Code("turn-left-open", FAIL, "model", "A turn begins before the one before it has ended.").says(
-    summary="the {role} turn is never closed with {closer|quoted}, in {chat}",
+    summary="turns run together: the {role} turn is never closed with {closer|quoted}, in {chat}",
     cause="{place}{where} opens the next turn without it",
     fix="write {closer|quoted} at the end of that turn in every branch, unless the model was trained without it",
     values="role closer",
+    hurts="Users who send such chats may get worse replies, "
+    "and a model trained on them does not learn to end that turn.",
+    advice="Write the end-of-turn token in that branch of the template too. "
+    "If the model was trained without it, accept the finding under `known:`.",
 )
-THOUGHT_OPEN = Code("thought-left-open", FAIL, "model", "An answer or a call stands inside a thought.").says(
-    summary="the {part} reads as an unfinished thought, in {chat}",
+THOUGHT_OPEN = Code("thought-left-open", FAIL, "model").says(
+    meaning="A reply or a tool call stands inside unclosed reasoning.",
+    summary="the model reads the {name} as unfinished reasoning, in {chat}",
     cause="{place}{where} writes {opening|quoted} before it, and no {closing|quoted}",
-    fix="write {closing|quoted} before the {part}, or leave {opening|quoted} out there",
+    fix="write {closing|quoted} before the {name}, or leave {opening|quoted} out there",
     values="opening closing",
+    hurts="Users may get worse replies in later turns, and a model trained on such chats answers inside its reasoning.",
+    advice="Have the template close the reasoning before the reply or the tool call, or not open it there.",
 )
 
 

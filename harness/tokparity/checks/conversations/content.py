@@ -28,50 +28,66 @@ from tokparity.results import Status
 _PRINTOUT = re.compile(
     r"\bNone\b|\bUndefined\b|<(?:generator|built-in|bound|function|Namespace)\b|\{'(?:type|text|role)': "
 )
+_IF_TRAINED = " If the model was trained on prompts as they are now, accept the finding under `known:` instead."
 
-CRASHES = Code("template-crashes", FAIL, "model", "The template raises an error that is no refusal.").says(
-    summary="the chat template crashes on {chat}",
+CRASHES = Code("template-crashes", FAIL, "model", "The template raises an error other than by raise_exception.").says(
+    summary="{chat} gets an error: the chat template crashes",
     cause="{place}{where} raises {error}",
     fix="make the template take {chat}, or refuse it with raise_exception and a message",
     values="error",
+    hurts="Clients that send such a chat get a Jinja or Python error that does not tell them what to change.",
+    advice="Make the line that the finding names take such a chat, or refuse it with raise_exception and a message.",
 )
 REFUSED = Code("own-chat-refused", FAIL, "model", "The template refuses a conversation of --chats.").says(
-    summary="the chat template refuses {chat}",
+    summary="the conversation cannot be used: the chat template refuses {chat}",
     cause="{place}{where} says: {error}",
     fix="change those conversations as the message says, or use another template",
     values="error",
+    hurts="A training run or an evaluation on your conversations stops at those lines, or drops them.",
+    advice="Change those conversations as the template's message says, or use a template that takes them.",
 )
 DROPPED = Code("part-dropped", FAIL, "model", "Part of a conversation is not in the prompt.").says(
-    summary="the {part} never reaches the model, in {chat}",
+    summary="the {name} never reaches the model, in {chat}",
     cause="{place}{where} leaves it out, and raises no error",
     fix="write it in the template, or refuse such a chat with raise_exception",
     values="part",
+    hurts="Users see the model ignore something that they sent, with no error.",
+    advice="Have the template write that part in the form that the model was trained on, "
+    "or refuse such a chat with raise_exception.",
 )
 ALTERED = Code("part-altered", FAIL, "model", "Part of a conversation is garbled in the prompt.").says(
-    summary="the {part} reaches the model <% if how == 'html' %>with HTML entities"
+    summary="the {name} reaches the model <% if how == 'html' %>with HTML entities"
     "<% elif how == 'quoted' %>inside a second layer of quotes<% elif how == 'python' %>as a Python printout"
     "<% elif how == 'ascii' %>with escapes for what is not ASCII<% else %>changed<% endif %>, in {chat}",
-    cause="{place}{where} writes it so",
+    cause="{place}{where} changes it as it writes it",
     fix="write text as it is, and a mapping or a list with one `tojson`",
     values="part how",
+    hurts="Users get worse replies and tool calls, since the model reads something other than they sent.",
+    advice="Write text as it is, and a mapping or a list with one tojson." + _IF_TRAINED,
 )
 REPEATED = Code("part-repeated", FAIL, "model", "Part of a conversation is in the prompt twice.").says(
-    summary="the {part} reaches the model twice, in {chat}",
+    summary="the {name} reaches the model twice, in {chat}",
     cause="{place}{where} writes it again",
     fix="write each message in one place only",
     values="part",
+    hurts="Users pay for a longer prompt, and may get worse replies.",
+    advice="Write each message in one place only." + _IF_TRAINED,
 )
 MOVED = Code("part-out-of-order", FAIL, "model", "The prompt has the messages in another order.").says(
-    summary="the {part} comes before a message that it follows, in {chat}",
+    summary="the model reads the {name} before a message that was sent earlier, in {chat}",
     cause="{place}{where} writes it early",
     fix="write the messages in the order in which they were given",
     values="part",
+    hurts="Users get replies to the wrong message.",
+    advice="Write the messages in the order in which they were given." + _IF_TRAINED,
 )
 PRINTOUT = Code("template-prints-python", FAIL, "model", "The prompt has None, or a Python object's printout.").says(
-    summary="the prompt has {text|quoted}, which no message does, in {chat}",
+    summary="the model reads a stray {text|quoted} that is in no message, in {chat}",
     cause="{place}{where} prints a value that is not text",
     fix="test for none and for a list before writing the value",
     values="text",
+    hurts="Users may get worse replies, or see the model repeat the stray text.",
+    advice="Have the template test for none and for a list of parts before it writes a message's content.",
 )
 
 

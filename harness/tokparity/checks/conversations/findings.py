@@ -15,6 +15,15 @@ from tokparity.results import Status
 from tokparity.text import listing
 
 _AROUND = 50  # characters of the prompt on each side of a fault
+# A part's own word is one of a finding's values, and cannot change.
+_PART_NAMES = {
+    "question": "user's message",
+    "answer": "assistant's reply",
+    "result": "tool's result",
+    "argument of a call": "argument of a tool call",
+    "name of a call": "name of a tool call",
+    "text beside a call": "text beside a tool call",
+}
 
 
 class Case(NamedTuple):
@@ -32,6 +41,9 @@ def finding_of(model: Model, case: Case) -> Finding:
     implied |= {forms.CALLS} if set(needs) & {*forms.OF_CALLS, forms.MAPPING} else set()
     named = [form for form in needs if form not in implied]
     words = {"chat": f"a chat with {' and '.join(form.name for form in named)}" if named else "a plain chat"}
+    part = str({**fault.words, **fault.shown}.get("part"))
+    kind = part.removeprefix("the ")
+    words["name"] = part.replace(kind, _PART_NAMES.get(kind, kind))
     at = _gap(prompt) if fault.at is None else fault.at
     line = _line(prompt, at, named if fault.at is None else [])
     finding = fault.code.at(place, where=f", line {line}," if line else "", **words, **fault.words, **fault.shown)

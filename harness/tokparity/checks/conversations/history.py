@@ -9,20 +9,28 @@ from tokparity.checks.conversations.prompt import Fault, Prompt
 from tokparity.codes import NOTE, WARN, Code
 from tokparity.facts.chat import rendering, template_for
 
-REWRITTEN = Code("history-rewritten", NOTE, "model", "A request's prompt is no prefix of the next one's.").says(
-    summary="a server's cache is thrown away between the requests of {chat}",
+REWRITTEN = Code("history-rewritten", NOTE, "model", "A request's prompt is not how the next one's begins.").says(
+    summary="servers must process earlier turns again: the chat template rewrites them, in {chat}",
     cause="{place}{where} writes {later|quoted} where the request before had {earlier|quoted}",
     fix="none is needed if that is by design; for multi-turn RL, train with a template that only appends",
+    hurts="Users wait longer in long chats, and multi-turn RL trains on other tokens than the model was given.",
+    advice="Nothing is needed if that is by design, as when earlier reasoning is dropped. "
+    "For multi-turn RL, train with a template that only appends.",
 )
-SPLIT_OTHERWISE = Code("history-splits-otherwise", WARN, "model", "A prompt is a prefix in text, and not in ids.").says(
-    summary="the prompt ends inside a token of the finished turn, in {chat}",
+SPLIT_OTHERWISE = Code("history-splits-otherwise", WARN, "model").says(
+    meaning="The generation prompt ends inside a token of the finished turn.",
+    summary="the prompt ends in other ids than in training: its end and the reply's start make one token, in {chat}",
     cause="{place}{where} ends the generation prompt with {earlier|quoted}, which joins what follows it",
     fix="end the generation prompt where a token ends: before a space, and not after it",
+    hurts="Users may see replies start oddly, since the model never saw a prompt end there in training.",
+    advice="End the generation prompt where a token ends, such as before a space and not after it.",
 )
-CLOCK = Code("prompt-depends-on-clock", NOTE, "model").says(
-    summary="the prompt holds the date or the time, so a chat has other ids from day to day",
+CLOCK = Code("prompt-depends-on-clock", NOTE, "model", "The prompt holds the date or the time.").says(
+    summary="the same chat has other ids from day to day: the prompt holds the date or the time",
     cause="{place}{where} calls strftime_now",
     fix="none is needed; tokparity fixes the clock when it compares, and so should your tests",
+    hurts="Whoever compares prompts or evaluations between days sees them differ.",
+    advice="The template needs no change. Fix the clock in tests and evaluations that must repeat.",
 )
 
 

@@ -9,22 +9,30 @@ from tokparity.facts.template_source import thought_keys, thought_tags
 from tokparity.facts.turns import declared_stops, known_turn_end
 from tokparity.inputs import forms
 
-THOUGHT_LOST = Code("last-thought-dropped", WARN, "model", "Training text lacks the last reply's thought.").says(
-    summary="training on reasoning data would teach only the answers",
-    cause="{place}{where} cuts the thinking from the last reply too, in {chat}",
-    fix="keep the thought of the last reply, or train with a template that does",
+THOUGHT_LOST = Code("last-thought-dropped", WARN, "model", "Training text lacks the last reply's reasoning.").says(
+    summary="training on reasoning data teaches only the answers: the chat template drops the reasoning",
+    cause="{place}{where} cuts the reasoning from the last reply too, in {chat}",
+    fix="keep the reasoning of the last reply, or train with a template that does",
+    hurts="Whoever fine-tunes on reasoning data gets a model that has not learned the reasoning.",
+    advice="Train with a template that keeps the reasoning of the last reply.",
 )
 MASK_SHORT = Code("mask-too-short", FAIL, "model", "The assistant mask leaves out part of a reply.").says(
-    summary="training on the assistant mask never teaches {part}, in {chat}",
-    cause="{place}{where} writes {part} outside {'{% generation %}'}",
+    summary="training on the assistant mask never teaches {name}, in {chat}",
+    cause="{place}{where} writes {name} outside {'{% generation %}'}",
     fix="put the whole reply, with the token that ends it, inside {'{% generation %}'}",
     values="part",
+    hurts="Whoever trains with assistant_only_loss gets a model that has not learned that part; "
+    "if it is the end-of-turn token, replies run on.",
+    advice="Put the whole reply, with its end-of-turn token, inside the template's generation block.",
 )
 MASK_LONG = Code("mask-too-long", FAIL, "model", "The assistant mask covers more than the replies.").says(
-    summary="training on the assistant mask also teaches {part}, in {chat}",
-    cause="{place}{where} writes {part} inside {'{% generation %}'}",
+    summary="training on the assistant mask also teaches {name}, in {chat}",
+    cause="{place}{where} writes {name} inside {'{% generation %}'}",
     fix="begin {'{% generation %}'} after the assistant's header, and end it after the token that ends the reply",
     values="part",
+    hurts="Whoever trains with assistant_only_loss also teaches the model text that it should never write.",
+    advice="Begin the template's generation block after the assistant's header, "
+    "and end it after the end-of-turn token.",
 )
 
 

@@ -17,19 +17,22 @@ REQUEST = "Answer with one word: which is wet, water or sand?"
 _LIMIT = 256
 
 RUNS_ON = Code("endpoint-reply-end", FAIL, "unknown", "A running server's reply does not end with its turn.").says(
-    summary="the endpoint's reply to a request for one word does not end in {limit} tokens",
-    cause="it does not stop at {token}, the end of the turn, or its model does not write that",
+    summary="replies run on at the endpoint: one that should be one word does not end in {limit} tokens",
+    cause="it does not stop at {token}, the end-of-turn token, or its model does not write that",
     fix="correct what eos.declared and endpoint.prompt find, and deploy again; else add {token} to the server's stops",
     values="token",
+    hurts="The server's users get replies that run on, are empty, or show the end-of-turn token.",
+    advice="Correct what eos.declared and endpoint.prompt find, and deploy again. "
+    "Then compare the server's own stop settings with what `tokparity stops` prints.",
 )
 LEAKS = RUNS_ON.says(
     case="leaks",
-    summary="the endpoint's reply has {token}, the end of the turn, in its text",
+    summary="the endpoint's users see the end-of-turn token {token} in replies",
     cause="it takes {token} for ordinary text",
 )
 EMPTY = RUNS_ON.says(
     case="empty",
-    summary="the endpoint's reply ends before it has any text",
+    summary="the endpoint's reply is empty: it ends before it has any text",
     cause="it stops at something other than {token}, or its model writes that at once",
     fix="correct what eos.declared and endpoint.prompt find, and remove the server's other stop strings",
 )
@@ -48,9 +51,11 @@ def ending_faults(model: Model, backend: Backend) -> Iterator[Finding]:
     elif finish == "stop":
         code = EMPTY
     elif finish != "length":
-        raise UnavailableError("the endpoint's finish reason is neither stop nor length, so the reply's end is unseen")
+        raise UnavailableError(
+            "the endpoint's finish reason is neither stop nor length, so how replies end is not known"
+        )
     elif _is_thinking(model, rendered_or_refusal(model, plain.template, unthinking) or "", answer):
-        raise UnavailableError(f"the model was still thinking after {_LIMIT} tokens, so the reply's end is unseen")
+        raise UnavailableError(f"the model was still thinking after {_LIMIT} tokens, so how replies end is not known")
     else:
         code = RUNS_ON
     example = Example(text=without_key(said, api_key()))

@@ -16,38 +16,46 @@ from tokparity.facts.template_source import thinking_switches
 from tokparity.inputs import chats
 from tokparity.release.terms import Template
 
-DIFFERS = Code("endpoint-prompt-differs", FAIL, "unknown", "A running server makes another prompt of a chat.").says(
-    summary="the endpoint makes another prompt of {what} than this release",
-    cause="it does not render as {place} does: it has another template, or adds to the messages",
+DIFFERS = Code("endpoint-prompt-differs", FAIL, "unknown").says(
+    meaning="A running server gives a chat another prompt than the model's files do.",
+    summary="the model gets another prompt at the endpoint than from {place.file}, for {what}",
+    cause="the endpoint does not render as {place} does: it has another template, or adds to the messages",
     fix="restart it with the template of {place}, and with no option or gateway that overrides that",
     values="what",
+    hurts="The server's users may get worse replies, or an error, "
+    "since it does not prompt the model as these files do.",
+    advice="Make sure that the server runs these files, "
+    "and that no option or gateway replaces the chat template or adds to the messages.",
 )
 OTHER_COPY = DIFFERS.says(
     case="copy",
+    summary="the model gets another prompt at the endpoint than from {original.file}, for {what}",
     cause="it renders as {place} does, which is not the template of {original}",
     fix="replace {place} with the template of {original}, and deploy it again",
 )
 OTHER_IDS = DIFFERS.says(
     case="ids",
-    cause="it renders as {place} does, and then tokenizes otherwise or adds tokens",
+    cause="it renders as {place} does, and then tokenizes differently or adds tokens",
     fix="correct what endpoint.ids finds, if anything; else check with --backend for the server's engine: see chat.ids",
 )
 OTHER_COUNT = DIFFERS.says(
     case="count",
     cause="its usage.prompt_tokens does not fit {place}: it has another template or tokenizer, or adds to the messages",
-    fix="deploy this release again, with no option or gateway that overrides {place}",
+    fix="deploy these files again, with no option or gateway that overrides {place}",
 )
 REFUSES = DIFFERS.says(
     case="refused",
-    summary="the endpoint refuses {what} that this release renders",
+    summary="the endpoint refuses {what} that {place.file} renders",
     cause="{error}",
     fix="restart it with the template of {place}, and with any option that this names",
 )
 OWN_DEFAULT = Code("endpoint-sets-switch", NOTE, "engine", "A running server turns thinking on or off.").says(
-    summary="the endpoint's prompts are this release's only with {name} set to {value|json}",
+    summary="the endpoint sets {name} to {value|json} unasked, which changes the prompt",
     cause="{place} has another default for {name}",
     fix="send {name} in chat_template_kwargs to choose",
     values="name value",
+    hurts="Clients that rely on the chat template's default get reasoning that they did not expect, or none.",
+    advice="Have clients send the variable in chat_template_kwargs, or change the server's default.",
 )
 
 _CHATS: tuple[Chat, ...] = (

@@ -10,19 +10,26 @@ from tokparity.facts.model import Model
 from tokparity.inputs.corpus import PROSE
 
 _MARKERS = 16
-_REDEPLOY = "deploy this release again. If that is what runs, check it with --backend for the server's engine"
+_REDEPLOY = "deploy these files again. If they are what runs, check them with --backend for the server's engine"
 
 IDS_DIFFER = Code("endpoint-ids-differ", FAIL, "unknown", "A running server gives text other ids.").says(
-    summary="the endpoint gives text other ids than {source}",
-    cause="it has another tokenizer than this release, or its engine reads this one otherwise",
+    summary="the model sees other ids at the endpoint than {source} gives",
+    cause="the endpoint has another tokenizer, or its engine reads this one differently",
     fix=_REDEPLOY,
+    hurts="The server's users may get worse replies, with no error.",
+    advice="Make sure that the server runs these files. "
+    "If it does, check them with --backend for its engine, which can name the cause.",
 )
-COUNT_DIFFERS = IDS_DIFFER.says(case="count", summary="the endpoint counts other tokens in text than {source}")
+COUNT_DIFFERS = IDS_DIFFER.says(
+    case="count", summary="the model sees another number of tokens at the endpoint than {source} gives"
+)
 ONLY_COUNTED = Code("endpoint-only-counted", NOTE, "engine", "A running server tells how many tokens, not which.").says(
-    summary="the endpoint tells no ids of {what}, so only their number was compared: a change that keeps it is unseen",
+    summary="a difference could be missed: the endpoint tells only the number of tokens in {what}, not their ids",
     cause="it has no /tokenize that takes {what}, only usage.prompt_tokens",
     fix="give --endpoint the address of the llama-server or vLLM behind it, if there is one",
     values="what",
+    hurts="Whoever relies on this check may miss a change of tokenizer or template that keeps the number of tokens.",
+    advice="Give --endpoint the address of the llama-server or vLLM behind the gateway, if there is one.",
 )
 
 
@@ -58,7 +65,9 @@ def count_example(text: str, expected: int, actual: int, source: str) -> Example
 
 def _count_faults(model: Model, backend: Backend, texts: list[str]) -> Iterator[Finding]:
     if "chat" in model.uses:  # some servers put even a completion's prompt in the chat template
-        raise UnavailableError("the endpoint has no /tokenize, so the ids of text are unseen: see endpoint.prompt")
+        raise UnavailableError(
+            "the endpoint has no /tokenize, so the ids of text cannot be compared: see endpoint.prompt"
+        )
     reference = model.marker_reference
     for text, ids in zip(texts, model.wrapping_reference.encode(texts, wrap=True), strict=True):
         seen: Seen = backend.live("text_counted", text)
@@ -72,5 +81,5 @@ def _count_faults(model: Model, backend: Backend, texts: list[str]) -> Iterator[
 
 def nothing_told(seen: Seen) -> TokparityError:
     """A skip would let the run pass with its question open."""
-    told = "the endpoint tells neither ids nor usage.prompt_tokens, so nothing shows which release it serves"
+    told = "the endpoint tells neither ids nor usage.prompt_tokens, so nothing shows which files it serves"
     return TokparityError(seen.get("error", told))

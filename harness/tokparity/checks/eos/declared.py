@@ -16,33 +16,53 @@ _LACKING = {
     "<% else %><% for key, id in others %> and {key} is {id}<% endfor %>, and no key has {token}<% endif %>",
     "values": "stored only others token",
 }
-_NO_KEY_LEFT = "no key of the {format} is left for it: pass it as a stop string"
+_NO_KEY_LEFT = "the {format} has no free key for another stop token: pass it as a stop string"
+_ADD_THE_STOP = (
+    "Add the token's id to eos_token_id in generation_config.json, and to a GGUF as its eos, eot or eom token id. "
+    "`tokparity fix` does so in a copy, and `tokparity stops` prints the settings for servers."
+)
 
-RUNS_ON = Code("reply-runs-on", FAIL, "model", "The engine does not stop at the turn's end.").says(
-    summary="{engine} does not stop at {token}, {'the end of the turn' if chat else \"the model's EOS\"}", **_LACKING
+RUNS_ON = Code("reply-runs-on", FAIL, "model", "The engine does not stop at the end-of-turn token.").says(
+    summary="replies never end in {engine}: it does not stop at {token}, the {'end-of-turn' if chat else 'EOS'} token",
+    hurts="Every user of that engine sees the model go on past its answer, often up to the length limit.",
+    advice=_ADD_THE_STOP,
+    **_LACKING,
 )
-IGNORED = Code("terminator-ignored", WARN, "model", "The engine does not stop at another declared terminator.").says(
-    summary="{engine} does not stop at {token}, which {declared} gives as an end", **_LACKING
+IGNORED = Code("terminator-ignored", WARN, "model", "The engine does not stop at a further stop token.").says(
+    summary="a reply that ends with {token} runs on in {engine}, though {declared.file} stops there",
+    hurts="Users of that engine see some replies or tool calls run on, which end in other engines.",
+    advice=_ADD_THE_STOP,
+    **_LACKING,
 )
-CALL_RUNS_ON = IGNORED.says(status=FAIL, summary="{engine} does not stop at {token}, so every tool call runs on")
-ONLY_BY_NAME = Code("stops-only-by-name", WARN, "model", "The engine stops only as it knows the token's name.").says(
-    summary="{engine} stops at {token} only because it knows that name; other engines that load this {format} run on",
+CALL_RUNS_ON = IGNORED.says(status=FAIL, summary="tool calls never end in {engine}: it does not stop at {token}")
+ONLY_BY_NAME = Code("stops-only-by-name", WARN, "model").says(
+    meaning="The engine stops only because it knows the token's name.",
+    summary="replies may never end in other {format} engines: "
+    "{engine} stops at {token} only because it knows that name",
+    hurts="Users of engines that go by the file's stop ids alone see replies run on.",
+    advice=_ADD_THE_STOP,
     **_LACKING,
 )
 DEFAULT_RUNS_ON = Code("default-stop-runs-on", WARN, "model", "The engine stops only if its caller says where.").says(
-    summary="{engine} runs past {token} unless its caller passes stop conditions",
+    summary="replies run on in {engine} unless its caller passes {token} as a stop condition",
     cause="{place} is {stored|json}, and by default {engine} stops only on the first id there",
     values="stored engine",
+    hurts="Callers who leave the engine's stop conditions at their default see replies run on.",
+    advice="Put the end-of-turn token first in eos_token_id in config.json. `tokparity fix` does so in a copy.",
 )
-CUT_SHORT = Code("reply-cut-short", FAIL, "model", "The engine stops at a word, or at a marker inside a reply.").says(
-    summary="{engine} stops in the middle of a reply, at {token}",
+CUT_SHORT = Code("reply-cut-short", FAIL, "model").says(
+    meaning="The engine stops at a word, or at a token that replies contain.",
+    summary="replies are cut short in {engine}: it stops at {token}",
     cause="{place} is {stored|json}, with {token}, which {'replies contain' if marker else 'is an ordinary word'}",
     values="stored token marker",
+    hurts="Users of that engine lose the rest of a reply or a tool call, with no error.",
+    advice="Take the token out of the stop ids at the place that the finding names. "
+    "If the engine stops at it by name, rename it in every file and in the chat template.",
 )
 CUT_BY_NAME = CUT_SHORT.says(
     case="by-name",
     blame="engine",
-    cause="{engine} knows {token} by name as the end of a reply",
+    cause="{engine} takes {token} for a stop token because of its name",
     fix="rename that token in every file, or keep it out of replies",
     values="engine token",
 )
@@ -51,7 +71,7 @@ CUT_BY_NAME = CUT_SHORT.says(
 def stop_set_faults(model: Model, backend: Backend) -> Iterator[Finding]:
     end, effective, description = terminator(model), stops.effective_stops(backend), backend.description
     if "stops" not in description:
-        raise InapplicableError(f"{backend.kind.title} does not tell its stop set: see eos.generation")
+        raise InapplicableError(f"{backend.kind.title} does not tell its stop tokens: see eos.generation")
     for token_id in (end, *stops.other_terminators(model, backend)):
         if token_id not in effective:
             yield runs_on(model, backend, token_id)

@@ -18,31 +18,41 @@ from tokparity.search.prove import prove
 from tokparity.text import one_line
 
 DEFEATED = Code("setting-defeats-stopping", FAIL, "model", "A generation setting overrides the stop ids.").says(
-    summary="<% if what == 'ran past' %>{engine} does not stop at {token}, though it is a stop id"
-    "<% elif what == 'stopped at' %>{engine} stops in the middle of a reply, at {token}"
-    "<% else %>{engine} keeps the model from writing {token}{', so the reply does not end' if last else ''}<% endif %>",
+    summary="<% if what == 'ran past' %>replies run on in {engine}: it goes past the stop token {token}"
+    "<% elif what == 'stopped at' %>replies are cut short in {engine}: it stops at {token}"
+    "<% else %>{'a reply cannot end' if last else 'replies are changed'} in {engine}: "
+    "it keeps the model from writing {token}<% endif %>",
     cause="{place} is {stored}",
     fix="remove {place.field} from {place.file}",
     values="stored",
+    hurts="Users of that engine get replies that run on, end early or lack a token, though the stop ids are right.",
+    advice="Remove the setting that the finding names from generation_config.json, or only that token from its list.",
 )
 DEFEATED_BY_ITEM = DEFEATED.says(fix="remove {token.id} from {place.field} in {place.file}")
 DEFEATED_SOMEHOW = DEFEATED.says(
     case="unexplained",
     blame="unknown",
-    cause="unexplained: removing no single generation setting makes {engine} follow the reply",
+    cause="unexplained: removing no single generation setting gives the expected reply in {engine}",
     fix="compare generation_config.json with that of the model that this one was trained from",
     values="engine",
 )
-LEAKS = Code("terminator-leaks", FAIL, "model", "The streamed text has the terminator in it.").says(
-    summary="{engine} streams {text|quoted} to the reader",
+LEAKS = Code("terminator-leaks", FAIL, "model", "The streamed text has the stop token in it.").says(
+    summary="users see {text|quoted} at the end of replies that {engine} streams",
     cause="{place}: special is not true for {text|quoted}, so it is not skipped",
     fix="set special to true for {text|quoted} in tokenizer.json and tokenizer_config.json",
     values="text",
+    hurts="Readers of a streamed reply see the stop token as text.",
+    advice="Set special to true for that token in tokenizer.json and tokenizer_config.json. "
+    "`tokparity fix` does so in a copy if it is an added token.",
 )
 GARBLED = Code("stream-garbled", FAIL, "unknown", values="engine source").says(
-    summary="the pieces that {engine} streams do not join up to the reply",
-    cause="unexplained: {engine} turns these tokens into other text one by one than {source} does at once",
-    fix="correct what parity.decode finds for this backend, if anything; else report it to the engine's project",
+    meaning="The streamed pieces do not join up to the reply.",
+    summary="streamed replies are garbled in {engine}: the pieces do not join up to the reply",
+    cause="unexplained: {engine} decodes these tokens one by one to other text than {source} does all at once",
+    fix="correct what parity.decode finds for {engine}, if anything; else report it to that project",
+    hurts="Readers of a streamed reply see missing or wrong characters.",
+    advice="Correct what parity.decode finds for that engine. "
+    "If it finds nothing, report the example to the engine's project.",
 )
 
 
@@ -128,5 +138,5 @@ def _removals(backend: Backend, token_id: int, words: dict[str, Any]) -> Iterato
 def _shown(finding: Finding, scripts: Scripts, script: Script, actual: Ids) -> Finding:
     reference = scripts.model.marker_reference
     text = reference.decode([script.reply])[0]
-    example = ids_example(text, script.reply, actual, source="the script", reference=reference, backend=reference)
+    example = ids_example(text, script.reply, actual, source="expected reply", reference=reference, backend=reference)
     return finding.but(examples=(example,))

@@ -14,7 +14,9 @@ _JINJA = re.compile(r"\{%[-+]?\s*(if|for|set|macro)\b")
 _MEANT_AS_A_STOP = re.compile("stop|eos", re.IGNORECASE)
 
 REFUSED = Code("modelfile-refused", FAIL, "model", "Ollama cannot make a model of the Modelfile.").says(
-    summary="Ollama refuses {place.file}"
+    summary="the model cannot be used in Ollama: it refuses {place.file}",
+    hurts="Ollama's users get an error when they create the model.",
+    advice="Correct the line that the finding names.",
 )
 _FLAWS = {
     "instruction": (
@@ -33,7 +35,7 @@ def modelfiles(model: Model) -> tuple[Modelfile, ...]:
     if not (found := model.release.modelfiles):
         raise InapplicableError("the release has no Modelfile")
     if not any(refusal(one) or one.last("TEMPLATE") or one.stops for one in found):
-        raise UnavailableError(f"{found[0].file} leaves the template and the stops to Ollama: add --backend ollama")
+        raise UnavailableError(f"{found[0].file} leaves the template and stop strings to Ollama: add --backend ollama")
     return found
 
 

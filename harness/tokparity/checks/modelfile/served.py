@@ -15,11 +15,14 @@ from tokparity.facts.template_source import thought_tags
 from tokparity.inputs.chats import PLAIN_CHATS, QUESTION
 
 BARE = Code("chat-sent-bare", FAIL, "engine", "The engine uses no chat template, and does not say so.").says(
-    summary="{engine} gives the model the user's bare text, with no chat template and no error",
+    summary="the model gets the user's bare text in {engine}, with no chat template and no error",
     cause="{engine} does not run {place}, and has no template of its own for it",
     fix="ship a Modelfile whose TEMPLATE writes the same prompt in Go's syntax, or whose RENDERER and PARSER name "
     "this family; `tokparity stops MODEL --format ollama` prints its stop lines",
     values="engine",
+    hurts="Ollama's users see the model continue their text instead of answering it.",
+    advice="Ship a Modelfile whose TEMPLATE writes the chat template's prompt in Go's syntax, "
+    "or whose RENDERER and PARSER name the model's family.",
 )
 BARE_BY_MODELFILE = BARE.says(case="modelfile", blame="model", cause="{place} is nothing but the prompt")
 _UNREAD = {
@@ -73,7 +76,8 @@ def _bare(model: Model, backend: Backend) -> Finding:
         raise UnavailableError(f"{modelfile.file} takes its template from the model that FROM names, which is not here")
     copies: list[Place] = [one.place for one in backend.format.templates() if one.name == "default"]
     place = template.place if template else next(iter(copies), chat.template.place)
-    example = Example(text=QUESTION, expected=chat.render(prompt=True), actual=backend.render(PLAIN_CHATS[0]))
+    expected, actual = chat.render(prompt=True), backend.render(PLAIN_CHATS[0])
+    example = Example(text=QUESTION, expected=expected, actual=actual, expected_from=chat.template.place.file)
     return (BARE_BY_MODELFILE if template else BARE).at(place, engine=backend.kind.title).but(examples=(example,))
 
 
@@ -83,5 +87,5 @@ def _require_same_opening(model: Model, backend: Backend) -> None:
     if tags := thought_tags(model):
         prompts = prompt_text(model, PLAIN_CHATS[0]), backend.render(PLAIN_CHATS[0])
         if len({prompt.rstrip().endswith(tags[0]) for prompt in prompts}) > 1:
-            problem = f"only one of {backend.kind.title}'s prompt and the chat template's opens a thought"
+            problem = f"only one of {backend.kind.title}'s prompt and the chat template's opens the reasoning"
             raise UnavailableError(f"{problem}, so what the model would reply is not known")

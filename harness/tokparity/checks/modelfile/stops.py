@@ -14,24 +14,32 @@ from tokparity.release.terms import Marker
 _ORDINARY = " ".join([PROSE["English"], *CODE, "\n\n\n```\n### \n---\n"])
 
 CUTS_SHORT = Code("modelfile-stop-cuts-short", FAIL, "model", values="text").says(
-    summary="Ollama stops in the middle of a reply, at {text|quoted}",
     meaning="A Modelfile has a stop string that replies contain.",
+    summary="replies are cut short in Ollama: it stops at {text|quoted}",
     cause="{place} is {text|quoted}, which {where}",
-    fix="remove that stop",
+    fix="remove that stop string",
+    hurts="Ollama's users lose the rest of any reply that has that text, with no error.",
+    advice="Remove that PARAMETER stop line.",
 )
-FOREIGN = Code("modelfile-stop-foreign", WARN, "model", "A Modelfile's stop string can never be met.").says(
-    summary="the model never writes the stop {texts|quoted}",
+FOREIGN = Code("modelfile-stop-foreign", WARN, "model").says(
+    meaning="A Modelfile has a stop string that the model never writes.",
+    summary="the stop string {texts|quoted} does nothing in Ollama: the model never writes it",
     cause="{place} has {texts|quoted}, which is neither in {source} nor in the chat template"
     "<% if end %>, and no stop has {end|quoted}, so only the GGUF's own stop ids end a reply<% endif %>",
     fix="<% if end %>make it {end|quoted}, with nothing but double quotes around it<% else %>remove it<% endif %>",
     values="texts",
+    hurts="Nobody, unless it was meant to end the turn: then replies end only if the GGUF's own stop ids are right.",
+    advice="Replace the stop lines with those that `tokparity stops MODEL --format ollama` prints.",
 )
-RUNS_ON = Code("modelfile-runs-on", FAIL, "model", "Neither a Modelfile nor the EOS stops at the turn's end.").says(
-    summary="Ollama does not stop at {token}, the end of the turn, unless it knows that name",
+RUNS_ON = Code("modelfile-runs-on", FAIL, "model").says(
+    meaning="Neither a Modelfile nor the GGUF stops at the end-of-turn token.",
+    summary="replies never end in Ollama unless it knows {token} by name: no stop string has it",
     cause="{place} has no stop for {token.text|quoted}, and <% if converted %>{converted} does not stop there either"
     "<% else %>a GGUF gets the tokenizer's EOS, {eos|quoted}<% endif %>",
     fix="add the stop {token.text|quoted} to {place.file}: `tokparity stops MODEL --format ollama` prints the lines",
     values="token",
+    hurts="Ollama's users see the model go on past its answer.",
+    advice="Add the stop lines that `tokparity stops MODEL --format ollama` prints.",
 )
 
 

@@ -18,14 +18,19 @@ _SPOKEN_OF = re.compile("think|thought|reason|tool|function", re.IGNORECASE)
 _BACKSLASH_N = re.compile(r"(?:[>\]]|user|assistant|system|model|^)\\n")
 _REWRITE = (
     "<% if prompt %>write the prompt there as the chat template does: {prompt|quoted}"
-    "<% else %>write the markers that the model was trained with<% endif %>"
+    "<% else %>write the special tokens that the model was trained with<% endif %>"
 )
+_WORSE_REPLIES = "Ollama's users get worse replies, from a prompt that the model was not trained on."
+_MATCH_THE_TEMPLATE = "Have the Modelfile's TEMPLATE write the prompt that `tokparity render` prints."
 
-FOREIGN = Code("modelfile-marker-foreign", FAIL, "model", "A Modelfile's TEMPLATE has another format's marker.").says(
-    summary="Ollama prompts the model with {texts|quoted}, from outside its chat format",
+FOREIGN = Code("modelfile-marker-foreign", FAIL, "model").says(
+    meaning="A Modelfile's TEMPLATE writes tokens of another chat format.",
+    summary="Ollama prompts the model with {texts|quoted}, from another chat format than its own",
     cause="{place} writes {texts|quoted}, which {source} does not have",
     fix=_REWRITE,
     values="texts",
+    hurts=_WORSE_REPLIES,
+    advice=_MATCH_THE_TEMPLATE,
 )
 UNUSED = FOREIGN.says(case="unused", cause="{place} writes {texts|quoted}, which the chat template never does")
 BACKSLASH = FOREIGN.says(
@@ -36,27 +41,35 @@ BACKSLASH = FOREIGN.says(
     values="",
 )
 MISSING = Code("modelfile-marker-missing", FAIL, "model", "A Modelfile's TEMPLATE lacks part of every prompt.").says(
-    summary="Ollama's prompts lack {texts|quoted}",
+    summary="the model gets incomplete prompts in Ollama: they lack {texts|quoted}",
     cause="{place} never writes {texts|quoted}, which every prompt of the chat template has",
     fix=_REWRITE,
     values="texts",
+    hurts=_WORSE_REPLIES,
+    advice=_MATCH_THE_TEMPLATE,
 )
 NO_MESSAGE = MISSING.says(
     case="message",
-    summary="Ollama's prompts lack what the user wrote",
+    summary="the user's message never reaches the model in Ollama",
     cause="{place} has neither .Prompt nor .Messages",
     fix="write {'{{ .Prompt }}'} where the user's text goes",
     values="",
 )
 TURN_OPEN = Code("modelfile-turn-open", WARN, "model", values="text").says(
-    summary="earlier replies have no end in Ollama's prompts",
+    meaning="A Modelfile's TEMPLATE does not end earlier replies.",
+    summary="turns run together in Ollama's prompts: earlier replies lack {text|quoted}",
     cause="{place} never writes {text|quoted}, with which the chat template ends a reply",
     fix="write {text|quoted} after each reply there",
+    hurts=_WORSE_REPLIES,
+    advice=_MATCH_THE_TEMPLATE,
 )
 BOS_DOUBLED = Code("modelfile-bos-doubled", WARN, "model", values="text").says(
+    meaning="A Modelfile's TEMPLATE writes a second BOS.",
     summary="Ollama's prompts start with BOS twice",
     cause="{place} starts with {text|quoted}, which the tokenizer adds as well",
     fix="take {text|quoted} from its start",
+    hurts=_WORSE_REPLIES,
+    advice="Take BOS from the start of the Modelfile's TEMPLATE, since the tokenizer adds it.",
 )
 
 

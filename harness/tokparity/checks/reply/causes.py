@@ -70,7 +70,7 @@ _GARBLED = {
 }
 _NO_PARSER = {
     "case": "no-parser",
-    "cause": "{engine} has no parser for the way that this template writes it: {sign}",
+    "cause": "{engine} has no parser for this chat template's tool calls: {sign}",
     "fix": "serve the model with another engine, or parse its replies in the client",
     "values": "engine",
 }
@@ -82,7 +82,7 @@ _ERROR = {
 }
 _PARSER = {
     "case": "parser",
-    "cause": "the tokens were sampled as the template writes them, and {engine}'s parser reads them so",
+    "cause": "the test model wrote the reply as the chat template does, and {engine}'s parser misreads it",
     "fix": "try a later {engine}, or report this reply to its project",
     "values": "engine what streamed",
 }
@@ -123,9 +123,11 @@ def _overruled(model: Model, backend: Backend, exchange: Exchange, answers: Answ
     script, ids = exchange.script.reply, answers[0].get("ids", ())
     at = next((at for at, pair in enumerate(zip(script, ids, strict=False)) if pair[0] != pair[1]), None)
     if at is None:
-        return f"{backend.kind.title} did not sample the probe's {len(script)} tokens, so its answer proves nothing"
+        return (
+            f"{backend.kind.title} did not sample the test model's {len(script)} tokens, so its answer proves nothing"
+        )
     before, meant = map(quote, model.marker_reference.decode([script[max(0, at - 4) : at], script[at : at + 3]]))
-    return f"{backend.kind.title} did not let the probe write {meant} after {before}, as the template does"
+    return f"{backend.kind.title} did not let the test model write {meant} after {before}, as the template does"
 
 
 def _stopping_fault(model: Model, backend: Backend, exchange: Exchange, answers: Answers) -> Finding | None:

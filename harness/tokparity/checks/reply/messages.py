@@ -11,25 +11,41 @@ from tokparity.codes import FAIL, WARN, Code, Example
 from tokparity.inputs.replies import Said
 from tokparity.text import one_line, quote
 
-_HOW = "{' when it streams' if streamed else ' when it does not stream' if streamed is false else ''}"
+_IN = " in {engine}{' when it streams' if streamed else ' when it does not stream' if streamed is false else ''}"
+_FOLLOW_THE_CAUSE = (
+    "The finding's cause says whether a token's type, the chat template or the server's parser is at fault. "
+    "Correct the file that it names, or else try another parser or a later version of the server."
+)
 
 NOT_A_CALL = Code("call-not-parsed", FAIL, "engine", "A server does not hand a tool call back as one.").says(
-    summary="{engine} {'hands a tool call back as text' if as_text else 'loses a tool call'}" + _HOW
+    summary="tool calls {effect}" + _IN,
+    hurts="Agents get no tool_calls from the server, so the tool is never run.",
+    advice=_FOLLOW_THE_CAUSE,
 )
-CALL_ALTERED = Code("call-altered", FAIL, "engine", "A server changes a call's name or arguments.").says(
-    summary="{engine} changes {what}" + _HOW
+CALL_ALTERED = Code("call-altered", FAIL, "engine", "A server changes a tool call's name or arguments.").says(
+    summary="tool calls come back altered" + _IN + ": it changes {what}",
+    hurts="Agents run other calls than the model wrote, or fail to read them.",
+    advice=_FOLLOW_THE_CAUSE,
 )
-NOT_A_THOUGHT = Code("thought-not-parsed", FAIL, "engine", "A server does not put a thought in its field.").says(
-    summary="{engine} {what}" + _HOW
+NOT_A_THOUGHT = Code("thought-not-parsed", FAIL, "engine", "A server does not part reasoning from the answer.").says(
+    summary="{effect}" + _IN,
+    hurts="Users see reasoning in the answer, or miss part of either.",
+    advice=_FOLLOW_THE_CAUSE,
 )
 CONTENT_ALTERED = Code("content-altered", FAIL, "engine", "A server adds to a reply's text, or loses some.").says(
-    summary="{engine} {what}" + _HOW
+    summary="replies come back altered" + _IN + ": it {what}",
+    hurts="Users see stray tags in a reply, or miss part of it.",
+    advice=_FOLLOW_THE_CAUSE,
 )
 FINISH_WRONG = Code("finish-reason-wrong", WARN, "engine", "A server gives a reply another finish reason.").says(
-    summary="{engine} {what}" + _HOW
+    summary="clients are misled about why a reply ended" + _IN + ": it {what}",
+    hurts="Clients that go by finish_reason miss a tool call, or take a whole reply for a cut one.",
+    advice=_FOLLOW_THE_CAUSE,
 )
 REFUSED = Code("request-refused", FAIL, "engine", "A server answers a chat with an error.").says(
-    summary="{engine} answers {what} with an error" + _HOW
+    summary="{what} gets an error" + _IN,
+    hurts="Clients that send such a chat get an error in place of a reply.",
+    advice=_FOLLOW_THE_CAUSE,
 )
 
 
@@ -37,7 +53,7 @@ REFUSED = Code("request-refused", FAIL, "engine", "A server answers a chat with 
 class Difference:
     code: Code
     what: str = ""
-    as_text: bool = field(default=False, compare=False)
+    effect: str = field(default="", compare=False)  # for the summary, as `what` is a value and cannot change
 
 
 @dataclass(frozen=True)
@@ -65,7 +81,7 @@ def mismatches(exchange: Exchange, answers: Answers) -> list[Mismatch]:
     for streamed, answer, own, other in zip((False, True), answers, found, reversed(found), strict=True):
         for difference in own:
             meant, actual = _shown(said.content, said.thought, list(said.calls)), _shown_answer(answer)
-            example = Example(text=exchange.written.text, expected=meant, actual=actual, expected_from="the message")
+            example = Example(text=exchange.written.text, expected=meant, actual=actual, expected_from="expected reply")
             is_both = difference.code in (one.code for one in other)
             results.setdefault(difference.code, Mismatch(difference, None if is_both else streamed, example))
     return list(results.values())
@@ -78,18 +94,20 @@ def _differences(said: Said, answer: Answer) -> Iterator[Difference]:
         return
     content, thought, calls = answer["content"].strip(), answer["thought"].strip(), _calls(answer)
     if said.calls and not calls:
-        yield Difference(NOT_A_CALL, as_text=said.calls[0][0] in content + thought)
+        as_text = said.calls[0][0] in content + thought
+        yield Difference(NOT_A_CALL, effect="come back as plain text" if as_text else "are lost")
     elif _json(calls) != _json(said.calls):
         same_names = [name for name, _ in calls] == [name for name, _ in said.calls]
         what = "the arguments of a call" if same_names else "the name of a call"
         yield Difference(CALL_ALTERED, what if len(calls) == len(said.calls) else "the number of calls")
     if said.thought and said.thought in content:
-        yield Difference(NOT_A_THOUGHT, "leaves a thought in the reply's content")
+        yield Difference(NOT_A_THOUGHT, "leaves a thought in the reply's content", "reasoning comes back as content")
     elif said.calls and not calls:
         return
+    elif said.thought not in thought:
+        yield Difference(NOT_A_THOUGHT, "loses a thought", "reasoning is lost")
     elif thought != said.thought:
-        what = "takes more for the thought than it is" if said.thought in thought else "loses a thought"
-        yield Difference(NOT_A_THOUGHT, what)
+        yield Difference(NOT_A_THOUGHT, "takes more for the thought than it is", "other text comes back as reasoning")
     elif content != said.content:
         stray = content.replace(said.content, "", 1).strip() if said.content in content else None
         what = (
@@ -121,7 +139,7 @@ def _shown_answer(answer: Answer) -> str:
 
 
 def _shown(content: str, thought: str, calls: list[tuple[str, object]]) -> str:
-    parts = [f"thought: {thought.strip()}"] * bool(thought.strip()) + [f"content: {content.strip()}"] * bool(
+    parts = [f"reasoning: {thought.strip()}"] * bool(thought.strip()) + [f"content: {content.strip()}"] * bool(
         content.strip()
     )
     return "; ".join([*parts, *(f"call: {name}({_json(arguments)})" for name, arguments in calls)]) or "nothing"

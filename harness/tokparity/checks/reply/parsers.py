@@ -15,27 +15,33 @@ from tokparity.memo import remembered
 
 Parsers = dict[str, str]  # by the key of an entry
 _TOOLS, _THOUGHTS = "tool_call_parser", "reasoning_parser"
-_USE = "start {engine} with {flags or 'no parser'}, and name {keys} in the model's entry"
+_USE = "start {engine} with {flags or 'no parser'}, and put {keys} under the model in models.yaml"
 _NO_LIBRARY = ("ImportError", "ModuleNotFoundError")
 _UNANSWERED = 10  # more faults than any answer can have
 
-FOUND = Code("parsers-found", NOTE, "engine", "The parsers with which a server hands this model's replies back.").says(
-    summary="{engine} hands back {'every reply' if works == all else works ~ ' of ' ~ all ~ ' replies'} with {flags}",
-    cause="the entry names no parser, so those of {engine} were tried"
+FOUND = Code("parsers-found", NOTE, "engine", "A server parses this model's replies with these parsers.").says(
+    summary="start {engine} with {flags}: "
+    "it then parses {'every reply' if works == all else works ~ ' of ' ~ all ~ ' replies'} correctly",
+    cause="no parser was named for this model, so those of {engine} were tried"
     "<% for key, names in equals.items() if names %>; as {key}, {names} did as well<% endfor %>",
-    fix="start {engine} with those flags, and put {keys} in the model's entry to have them checked",
+    fix="start {engine} with those flags, and put {keys} under the model in models.yaml to have them checked",
     values="engine flags",
+    hurts="Whoever starts the server without those flags gets no tool calls, or gets reasoning as plain text.",
+    advice="Start the server with the flags in the finding, "
+    "and put tool_call_parser and reasoning_parser under the model in models.yaml.",
 )
 FORCED = Code("parser-forces-syntax", WARN, "model", "A named parser forbids the model's own way to call a tool.").says(
-    summary="{engine} does not let the model write a call as its template does",
-    cause="the entry has {named}, whose grammar forbids it, and with {keys} this reply comes back",
+    summary="{engine} forces the model to write tool calls in another syntax than its chat template's",
+    cause="models.yaml has {named}, whose grammar forbids the template's syntax, and with {keys} this reply comes back",
     fix=_USE,
     values="engine named",
+    hurts="Agents may get worse tool calls, since the model must write them in a form that it was not trained on.",
+    advice="Serve the model with the parser that the finding names, and put that one in models.yaml.",
 )
 _MISNAMED = {
     "case": "named-parser",
     "blame": "model",
-    "cause": "the entry has {named}, and with {keys} this reply comes back",
+    "cause": "models.yaml has {named}, and with {keys} this reply comes back",
     "fix": _USE,
     "values": "engine named",
 }

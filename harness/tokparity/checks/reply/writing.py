@@ -47,7 +47,7 @@ def written(model: Model, said: Said) -> Written:
         whole = _after_question(model, chat, lesson.message(thought_keys(model)))
     text = _continuation(model, asked, whole, wants_thought=bool(said.thought))
     if said.thought and not said.calls and THOUGHT not in text:
-        raise InapplicableError("the chat template has no place for a thought")
+        raise InapplicableError("the chat template has no place for reasoning")
     said = replace(said, thought=THOUGHT if THOUGHT in text else "")
     return Written(said, chat, _up_to_the_stop(model, text, said), is_taught)
 

@@ -17,11 +17,15 @@ _WORDS = (_ROLES, ("pre", "suf", "mid"), ("pre", "post", "mid"), ("begin", "hole
 # Mistral's tokenizer library reserves these together, whatever the model was trained for.
 _RESERVED_PREFIX, _RESERVED_BESIDE_IT = "[PREFIX]", "[INST]"
 
-UNKNOWN = Code("infill-markers-unknown", WARN, "conversion", "An engine lacks the markers for infill.").says(
-    summary="{engine} does not know the fill-in-the-middle markers {markers}, so editors get no right completions",
-    cause="{place} is {stored|json}, and {engine} takes {taken} for the {role} marker",
+UNKNOWN = Code("infill-markers-unknown", WARN, "conversion").says(
+    meaning="An engine does not know the fill-in-the-middle tokens.",
+    summary="editors get no right completions from {engine}: it does not know the fill-in-the-middle tokens {markers}",
+    cause="{place} is {stored|json}, and {engine} takes {taken} for the {role} token",
     fix="set {changes} in {place.file}",
     values="stored markers",
+    hurts="Users of editor plugins that call /infill get an error, or completions that do not fit.",
+    advice="If the model was trained for infill, set tokenizer.ggml.fim_pre_token_id, "
+    "fim_suf_token_id and fim_mid_token_id in the GGUF.",
 )
 MAYBE_UNUSED = UNKNOWN.says(
     fix="if the model was trained for infill, set {changes} in {place.file}, and see that prompts have its order"
@@ -35,7 +39,7 @@ def infill_markers(model: Model, backend: Backend) -> list[Markers]:
     if not model.uses & {"chat", "completion"}:
         raise InapplicableError("the model does not generate")
     if not (found := list(_named_sets(backend.format.vocabulary() or model.vocabulary))):
-        raise InapplicableError("the vocabulary has no fill-in-the-middle markers")
+        raise InapplicableError("the vocabulary has no fill-in-the-middle tokens")
     return found
 
 

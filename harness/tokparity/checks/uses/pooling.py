@@ -10,16 +10,22 @@ from tokparity.release.formats.base import Format
 from tokparity.release.uses import POOLED_SIDES, Pooling
 
 TOKEN_ABSENT = Code("pooled-token-absent", WARN, "model", "The token that is pooled is never added to text.").says(
-    summary="the embedding is taken from the text's {end} word, and not from a marker",
+    summary="embeddings are pooled from the text's {end} word: the tokenizer adds no special token there",
     cause="{place} is {stored|json}, which pools the {end} token, and {source} puts nothing {side} plain text",
-    fix="if the model was trained with a marker there, have {target} add it; "
-    "if it was not, or callers write it, accept this under `known:`",
+    fix="if the model was trained with a special token there, have {target} add it; if it was not, "
+    "or callers write it, accept this under `known:`",
     values="end",
+    hurts="Users get worse search results with no error, if the model was trained to pool a special token.",
+    advice="If it was, have the tokenizer add that token. "
+    "If it was not, or callers write the token themselves, accept the finding under `known:`.",
 )
-DIFFERS = Code("pooling-differs", FAIL, "conversion", "A conversion pools otherwise than its source.").says(
-    summary="the {format} pools otherwise than its source, so its embeddings are other ones",
+DIFFERS = Code("pooling-differs", FAIL, "conversion", "A GGUF pools embeddings differently from its source.").says(
+    summary="the {format} gives other embeddings than the original model: it pools differently",
     cause="{place} is {stored|json} ({actual}), and {source} asks for {meant}",
     values="stored meant",
+    hurts="The GGUF's users get worse search results, and vectors that do not match those of the original model.",
+    advice="Set the GGUF's pooling_type to the mode in 1_Pooling/config.json, unless the model is a reranker. "
+    "If there is no such type, pool the tokens' states in your own code.",
 )
 NO_EQUAL = DIFFERS.says(fix="have the engine return every token's state, and pool them as {source} says")
 MAYBE_RERANKER = DIFFERS.says(fix="unless this is a reranker, convert the model again")

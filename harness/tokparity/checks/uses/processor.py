@@ -14,32 +14,45 @@ from tokparity.results import Setting
 _FRAME = re.compile(r"start|begin|end|[be]o[isav]\b|prefix|suffix|^./", re.IGNORECASE)
 # Some processors turn the placeholder into a token that only their code names.
 _PATCH = re.compile("patch|atom|context", re.IGNORECASE)
+_MEDIA_LOST = "Users who send pictures, videos or sounds get an error, or a reply that ignores them."
 
 TEMPLATE_MISSING = Code("processor-template-missing", FAIL, "model").says(
-    summary="the processor has no chat template, so it refuses every chat",
+    meaning="The multimodal processor has no chat template.",
+    summary="the processor refuses every chat: it has no chat template",
     cause="the processor takes its template from {place}, which is absent or empty, and does not read {other}",
     fix="save the template that the model was trained with, which writes its placeholders, in {place}",
+    hurts="Whoever calls the processor's apply_chat_template gets an error.",
+    advice="Save the template that the model was trained with, which writes the placeholders, as chat_template.jinja.",
 )
-MISCOUNTED = Code("placeholder-miscounted", FAIL, "model", "A chat does not get one placeholder a picture.").says(
-    summary="the processor's template does not write one placeholder for each {medium}",
+MISCOUNTED = Code("placeholder-miscounted", FAIL, "model").says(
+    meaning="A prompt does not have one placeholder for each picture, video or sound.",
+    summary="{medium} inputs are lost or refused: the processor's template does not write one placeholder for each",
     cause="{place} writes {text|quoted('a placeholder')} {written|counted('time')} "
     "for {parts|counted(medium + ' part')}<% if source %>, and {source} names that token<% endif %>",
     fix="make {place} write the placeholder that the model was trained with, once for each part of type {medium}",
     values="medium text written parts",
+    hurts=_MEDIA_LOST,
+    advice="Have the processor's template write the placeholder that the model was trained with, "
+    "once for each such part.",
 )
 REFUSED = MISCOUNTED.says(
     case="refused", cause="{place} raises an error on a message with a part of type {medium}", values="medium"
 )
 SPLIT = Code("placeholder-split", FAIL, "model", "The placeholder of a picture is not one token.").says(
-    summary="the {medium} placeholder {text|quoted} is not one token",
+    summary="{medium} inputs cannot reach the model: their placeholder {text|quoted} is not one token",
     cause="{place} gives {text|quoted}, which {source} does not always encode as one id",
     fix="restore it as a special token with the id that it had in training, or name the token that the model knows",
     values="text",
+    hurts=_MEDIA_LOST,
+    advice="Restore the placeholder as a special token, with the id that it had in training.",
 )
 ID_WRONG = Code("placeholder-id-wrong", FAIL, "model", "The config's id for pictures is not the placeholder's.").says(
-    summary="the model looks for another {medium} token than its prompts hold",
+    summary="{medium} inputs cannot reach the model: it looks for another placeholder token than its prompts hold",
     cause="{place} is {token}, and {source} gives {meant}",
     values="token meant",
+    hurts=_MEDIA_LOST,
+    advice="Give config.json, "
+    "the processor's files and the chat template the one placeholder that the model was trained with.",
 )
 EITHER_WRONG = ID_WRONG.says(fix="give {place} and {source} the one token that the model was trained with")
 
@@ -48,7 +61,7 @@ def chat_processor(model: Model) -> Processor:
     if "chat" not in model.uses:
         raise InapplicableError("the model is not used for chat")
     if not (processor := next(filter(None, (files.processor() for files in model.release.formats)), None)):
-        raise InapplicableError("the release has no multimodal processor")
+        raise InapplicableError("the model has no multimodal processor")
     return processor
 
 
