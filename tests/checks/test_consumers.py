@@ -29,11 +29,11 @@ def planted(code, status, kind, files, *says):
 
 planted("runs-on", "fail", "eole", {"eole.json": EOLE | {"inference": {}}}, "eole.json:1: eos_token")
 planted("no-pad", "warn", "eole", {"eole.json": EOLE | {"pad_token": None}}, "<blank>")
-planted("model-assumed", "note", "eole", {"a.yaml": "model_path: acme/tiny"}, "acme/tiny is taken")
+planted("model-assumed", "note", "eole", {"a.yaml": "model_path: acme/tiny"}, "acme/tiny was not")
 planted("cuts-short", "fail", "exllama-ini", {"a.ini": INI + "eos_token_ids = 292"}, "a.ini:6: eos_token_ids has 292")
 planted("token-unknown", "fail", "exllama-ini", {"a.ini": INI + "eos_token_ids = 9000"}, "606 tokens")
 planted("form", "fail", "exllama-ini", {"a.ini": INI + "eos_token_ids = [603]"}, "not integers")
-planted("key-ignored", "warn", "exllama-ini", {"a.ini": INI + f"eos_token = {CLOSE}"}, "ignores eos_token")
+planted("key-ignored", "warn", "exllama-ini", {"a.ini": INI + f"eos_token = {CLOSE}"}, "eos_token stops no")
 planted("no-id", "warn", "llm-foundry", {"a.yaml": LOADER}, "add eos_token_id: 603")
 planted("id-differs", "fail", "llm-foundry", {"a.yaml": LOADER + "    eos_token_id: 0"}, "to 603")
 planted("both-ids", "fail", "llm-foundry", {"a.yaml": LOADER + "    eos_token_id: 603\n    bos_token_id: 600"})

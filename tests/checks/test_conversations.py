@@ -201,7 +201,7 @@ broken(
     "mask_with_the_result",
     {"mask-too-long": "fail"},
     "chat.training",
-    "the result",
+    "the tool's result",
     training=True,
     mask=MASK,
     text=for_role("tool", TEXT.join(MASK)),
@@ -238,7 +238,7 @@ def call_markers_are_special(r):
 @case(
     {"terminator-ignored": "fail"},
     "gguf eos.generation",
-    "every tool call",
+    "tool calls never end",
     SPARE,
     end=when("m.tool_calls", SPARE, CLOSE),
 )
@@ -246,7 +246,7 @@ def end_of_a_call_is_no_stop(r):
     pass
 
 
-@case({"terminator-ignored": "fail"}, "gguf eos.generation", "every tool call", SPARE)
+@case({"terminator-ignored": "fail"}, "gguf eos.generation", "tool calls never end", SPARE)
 def handing_over_is_no_stop(r):
     """No marker closes a turn here, and the model stops at the one that opens the next."""
     header = (

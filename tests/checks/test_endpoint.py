@@ -62,7 +62,7 @@ def with_a_date_that_the_server_passes(r):
     dated(r, "{{ date_string or '26 Jul 2024' }}")
 
 
-@fault(COUNTED, "endpoint endpoint.prompt", "only their number")
+@fault(COUNTED, "endpoint endpoint.prompt", "only the number of tokens")
 def with_a_date_in_a_count(r):
     dated(r, "{{ strftime_now('%A %d %B %Y') }}")
     r.route = usage_only
@@ -110,7 +110,7 @@ def gateway_adds_a_message(r):
     r.route = route
 
 
-@fault({"endpoint-sets-switch": "note"}, "endpoint endpoint.prompt", "enable_thinking set to true")
+@fault({"endpoint-sets-switch": "note"}, "endpoint endpoint.prompt", "sets enable_thinking to true")
 def thinks_by_default(r):
     everywhere(r, TEMPLATE + "{% if enable_thinking and add_generation_prompt %}<think>{% endif %}")
 
@@ -122,7 +122,7 @@ def other_merges(r):
     r.route = lambda url, path, body: _replying("east", "stop", as_it_is(url, path, body))
 
 
-@fault({"endpoint-ids-differ": "fail"} | COUNTED, "endpoint endpoint.ids", "counts other tokens")
+@fault({"endpoint-ids-differ": "fail"} | COUNTED, "endpoint endpoint.ids", "another number of tokens")
 def other_merges_without_chat(r):
     other_merges(r)
     r.route = usage_only
@@ -134,7 +134,7 @@ def served_without_its_stop(r):
     r.served.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
 
 
-@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "in its text")
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "users see the end-of-turn token")
 def stop_shown(r):
     r.route = lambda url, path, body: _replying(f"east{CLOSE}", "stop", as_it_is(url, path, body))
 
@@ -211,7 +211,7 @@ def test_with_usage_alone_it_says_what_it_could_not_see(server, front, ask):
     run = ask(url)
     assert (run.code, statuses(run), len(requests)) == (0, ["skipped", "pass", "pass"], 10)
     assert "has no /tokenize" in run.out
-    assert "only their number was compared" in run.out
+    assert "tells only the number of tokens" in run.out
 
 
 def test_one_that_tells_nothing_is_an_error(server, front, ask):

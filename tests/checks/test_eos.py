@@ -91,7 +91,7 @@ def marker_of_a_thought_is_a_stop(r):
     r.generation_config["eos_token_id"].append(r.id(SPARE))
 
 
-@cases.fault({"reply-cut-short": "fail"}, "gguf eos.generation", "<|eom_id|>", "by name")
+@cases.fault({"reply-cut-short": "fail"}, "gguf eos.generation", "<|eom_id|>", "because of its name")
 def llama_cpp_stops_on_a_marker_inside_the_reply(r):
     r.use_template(TEMPLATE.replace(CONTENT, CONTENT + in_replies(SPARE + "more")))
     r.rename(SPARE, "<|eom_id|>")
@@ -102,7 +102,7 @@ def markers_inside_the_reply(r):
     r.use_template(TEMPLATE.replace(CONTENT, in_replies(SPARE) + CONTENT + in_replies(OTHER_SPARE)))
 
 
-@cases.fault({"terminator-ignored": "fail"}, "hf eos.generation", SPARE, "every tool call runs on")
+@cases.fault({"terminator-ignored": "fail"}, "hf eos.generation", SPARE, "tool calls never end")
 def tool_call_ends_with_an_unlisted_token(r):
     r.use_template(with_tool_calls(SPARE))
 
@@ -189,7 +189,7 @@ def base_model(r):
     del r.tokenizer_config["chat_template"], r.gguf["tokenizer.chat_template"]
 
 
-@cases.fault({"reply-runs-on": "fail"}, "hf eos.generation", "the model's EOS")
+@cases.fault({"reply-runs-on": "fail"}, "hf eos.generation", "the EOS token")
 def base_model_with_wrong_eos(r):
     r.entry["use"] = "completion"
     r.generation_config["eos_token_id"] = [r.id(BOS), r.id(EOS)]

@@ -38,7 +38,7 @@ def as_it_is(r):
 
 
 @CASES.fault(
-    {"call-not-parsed": "fail"}, "mlx reply.call", "as text", 'set tool_parser_type to "json_tools"',
+    {"call-not-parsed": "fail"}, "mlx reply.call", "as plain text", 'set tool_parser_type to "json_tools"',
     base=with_tools, proved=True,
 )  # fmt: skip
 def parser_unnamed(r):
@@ -51,12 +51,12 @@ def stop_in_the_tokenizer_alone(r):
     r.generation_config["eos_token_id"] = r.id(EOS)
 
 
-@CASES.fault({"reply-runs-on": "fail"}, "mlx eos.generation", "mlx-lm does not stop", CLOSE, proved=True)
+@CASES.fault({"reply-runs-on": "fail"}, "mlx eos.generation", "never end in mlx-lm", CLOSE, proved=True)
 def stop_in_no_file(r):
     r.generation_config["eos_token_id"], r.tokenizer_config["eos_token"] = r.id(EOS), EOS
 
 
-@CASES.fault({"reply-runs-on": "fail"}, "mlx eos.generation", "mlx-lm does not stop", CLOSE)
+@CASES.fault({"reply-runs-on": "fail"}, "mlx eos.generation", "never end in mlx-lm", CLOSE)
 def stop_in_text_config_alone(r):
     del r.files["generation_config.json"]
     r.config["text_config"], r.tokenizer_config["eos_token"] = {"eos_token_id": r.config.pop("eos_token_id")}, EOS

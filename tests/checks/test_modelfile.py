@@ -93,7 +93,7 @@ def calls_the_assistant_otherwise(r):
     r.files["Modelfile"] = modelfile(OPEN + "user\n{{ .Prompt }}" + CLOSE + "\n" + OPEN + "model\n")
 
 
-@cases.fault(MISSING, HERE, "what the user wrote")
+@cases.fault(MISSING, HERE, "the user's message never reaches")
 def has_no_prompt(r):
     r.files["Modelfile"] = modelfile(OPEN + "user\n{{ .prompt }}" + CLOSE + "\n" + OPEN + "assistant\n")
 

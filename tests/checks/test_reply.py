@@ -84,7 +84,7 @@ def hidden_quote(r):
     retype(r, QUOTE)
 
 
-@fault({"call-not-parsed": "fail"}, "reply.call", "as text", "never writes tool_calls")
+@fault({"call-not-parsed": "fail"}, "reply.call", "as plain text", "never writes tool_calls")
 def calls_are_taught_and_not_written(r):
     lesson = 'Call with <call>{"name": <name>, "arguments": <arguments>}</call>'
     use(r, calls="[]", tools="{% if tools %}{{ tools | tojson }}" + lesson + "{% endif %}")
@@ -100,7 +100,7 @@ def arguments_are_escaped(r):
     use(r, call=TAGGED_CALL.replace("v if", "v | replace('&', '&amp;') if"))
 
 
-@fault({"thought-not-parsed": "fail"}, "reply.thought", "leaves a thought in")
+@fault({"thought-not-parsed": "fail"}, "reply.thought", "reasoning comes back as content")
 def thoughts_are_only_stripped(r):
     use(r, thought="", text="{{ (m.content or '').split('</think>')[-1] }}", prompt="<think>")
 
@@ -125,7 +125,7 @@ def stops_after_the_thought(r):
     r.gguf["tokenizer.ggml.eom_token_id"] = r.id("</think>")
 
 
-@fault({"finish-reason-wrong": "warn"}, "careless reply.call", '"stop" in place of "tool_calls" when it streams')
+@fault({"finish-reason-wrong": "warn"}, "careless reply.call", "when it streams", '"stop" in place of "tool_calls"')
 def stream_ends_as_a_plain_reply(r):
     r.entry["backends"] = ["careless"]
 
@@ -150,7 +150,7 @@ def test_every_reply_of_a_healthy_model_ran(run, model):
 def test_a_call_that_the_grammar_overrules_did_not_run(run):
     cell = run.cell("turns_are_signed", "llama-server", "reply.call")
     assert cell["status"] == "skipped"
-    assert 'did not let the probe write "<|picture|>' in cell["reason"]
+    assert 'did not let the test model write "<|picture|>' in cell["reason"]
 
 
 def test_only_the_hidden_marker_is_retyped(run):

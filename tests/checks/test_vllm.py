@@ -41,7 +41,7 @@ def turn_end_is_not_the_tokenizers_eos(release):
     release.tokenizer_config["eos_token"] = EOS
 
 
-@CASES.fault({"parsers-found": "note"}, "vllm reply.call", f"every reply with {FLAGS}", base=caller)
+@CASES.fault({"parsers-found": "note"}, "vllm reply.call", f"{FLAGS}: it then parses every reply", base=caller)
 def unnamed(release):
     pass
 

@@ -26,7 +26,7 @@ _AT = "{place}<% if line %>, line {line}<% endif %>"
 
 NOT_PORTABLE = Code("template-not-portable", FAIL, "model").says(
     meaning="The template renders in Python's Jinja, and raises in another.",
-    summary="{chat} gets an error in {engine}: it cannot render the chat template, which transformers can",
+    summary="requests fail in {engine}: it cannot render {chat}, which transformers can",
     cause=_AT + ", uses {construct}: in {engine}, {evidence}. It says: {error}",
     fix="do without {construct} there, or serve the model with an engine that runs Python's Jinja",
     values="construct",
@@ -85,7 +85,7 @@ STAND_IN = DIFFERS.says(
 )
 CONVERTS = Code("server-converts-chat", NOTE, "engine").says(
     meaning="A server changes the chat or the template's variables before it renders.",
-    summary="the prompt is not that of transformers, because {engine} {does}",
+    summary="the model gets another prompt in {engine} than in transformers: it {does}",
     cause="{place} gives that prompt in transformers too, when it is passed the same",
     fix="none is needed if the model takes both prompts; else have the template write one prompt for both",
     values="engine does",
@@ -96,7 +96,7 @@ CONVERTS = Code("server-converts-chat", NOTE, "engine").says(
 )
 CONVERSION_RAISES = CONVERTS.says(
     case="raises",
-    summary="{chat} gets an error in {engine}, because it {does}",
+    summary="requests fail in {engine}: it cannot render {chat}, because it {does}",
     cause=_AT + ", raises in transformers too, when it is passed the same: {error}",
     fix="have the template take that form as well",
 )

@@ -20,7 +20,7 @@ FORM = Code("consumer-form", FAIL, "consumer").says(
     advice="Correct the line that the finding names.",
 )
 RUNS_ON = Code("consumer-runs-on", FAIL, "consumer", "A server's config lacks the end-of-turn token.").says(
-    summary="replies never end with {place.file}: it does not stop at {token}",
+    summary="replies never end: {place.file} does not make the server stop at {token}",
     fix="{advice}",
     hurts="That server's users see the model go on past its answer.",
     advice=PRINT_THE_LINES,

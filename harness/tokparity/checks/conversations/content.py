@@ -31,7 +31,7 @@ _PRINTOUT = re.compile(
 _IF_TRAINED = " If the model was trained on prompts as they are now, accept the finding under `known:` instead."
 
 CRASHES = Code("template-crashes", FAIL, "model", "The template raises an error other than by raise_exception.").says(
-    summary="{chat} gets an error: the chat template crashes",
+    summary="requests fail: the chat template crashes on {chat}",
     cause="{place}{where} raises {error}",
     fix="make the template take {chat}, or refuse it with raise_exception and a message",
     values="error",

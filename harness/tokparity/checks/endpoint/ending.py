@@ -17,7 +17,7 @@ REQUEST = "Answer with one word: which is wet, water or sand?"
 _LIMIT = 256
 
 RUNS_ON = Code("endpoint-reply-end", FAIL, "unknown", "A running server's reply does not end with its turn.").says(
-    summary="replies run on at the endpoint: one that should be one word does not end in {limit} tokens",
+    summary="replies run on at the endpoint: asked for one word, it does not stop in {limit} tokens",
     cause="it does not stop at {token}, the end-of-turn token, or its model does not write that",
     fix="correct what eos.declared and endpoint.prompt find, and deploy again; else add {token} to the server's stops",
     values="token",

@@ -18,7 +18,7 @@ from tokparity.release.terms import Template
 
 DIFFERS = Code("endpoint-prompt-differs", FAIL, "unknown").says(
     meaning="A running server gives a chat another prompt than the model's files do.",
-    summary="the model gets another prompt at the endpoint than from {place.file}, for {what}",
+    summary="{what} gets another prompt at the endpoint than {place.file} gives",
     cause="the endpoint does not render as {place} does: it has another template, or adds to the messages",
     fix="restart it with the template of {place}, and with no option or gateway that overrides that",
     values="what",
@@ -29,7 +29,7 @@ DIFFERS = Code("endpoint-prompt-differs", FAIL, "unknown").says(
 )
 OTHER_COPY = DIFFERS.says(
     case="copy",
-    summary="the model gets another prompt at the endpoint than from {original.file}, for {what}",
+    summary="{what} gets another prompt at the endpoint than {original.file} gives",
     cause="it renders as {place} does, which is not the template of {original}",
     fix="replace {place} with the template of {original}, and deploy it again",
 )

@@ -29,7 +29,7 @@ RUNS_ON = Code("reply-runs-on", FAIL, "model", "The engine does not stop at the 
     **_LACKING,
 )
 IGNORED = Code("terminator-ignored", WARN, "model", "The engine does not stop at a further stop token.").says(
-    summary="a reply that ends with {token} runs on in {engine}, though {declared.file} stops there",
+    summary="replies that end with {token} run on in {engine}, though it is a stop token in {declared}",
     hurts="Users of that engine see some replies or tool calls run on, which end in other engines.",
     advice=_ADD_THE_STOP,
     **_LACKING,
@@ -37,8 +37,7 @@ IGNORED = Code("terminator-ignored", WARN, "model", "The engine does not stop at
 CALL_RUNS_ON = IGNORED.says(status=FAIL, summary="tool calls never end in {engine}: it does not stop at {token}")
 ONLY_BY_NAME = Code("stops-only-by-name", WARN, "model").says(
     meaning="The engine stops only because it knows the token's name.",
-    summary="replies may never end in other {format} engines: "
-    "{engine} stops at {token} only because it knows that name",
+    summary="replies may run on in other engines: {engine} stops at {token} only because it knows that name",
     hurts="Users of engines that go by the file's stop ids alone see replies run on.",
     advice=_ADD_THE_STOP,
     **_LACKING,

@@ -105,7 +105,7 @@ def _differences(said: Said, answer: Answer) -> Iterator[Difference]:
     elif said.calls and not calls:
         return
     elif said.thought not in thought:
-        yield Difference(NOT_A_THOUGHT, "loses a thought", "reasoning is lost")
+        yield Difference(NOT_A_THOUGHT, "loses a thought", "reasoning is lost or changed")
     elif thought != said.thought:
         yield Difference(NOT_A_THOUGHT, "takes more for the thought than it is", "other text comes back as reasoning")
     elif content != said.content:

@@ -19,7 +19,7 @@ _RESERVED_PREFIX, _RESERVED_BESIDE_IT = "[PREFIX]", "[INST]"
 
 UNKNOWN = Code("infill-markers-unknown", WARN, "conversion").says(
     meaning="An engine does not know the fill-in-the-middle tokens.",
-    summary="editors get no right completions from {engine}: it does not know the fill-in-the-middle tokens {markers}",
+    summary="code infill does not work in {engine}: it does not know the tokens {markers}",
     cause="{place} is {stored|json}, and {engine} takes {taken} for the {role} token",
     fix="set {changes} in {place.file}",
     values="stored markers",
