@@ -129,7 +129,7 @@ def other_merges_without_chat(r):
     del r.tokenizer_config["chat_template"], r.gguf["tokenizer.chat_template"]
 
 
-@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "does not end", CLOSE)
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "does not stop in", CLOSE)
 def served_without_its_stop(r):
     r.served.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
 

@@ -99,7 +99,9 @@ def takes_arguments_only_as_text(release):
     release.use_template(template(arguments="{{ '' + c.function.arguments }}"))
 
 
-@RENDERED.fault({"server-converts-chat": "note"}, "vllm chat.rendering", "same prompt", "keys of a call", base=agent)
+@RENDERED.fault(
+    {"server-converts-chat": "note"}, "vllm chat.rendering", "when it is passed the same", "keys of a call", base=agent
+)
 def writes_a_call_whole(release):
     release.use_template(template(arguments="{{ c.function | tojson }}"))
 
