@@ -17,7 +17,9 @@ def export_tokenizer(header: GgufHeader, out: Path) -> list[str]:
     from tokenizers import Tokenizer
 
     try:
-        tokenizer = Tokenizer.from_str(json.dumps(rebuilt_tokenizer(header)))
+        # Written as it is: tokenizers 1 would save it in a format that transformers does not read.
+        tokenizer = Tokenizer.from_str(stored := json.dumps(rebuilt_tokenizer(header), ensure_ascii=False))
+        tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     except UnavailableError as error:
         raise TokparityError(f"{header.name}: {error}") from error
     except Exception as error:  # tokenizers raises nothing narrower
@@ -34,7 +36,7 @@ def export_tokenizer(header: GgufHeader, out: Path) -> list[str]:
     generation: hf.Json = {f"{role}_token_id": ids[role] for role in ("bos", "pad") if role in ids}
     generation["eos_token_id"] = [token_id for token_id in dict.fromkeys(stops) if header.token(token_id)] or None
     files = {
-        hf.TOKENIZER: tokenizer.to_str(),
+        hf.TOKENIZER: stored,
         hf.TOKENIZER_CONFIG: json.dumps(config, indent=2),
         hf.GENERATION_CONFIG: json.dumps(generation, indent=2),
     }
