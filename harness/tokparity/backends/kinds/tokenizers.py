@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tokparity.backends.kind import TOKENIZES, Kind
@@ -13,14 +15,15 @@ KIND = Kind(
     name="tokenizers", title="tokenizers", target=f"{__name__}:Tokenizers", reads="tokenizer.json", can=TOKENIZES,
     distribution="tokenizers", by_default=True,
 )  # fmt: skip
+_STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+_OPTIONS = ("byte_fallback", "ignore_merges", "fuse_unk", "unk_token", "dropout", "max_input_chars_per_word")
 
 
 def pipeline_of(tokenizer: Any) -> dict[str, Any]:
-    """The steps in the library's present spelling, so that those of an old file and a loaded class compare."""
-    steps = {name: getattr(tokenizer, name) for name in ("normalizer", "pre_tokenizer", "post_processor", "decoder")}
+    """The steps as the library spells them, so that those of an old file and a loaded class compare."""
+    steps = {name: getattr(tokenizer, name) for name in _STAGES}
     pipeline = {name: None if step is None else json.loads(step.__getstate__()) for name, step in steps.items()}
-    options = ("byte_fallback", "ignore_merges", "fuse_unk", "unk_token", "dropout", "max_input_chars_per_word")
-    model = {name: getattr(tokenizer.model, name) for name in options if hasattr(tokenizer.model, name)}
+    model = {name: getattr(tokenizer.model, name) for name in _OPTIONS if hasattr(tokenizer.model, name)}
     return pipeline | {"model": {"type": type(tokenizer.model).__name__, **model}}
 
 
@@ -30,6 +33,9 @@ def normalized(tokenizer: Any, texts: list[str]) -> list[str]:
 
 
 class Tokenizers(Engine):
+    def __new__(cls, source: Source) -> Tokenizers:
+        return super().__new__(Compiled if hasattr(library.Tokenizer, "compile") else cls)
+
     def __init__(self, source: Source) -> None:
         self.tokenizer = library.Tokenizer.from_file(source["path"])
         # These are reported from the file. Left on, they would make every comparison differ.
@@ -52,3 +58,38 @@ class Tokenizers(Engine):
 
     def normalize(self, texts: list[str], _: bool) -> list[str]:
         return normalized(self.tokenizer, texts)
+
+
+class Compiled(Tokenizers):
+    """From 1.0 on, a Tokenizer holds only the settings, which it turns into a new format as it reads them."""
+
+    def __init__(self, source: Source) -> None:
+        settings = library.Tokenizer.from_file(source["path"])
+        self.stored = json.loads(Path(source["path"]).read_bytes())
+        if self.stored["model"].pop("dropout", None):  # no attribute turns it off
+            settings = library.Tokenizer.from_str(json.dumps(self.stored))
+        settings.padding = settings.truncation = None
+        self.normalizer, self.tokenizer = settings.normalizer, settings.compile()
+
+    def describe(self) -> Description:
+        """With the steps as the file has them: a cause must name a place in it."""
+        model = {name: value for name, value in self.stored["model"].items() if name in ("type", *_OPTIONS)}
+        pipeline = {name: self.stored.get(name) for name in _STAGES} | {"model": model}
+        return {"size": self.tokenizer.get_vocab_size(), "pipeline": pipeline, "state": ""}
+
+    def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
+        return [tuple(encoding.ids) for encoding in self.tokenizer.encode_batch(texts, add_special_tokens=wrap)]
+
+    def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
+        return [self.tokenizer.decode(ids, skip_special_tokens=skip_special) for ids in sequences]
+
+    def normalize(self, texts: list[str], _: bool) -> list[str]:
+        return [bytes(encoding.ids).decode() for encoding in self._to_bytes.encode_batch(texts)]
+
+    @cached_property
+    def _to_bytes(self) -> Any:
+        """A normalizer cannot be called, so it is put before a model whose ids are the bytes of the text."""
+        vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
+        settings = library.Tokenizer(library.models.BPE(vocabulary, [], byte_fallback=True))
+        settings.normalizer = self.normalizer
+        return settings.compile()

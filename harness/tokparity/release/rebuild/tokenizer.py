@@ -35,7 +35,8 @@ def rebuilt_tokenizer(header: GgufHeader) -> Json:
         if marker.text
     ]
     steps = {**BUILDERS[kind](header), "post_processor": _post_processor(header)}
-    return {"version": "1.0", "added_tokens": added, **steps}
+    absent = dict.fromkeys(("truncation", "padding", "normalizer", "pre_tokenizer"))  # some readers index these
+    return {"version": "1.0", **absent, "added_tokens": added, **steps}
 
 
 def role_ids(header: GgufHeader) -> dict[str, int]:
