@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import sys
@@ -75,6 +76,8 @@ class ExLlama(Engine):
             if "Unigram" in str(error):
                 raise UnsupportedError("ExLlamaV2 does not read Unigram tokenizers") from error
             raise
+        # Each decoding asks for it, and before 0.23 tokenizers copies the vocabulary to answer.
+        self.tokenizer.tokenizer_model.vocab_size = functools.cache(self.tokenizer.tokenizer_model.vocab_size)
 
     def _require_known_architecture(self) -> None:
         """It reads any other as Llama, and raises only if the config lacks Llama's keys."""

@@ -14,7 +14,18 @@ from typing import Any
 from tokparity.backends.kind import EVERYTHING, Kind
 from tokparity.backends.kinds.tokenizers import normalized, pipeline_of
 from tokparity.backends.kinds.transformers_formats import is_mistral_common, load_tokenizer
-from tokparity.backends.protocol import CLOCK, Chat, Description, Engine, Ids, Prompt, Reply, Source, lazy
+from tokparity.backends.protocol import (
+    CLOCK,
+    Chat,
+    Description,
+    Engine,
+    Ids,
+    Prompt,
+    Reply,
+    Source,
+    UnsupportedError,
+    lazy,
+)
 
 transformers = lazy("transformers")
 KIND = Kind(
@@ -31,6 +42,8 @@ def _loader(folder: Path) -> Any:
             return transformers.GPT2Tokenizer
         if "vocab.txt" in names:
             return transformers.BertTokenizer
+        if not hasattr(transformers, "TokenizersBackend"):
+            raise UnsupportedError("transformers 4 has no class for this vocabulary file without a config")
     return transformers.AutoTokenizer
 
 

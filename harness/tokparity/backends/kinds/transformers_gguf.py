@@ -7,9 +7,9 @@ from importlib import import_module, util
 from pathlib import Path
 from typing import Any
 
-from tokparity.backends.kind import EVERYTHING, Kind
+from tokparity.backends.kind import EVERYTHING, Kind, extra
 from tokparity.backends.kinds.transformers import Transformers, load_with, transformers
-from tokparity.backends.protocol import Description, Prompt, Reply, Source, UnsupportedError
+from tokparity.backends.protocol import Description, MissingLibraryError, Prompt, Reply, Source, UnsupportedError
 
 KIND = Kind(
     name="hf-gguf", title="transformers' GGUF loader", target=f"{__name__}:TransformersGguf", reads="gguf",
@@ -20,6 +20,10 @@ KIND = Kind(
 def _load(loader: Any, path: str) -> Any:
     try:
         return load_with(loader, Path(path).parent, gguf_file=Path(path).name)
+    except ImportError as error:
+        if "install torch" in str(error):
+            raise MissingLibraryError(f"transformers 4 reads no GGUF without torch: {extra('hf-gguf')}") from error
+        raise
     except ValueError as error:
         if re.search("architecture .* is not supported", str(error)):
             raise UnsupportedError(f"transformers says: {error}") from None
