@@ -51,6 +51,7 @@ class Kind:
     reads_eot: bool = False  # whether it stops on a GGUF's eot and eom keys as well as on its EOS
     tokenizes: bool = True  # else it gets only the checks that name one of its capabilities
     program: str = ""  # a library's command: where the library is not installed here, its interpreter is used
+    stand_in: Kind | None = None  # the same engine in another form, which fills the column where this one is missing
 
     @property
     def capabilities(self) -> Capability:

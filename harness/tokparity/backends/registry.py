@@ -47,9 +47,20 @@ class Column:
     """A backend as the matrix shows it: a kind, under its own name or one from models.yaml."""
 
     name: str
-    kind: Kind
+    named_kind: Kind
     named_python: str | None = None
     named_program: str | None = None
+
+    @functools.cached_property
+    def kind(self) -> Kind:
+        """The one that runs."""
+        if (other := self.named_kind.stand_in) and not self.named_python:
+            return next(filter(_is_here, (self.named_kind, other)), self.named_kind)
+        return self.named_kind
+
+    @property
+    def is_stood_in(self) -> bool:
+        return self.kind is not self.named_kind
 
     @property
     def python(self) -> str:
@@ -90,10 +101,12 @@ def _version(runtime: Runtime, distribution: str, python: str) -> str | None:
     return runtime.installed_version(distribution, python)
 
 
+def _is_here(kind: Kind) -> bool:
+    return _version(kind.runtime, kind.distribution, sys.executable) is not None
+
+
 @functools.cache
 def _interpreter(kind: Kind) -> str:
     """Ours, unless the engine is in an environment of its own and has its command on the PATH."""
-    program = (
-        kind.program and not _version(kind.runtime, kind.distribution, sys.executable) and find_program(kind.program)
-    )
+    program = kind.program and not _is_here(kind) and find_program(kind.program)
     return str(Path(program).resolve().with_name("python")) if program else sys.executable

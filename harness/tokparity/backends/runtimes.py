@@ -23,11 +23,12 @@ from typing import IO, Any, ClassVar
 from urllib.error import HTTPError
 
 from tokparity.backends import web
-from tokparity.backends.protocol import Engine, Source
+from tokparity.backends.protocol import Engine, MissingLibraryError, Source
 
 _PR_SET_PDEATHSIG = 1
 _VERSION_TIMEOUT = 60
 _ERROR = re.compile(r"\w*(?:error|exception)\b|\bfailed\b", re.IGNORECASE)
+_UNKNOWN_OPTION = re.compile(r"(?:invalid|unknown|unrecognized) (?:arguments?|flag): (-\S+)")
 
 
 class StartError(Exception):
@@ -157,6 +158,8 @@ class Served:
             while not _answers((url := f"http://127.0.0.1:{port}") + server.ready):  # the call's time limit ends this
                 if self._process.poll() is not None:
                     error = StartError if (reason := _reason(self._log)) else SilentStartError
+                    if option := _UNKNOWN_OPTION.search(reason or ""):  # which says nothing of the model
+                        raise MissingLibraryError(f"{server.command[0]} has no option {option[1]}: update it")
                     raise error(f"the server did not start: {reason or last_line(self._log)}")
                 time.sleep(0.02)
             self._adapter = adapter({**source, "url": url, "log": str(log)})

@@ -12,13 +12,15 @@ from functools import partial
 from typing import Any
 
 from tokparity.backends.kind import EVERYTHING, Kind, extra
+from tokparity.backends.kinds import llama_server
 from tokparity.backends.protocol import Chat, Description, Engine, Ids, Prompt, Reply, Source, lazy, unpack
 
 llama = lazy("llama_cpp")
 KIND = Kind(
     name="gguf", title="llama.cpp", target=f"{__name__}:LlamaCpp", reads="gguf", can=EVERYTHING,
-    distribution="llama-cpp-python", package="llama_cpp", install=extra("llama-cpp", "a C++ compiler"),
-    limits="runs on a GGUF: --gguf FILE or convert", by_default=True, reads_eot=True,
+    distribution="llama-cpp-python", package="llama_cpp", limits="runs on a GGUF: --gguf FILE or convert",
+    install=f"{llama_server.KIND.install}, or {extra('llama-cpp', 'a C++ compiler')}",
+    by_default=True, reads_eot=True, stand_in=llama_server.FOR_THE_LIBRARY,
 )  # fmt: skip
 _log: list[str] = []
 

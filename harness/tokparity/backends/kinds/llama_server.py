@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 from urllib.error import HTTPError
 
@@ -18,15 +19,22 @@ _COMMAND = (
     "--no-warmup", "--no-webui", "--offline", "--no-log-prefix", "--no-log-timestamps",
     "--no-prefill-assistant",  # or a chat that ends with a reply would lose its last marker
 )  # fmt: skip
+_SERVER = Server(
+    _COMMAND, version=("llama-server", "--version"), ignores=("LLAMA_",), environment={"LLAMA_CACHE": "{scratch}"},
+    on_a_probe=("--verbosity", "10"),  # or a chat's answer does not tell which tokens were sampled
+)  # fmt: skip
 KIND = Kind(
     name="llama-server", title="llama-server", target=f"{__name__}:LlamaServer", reads="gguf-model",
-    can=EVERYTHING | Capability.RENDER | Capability.ANSWER,
-    runtime=Server(
-        _COMMAND, version=("llama-server", "--version"), ignores=("LLAMA_",), environment={"LLAMA_CACHE": "{scratch}"},
-        on_a_probe=("--verbosity", "10"),  # or a chat's answer does not tell which tokens were sampled
-    ),
-    install="put llama.cpp's llama-server on the PATH", limits="runs only when named, on a GGUF", family="llama_cpp",
-    reads_eot=True,
+    can=EVERYTHING | Capability.RENDER | Capability.ANSWER, runtime=_SERVER,
+    install="put llama-server on the PATH (it is in the llama.cpp package of Homebrew and of conda-forge)",
+    limits="runs only when named, on a GGUF", family="llama_cpp", reads_eot=True,
+)  # fmt: skip
+# It gets the library's checks under the library's names, so that `known:` and a baseline hold with either.
+FOR_THE_LIBRARY = replace(
+    KIND, name="gguf", title="llama.cpp", target=f"{__name__}:AsLibrary", can=EVERYTHING, distribution="llama-server",
+    # With the GGUF's template, one that its Jinja refuses would keep the tokenizer from being checked.
+    runtime=replace(_SERVER, command=(*_COMMAND, "--chat-template", "chatml"), on_a_probe=()),
+    limits="runs on a GGUF, in place of llama-cpp-python", by_default=True,
 )  # fmt: skip
 _BETWEEN = -1  # /tokenize passes a number through, so many texts can share a request
 
@@ -103,3 +111,18 @@ class LlamaServer(Engine):
 
     def _post(self, path: str, **body: Any) -> Any:
         return web.post(f"{self.url}/{path}", body)
+
+
+class AsLibrary(LlamaServer):
+    """Its tokenizer and its loop. Chats come from Python's Jinja, as they do for llama-cpp-python."""
+
+    def describe(self) -> Description:
+        return super().describe() | {"build": "llama-server"}
+
+    def render(self, chat: Chat) -> str:
+        return Engine.render(self, chat)
+
+    def encode_chat(self, chat: Chat, rendered: str) -> Ids:
+        bos = self.properties["bos_token"]
+        adds_bos = self.encode([""], True)[0][:1] == self.encode([bos], False)[0]
+        return super().encode_chat(chat, rendered.removeprefix(bos) if adds_bos else rendered)
