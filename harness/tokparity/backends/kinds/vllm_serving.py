@@ -18,6 +18,7 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
 from vllm.entrypoints.openai.models.protocol import BaseModelPath
 from vllm.entrypoints.openai.models.serving import OpenAIServingModels
+from vllm.entrypoints.serve.utils.fingerprint import set_default_fingerprint_mode
 from vllm.model_executor.models import ModelRegistry
 from vllm.platforms import current_platform
 from vllm.reasoning import ReasoningParserManager
@@ -55,6 +56,7 @@ class _NoModel(torch.nn.Module):  # type: ignore[misc]
 
 def prepare() -> None:
     current_platform.check_and_update_config = lambda config: None  # it would ask for the CPU's kernels
+    set_default_fingerprint_mode("none")  # or each handler hashes the whole config, for a field that nobody reads
 
 
 def parsers() -> dict[str, list[str]]:
