@@ -32,6 +32,8 @@ BENCHMARKS = {
 def main(names: list[str]) -> None:
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"there is no benchmark {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+    if sys.platform != "linux":
+        sys.exit("the benchmarks need Linux, since some pin a process to one core.")
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores = len(os.sched_getaffinity(0))
     print(f"{processor[1] if processor else platform.machine()}, {cores} cores, Python {platform.python_version()}\n")

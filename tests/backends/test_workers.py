@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -10,8 +11,9 @@ import pytest
 from misbehaving import KINDS
 from releases import byte_level
 from reports import cell, save
-from running import FAST, descendants, survivors, tokparity, write_models
+from running import FAST, descendants, survivors, survivors_of_a_kill, tokparity, write_models
 from tokparity.backends.backend import load
+from tokparity.backends.memory import MAX_MEMORY, limit_memory
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import Column, kinds
 from tokparity.checks.parity.encoding import id_differences
@@ -97,3 +99,28 @@ def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
         assert run.returncode == 2
         assert "Traceback" not in output
         assert json.loads((tmp_path / "reports" / "report.json").read_text())["complete"] is False
+
+
+def test_an_engine_that_hangs_with_the_gil_does_not_outlive_a_kill(tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import ctypes, subprocess\n"
+        "subprocess.Popen(['sh', '-c', 'sleep 0.2; exec sleep 61'])\n"
+        "ctypes.PyDLL(None).sleep(60)\n"
+    )
+    starter = "from tokparity.backends.process import Worker; worker = Worker('stuck:Engine'); worker.start().wait()"
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    assert survivors_of_a_kill([sys.executable, "-c", starter], once="61", env=environment) == []
+
+
+@pytest.mark.parametrize("mapped", [0, 393 * 2**30 + 12345], ids=["linux", "macos"])
+def test_the_limit_on_memory_is_beyond_what_the_system_maps(monkeypatch, mapped):
+    taken = []
+
+    def setrlimit(_, limits):
+        if limits[0] < mapped:
+            raise ValueError("current limit exceeds maximum limit")
+        taken.append(limits[0])
+
+    monkeypatch.setattr(resource, "setrlimit", setrlimit)
+    limit_memory()
+    assert MAX_MEMORY <= taken[-1] - mapped < MAX_MEMORY * 1.2

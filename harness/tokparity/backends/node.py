@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokparity.backends.runtimes import Runtime, die_with_parent, find_program
+from tokparity.backends.runtimes import Runtime, find_program
 
 _MAX_HEAP = 4096  # MiB
 
@@ -45,7 +45,6 @@ class Script:
     """One that runs, in the worker's process group."""
 
     def __init__(self, node: Node) -> None:
-        die_with_parent(0)  # the worker must outlive tokparity by the moment that it takes to end that group
         self._process = node.start()
 
     def call(self, method: str, *arguments: object) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import select
+import selectors
 import signal
 import subprocess
 import sys
@@ -30,6 +30,8 @@ _ENVIRONMENT = {
 }
 # As when another program takes the memory. They say nothing of the model, so the call is made once more.
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
+# Its input ends when we do, however we do. A thread in the worker could not act while an engine holds the GIL.
+_GUARD = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
 _handles = itertools.count()
 
 
@@ -55,6 +57,7 @@ class Worker:
     def __init__(self, target: str, python: str = sys.executable) -> None:
         self.target, self.python = target, python
         self._process: subprocess.Popen[bytes] | None = None
+        self._guard: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._ready = False
         self._posted: object = None
@@ -70,12 +73,19 @@ class Worker:
         if self._process is None:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115 (stop() closes it)
             self._process = subprocess.Popen(
-                [self.python, str(Path(__file__).with_name("worker.py")), self.target, str(os.getpid())],
+                [self.python, str(Path(__file__).with_name("worker.py")), self.target],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 env=os.environ | _ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C must reach us alone, or it would look like a crash
+            )
+            self._guard = subprocess.Popen(
+                [*_GUARD, str(self._process.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
             )
         return self._process
 
@@ -129,10 +139,14 @@ class Worker:
     def stop(self) -> None:
         self._posted = None
         process, self._process, self._ready = self._process, None, False
+        guard, self._guard = self._guard, None
         self._loaded.clear()
         if process:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # the group, as an engine may start a compiler or a server
+            if guard:
+                with guard:
+                    guard.kill()
             process.wait()
             for stream in (process.stdin, process.stdout, self._log):
                 with contextlib.suppress(OSError):
@@ -166,14 +180,14 @@ class Worker:
     def _exchange(self, request: object, timeout: float) -> Any:
         process = self._process
         assert process and process.stdin and process.stdout
-        answer = select.poll()
-        answer.register(process.stdout, select.POLLIN)
         try:
             if request is not None and self._posted is None:
                 send(process.stdin, request)
             self._posted = None
-            if not answer.poll(timeout * 1000):
-                raise TimeoutError
+            with selectors.DefaultSelector() as answer:  # select.poll is missing from some Pythons for macOS
+                answer.register(process.stdout, selectors.EVENT_READ)
+                if not answer.select(timeout):
+                    raise TimeoutError
             status, result = receive(process.stdout)
         except (EOFError, OSError) as cause:
             self.incidents += 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import shutil
@@ -25,7 +24,6 @@ from urllib.error import HTTPError
 from tokparity.backends import web
 from tokparity.backends.protocol import Engine, MissingLibraryError, Source
 
-_PR_SET_PDEATHSIG = 1
 _VERSION_TIMEOUT = 60
 _ERROR = re.compile(r"\w*(?:error|exception)\b|\bfailed\b", re.IGNORECASE)
 _UNKNOWN_OPTION = re.compile(r"(?:invalid|unknown|unrecognized) (?:arguments?|flag): (-\S+)")
@@ -131,17 +129,10 @@ def find_program(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
 
 
-def die_with_parent(signal_number: int) -> None:
-    """The kernel's signal also ends an engine that hangs while it holds the GIL. 0 takes it back."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal_number)
-
-
 class Served:
     """An adapter, with a server of its own on a free loopback port."""
 
     def __init__(self, server: Server, adapter: type[Engine], source: Source) -> None:
-        die_with_parent(0)  # the worker must outlive tokparity by the moment that it takes to end its process group
         self._again = partial(Served, replace(server, command=[*server.command, *server.on_a_probe]), adapter)
         self._source = source
         self._scratch = scratch = tempfile.mkdtemp(dir=source["scratch"])

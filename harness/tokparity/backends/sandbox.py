@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import re
-import resource
 import traceback
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -18,17 +16,16 @@ from jinja2.parser import Parser
 
 from tokparity.backends.jinja_text import MAX_OUTPUT, with_defaults
 from tokparity.backends.kinds import minijinja
+from tokparity.backends.memory import MAX_MEMORY, limit_memory
 from tokparity.backends.protocol import CLOCK
 from tokparity.backends.rendering import Operation, Reading, Rendering
 from tokparity.backends.tracing import Tracing
 
-MAX_MEMORY = 2 * 2**30
 _LATER = timedelta(days=400, hours=5, minutes=7, seconds=11)
 # Unicode keeps these out of every text, so they can stand for the edges of a mask.
 _MASK_EDGES = {"_mask_start": "\ufdd0", "_mask_end": "\ufdd1"}
 
-with contextlib.suppress(ValueError, OSError):  # macOS does not allow this limit
-    resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+limit_memory()
 
 
 class _GenerationBlock(ext.Extension):

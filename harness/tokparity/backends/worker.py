@@ -1,4 +1,4 @@
-"""The child process: `python worker.py MODULE:CLASS PARENT_PID` serves one engine over its standard streams."""
+"""The child process: `python worker.py MODULE:CLASS` serves one engine over its standard streams."""
 
 from __future__ import annotations
 
@@ -8,22 +8,9 @@ import os
 import pkgutil
 import signal
 import sys
-import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-
-def _end() -> None:
-    """The whole group, with any server that was started."""
-    os.killpg(0, signal.SIGKILL)
-
-
-def _end_after(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    _end()
 
 
 def _import_own_package() -> None:
@@ -40,7 +27,6 @@ def _serve(target: str) -> None:
     from tokparity.backends import runtimes
     from tokparity.backends.protocol import UnsupportedError, receive, send
 
-    runtimes.die_with_parent(signal.SIGKILL)
     # Engines print, so the pipe moves off standard output.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -78,8 +64,7 @@ def _serve(target: str) -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_after, args=[int(sys.argv[2])], daemon=True).start()
     _import_own_package()
     with suppress(BrokenPipeError):  # tokparity was killed during a call
         _serve(sys.argv[1])
-    _end()
+    os.killpg(0, signal.SIGKILL)  # the whole group, with any server that was started

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import resource
-from contextlib import suppress
 from typing import Any, NoReturn
 
 from tokparity.backends.jinja_text import MAX_OUTPUT, StagedTemplates, literal
 from tokparity.backends.kind import Capability, Kind
+from tokparity.backends.memory import limit_memory
 from tokparity.backends.protocol import CLOCK, Chat, Description, Engine, Source, lazy
 
 library = lazy("minijinja")
@@ -17,7 +16,6 @@ KIND = Kind(
     distribution="minijinja", limits="runs only when named; renders, and does not tokenize", tokenizes=False,
 )  # fmt: skip
 _FUEL = 5_000_000  # instructions
-_MAX_MEMORY = 2 * 2**30
 
 
 class TemplateError(Exception):
@@ -55,8 +53,7 @@ def rendered(source: str, variables: dict[str, Any]) -> str:
 
 class MiniJinja(Engine):
     def __init__(self, source: Source) -> None:
-        with suppress(ValueError, OSError):  # macOS does not allow this limit
-            resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
+        limit_memory()
         self.templates = StagedTemplates(source["path"])
 
     def describe(self) -> Description:
