@@ -44,8 +44,9 @@ def run_inspect(**which: Any) -> int:
 
 def run_backends() -> int:
     table = plain_table("backend", "engine", "version", "")
-    for name, kind in kinds().items():
-        version = Column(name, kind).version
+    for name, named in kinds().items():
+        column = Column(name, named)
+        kind, version = column.kind, column.version
         remark = kind.limits if version else kind.install
         table.add_row(*map(Text, (name, kind.distribution or kind.title, version or "missing", remark)))
     output_console().print(table)

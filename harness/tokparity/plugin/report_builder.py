@@ -12,7 +12,7 @@ from tokparity.plan import Plan
 from tokparity.plugin.outcome import Message
 from tokparity.plugin.unchecked import unchecked
 from tokparity.reporting.summary import OWN_CHECKS_ONLY
-from tokparity.results import BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
+from tokparity.results import FILES, BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
 from tokparity.storage import digest
 
 
@@ -84,6 +84,8 @@ class ReportBuilder:
                 findings = (item for cell in cells for item in cell.findings)
                 matched = any((item.code, item.accepted) == (known.code, known.reason) for item in findings)
                 loaded = all(cell.status is not Status.SKIPPED for cell in cells if cell.check.startswith("loading."))
+                # A stand-in does not see all that the engine itself does.
+                loaded &= not any(plan.columns[cell.backend].is_stood_in for cell in cells if cell.backend != FILES)
                 if cells and loaded and not matched and all(cell.status is not Status.ERROR for cell in cells):
                     yield StaleKnown(model=entry.name, code=known.code, place=place)
 

@@ -20,6 +20,8 @@ def unchecked(plan: Plan, row: Row, selection: str) -> Iterator[str]:
     elif not row.entry.hf:
         how = "add `hf:` to the entry" if in_file else "run tokparity check SOURCE --gguf FILE"
         yield f"whether the GGUF is true to the model that it was made from: {how}"
+    if row.gguf and any(column.is_stood_in for column in row.columns):
+        yield "llama.cpp's pad and infill tokens and llama_detokenize, since the gguf column ran in llama-server"
     if row.entry.hf and row.entry.gguf:
         named = [local_path(first_part(source), plan.manifest.folder) for source in row.entry.gguf]
         if beside := ggufs_in(row.entry.hf, plan.manifest.folder, but=named):
