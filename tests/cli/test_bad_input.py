@@ -40,7 +40,8 @@ def capped(folder, *arguments, limits=((resource.RLIMIT_DATA, 2 * 2**30),)):
 
     def cap():
         for limit, value in limits:
-            resource.setrlimit(limit, (value, value))
+            if limit != resource.RLIMIT_DATA or sys.platform == "linux":  # macOS has mapped more than that already
+                resource.setrlimit(limit, (value, value))
 
     command = [sys.executable, "-m", "tokparity", "check", *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, preexec_fn=cap, timeout=240)
