@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -68,15 +69,28 @@ def _environment(variables):
         importlib.reload(constants)
 
 
-def tokparity(*arguments, cwd=None, **variables):
+def python_without(folder, *prefixes, adding=()):
+    """An environment with our packages but those whose names start so. Linked, since installing takes a minute."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    python, (site,) = folder / "bin/python", folder.glob("lib/*/site-packages")
+    if adding:
+        pip = [sys.executable, "-m", "pip", "--quiet", "--python", python]
+        subprocess.run([*pip, "install", "--no-deps", "--no-compile", *adding], check=True)
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if not path.name.startswith((*prefixes, "__pycache__")):
+            (site / path.name).symlink_to(path)
+    return python
+
+
+def tokparity(*arguments, cwd=None, python=None, **variables):
     """In this process, unless a variable is given that Python or an engine reads only as it starts."""
     arguments = list(map(str, arguments))
-    if all(name.startswith(("TOKPARITY_", "PYTEST_", "HF_")) for name in variables):
+    if not python and all(name.startswith(("TOKPARITY_", "PYTEST_", "HF_")) for name in variables):
         out, err = io.StringIO(), io.StringIO()
         with chdir(cwd or "."), _environment(variables), redirect_stdout(out), redirect_stderr(err):
             run = Run(cli.run(arguments, WORKERS), out.getvalue(), err.getvalue())
     else:
-        command = [sys.executable, "-m", "tokparity", *arguments]
+        command = [python or sys.executable, "-m", "tokparity", *arguments]
         done = subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, check=False)
         run = Run(done.returncode, done.stdout, done.stderr)
     assert "Traceback" not in run.out + run.err, run.out + run.err

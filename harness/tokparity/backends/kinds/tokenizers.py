@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ KIND = Kind(
 )  # fmt: skip
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _OPTIONS = ("byte_fallback", "ignore_merges", "fuse_unk", "unk_token", "dropout", "max_input_chars_per_word")
+_NEW_FORMAT = re.compile(rb'"version":\s*"2\.0"')
 
 
 def pipeline_of(tokenizer: Any) -> dict[str, Any]:
@@ -37,7 +39,12 @@ class Tokenizers(Engine):
         return super().__new__(Compiled if hasattr(library.Tokenizer, "compile") else cls)
 
     def __init__(self, source: Source) -> None:
-        self.tokenizer = library.Tokenizer.from_file(source["path"])
+        try:
+            self.tokenizer = library.Tokenizer.from_file(source["path"])
+        except Exception as error:  # it raises nothing narrower, and here its message points at a comma
+            if _NEW_FORMAT.search(Path(source["path"]).read_bytes()):
+                raise ValueError("the file is in format 2.0, which only 1.x reads. Save it with 0.23") from error
+            raise
         # These are reported from the file. Left on, they would make every comparison differ.
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
