@@ -14,12 +14,13 @@ env:
 
 jobs:
   test:
-    runs-on: ubuntu-latest
+    runs-on: ${{ matrix.os }}
     strategy:
       fail-fast: false
       matrix:
+        os: [ubuntu-latest, macos-latest]
         # A runner's disk has room for one environment with every engine.
-        environments: ["lint,types,tests", gate]
+        environments: ["lint,types,tests", floors, gate]
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
@@ -31,13 +32,19 @@ jobs:
         uses: mamba-org/setup-micromamba@v2
       - if: matrix.environments != 'gate'
         run: make programs
+      - if: runner.os == 'macOS'
+        run: echo "CHROMIUM=/Applications/Google Chrome.app/Contents/MacOS/Google Chrome" >> "$GITHUB_ENV"
       - run: python -m pip install tox
       - run: python -m tox run -e "$TOX_ENV"
         env:
           TOX_ENV: ${{ matrix.environments }}
 
   action:
-    runs-on: ubuntu-latest
+    runs-on: ${{ matrix.os }}
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest]
     steps:
       - uses: actions/checkout@v7
       - uses: ./
