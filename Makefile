@@ -4,18 +4,26 @@ ENGINES := .engines
 READY := $(VENV)/.ready
 LLAMA := $(shell grep -i '^llama.cpp.python==' constraints.txt)
 WHEEL := .wheels/$(subst =,,$(LLAMA)).built
+# vLLM's wheels are for Linux, and only there does conda-forge have GPU builds to keep out.
+ifeq ($(shell uname),Linux)
+ON_LINUX := vllm
+BUILD := =cpu*
+endif
+# tox runs its commands in .venv, and does not install the same packages again.
+TOX_IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH" tox run --workdir .tox/in-venv --skip-env-install \
+	--override 'testenv.allowlist_externals=*'
 
 export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(abspath .ci/llama-only.cmake)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: setup engines programs matrix gate test clean
+.PHONY: setup engines programs matrix gate test floors clean
 
 setup: $(READY)
 
 engines: programs $(VENV)/bin/mlx_lm
 
 # The engines that are not packages of .venv, so that they can serve tox's environments without it.
-programs: $(addprefix $(VENV)/bin/,llama-server ollama vllm) $(VENV)/lib/node_modules/@huggingface/tokenizers
+programs: $(addprefix $(VENV)/bin/,llama-server ollama $(ON_LINUX)) $(VENV)/lib/node_modules/@huggingface/tokenizers
 
 matrix: $(READY)
 	@echo "==> Checking every model of models.yaml"
@@ -25,9 +33,13 @@ gate: $(READY)
 	@echo "==> Comparing every model of models.yaml with reports/baseline.json"
 	$(VENV)/bin/tox run -e gate -- $(ARGS)
 
-test: $(READY)
+test: $(VENV)/bin/mlx_lm $(READY)
 	@echo "==> Running ruff, mypy and the harness's tests through tox"
-	$(VENV)/bin/tox run $(ARGS)
+	$(TOX_IN_VENV) -e lint,types,tests $(ARGS)
+
+floors: $(READY)
+	@echo "==> Running some of the tests on the oldest versions that pyproject.toml allows"
+	$(VENV)/bin/tox run -e floors
 
 clean:
 	rm -rf $(VENV) .tox .wheels $(ENGINES)
@@ -56,13 +68,13 @@ $(VENV)/bin/mlx_lm: | $(READY)
 # tokparity looks for an engine's command beside its own.
 $(VENV)/bin/llama-server: | $(VENV)/bin/python
 	@echo "==> Installing llama-server from conda-forge, with micromamba"
-	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/conda -c conda-forge 'llama.cpp=9222=cpu*'
+	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/conda -c conda-forge 'llama.cpp=9222$(BUILD)'
 	ln -sf $(abspath $(ENGINES))/conda/bin/llama-server $(VENV)/bin
 
 # In one prefix with llama.cpp, Ollama would load that one's ggml and crash on every model.
 $(VENV)/bin/ollama: | $(VENV)/bin/python
 	@echo "==> Installing Ollama from conda-forge, with micromamba"
-	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/ollama -c conda-forge 'ollama=0.24.0=cpu*'
+	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/ollama -c conda-forge 'ollama=0.24.0$(BUILD)'
 	ln -sf $(abspath $(ENGINES))/ollama/bin/ollama $(VENV)/bin
 
 # vLLM needs an older transformers than ours. Importing it once tries the install, and compiles only what is used.
