@@ -15,7 +15,7 @@ def has_earlier(_: Plan, row: Row) -> bool:
 
 @check("against.tokens", when=has_earlier, reads=keys.earlier_release)
 def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
-    """No token of the earlier release is moved, renamed or removed, other than a reserved slot."""
+    """No token of the earlier release is moved, renamed or removed, other than an unused reserved one."""
     found.inputs = len(earlier(model).vocabulary.tokens)
     found.extend(finding for finding, _ in tokens.token_changes(model))
     found.extend(tokens.flag_changes(model))
@@ -23,7 +23,7 @@ def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
 
 @check("against.special", when=has_earlier, reads=keys.earlier_release)
 def test_special_tokens_are_kept(model: Model, found: Findings) -> None:
-    """BOS, EOS, UNK, PAD, the stop sets and the ids around plain text are the earlier release's."""
+    """BOS, EOS, UNK, PAD, the stop tokens and the special tokens added to plain text are as in the earlier release."""
     found.inputs = len(ROLES)
     found.extend(special.role_changes(model))
     found.extend(special.stop_changes(model))
@@ -39,7 +39,7 @@ def test_chats_keep_their_ids(model: Model, found: Findings) -> None:
 
 @check("against.text", when=has_earlier, reads=keys.earlier_release)
 def test_text_keeps_its_ids(model: Model, found: Findings) -> None:
-    """Text has the ids that it had in the earlier release, by the reference and in each engine."""
+    """Text has the ids that it had in the earlier release, by the model's own tokenizer and in each engine."""
     inputs = encoding.earlier_inputs(model)
     found.inputs = len(inputs)
     found.extend(encoding.text_changes(model, earlier(model).reference, model.reference, inputs))
@@ -47,7 +47,7 @@ def test_text_keeps_its_ids(model: Model, found: Findings) -> None:
 
 @check("against.text", when=has_earlier, reads=keys.earlier_release)
 def test_text_keeps_its_ids_in_the_engine(model: Model, backend: Backend, found: Findings) -> None:
-    """Text has the ids that it had in the earlier release, by the reference and in each engine."""
+    """Text has the ids that it had in the earlier release, by the model's own tokenizer and in each engine."""
     old, inputs = encoding.earlier_backend(model, backend), encoding.earlier_inputs(model)
     found.inputs = len(inputs)
     found.extend(encoding.text_changes(model, old, backend, inputs))

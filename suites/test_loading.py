@@ -15,7 +15,7 @@ def test_files_are_sound(model: Model, found: Findings) -> None:
 
 @check("loading.engine")
 def test_engine_loads_the_release(model: Model, backend: Backend, found: Findings) -> None:
-    """The engine loads the release, and makes ids of plain text."""
+    """The engine loads the model's tokenizer, and turns plain text into ids."""
     found.inputs = 1
     if backend.kind.tokenizes and not backend.encode(["Hello, world!"])[0]:
         found.add(LOAD_EMPTY.at(engine=backend.kind.title))

@@ -16,13 +16,13 @@ from tokparity.storage import local_path
 @check("parity.text", of_tokenizer=True)
 @given(text=texts())
 def test_text_has_the_same_ids(parity: TextProperty, text: str) -> None:
-    """Prose, code, whitespace, markers, chats, vocabulary entries and random text have the reference's ids."""
+    """Prose, code, special tokens, chats, vocabulary words and random text get the ids of the model's own tokenizer."""
     parity.require_alike(text)
 
 
 @check("parity.decode", of_tokenizer=True)
 def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings) -> None:
-    """Every id alone and random sequences decode to the reference's text, with special tokens kept and skipped."""
+    """Single ids and random sequences decode as in the model's own tokenizer, with special tokens kept or skipped."""
     encoding.require_other_than(model, model.reference, backend)
     sequences = id_sequences(model)
     found.inputs = len(sequences)
@@ -31,7 +31,7 @@ def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings)
 
 @check("parity.unicode", when=lambda plan, _: plan.profile == "deep", of_tokenizer=True)
 def test_every_character_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
-    """All 1,112,064 Unicode scalar values have the reference's ids, in frames that expose a split."""
+    """All 1,112,064 Unicode scalar values, each between other characters, get the ids of the model's own tokenizer."""
     encoding.require_other_than(model, model.reference, backend)
     inputs = unicode_sweep()
     found.inputs = len(inputs)
@@ -40,7 +40,7 @@ def test_every_character_has_the_same_ids(model: Model, backend: Backend, found:
 
 @check("parity.corpus", when=lambda plan, _: plan.corpus is not None, reads=keys.corpus, of_tokenizer=True)
 def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
-    """The text of --corpus, all of which counts as ordinary, has the reference's ids."""
+    """The text of --corpus, all of which counts as ordinary, gets the ids of the model's own tokenizer."""
     encoding.require_other_than(model, model.reference, backend)
     texts = model.plan.corpus_texts
     found.inputs = len(texts)

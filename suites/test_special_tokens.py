@@ -14,7 +14,7 @@ def has_expectations(_: Plan, row: Row) -> bool:
 
 @check("special.roles")
 def test_files_agree_on_roles(model: Model, found: Findings) -> None:
-    """Every file and engine has the BOS, EOS, UNK and PAD that the release declares, by text and by id."""
+    """Every file and engine has the BOS, EOS, UNK and PAD that the model's tokenizer names, by text and by id."""
     found.inputs = len(model.release.declarations)
     if not found.inputs:
         raise InapplicableError("no file names a special token")
@@ -23,10 +23,10 @@ def test_files_agree_on_roles(model: Model, found: Findings) -> None:
 
 @check("special.roles")
 def test_engine_loads_the_declared_roles(model: Model, backend: Backend, found: Findings) -> None:
-    """Every file and engine has the BOS, EOS, UNK and PAD that the release declares, by text and by id."""
+    """Every file and engine has the BOS, EOS, UNK and PAD that the model's tokenizer names, by text and by id."""
     found.inputs = len(backend.description.get("roles", {}).keys() & model.release.roles.keys())
     if not found.inputs:
-        raise InapplicableError(f"{backend.kind.title} has no role that the release declares")
+        raise InapplicableError(f"{backend.kind.title} reports no BOS, EOS, UNK or PAD that the files name")
     found.extend(roles.loaded_conflicts(model, backend))
 
 
@@ -40,7 +40,7 @@ def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None
 
 @check("special.markers", needs=Capability.MARKERS, of_tokenizer=True)
 def test_each_marker_is_one_id(model: Model, backend: Backend, found: Findings) -> None:
-    """Each added token is its own one id, alone and beside letters, spaces and newlines."""
+    """Each added token encodes to its one id, alone and beside letters, spaces and newlines."""
     if not (cases := single_ids.marker_cases(model)):
         raise InapplicableError("the vocabulary has no added tokens")
     found.inputs = len(cases)
@@ -49,14 +49,14 @@ def test_each_marker_is_one_id(model: Model, backend: Backend, found: Findings) 
 
 @check("special.wrapping")
 def test_flags_follow_the_post_processor(model: Model, found: Findings) -> None:
-    """Engines that wrap plain text wrap it in the same ids, and add_bos_token and add_eos_token say so."""
+    """Every engine adds the same special tokens to plain text, and add_bos_token and add_eos_token say so."""
     found.inputs = 1
     found.extend(model.release.source.bos_eos_faults(lambda: meant_ids(model)))
 
 
 @check("special.wrapping", needs=Capability.WRAP)
 def test_text_is_wrapped_alike(model: Model, backend: Backend, found: Findings) -> None:
-    """Engines that wrap plain text wrap it in the same ids, and add_bos_token and add_eos_token say so."""
+    """Every engine adds the same special tokens to plain text, and add_bos_token and add_eos_token say so."""
     require_other_than(model, model.wrapping_reference, backend)
     found.inputs = 1
     found.extend(around_text.other_ids_around_text(model, backend))
@@ -71,7 +71,7 @@ def test_every_id_has_an_embedding_row(model: Model, found: Findings) -> None:
 
 @check("special.trained", reads=keys.weights)
 def test_chat_markers_were_trained(model: Model, found: Findings) -> None:
-    """The markers that the chat template uses have trained rows."""
+    """The special tokens that the chat template uses have trained embeddings."""
     found.inputs = len(model.vocabulary.markers)
     found.extend(rows.untrained_markers(model))
 

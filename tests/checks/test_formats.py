@@ -288,7 +288,7 @@ def test_the_healthy_ones_were_checked(run, model, backend, checks):
     ],
 )
 def test_the_publishers_library_is_the_reference(run, model, backend):
-    assert run.cell(model, backend, "parity.text")["reason"] == "this is the reference"
+    assert run.cell(model, backend, "parity.text")["reason"].endswith(" is what the other engines are compared with")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from tokparity.causes.tokenizer_json import edited_everywhere, reads_json, refer
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
 from tokparity.facts.markers import chat_markers, framing_markers
 from tokparity.facts.model import Model
+from tokparity.release import effects
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
@@ -27,13 +28,13 @@ _EFFECTS = {
     "normalized": "is looked for only in normalized text",
 }
 _VISIBILITY = {
-    "summary": "{engine} {'prints' if special else 'hides'} {tokens|quoted} when special tokens are skipped",
+    "summary": "replies in {engine} {'show' if special else 'lose'} {tokens|quoted} when special tokens are skipped",
     "cause": "{engine} decides for itself whether {tokens|quoted} is special, "
     "though it has special: {special|json} in {place}",
     "fix": "give it the same `special` flag in tokenizer.json and tokenizer_config.json",
     "values": "engine tokens special",
 }
-_LEAVE_IT = "none is needed: no reader sees it, or a server needs it to find a thought or a tool call"
+_LEAVE_IT = "none is needed: no reader sees it, or a server needs it to find reasoning or a tool call"
 _TYPED = {
     "case": "gguf",
     "blame": "conversion",
@@ -43,36 +44,60 @@ _TYPED = {
 }
 
 FLAG = Code("marker-flag", FAIL, "model", "An added token has a flag that not every engine follows.").says(
-    summary="{tokens|quoted} {effect} in some engines and not in others",
-    cause="{place}: {flag} is true for the added token {tokens|quoted}",
+    summary="engines disagree on text with {tokens|quoted}: only some follow the {flag} flag",
+    cause="{place}: {flag} is true for the added token {tokens|quoted}, which then {effect}",
     fix="set {flag} to false for it in tokenizer.json and tokenizer_config.json, unless the model was trained with it",
     values="flag tokens",
+    hurts=effects.WORSE_IN_SOME,
+    advice="If the model was not trained with the flag, set it to false in tokenizer.json and tokenizer_config.json, "
+    "as `tokparity fix` does. If it was, keep the flag and send the other engines ids.",
 )
 ID_WRONG = ID_IGNORED.says(
     case="renumbered",
     status=FAIL,
-    summary="{count|counted('added token')} did not come out as the id that {place} gives",
+    summary="the model is given the wrong id for {count|counted('added token')}: not the one that {place} lists",
     cause="{place} lists {text|quoted} as id {id}, and engines number added tokens by the vocabulary, "
     "then in the order listed",
     fix="list the added tokens of {place} in order, with no gap after the vocabulary and no id used twice",
     values="text id",
 )
-NOT_ADDED = Code("marker-not-added", FAIL, "model", "A special token is an ordinary one in tokenizer.json.").says(
-    summary="{engine} finds {tokens|quoted} in text, and {source} splits them into pieces",
+NOT_ADDED = Code(
+    "marker-not-added",
+    FAIL,
+    "model",
+    "A special token of tokenizer_config.json is not among the added tokens of tokenizer.json.",
+).says(
+    summary="engines disagree on {tokens|quoted}: one id in {engine}, and split into pieces by {source}",
     cause="{place} lacks {tokens|quoted}, which tokenizer_config.json lists",
     fix="list them in {place} too, at the ids that they have",
     values="tokens",
+    hurts="Users of engines that read tokenizer.json alone: the model is given the token's letters, not the token.",
+    advice="List the token under added_tokens in tokenizer.json, at the id that it has. " + effects.FIX_FOLDER,
 )
-DEFAULT_ROLE = Code("default-role-splits-text", FAIL, "engine", "An engine's default BOS or EOS is a word.").says(
-    summary="{engine} takes the ordinary token {token} as {role|upper}, and splits text at it",
+DEFAULT_ROLE = Code(
+    "default-role-splits-text",
+    FAIL,
+    "engine",
+    "No file names a BOS, EOS or other special token, and the engine's default id for it is a word.",
+).says(
+    summary="prompts get other ids in {engine}: it takes the ordinary token {token} as {role|upper}, "
+    "and splits text at it",
     cause="{place} is absent, so {engine} takes its default id",
     values="engine token",
+    hurts=effects.WORSE_ANSWERS,
+    advice="Name the right token in tokenizer_config.json, or set the key to null if the model has none.",
 )
 SHOWN = Code("marker-shown", WARN, "engine", "An engine prints a special token that it should skip.").says(
-    **_VISIBILITY
+    hurts="Users of that engine see the token's text in a reply that contains it.",
+    advice="In a GGUF, give the token the type CONTROL; in a folder, give it the same `special` flag in every file. "
+    "Leave it visible if a server needs it to find reasoning or tool calls.",
+    **_VISIBILITY,
 )
 HIDDEN = Code("marker-hidden", WARN, "engine", "An engine hides an added token that is not special.").says(
-    **_VISIBILITY
+    hurts="Users of that engine lose the token from replies, so tags around reasoning or tool calls can go missing.",
+    advice="In a GGUF, give the token the type USER_DEFINED; in a folder, "
+    "give it the same `special` flag in every file. A note needs no change.",
+    **_VISIBILITY,
 )
 
 

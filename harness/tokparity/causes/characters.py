@@ -11,6 +11,7 @@ import regex
 from tokparity.causes.tokenizer_json import reference_json, reference_steps
 from tokparity.codes import FAIL, NOTE, WARN, Code, Place, some
 from tokparity.facts.tolerance import tolerance
+from tokparity.release import effects
 from tokparity.release.byte_level import LETTERS, is_byte_level
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
@@ -23,35 +24,55 @@ _NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 _ONLY_IN_RARE_TEXT = {*range(0x20), 0x7F, *range(0xF1, 0xF5)} - set(b"\t\n\r")
 
 BYTES_MISSING = Code("byte-tokens-missing", FAIL, "model", values="bytes").says(
-    summary="characters vanish without an UNK, because their bytes have no token",
+    summary="the model never sees some characters: their bytes have no token, and they vanish without an UNK",
     cause="{place}: the vocabulary lacks {bytes.count|counted('byte')} that UTF-8 uses: {bytes}",
     fix="add the missing byte tokens and train their rows, or keep such characters from the model",
+    hurts="Users who send those characters: the model answers a prompt that lacks them, with no error.",
+    advice="Add the missing byte tokens and train their embeddings, or keep such characters out of prompts.",
 )
 DROPPED = Code("characters-dropped", FAIL, "model").says(
-    summary="characters outside the vocabulary vanish without an UNK",
+    summary="the model never sees characters outside its vocabulary: they vanish without an UNK",
     cause="{place} is null and model.byte_fallback is false",
     fix="set model.byte_fallback to true if the vocabulary has byte tokens, else name an unk_token",
+    hurts=BYTES_MISSING.hurts,
+    advice="In tokenizer.json, set model.byte_fallback to true if the vocabulary has byte tokens. "
+    "Otherwise name a token of the vocabulary as model.unk_token.",
 )
 TIED_SCORES = Code("tied-scores", NOTE, "engine").says(
-    summary="two splits of the same text score the same, and engines choose differently",
+    summary="engines split a few texts differently, where two ways to split them have the same score",
     cause="a Unigram model does not say which of two equally likely splits to take",
     fix="none is needed",
+    hurts=effects.NOBODY,
+    advice=effects.NOTHING_TO_DO,
 )
-RARE_WHITESPACE = Code("rare-whitespace", WARN, "engine").says(
-    summary="{engine} and {source} disagree on a character that is part whitespace",
-    cause="engines differ on whether controls such as U+000B and U+0085 part words, vanish or are unknown",
+RARE_WHITESPACE = Code(
+    "rare-whitespace", WARN, "engine", "Engines disagree on whether a control character such as U+000B is whitespace."
+).says(
+    summary="text with a rare whitespace character gets other ids in {engine} than in {source}",
+    cause="engines differ on whether control characters such as U+000B and U+0085 separate words, "
+    "vanish or are unknown",
     fix="replace such characters with spaces before encoding",
+    hurts=effects.WORSE_ON_SUCH_TEXT,
+    advice="Replace such characters with spaces before you encode the text.",
 )
-SPACE_SIGN = Code("space-sign-in-text", WARN, "engine").says(
-    summary='{engine} and the reference disagree on a "▁" in the text',
+SPACE_SIGN = Code(
+    "space-sign-in-text", WARN, "engine", 'Engines disagree on text that holds "▁", which vocabularies use for a space.'
+).says(
+    summary='text with a "▁" in it gets other ids in {engine} than in {source}',
     cause='some engines write a space as "▁" in their vocabulary, and cannot tell the two apart',
     fix='keep "▁" (U+2581) out of the text',
+    hurts=effects.WORSE_ON_SUCH_TEXT,
+    advice='Keep "▁" (U+2581) out of prompts. The files need no change.',
 )
-MAPPED_OTHERWISE = Code("normalizers-disagree", FAIL, "engine", "Engines apply one character map differently.").says(
-    summary="{engine} normalizes some characters differently from {place}",
+MAPPED_OTHERWISE = Code(
+    "normalizers-disagree", FAIL, "engine", "Engines apply SentencePiece's normalization table differently."
+).says(
+    summary="prompts get other ids in {engine}: it normalizes some characters differently from {place}",
     cause="{place}: the Precompiled normalizer maps whole graphemes, "
     "while SentencePiece and llama.cpp map the longest match",
     fix="apply NFKC to text before encoding it",
+    hurts=effects.WORSE_ON_SUCH_TEXT,
+    advice="Apply NFKC to text before you encode it. The files need no change.",
 )
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tokparity.causes.tokenizer_json import edited_everywhere, reference_json, release_json
 from tokparity.codes import FAIL, NOTE, Code, Place, some
 from tokparity.facts.tolerance import tolerance
+from tokparity.release import effects
 from tokparity.release.byte_level import marker_guards
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
@@ -19,36 +20,60 @@ _SPACES = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
 _BYTE_FALLBACK: hf.Json = {"type": "Sequence", "decoders": [_SPACES, {"type": "ByteFallback"}, {"type": "Fuse"}]}
 
 SWALLOWED = Code("marker-swallows-whitespace", NOTE, "model", values="tokens").says(
-    summary="whitespace beside a marker does not come back",
+    summary="whitespace beside some added tokens is lost when text is encoded and decoded",
     cause="{place}: lstrip or rstrip is true for {tokens|quoted}",
     fix="none is needed if the model was trained this way",
+    hurts="Only callers who need decoded text to match the input exactly.",
+    advice="Nothing needs to change if the model was trained with these lstrip and rstrip flags.",
 )
 DISCARDED = Code("whitespace-discarded", FAIL, "model", values="step").says(
     summary="words come back joined, with the whitespace between them lost",
     cause="{place} is {step}, which discards whitespace, and no other step marks where words begin",
     fix="remove that step, unless the model was trained with it",
+    hurts="Everyone: the model cannot tell where words begin, and its replies have no spaces between them.",
+    advice="Remove that step from the pre_tokenizer of tokenizer.json, unless the model was trained with it.",
 )
 READ_AS_BYTES = Code("marker-read-as-bytes", FAIL, "model", "The decoder garbles an accented added token.").says(
-    summary="{count|counted('added token')} decode to other characters than they were made from",
+    summary="replies garble {count|counted('added token')}: accented letters are decoded as other characters",
     cause="{place} is ByteLevel, which takes the accented letters of an added token for bytes",
-    fix="put a Replace step before ByteLevel that spells each such token in byte letters",
+    fix="put a Replace step before ByteLevel that spells each such token in ByteLevel's alphabet",
+    hurts="Users see wrong characters where the model writes one of these tokens.",
+    advice="Have the decoder of tokenizer.json respell these tokens before its ByteLevel step. " + effects.FIX_FOLDER,
 )
-STEP_MISSING = Code("decoder-step-missing", FAIL, "model", "The decoder does not undo the other steps.").says(
-    summary="{place.file} does not decode its own tokens back to text",
+STEP_MISSING = Code(
+    "decoder-step-missing",
+    FAIL,
+    "model",
+    "The decoder of tokenizer.json lacks a step that turns its tokens back into text.",
+).says(
+    summary="replies come out garbled: {place.file} does not decode its own tokens back to text",
     cause="{place} is {steps or 'null'}, and these tokens need a {needed} step",
     values="steps needed",
+    hurts='Users see raw token text in replies, such as "Ġ", "▁", "##" or "<0x0A>", or wrong spacing.',
+    advice="Give tokenizer.json the decoder that matches its pre-tokenizer and model. " + effects.FIX_FOLDER,
 )
-STEP_LOSES_TEXT = Code("decoder-step-loses-text", FAIL, "model", "A step of the decoder undoes nothing.").says(
-    summary="{place.file} changes text as it decodes",
+STEP_LOSES_TEXT = Code(
+    "decoder-step-loses-text",
+    FAIL,
+    "model",
+    "The decoder of tokenizer.json has a step that changes text and undoes nothing.",
+).says(
+    summary="replies are altered: a step of the decoder in {place.file} changes text",
     cause="{place} is {step}, which undoes no step of encoding",
     fix="remove that step",
     values="step",
+    hurts="Users see other text than the model wrote.",
+    advice="Remove that step from the decoder of tokenizer.json. " + effects.FIX_FOLDER,
 )
-NOT_DECODED = Code("marker-not-decoded", FAIL, "engine", "An engine prints an added token as it is stored.").says(
-    summary='{engine} prints "▁" in place of spaces',
+NOT_DECODED = Code(
+    "marker-not-decoded", FAIL, "engine", 'An engine prints an added token as it is stored, with "▁" for its spaces.'
+).says(
+    summary='replies in {engine} show "▁" in place of spaces',
     cause='{engine} skips the decoder for added tokens, and {place} has some with "▁", such as {text|quoted}',
     fix='replace "▁" with a space in what {engine} writes',
     values="engine",
+    hurts='Users of that engine see "▁" where the model wrote spaces, as in indented code.',
+    advice='Replace "▁" with a space in that engine\'s output. The files need no change.',
 )
 
 

@@ -9,6 +9,7 @@ from tokparity.backends.kinds import llama_cpp
 from tokparity.codes import FAIL, SET, WARN, Code, Finding
 from tokparity.errors import UnavailableError
 from tokparity.facts.tolerance import tolerance
+from tokparity.release import effects
 from tokparity.release.formats.gguf import Gguf
 from tokparity.release.formats.tokenizer_json import REMOVES_SPACES
 from tokparity.release.gguf import defects
@@ -27,23 +28,35 @@ SPLIT_NAMES = (
 _CLEAN_SPACES = "tokenizer.ggml.clean_spaces"
 _SET_RECENT = SET + "; only a recent llama.cpp reads that key, so update that too"
 
-PREFIX_SPACE = Code("gguf-prefix-space", FAIL, "conversion", "`add_space_prefix` is not as in the source.").says(
-    summary="{engine} and {source} disagree on {subject}", cause="{place} is {stored|json}", values="stored"
+PREFIX_SPACE = Code(
+    "gguf-prefix-space",
+    FAIL,
+    "conversion",
+    "The GGUF's `add_space_prefix` is not as in the tokenizer that it was made from.",
+).says(
+    summary="prompts get other ids in {engine}: it disagrees with {source} on {subject}",
+    cause="{place} is {stored|json}",
+    values="stored",
+    hurts="Users of the GGUF see no error, but the first word gets other ids, or loses its space when decoded.",
+    advice=effects.FIX_GGUF,
 )
 STRIPS_A_SPACE = PREFIX_SPACE.says(summary="{engine} drops the space at the start of decoded text")
 CLEANS_SPACES = REMOVES_SPACES.says(
     case="gguf",
     blame="conversion",
-    summary="llama_detokenize drops spaces before punctuation; streamed replies are not affected",
+    summary="decoded text loses spaces before punctuation in llama_detokenize; streamed replies are not affected",
     cause="{place} is {stored|json}, which for this tokenizer turns the clean-up on",
     fix=_SET_RECENT,
 )
 LOADER_DIFFERS = Code("gguf-loader-differs", FAIL, "engine", "An engine misreads a GGUF that is right.").says(
-    summary=defects.PRE_WRONG.summary,
-    cause="{place} is {stored|json}, from which gguf-native gets the right ids, "
-    "so {engine} builds another tokenizer than the file describes",
-    fix="give {engine} the tokenizer.json of the source, or one from `tokparity export-tokenizer`",
+    summary=effects.SPLITS_DIFFERENTLY,
+    cause="{place} is {stored|json}, and a tokenizer built as the GGUF describes gives the right ids, "
+    "so it is {engine} that misreads the file",
+    fix="give {engine} the original tokenizer.json, or one from `tokparity export-tokenizer`",
     values="stored engine",
+    hurts=effects.WORSE_ANSWERS,
+    advice="Leave the GGUF as it is. Give that engine the original tokenizer.json, "
+    "or one that `tokparity export-tokenizer` makes from the GGUF.",
 )
 _RECENT_SWITCH = defects.NORMALIZER.says(fix=_SET_RECENT)
 # Key, the kinds that read it, the finding, and what it switches.

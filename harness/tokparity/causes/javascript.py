@@ -5,22 +5,27 @@ from collections.abc import Iterator
 from tokparity.backends.kinds.huggingface_js import KIND
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import FAIL, WARN, Code
+from tokparity.release import effects
 from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _MARK = "\ufeff"
 
 ASCII_DIGITS = Code("digits-only-ascii", FAIL, "engine", "The engine's Digits step knows only 0 to 9.").says(
-    summary="{engine} splits text differently at a digit outside ASCII, such as ½ or ٣",
+    summary="prompts get other ids in {engine}: it splits text differently at digits outside ASCII, such as ½ or ٣",
     cause="{place} is a Digits step, and {engine}'s knows only 0 to 9",
     fix="for such text, give {engine} ids from {source}, and report it to that project",
     values="engine",
+    hurts=effects.WORSE_ON_SUCH_TEXT,
+    advice="For such text, encode with another library and send the ids. The files need no change.",
 )
 DROPS_MARK = Code("decoding-drops-feff", WARN, "engine", "Decoding takes U+FEFF for a byte-order mark.").says(
     summary="{engine} loses U+FEFF when it decodes",
     cause="{engine} decodes each run of byte tokens with a TextDecoder, which takes it for a byte-order mark",
     fix="keep U+FEFF out of the text",
     values="engine",
+    hurts="Only callers whose text holds U+FEFF: it is missing after decoding.",
+    advice="Keep U+FEFF out of the text. The files need no change.",
 )
 
 

@@ -11,6 +11,7 @@ from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import at_key, header_of, runs_llama_cpp
 from tokparity.codes import FAIL, NOTE, WARN, Code, Place
 from tokparity.facts.tolerance import tolerance
+from tokparity.release import effects
 from tokparity.release.gguf.header import TOKENS, TokenType
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
@@ -21,46 +22,67 @@ _WIDE_SPACE = regex.compile(r"[\s--\x00-\x7f]", regex.VERSION1)
 _TAG = regex.compile(r"<[^<>\s]+>|\[[^][\s]+\]")
 _GIVE_IDS = "for such text, give llama.cpp ids from tokenizer.json; no key of the GGUF changes this"
 
-CAPITALS = Code("split-approximated", FAIL, "engine", "llama.cpp's split differs outside ASCII.").says(
-    summary="llama.cpp splits a word of mixed case differently when it has a letter outside ASCII",
-    cause="the model's split parts words at capitals, and llama.cpp's version of it knows only the capitals A to Z",
+CAPITALS = Code(
+    "split-approximated", FAIL, "engine", "llama.cpp only approximates the model's pre-tokenizer outside ASCII."
+).says(
+    summary="prompts get other ids in llama.cpp: it splits mixed-case words with letters outside ASCII differently",
+    cause="the model's pre-tokenizer splits words at capitals, and llama.cpp's version of it knows only A to Z",
     fix=_GIVE_IDS,
+    hurts=effects.WORSE_ON_SUCH_TEXT,
+    advice=effects.SEND_IDS,
 )
 WIDE_SPACES = CAPITALS.says(
     case="spaces",
-    summary="llama.cpp splits text differently at a space outside ASCII, such as the ideographic one",
-    cause="a range of the model's split holds such spaces, and llama.cpp matches them only as whitespace",
+    summary="prompts get other ids in llama.cpp: it splits text differently at spaces outside ASCII, such as U+3000",
+    cause="a character range in the model's pre-tokenizer holds such spaces, "
+    "and llama.cpp matches them only as whitespace",
 )
 NAME_MATTERS = Code("gguf-name-changes-markers", FAIL, "engine", values="stored").says(
-    summary="{engine} drops whitespace beside markers because of the model's name",
-    cause="{place} is {stored|json}, which names a family whose markers swallow whitespace",
+    summary="prompts lose whitespace beside special tokens in {engine}, because of the model's name",
+    cause="{place} is {stored|json}, which names a model family whose special tokens swallow whitespace",
+    hurts=effects.WORSE_FROM_GGUF,
+    advice="If the model was trained with that whitespace, give the GGUF a general.name without the family's name. "
+    "If it was trained as that family is, leave the name.",
 )
 NAME_MAY_BE_MEANT = NAME_MATTERS.says(status=NOTE, fix="none is needed if the model is of that family")
-RETYPED = Code("token-retyped-by-name", WARN, "engine", "llama.cpp makes a marker of an ordinary token, by name.").says(
-    summary="{engine} treats the ordinary token {text|quoted} as a marker",
-    cause="{engine} knows {text|quoted} by name, as the end of a reply or a marker of infill",
+RETYPED = Code(
+    "token-retyped-by-name", WARN, "engine", "llama.cpp takes an ordinary token for a special one, because of its text."
+).says(
+    summary="text with {text|quoted} is mishandled in {engine}: it takes that ordinary token for a special one",
+    cause="{engine} knows {text|quoted} by name, as a stop token or a fill-in-the-middle token",
     fix="keep that text out of prompts; no key of the GGUF changes this",
     values="engine text",
+    hurts="Users whose prompts or replies hold that text: it can get other ids, vanish, or end the reply.",
+    advice="Keep that text out of prompts. No key of the GGUF changes this.",
 )
 CUT_AT_NUL = Code("token-cut-at-nul", WARN, "engine").says(
-    summary="llama.cpp neither finds nor prints a token that holds U+0000",
+    summary="text with U+0000 is mishandled in llama.cpp: it neither finds nor prints a token that holds it",
     cause="{place} has such a token, and llama.cpp reads each only as far as that character",
     fix="keep U+0000 out of the text",
+    hurts="Only users whose text holds U+0000: it gets other ids, or is lost in decoding.",
+    advice="Keep U+0000 out of the text. The GGUF needs no change.",
 )
 LONG_WORDS = Code("long-word-limit", WARN, "engine", values="limit engine").says(
-    summary="{engine} splits a very long word that WordPiece makes an UNK",
+    summary="a very long word gets other ids in {engine}: it is split, where WordPiece makes it one UNK",
     cause="{place} is {limit}, and {engine} has no such limit",
     fix="break up words of more than {limit} characters before encoding",
+    hurts=effects.WORSE_ON_SUCH_TEXT,
+    advice="Break up words that are longer than model.max_input_chars_per_word of tokenizer.json before you encode "
+    "them.",
 )
 DROPS_MARKS = Code("wordpiece-drops-marks", FAIL, "engine").says(
-    summary="llama.cpp drops spacing marks, such as the vowel signs of Indic scripts",
+    summary="the model never sees spacing marks in llama.cpp, such as the vowel signs of Indic scripts",
     cause="llama.cpp strips every combining mark as an accent, where BertNormalizer strips only non-spacing ones",
     fix=_GIVE_IDS,
+    hurts="Users of the GGUF with text in such scripts see no error, but get the embedding of other words.",
+    advice=effects.SEND_IDS,
 )
 TRUNCATES = Code("wordpiece-truncates-decomposition", FAIL, "engine").says(
-    summary="llama.cpp keeps only the first part of a character that decomposes, so Hangul loses its vowels",
+    summary="Hangul loses its vowels in llama.cpp: it keeps only the first part of a character that decomposes",
     cause="llama.cpp's NFD maps each character to one code point, where BertNormalizer keeps all of its parts",
     fix=_GIVE_IDS,
+    hurts=DROPS_MARKS.hurts,
+    advice=effects.SEND_IDS,
 )
 
 

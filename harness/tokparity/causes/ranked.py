@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import FAIL, Code, Place
+from tokparity.release import effects
 from tokparity.release.formats.ranked import Ranked
 from tokparity.release.formats.tiktoken import single_split
 from tokparity.release.hf import folder as hf
@@ -15,11 +16,16 @@ from tokparity.text import kinds_of_character
 _PRE_TOKENIZER, _MODEL = Place(hf.TOKENIZER, ("pre_tokenizer",)), Place(hf.TOKENIZER, ("model",))
 _SAME_SOURCE = "ship the {place} that {source} was made from, or make {source} again from it"
 
-SPLIT_DIFFERS = Code("split-pattern-differs", FAIL, "conversion", "Two formats split text by other patterns.").says(
-    summary="{engine} splits {what} differently from {source}",
+SPLIT_DIFFERS = Code(
+    "split-pattern-differs", FAIL, "conversion", "Two files or engines split text with different regular expressions."
+).says(
+    summary=effects.SPLITS_DIFFERENTLY,
     cause="{place} is another split pattern than {other}",
     fix="put the pattern that the model was trained with in both; the one beside {ranks} is usually the original",
     values="other",
+    hurts=effects.WORSE_IN_SOME,
+    advice="Put the pattern that the model was trained with in every file, and ship a tokenizer.json that has it. "
+    "The one that comes with tekken.json or the tiktoken file is usually the original.",
 )
 SPLIT_ASSUMED = SPLIT_DIFFERS.says(
     case="assumed",
@@ -28,15 +34,19 @@ SPLIT_ASSUMED = SPLIT_DIFFERS.says(
     fix="ship a tokenizer.json with that pattern",
     values="engine",
 )
-TOKENS_DIFFER = Code("ranks-differ", FAIL, "conversion", "Its tokens or their order are not tokenizer.json's.").says(
-    summary="{place} and {source} differ in {count|counted('token')}",
+TOKENS_DIFFER = Code(
+    "ranks-differ", FAIL, "conversion", "tekken.json or a tiktoken file has other tokens or merges than tokenizer.json."
+).says(
+    summary="engines disagree on {count|counted('token')}: {place} and {source} have different vocabularies",
     cause="{place} has {stored|quoted} at id {id}, where {source} has {meant|quoted}",
     fix=_SAME_SOURCE,
     values="id stored source meant",
+    hurts=effects.WORSE_IN_SOME,
+    advice="Find out which of the two files the model was trained with, and make the other again from it.",
 )
 MERGES_DIFFER = TOKENS_DIFFER.says(
     case="merges",
-    summary="{place} and {source} have the same tokens, and merge them differently",
+    summary="engines give different ids: {place} and {source} have the same tokens, and merge them differently",
     cause="{place} merges in the order of its ids, and model.merges of {source} does not",
     values="source",
 )

@@ -23,21 +23,27 @@ from tokparity.search.prove import prove
 FIRST_WORDS = "Hello, world!\n 42"
 
 REFUSED = Code("load-refused", FAIL, "unknown", values="engine detail").says(
-    summary="{engine} does not load the release",
+    summary="the model does not load in {engine}",
     cause="{engine} says: {detail}",
     fix="correct what {engine} names, or export the tokenizer again",
+    hurts="Every user of that engine gets an error when loading the model.",
+    advice="Correct what the engine's message names, or export the tokenizer again. "
+    "If the tokenizer needs the repository's own code and you trust it, set trust_remote_code: true in models.yaml.",
 )
 NEEDS_CODE = REFUSED.says(
     fix="if you trust the code that auto_map names, set trust_remote_code: true for this model in models.yaml"
 )
 PRE_UNKNOWN = Code("gguf-pre-unknown", FAIL, "conversion", values="stored engine").says(
-    summary="{engine} refuses the GGUF's pre-tokenizer",
+    summary="the GGUF does not load in {engine}, which does not know its pre-tokenizer",
     cause="{place} is {stored|json}, a name that this {engine} does not know",
     fix="update {engine}, or convert the model again with the converter of this version",
+    hurts="Users of that version of the engine get an error when loading the GGUF.",
+    advice="Update the engine, which may be older than the converter. Or check the GGUF with its source folder, "
+    "which looks for a known value of tokenizer.ggml.pre that gives the same ids.",
 )
 PRE_FOUND = PRE_UNKNOWN.says(fix=defects.PRE_WRONG.fix)
 CHAT_REFUSED = CHAT_MARKER_MISSING.says(
-    summary="mistral-common's MistralTokenizer does not load {place}, though its Tekkenizer does",
+    summary="chats do not work in mistral-common: MistralTokenizer does not load {place}, though Tekkenizer does",
     cause="{place} lacks a special token that its version needs, and mistral-common says: {detail}",
     values="detail",
 )
@@ -75,7 +81,8 @@ def _explained(model: Model, backend: Backend, how: str, detail: str) -> Finding
             return finding.but(status=FAIL, proved=is_right)
     if how != "raised":
         code = DEATHS[how].says(
-            summary="{engine} {how} while loading the release", fix="report the file to {engine}'s project"
+            summary="the model does not load: {engine} {how} while loading it",
+            fix="report the file to {engine}'s project",
         )
         return code.at(engine=engine, detail=detail, how=how)
     if of_template := refused_template(backend, detail):

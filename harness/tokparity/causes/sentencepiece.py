@@ -5,6 +5,7 @@ from typing import Any
 
 from tokparity.backends.backend import Backend
 from tokparity.codes import FAIL, Code, Place
+from tokparity.release import effects
 from tokparity.release.formats.sentencepiece import SentencePieceModel
 from tokparity.release.formats.tokenizer_json import TokenizerJson
 from tokparity.release.hf import pipeline
@@ -12,20 +13,35 @@ from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _SWITCHES = {"remove_extra_whitespaces": "repeated whitespace", "add_dummy_prefix": "the space before the text"}
 _MOST_EDITS = 50
+_KEEP_THE_TRAINED = (
+    "Find out which of the two files the model was trained with. Make tokenizer.json again from the SentencePiece "
+    "model if it was that one, and otherwise correct the SentencePiece model or leave it out."
+)
 
-NORMALIZER_DIFFERS = Code("sentencepiece-normalizer-differs", FAIL, "conversion", "Two normalizers differ.").says(
-    summary="{place.file} and {other} disagree on {subject}",
-    cause="{place} is {'the ' ~ stored ~ ' map' if stored is string else stored|json}, and {other} does otherwise",
+NORMALIZER_DIFFERS = Code(
+    "sentencepiece-normalizer-differs",
+    FAIL,
+    "conversion",
+    "The SentencePiece model and tokenizer.json normalize text differently.",
+).says(
+    summary="engines give different ids: {place.file} and {other} disagree on {subject}",
+    cause="{place} is {'the ' ~ stored ~ ' table' if stored is string else stored|json}, and {other} does otherwise",
     fix="set {place.field} to {to|literal} in {place.file}, "
     "or make tokenizer.json again from {place.file} if the model was trained with that",
     values="stored other",
+    hurts=effects.WORSE_IN_SOME,
+    advice=_KEEP_THE_TRAINED,
 )
 MADE_WRONGLY = NORMALIZER_DIFFERS.says(fix="make tokenizer.json again from {place.file}")
-PIECES_DIFFER = Code("sentencepiece-pieces-differ", FAIL, "conversion", "Its pieces are not tokenizer.json's.").says(
-    summary="{place} and {source} differ in {count|counted('token')}",
+PIECES_DIFFER = Code(
+    "sentencepiece-pieces-differ", FAIL, "conversion", "The SentencePiece model has other tokens than tokenizer.json."
+).says(
+    summary="engines disagree on {count|counted('token')}: {place} and {source} have different vocabularies",
     cause="{place}: piece {id} is {stored|quoted('absent')}, and {source} has {meant|quoted}",
     fix="ship the {place} that {source} was made from, or none",
     values="id stored source meant",
+    hurts=effects.WORSE_IN_SOME,
+    advice=_KEEP_THE_TRAINED,
 )
 
 

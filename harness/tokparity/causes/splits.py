@@ -13,6 +13,7 @@ from tokparity.facts.bos_eos import added_by
 from tokparity.facts.model import Model
 from tokparity.facts.texts import vocabulary_words
 from tokparity.memo import remembered
+from tokparity.release import effects
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf import folder as hf
@@ -29,22 +30,34 @@ _DIGITS = {"type": "Digits", "individual_digits": True}
 _TWO_DIGITS = re.compile("[0-9]{2}")
 
 SOURCE_DAMAGED = Code(
-    "pre-tokenizer-lost", FAIL, "model", "The vocabulary fits the GGUF's split, not the folder's."
+    "pre-tokenizer-lost",
+    FAIL,
+    "model",
+    "tokenizer.json has lost part of its pre-tokenizer: the vocabulary fits the GGUF's.",
 ).says(
-    summary="{source} splits {what} differently from the GGUF, and the vocabulary fits the GGUF",
-    cause="{place} <% if word %>never gives the token {word|quoted}, which the GGUF's split does"
+    summary="{source} looks damaged: it splits {what} differently from the GGUF, which fits the vocabulary",
+    cause="{place} <% if word %>never gives the token {word|quoted}, which the GGUF's pre-tokenizer does"
     "<% else %>keeps digits together, though no token has two<% endif %>; save_pretrained can do this",
     fix="restore {place.file} from the model that this one was made from, and leave the GGUF as it is",
+    hurts="Users of tokenizer.json, a fine-tuning run included, see no error, "
+    "but the model is given other ids than its base was trained on.",
+    advice="Restore tokenizer.json from the model that this one was made from, and add any tokens of your own again. "
+    "Leave the GGUF as it is.",
 )
-STEP_MISSING = Code("split-step-missing", FAIL, "conversion", "No split of a GGUF has a step of the source's.").says(
-    summary="{engine} splits some text differently from {source}",
+STEP_MISSING = Code(
+    "split-step-missing", FAIL, "conversion", "tokenizer.json has a pre-tokenizer step that no GGUF can express."
+).says(
+    summary="prompts get other ids in {engine}: it lacks the {step} step of the pre-tokenizer in {source}",
     cause="{place} is a {step} step that no value of tokenizer.ggml.pre has",
     fix="give {engine} ids from {source}, or remove that step if the model was not trained with it",
     values="step",
+    hurts=effects.WORSE_FROM_GGUF,
+    advice="Encode with tokenizer.json and send the engine ids. "
+    "Remove the step only if the model was not trained with it.",
 )
 MERGES_DIFFER = defects.PRE_WRONG.says(
-    summary="{engine} {'builds by merges some words that ' ~ source ~ ' takes whole from the vocabulary' if whole else "
-    "'takes whole from the vocabulary some words that ' ~ source ~ ' builds by merges'}",
+    summary="prompts get other ids in {engine}: it <% if whole %>splits some words that {source} keeps whole"
+    "<% else %>keeps some words whole that {source} splits<% endif %>",
     cause="{place} is {stored|json}, which {'lacks' if whole else 'turns on'} ignore_merges, unlike {source}",
 )
 

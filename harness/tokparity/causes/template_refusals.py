@@ -7,12 +7,14 @@ from tokparity.search.template_lines import first_failing_line, text_of_line
 _PLAIN = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 REFUSES_TEMPLATE = Code(
-    "load-refused-for-template", FAIL, "model", "The engine loads the release only with another chat template."
+    "load-refused-for-template", FAIL, "model", "The engine loads the model only with another chat template."
 ).says(
-    summary="{engine} does not load the release, because of its chat template",
+    summary="the model does not load in {engine}, because of its chat template",
     cause="{place}<% if line %>, line {line}, is {source|quoted}<% endif %>, and {engine} says: {detail}",
     fix="write that part with plainer Jinja, or update {engine}",
     values="engine",
+    hurts="Every user of that engine: the server does not start.",
+    advice="Update the engine, or rewrite that part of the template with plainer Jinja that gives the same prompts.",
 )
 
 

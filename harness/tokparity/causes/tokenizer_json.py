@@ -8,6 +8,7 @@ from tokparity.backends.backend import Backend
 from tokparity.codes import FAIL, Code, Finding, Place
 from tokparity.facts.tolerance import tolerance
 from tokparity.memo import remembered
+from tokparity.release import effects
 from tokparity.release.formats.gguf import RebuiltGguf
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.formats.sentencepiece import SentencePieceModel
@@ -19,47 +20,69 @@ from tokparity.search.comparison import Comparison, Difference, Explanation
 _NO_STEP = {"type": "Sequence", "normalizers": []}
 
 STEP_MISSING = Code("normalizer-step-missing", FAIL, "conversion", "An engine lacks a step of the normalizer.").says(
-    summary="{engine} does not apply the {step} normalizer",
+    summary="prompts get other ids in {engine}: it does not apply the {step} normalizer",
     cause="{place} is {step}, a step that {engine} lacks",
     fix="apply {step} to text before {engine} is given it",
     values="step engine",
+    hurts="Users of that engine whose text the normalizer would change: the model is given other ids, with no error.",
+    advice="Normalize the text in the same way before you give it to that engine. Leave tokenizer.json as it is.",
 )
 OPTION_DIFFERS = Code(
     "model-option-differs", FAIL, "conversion", "An engine ignores `byte_fallback`, `fuse_unk` or `ignore_merges`."
 ).says(
-    summary="{engine} behaves as if {option} were {to|json}",
+    summary="prompts get other ids in {engine}: it behaves as if {option} were {to|json} in {place.file}",
     cause="{place} is {stored|json}",
     fix="set {place.field} to {to|literal} in {place.file}, if the model was trained that way",
     values="stored",
+    hurts=effects.WORSE_IN_SOME,
+    advice="Change the option in tokenizer.json only if the model was trained the other way. "
+    "Otherwise encode with tokenizer.json, and send that engine ids.",
 )
 TRAILING_KEPT = Code(
     "trailing-whitespace-kept", FAIL, "conversion", "tokenizer.json keeps final whitespace that SentencePiece drops."
 ).says(
-    summary="{engine} drops whitespace at the end of the text, and {place} makes a token of it",
+    summary="text that ends in whitespace gets other ids in {engine}: it drops what {place} makes a token of",
     cause="{place}: the normalizer collapses whitespace, and neither it nor the pre_tokenizer trims the end",
     fix="put a Strip step with strip_right: true before the other normalizers of {place}",
+    hurts=effects.WORSE_ON_SUCH_TEXT,
+    advice="Trim the end of the text before you encode it. If the model was trained with SentencePiece, "
+    "you can instead put a Strip step first in the normalizer of tokenizer.json.",
 )
 SPACE_AFTER_MARKER = Code("prefix-space-after-marker", FAIL, "engine").says(
-    summary="{engine} adds a space after each marker",
-    cause='{place} is "first", and other engines treat the text after a marker as a new start',
+    summary="prompts get other ids in {engine}: it adds a space after each special token",
+    cause='{place} is "first", and other engines treat the text after a special token as a new start',
     fix="give {engine} ids rather than text, or train with the space",
+    hurts=effects.WORSE_ANSWERS,
+    advice="Encode chats with tokenizer.json and send that engine ids, or train the model with the space.",
 )
-SPACE_DOUBLED = Code("prefix-space-doubled", FAIL, "engine").says(
-    summary="{engine} adds its prefix space to text that starts with one",
+SPACE_DOUBLED = Code(
+    "prefix-space-doubled",
+    FAIL,
+    "engine",
+    "Engines disagree on whether text that starts with a space gets the prefix space too.",
+).says(
+    summary="text that starts with a space gets other ids in {engine}: it adds a second space",
     cause="{place} is Metaspace, which adds no space before a space, while SentencePiece and llama.cpp do",
     fix="replace Metaspace with the Prepend and Replace normalizers, if the model was trained with SentencePiece",
+    hurts=effects.WORSE_ON_SUCH_TEXT,
+    advice="If the model was trained with SentencePiece, ship a tokenizer.json that has the Prepend and Replace "
+    "normalizers in place of Metaspace. Otherwise keep leading spaces out of prompts.",
 )
 SPACE_NOT_DOUBLED = SPACE_DOUBLED.says(
     case="sentencepiece",
-    summary="{engine} adds no prefix space to text that starts with a space, and SentencePiece does",
+    summary="text that starts with a space gets other ids in {engine}: SentencePiece adds a second space",
     cause="{engine} runs {place} with a Metaspace step, which adds no space before a space",
     fix=f"ship a tokenizer.json with the Prepend and Replace normalizers, and tokenizer_class {hf.PLAIN_CLASS}",
     values="engine",
 )
-SPACE_MISSING = Code("prefix-space-missing", FAIL, "engine", values="engine").says(
-    summary="{engine} adds no space before the text",
+SPACE_MISSING = Code(
+    "prefix-space-missing", FAIL, "engine", "The engine ignores `add_prefix_space` in tokenizer.json.", values="engine"
+).says(
+    summary="prompts get other ids in {engine}: it adds no space before the text, and {source} does",
     cause="{place} is true, which {engine} does not follow",
     fix="put a space before the text that {engine} is given",
+    hurts=effects.WORSE_ANSWERS,
+    advice="Put a space before the text that you give that engine. Leave tokenizer.json as it is.",
 )
 
 

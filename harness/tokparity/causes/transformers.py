@@ -7,6 +7,7 @@ from tokparity.backends.backend import Backend
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import FAIL, WARN, Code, Example, Finding, Place
 from tokparity.memo import remembered
+from tokparity.release import effects
 from tokparity.release.formats.hf_folder import HfFolder
 from tokparity.release.formats.tokenizer_json import cleanup_finding
 from tokparity.release.hf import folder as hf
@@ -32,16 +33,28 @@ _REBUILDS = (
 CONFIG_OVERRIDES = Code(
     "config-overrides-pipeline", FAIL, "model", "A key of tokenizer_config.json overrides tokenizer.json."
 ).says(
-    summary="{engine} splits {what} differently from {source}",
-    cause="{place} is {stored|json}, which transformers puts before what tokenizer.json says",
+    summary=effects.SPLITS_DIFFERENTLY,
+    cause="{place} is {stored|json}, which in transformers overrides what tokenizer.json says",
     values="stored",
+    hurts=effects.WORSE_IN_SOME,
+    advice="Make the two files agree on what the model was trained with. "
+    "`tokparity fix` takes tokenizer.json to be right, and changes the key in tokenizer_config.json.",
 )
-CLASS_OVERRIDES = Code("class-overrides-pipeline", FAIL, "engine", "`tokenizer_class` overrides tokenizer.json.").says(
-    summary="<% if what %>{engine} splits {what} differently from {source}"
-    "<% else %>transformers decodes differently from tokenizer.json<% endif %>",
+CLASS_OVERRIDES = Code(
+    "class-overrides-pipeline",
+    FAIL,
+    "engine",
+    "The tokenizer class of transformers builds another tokenizer than tokenizer.json describes.",
+).says(
+    summary=f"<% if what %>{effects.SPLITS_DIFFERENTLY}"
+    "<% else %>replies get other text in {engine}: it decodes differently from tokenizer.json<% endif %>",
     cause="{place} is {stored or 'absent, so model_type chooses ' ~ chosen}, which " + _REBUILDS,
     fix=f"set tokenizer_class to {hf.PLAIN_CLASS}",
     values="stored chosen stage removed added changed",
+    hurts="Users of transformers, and of engines that load the tokenizer through it, "
+    "get other ids or text than tokenizer.json gives, with no error.",
+    advice="If the model was trained with tokenizer.json as written, set tokenizer_class to PreTrainedTokenizerFast, "
+    "as `tokparity fix` does. Where AutoTokenizer ignores that key, load the tokenizer with that class.",
 )
 CLASS_FORCED = CLASS_OVERRIDES.says(
     case="forced",
@@ -50,12 +63,18 @@ CLASS_FORCED = CLASS_OVERRIDES.says(
     values="chosen stage removed added changed",
 )
 REMOVES_MARKERS = Code(
-    "class-removes-markers", WARN, "engine", "The tokenizer's class drops markers even when they are to be kept."
+    "class-removes-markers",
+    WARN,
+    "engine",
+    "The tokenizer class drops some added tokens in decoding, even when told to keep special tokens.",
 ).says(
-    summary="transformers leaves {count|counted('marker')} out of decoded text, even when special tokens are kept",
+    summary="decoded text lacks {count|counted('added token')} in transformers, even with skip_special_tokens=False",
     cause="{place} is {chosen}, whose decode removes {text|quoted} and its like",
     fix="to keep them, pass the option that {chosen}.decode has for it, or decode with backend_tokenizer",
     values="chosen text",
+    hurts="Callers who look for those tokens in decoded text do not find them.",
+    advice="Pass the option that the class's decode has for them, or decode with backend_tokenizer. "
+    "The files need no change.",
 )
 
 

@@ -9,6 +9,7 @@ import regex
 import unicode_age as ages
 
 from tokparity.codes import NOTE, Code
+from tokparity.release import effects
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 Age = tuple[int, ...]
@@ -20,10 +21,18 @@ _TWINS = {r"\p{L}": "x", r"\p{N}": "7", r"\p{P}": "!", r"\p{Mn}": "\u0353", r"\p
 _FRAMES = ("a{}'s", "1 {} 2", "a{}b", "a{}...")
 _NEAR, _MOST_PEERS = 0x100, 64
 
-TABLE_AGE = Code("unicode-table-age", NOTE, "engine", values="engine source").says(
-    summary="{engine} and {source} disagree on code points that Unicode added or reclassified lately",
+TABLE_AGE = Code(
+    "unicode-table-age",
+    NOTE,
+    "engine",
+    "Engines disagree on characters that Unicode added or reclassified lately.",
+    values="engine source",
+).says(
+    summary="characters that Unicode added or reclassified lately get other ids in {engine} than in {source}",
     cause="{engine} and {source} are run with Unicode tables of different ages",
     fix="none is needed; an update of the older engine ends it",
+    hurts=effects.NOBODY,
+    advice="Nothing needs to change. An update of the engine with the older Unicode tables ends it.",
 )
 
 

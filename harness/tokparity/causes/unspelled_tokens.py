@@ -15,12 +15,20 @@ _ALPHABET = frozenset(LETTERS.values())
 _COMPLAINT = "[UNK_BYTE_0x"
 
 # Only a warning: byte-level BPE makes these tokens of no text, so a model has little cause to write one.
-UNSPELLED = Code("token-not-in-byte-letters", WARN, "engine", "llama.cpp garbles a token that is plain text.").says(
+UNSPELLED = Code(
+    "token-not-in-byte-letters",
+    WARN,
+    "engine",
+    "llama.cpp garbles a token of a byte-level vocabulary that is stored as plain text.",
+).says(
     summary=f"{{engine}} decodes {{count|counted('token')}} as {_COMPLAINT}…] and not as their text",
-    cause="{place} has {token} as plain text, and {engine} decodes ordinary tokens only from byte letters",
+    cause="{place} has {token} as plain text, and {engine} decodes ordinary tokens only from the byte-level alphabet",
     fix="none is needed unless the model writes these tokens, which no text encodes to; "
     "if it does, decode its ids with tokenizer.json",
     values="token engine",
+    hurts="Users of the GGUF see [UNK_BYTE_0x…] in a reply, but only if the model writes such a token.",
+    advice="No text encodes to these tokens, so usually nothing needs to change. If the model does write them, "
+    "decode its ids with tokenizer.json.",
 )
 
 

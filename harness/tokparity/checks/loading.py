@@ -10,9 +10,12 @@ from tokparity.memo import remembered
 from tokparity.release.release import Release
 
 LOAD_EMPTY = Code("load-empty", FAIL, "model", values="engine").says(
-    summary="{engine} loads a tokenizer that turns text into no ids",
+    summary="the model is given nothing in {engine}: the tokenizer loads, and turns text into no ids",
     cause="{engine} found no usable vocabulary in the files that it reads",
     fix="ship tokenizer.json, or the vocabulary files that tokenizer_class needs",
+    hurts="Every user of that engine: loading gives no error, and then every prompt is empty.",
+    advice="Put tokenizer.json in the folder, or the vocabulary files that tokenizer_class needs, "
+    "from the tokenizer that the model was trained with.",
 )
 
 

@@ -42,7 +42,7 @@ class RoundTrip(Comparison):
         return Example(text=difference.text, expected=difference.expected, actual=difference.actual)
 
     def unexplained(self) -> str:
-        return f"{self.backend.kind.title} does not give back what it encoded"
+        return f"is lost or altered when {self.backend.kind.title} encodes and decodes it"
 
     def _is_unknown_to_all(self, text: str, ids: Ids) -> bool:
         """An UNK that the text does not spell out, and that the reference gives too."""

@@ -5,7 +5,13 @@ from tokparity.errors import BrokenFileError
 
 FILE_UNREADABLE = Code(
     "file-unreadable", FAIL, "model", "A file is empty, truncated, too large or of a wrong type."
-).says(summary="{place} cannot be read", fix="download or export the file again")
+).says(
+    summary="{place} cannot be read",
+    fix="download or export the file again",
+    hurts="Everyone who loads the model with an engine that needs that file gets an error, or a damaged tokenizer.",
+    advice="Download or export the file again, or correct the place that the finding names. For a Git LFS pointer, "
+    "run `git lfs pull`.",
+)
 
 
 def unreadable(file: str, case: str, problem: str, fix: str = FILE_UNREADABLE.fix, **values: object) -> BrokenFileError:

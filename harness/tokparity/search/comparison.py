@@ -75,8 +75,8 @@ class Comparison:
         return ids_example(text, expected, actual, source=source, reference=self.reference, backend=self.backend)
 
     def unexplained(self) -> str:
-        """The summary for a difference that no diagnosis accounts for."""
-        return f"{self.backend.kind.title} gives other ids than {self.reference.label}"
+        """What happens to a text, for the summary of a difference that no diagnosis accounts for."""
+        return f"gets other ids in {self.backend.kind.title} than in {self.reference.label}"
 
     def finding(self, code: Code, place: Place | None = None, /, **words: Any) -> Finding:
         """The two sides are the words `engine` and `source`."""

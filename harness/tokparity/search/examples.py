@@ -11,23 +11,27 @@ _DEATH = {
     "cause": "{engine}: {detail}",
     "fix": "keep such input from {engine}, and report it to that project",
     "values": "engine detail",
+    "advice": "Keep such input from that engine, try its latest version, and report the example to its project.",
 }
 DEATHS = {
     "raised": Code("engine-raises", FAIL, "unknown", "The engine raises an error on the input shown.").says(
-        summary="{engine} raises an error{on}", **_DEATH
+        summary="{engine} raises an error{on}", hurts="Users who give that engine such input get an error.", **_DEATH
     ),
     "crashed": Code("engine-crashes", FAIL, "engine", "The engine's process dies on the input shown.").says(
-        summary="{engine} crashes{on}", **_DEATH
+        summary="{engine} crashes{on}", hurts="Everyone who shares that process: one such input ends it.", **_DEATH
     ),
     "hung": Code("engine-hangs", FAIL, "engine", "The engine does not answer within `TOKPARITY_TIMEOUT`.").says(
-        summary="{engine} hangs{on}", **_DEATH
+        summary="{engine} hangs{on}", hurts="Users who give that engine such input get no answer.", **_DEATH
     ),
 }
 BACKTRACKS = Code("pattern-backtracks", FAIL, "model", "A regular expression of the tokenizer does not finish.").says(
-    summary="encoding some text gives up or never ends, in every engine that runs {place.file}",
+    summary="encoding some text fails or never ends, in every engine that runs {place.file}",
     cause="{place} is {stored|quoted}, which backtracks without bound",
     fix="rewrite that pattern so that no repetition is inside another, and check that the ids stay the same",
     values="stored",
+    hurts="Everyone who serves the model: one prompt can raise an error, or keep a core busy without end.",
+    advice="Rewrite the pattern in tokenizer.json so that no repetition is inside another. "
+    "Then check with --against that the ids are as before.",
 )
 
 

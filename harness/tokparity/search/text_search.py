@@ -23,16 +23,22 @@ _MOST_CRASHES = 12
 _MOST_UNEXPLAINED = 6  # of each rarity; the finding for them stands for the rest too
 _MOST_ROUNDS = 60
 _REALISTIC_LENGTH = range(6, 200)
+_RARITIES = {Rarity.ORDINARY: "ordinary text", Rarity.UNUSUAL: "unusual text", Rarity.UNASSIGNED: "unassigned Unicode"}
 _UNEXPLAINED = {
-    "summary": "{symptom} on {rarity} text",
+    "summary": "{rarity} {symptom}",
     "cause": "unexplained: no known cause accounts for what {engine} does to {inputs}.",
     "fix": "compare the examples across engines with the command below",
     "values": "engine inputs",
+    "hurts": "Users of that engine who send text like the examples get other ids, or other text back, with no error.",
+    "advice": "Run an example through `tokparity diff` to see which engine stands alone. If the files that each one "
+    "reads agree, report the example to that engine's project.",
 }
 
-UNEXPLAINED = Code("unexplained", FAIL, "unknown", "Ordinary text changes, for no known cause.").says(**_UNEXPLAINED)
+UNEXPLAINED = Code(
+    "unexplained", FAIL, "unknown", "Ordinary text gets other ids or is altered, for no known cause."
+).says(**_UNEXPLAINED)
 UNEXPLAINED_IF_RARE = Code(
-    "unexplained-in-rare-text", WARN, "unknown", "Unusual text changes, for no known cause."
+    "unexplained-in-rare-text", WARN, "unknown", "Unusual text gets other ids or is altered, for no known cause."
 ).says(**_UNEXPLAINED)
 
 
@@ -213,7 +219,7 @@ class Search:
             finding = final.finding(
                 UNEXPLAINED if how_rare is Rarity.ORDINARY else UNEXPLAINED_IF_RARE,
                 symptom=final.unexplained(),
-                rarity=how_rare.name.lower(),
+                rarity=_RARITIES[how_rare],
                 inputs=[quote(item.text, limit=24) for item in items],
             )
             yield finding.but(status=how_rare.status, examples=tuple(self.example(item, final) for item in items[:3]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tokparity.backends.backend import Backend, LoadError
-from tokparity.checks.against.tokens import OR_ACCEPT, token_changes
+from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE, token_changes
 from tokparity.codes import FAIL, NOTE, Code, some
 from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.facts.chat import TemplateError, rendered_or_refusal, template_for
@@ -21,15 +21,20 @@ from tokparity.search.examples import ids_example
 from tokparity.search.text_search import search
 
 _WORDS = re.compile(r"(?:[^\W_]|[\s'.,-])+")
+_ROWS = {"expected_from": "earlier release", "actual_from": "this release"}
 
 FIELD_CHANGED = Code("text-changed", FAIL, "model").says(
     summary="text gets other ids than in the earlier release",
     cause="{place} is not as in the earlier release",
     fix="restore {place}" + OR_ACCEPT,
+    hurts=RETRAINED_OR_STALE,
+    advice=RESTORE_OR_ACCEPT,
 )
 FILE_CHANGED = FIELD_CHANGED.says(fix="restore the tokenizer of the earlier release" + OR_ACCEPT)
 FIELDS_CHANGED = FILE_CHANGED.says(
-    case="several", cause="no one of these explains it, and all differ: {fields}", values="fields"
+    case="several",
+    cause="several settings changed, and no one of them alone explains it: {fields}",
+    values="fields",
 )
 WORDS_ADDED = FIELD_CHANGED.says(
     case="words",
@@ -38,16 +43,26 @@ WORDS_ADDED = FIELD_CHANGED.says(
     values="token",
 )
 CHAT_CHANGED = Code("chat-changed", FAIL, "model", values="roles").says(
-    summary="a chat gets other ids than in the earlier release",
-    cause="{place} renders a chat of {roles} in another way",
+    summary="chats get other ids than in the earlier release",
+    cause="{place} writes another prompt than before for the same messages ({roles})",
     fix=FIELD_CHANGED.fix,
+    hurts="Users see no error, but the model is given other prompts than before, so its answers can change.",
+    advice=RESTORE_OR_ACCEPT,
 )
-CHAT_REFUSED = CHAT_CHANGED.says(case="refused", cause="{place} refuses a chat of {roles}")
+CHAT_REFUSED = CHAT_CHANGED.says(
+    case="refused",
+    summary="a chat that worked in the earlier release now raises an error",
+    cause="{place} refuses these messages: {roles}",
+)
 CHAT_SPLIT = CHAT_CHANGED.says(
-    case="tokens", cause="{place} has new tokens that split a chat of {roles} in another way"
+    case="tokens",
+    cause="{place} has new tokens, so the prompt for the same messages ({roles}) is split differently",
 )
 TEMPLATE_GONE = CHAT_CHANGED.says(
-    case="gone", summary="the chat template is gone", cause="{place} is absent", values=""
+    case="gone",
+    summary="chats no longer work: the chat template of the earlier release is gone",
+    cause="{place} is absent",
+    values="",
 )
 
 
@@ -56,21 +71,21 @@ class _Releases(Comparison):
     """The reference is the earlier release."""
 
     def example(self, difference: Difference) -> Example:
-        return super().example(difference).model_copy(update={"expected_from": "before"})
+        return super().example(difference).model_copy(update=_ROWS)
 
     def unexplained(self) -> str:
-        return f"{self.backend.kind.title} gives other ids than for the earlier release"
+        return f"gets other ids in {self.backend.kind.title} than it did in the earlier release"
 
 
 def earlier_backend(model: Model, backend: Backend) -> Backend:
     """The same engine on the earlier release, where the references do not already stand for it."""
     old = earlier(model)
     if backend is model.reference and old.reference.name == backend.name:
-        raise InapplicableError("this is the reference, which the files column compares")
+        raise InapplicableError(f"the check of {backend.label} itself covers {backend.kind.title}")
     try:
         return old.backend(backend.name)
     except InapplicableError as error:
-        raise InapplicableError(f"the earlier release has nothing for {backend.kind.title}") from error
+        raise InapplicableError(f"the earlier release has no file that {backend.kind.title} reads") from error
     except LoadError as error:
         raise UnavailableError(f"the earlier release does not load: {error}") from error
 
@@ -105,7 +120,7 @@ def chat_changes(model: Model) -> Iterator[Finding]:
         try:
             before = rendered_or_refusal(old, was, chat)
         except TemplateError as error:
-            raise UnavailableError(f"the earlier template does not render: {error.finding.cause}") from error
+            raise UnavailableError(f"the earlier chat template does not render: {error.finding.cause}") from error
         if before is None:
             continue
         after = rendered_or_refusal(model, now, chat)
@@ -117,7 +132,8 @@ def chat_changes(model: Model) -> Iterator[Finding]:
             return
         code = CHAT_REFUSED if after is None else CHAT_CHANGED if before != after else CHAT_SPLIT
         place = Place(model.vocabulary.file) if code is CHAT_SPLIT else now.place
-        example = ids_example(before, expected, actual, source="before", reference=reference, backend=backend)
+        example = ids_example(before, expected, actual, source="", reference=reference, backend=backend)
+        example = example.model_copy(update=_ROWS)
         yield code.at(place, roles=[message["role"] for message in chat["messages"]]).but(examples=(example,))
         return
 

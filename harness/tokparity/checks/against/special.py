@@ -3,37 +3,52 @@
 from collections import ChainMap
 from collections.abc import Iterator
 
-from tokparity.checks.against.tokens import OR_ACCEPT
+from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE
 from tokparity.codes import FAIL, SET, WARN, Code, Finding, Place
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.release.terms import ROLES
 
-ROLE_CHANGED = Code("role-changed", FAIL, "model", "BOS, EOS, UNK or PAD is another token, or gone.").says(
-    summary="the {role|upper} token is not that of the earlier release",
+ROLE_CHANGED = Code(
+    "role-changed", FAIL, "model", "BOS, EOS, UNK or PAD is another token than in the earlier release, or is gone."
+).says(
+    summary="callers no longer get {was} as {role|upper}, as they did in the earlier release",
     cause="{place} is {now|quoted if now is string else now|json}, and was {was}",
     fix=SET + OR_ACCEPT,
     values="now was",
+    hurts="Callers and configs that rely on the earlier token: prompts, padding or the end of replies can change.",
+    advice=RESTORE_OR_ACCEPT,
 )
 ROLE_GONE = ROLE_CHANGED.says(fix="restore {place}" + OR_ACCEPT)
-ADDS_OTHERS = Code("wrapping-changed", FAIL, "model", "Other ids are put around plain text.").says(
-    summary="other ids are put {side} plain text than in the earlier release",
+ADDS_OTHERS = Code(
+    "wrapping-changed",
+    FAIL,
+    "model",
+    "The tokenizer adds other special tokens to plain text than in the earlier release.",
+).says(
+    summary="prompts {'start' if side == 'before' else 'end'} with other special tokens than in the earlier release",
     cause="{place} adds {now} {side} the text, and the earlier release added {was}",
     fix=ROLE_GONE.fix,
     values="now side was",
+    hurts=RETRAINED_OR_STALE,
+    advice=RESTORE_OR_ACCEPT,
 )
-STOP_REMOVED = Code("stop-removed", FAIL, "model", "A stop set lost an id.").says(
+STOP_REMOVED = Code("stop-removed", FAIL, "model", "A stop token of the earlier release is no longer one.").says(
     summary="replies no longer stop at {tokens}",
     cause="{place} lacks {tokens}, which the earlier release had",
     fix="put it back" + OR_ACCEPT,
     values="tokens",
+    hurts="Users see a reply run on, where the model ends it with that token.",
+    advice=RESTORE_OR_ACCEPT,
 )
-STOP_ADDED = Code("stop-added", WARN, "model", "A stop set gained an id.").says(
+STOP_ADDED = Code("stop-added", WARN, "model", "There is a stop token that the earlier release did not have.").says(
     summary="replies now stop at {tokens} too",
     cause="{place} has {tokens}, which the earlier release lacked",
     fix="take it out" + OR_ACCEPT,
     values="tokens",
+    hurts="Users see a reply end early, if the model writes that token inside one.",
+    advice=RESTORE_OR_ACCEPT,
 )
 
 

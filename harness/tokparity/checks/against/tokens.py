@@ -8,31 +8,56 @@ from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.memo import remembered
+from tokparity.release import effects
 from tokparity.release.release import Release
 from tokparity.release.terms import RESERVED
 
-OR_ACCEPT = ", or accept this under `known:` if the change is meant"
+OR_ACCEPT = ", or accept this under `known:` in models.yaml if the change is meant"
+RETRAINED_OR_STALE = (
+    "Users see no error, but the model, its adapters and any tokenized data that were made for the earlier release "
+    "no longer fit the ids."
+)
+RESTORE_OR_ACCEPT = (
+    "Restore what the finding names from the earlier release. If the change is meant, accept it under `known:` "
+    "in models.yaml."
+)
 _PADDING = re.compile(r"\[PAD\d+\]")
 _CHANGE = {
-    "summary": "{count|counted('token')} {what} since the earlier release",
+    "summary": "ids of the earlier release no longer fit: {count|counted('token')} {what}",
     "cause": "{place}: id {id} is {now|quoted}, and was {was|quoted}",
     "fix": "give every token of the earlier release its id again, and append new ones" + OR_ACCEPT,
     "values": "id now was",
+    "hurts": RETRAINED_OR_STALE,
+    "advice": "Give every token of the earlier release its id again, and append new ones after the last. "
+    "If the model was trained with the new ids, accept the change under `known:` in models.yaml.",
 }
-_HARMLESS = _CHANGE | {"fix": "none is needed"}
+_HARMLESS = _CHANGE | {
+    "summary": "{count|counted('token')} {what} since the earlier release",
+    "fix": "none is needed",
+    "hurts": effects.NOBODY,
+    "advice": "Nothing needs to change, as long as the new tokens have embedding rows that were trained.",
+}
 
-MOVED = Code("tokens-moved", FAIL, "model", "A token has another id.").says(
+MOVED = Code("tokens-moved", FAIL, "model", "A token has another id than in the earlier release.").says(
     **_CHANGE | {"cause": "{place}: {was|quoted} is id {new_id}, and was {id}", "values": "was new_id id"}
 )
-RENAMED = Code("tokens-renamed", FAIL, "model", "An id has another token.").says(**_CHANGE)
-REMOVED = Code("tokens-removed", FAIL, "model", "A token is gone.").says(**_CHANGE)
-SLOTS_TAKEN = Code("reserved-slots-renamed", NOTE, "model", "Unused slots were given to new tokens.").says(**_HARMLESS)
-APPENDED = Code("tokens-appended", NOTE, "model", "There are new tokens after the last.").says(**_HARMLESS)
-KIND_CHANGED = Code("marker-kind-changed", WARN, "model", "A marker's `special` flag changed.").says(
-    summary="{text|quoted} is {'hidden' if special else 'shown'} now when special tokens are skipped",
+RENAMED = Code("tokens-renamed", FAIL, "model", "An id stands for another token than in the earlier release.").says(
+    **_CHANGE
+)
+REMOVED = Code("tokens-removed", FAIL, "model", "A token of the earlier release is gone.").says(**_CHANGE)
+SLOTS_TAKEN = Code(
+    "reserved-slots-renamed", NOTE, "model", "Reserved tokens of the earlier release were renamed."
+).says(**_HARMLESS)
+APPENDED = Code("tokens-appended", NOTE, "model", "New tokens follow those of the earlier release.").says(**_HARMLESS)
+KIND_CHANGED = Code(
+    "marker-kind-changed", WARN, "model", "An added token's `special` flag is not as in the earlier release."
+).says(
+    summary="{text|quoted} is now {'hidden' if special else 'shown'} in decoded text when special tokens are skipped",
     cause="{place}: {text|quoted} is {'' if special else 'not '}special, unlike in the earlier release",
     fix="set special to {was|json} for it" + OR_ACCEPT,
     values="text special",
+    hurts="Callers who parse replies: the token's text appears or vanishes, unlike before.",
+    advice=RESTORE_OR_ACCEPT,
 )
 _WHAT = {MOVED: "moved to other ids", RENAMED: "renamed", REMOVED: "removed"}
 _WHAT |= {SLOTS_TAKEN: "put in reserved slots", APPENDED: "appended"}

@@ -24,10 +24,19 @@ from tokparity.search.shrink import shrink
 
 _MOST_UNEXPLAINED = 4  # of each grade; the finding for them stands for the rest too
 
-UNEXPLAINED = Code("unexplained-decoding", FAIL, "unknown", values="engine inputs").says(
-    summary="{engine} decodes ids to other text than {source}",
+UNEXPLAINED = Code(
+    "unexplained-decoding",
+    FAIL,
+    "unknown",
+    "An engine decodes the same ids to other text than the model's own tokenizer, for no known cause.",
+    values="engine inputs",
+).says(
+    summary="replies get other text in {engine}: it decodes the same ids differently from {source}",
     cause="unexplained: no known cause accounts for how {engine} decodes the ids {inputs}",
     fix="compare the entries for these ids in the files that each engine reads",
+    hurts="Users of that engine see other text than the model wrote, where it writes those ids.",
+    advice="Compare the entries for those ids in the files that each engine reads. If they are the same, "
+    "report the example to the engine's project.",
 )
 
 

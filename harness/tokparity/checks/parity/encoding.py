@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from tokparity.backends.backend import Backend, Capability, EngineError, Ids, LoadError
 from tokparity.causes import ID_DIAGNOSES
@@ -18,11 +19,16 @@ from tokparity.search.text_property import TextProperty
 from tokparity.search.text_search import Search, search
 from tokparity.text import counted
 
-GOLDEN_DIFFERS = Code("golden-differs", FAIL, "model", "The reference does not give the pinned ids.").says(
-    summary="{count} of {total|counted('pinned string')} get other ids, such as {text|quoted}",
+GOLDEN_DIFFERS = Code(
+    "golden-differs", FAIL, "model", "The tokenizer does not give the ids that the `golden:` file pins."
+).says(
+    summary="the ids changed for {count} of {total|counted('pinned string')}, such as {text|quoted}",
     cause="{place}: its ids are not those that {source} gives",
     fix="restore the tokenizer that the ids were taken from, or pin them anew if the change is meant",
     values="source",
+    hurts="Whoever relies on the pinned ids, such as a model or a data set that was made with them.",
+    advice="Restore the tokenizer that the ids were taken from. If the change is meant, "
+    "write the new ids into the `golden:` file.",
 )
 
 
@@ -30,7 +36,7 @@ def require_other_than(model: Model, reference: Backend, backend: Backend) -> No
     if backend is reference:
         if not model.entry.reference:
             model.backend(backend.format.readers[0])  # if a better one is missing, the comparison is skipped for that
-        raise InapplicableError("this is the reference")
+        raise InapplicableError(f"{backend.kind.title} is what the other engines are compared with")
 
 
 def id_differences(
@@ -85,7 +91,9 @@ def golden_differences(model: Model, backend: Backend, golden: list[tuple[str, I
     if both := sorted((item for item in wrong if item[1] != item[3]), key=lambda item: len(item[0])):
         text, ids, actual, _ = both[0]
         words = {"count": len(both), "total": len(golden), "text": text, "source": model.marker_reference.label}
-        example = ids_example(text, ids, actual, source="golden", reference=backend, backend=backend)
+        example = ids_example(
+            text, ids, actual, source=Path(str(model.entry.golden)).name, reference=backend, backend=backend
+        )
         yield GOLDEN_DIFFERS.at(Place(str(model.entry.golden)), **words).but(examples=(example,))
 
 
@@ -111,7 +119,7 @@ def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
                 with_reference += [voter] * (ids == example.expected)
     votes = {voter.name if voter.format.file == reference.format.file else voter.format.file for voter in with_backend}
     if len(votes) > 1 and all(voter.kind.family == reference.kind.name for voter in with_reference):
-        others = ", ".join(sorted(voter.name for voter in with_backend))
+        others = ", ".join(sorted(voter.kind.title for voter in with_backend))
         summary = f"{finding.summary}; {others} agree, so {reference.label} is the odd one out"
         return finding.but(odd_one_out=reference.name, summary=summary)
     return finding.but(odd_one_out=backend.name) if with_reference and len(votes) == 1 else finding

@@ -16,11 +16,18 @@ from tokparity.results import Setting
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
 
-DIFFERS = Code("wrapping-differs", FAIL, "model", "Engines put different ids around plain text.").says(
-    summary="{engine} puts {actual} {side} plain text, and {source} puts {meant}",
+DIFFERS = Code(
+    "wrapping-differs", FAIL, "model", "Engines add different special tokens, such as BOS, to plain text."
+).says(
+    summary="prompts {'start' if side == 'before' else 'end'} differently in {engine}: it adds {actual}, "
+    "and {source} adds {meant}",
     cause="{place} is {stored|json}",
     fix=SET + "<% if also %>, and with it {also}<% endif %>",
     values="stored",
+    hurts="Users of that engine see no error, but each plain prompt lacks a BOS or EOS, or has a wrong one, "
+    "so results can be much worse.",
+    advice="Make the setting that the finding names agree with how the model was trained; "
+    "`tokparity fix` makes it follow the model's own tokenizer. If the engine ignores it, add the tokens yourself.",
 )
 NOT_FOLLOWED = DIFFERS.says(
     case="ignored",

@@ -9,11 +9,15 @@ from tokparity.facts.model import Model
 from tokparity.manifest import Expect
 from tokparity.release.terms import ROLES
 
-UNMET = Code("expectation-unmet", FAIL, "model", "`expect:` does not hold.").says(
-    summary="expect.{key} asks for {wanted|quoted('none')}",
+UNMET = Code(
+    "expectation-unmet", FAIL, "model", "A file or an engine has another token than `expect:` in models.yaml names."
+).says(
+    summary="an expectation in models.yaml is not met: expect.{key} asks for {wanted|quoted('none')}",
     cause="expect.{key}: {place} is {'%r' % (text,)}",
-    fix="correct the release, or expect.{key} in models.yaml if the change is meant",
+    fix="correct the model's files, or expect.{key} in models.yaml if the change is meant",
     values="key text",
+    hurts="Whoever relies on the token that `expect:` names.",
+    advice="Correct the model's files. If the change is meant, update `expect:` in models.yaml.",
 )
 UNDECLARED = UNMET.says(case="undeclared", cause="expect.{key}: no file names a {key|upper} token", values="key")
 NO_SUCH_STOP = UNMET.says(case="no-token", cause="expect.stops: {place} has no such token", values="")

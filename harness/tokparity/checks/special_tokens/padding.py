@@ -10,16 +10,20 @@ from tokparity.facts.roles import right_id
 from tokparity.facts.stops import terminator
 
 PAD_MASKS_END = Code("pad-masks-turn-end", FAIL, "model", values="token").says(
-    summary="collators mask the pad token, so training would never teach the model to stop",
+    summary="training would never teach the model to stop: its end-of-turn token is the pad token, "
+    "which collators mask",
     cause="{place} is {token}, which also ends a reply",
     fix=EVERYWHERE,
+    hurts="Users of a fine-tune whose collator masks labels by the pad id: its replies run on.",
+    advice="Name another token as pad_token before you train: an unused special token, "
+    "or a new one with its own embedding row.",
 )
 NO_SPARE_PAD = PAD_MASKS_END.says(fix="add a pad token of its own, and name it as pad_token")
 
 
 def padding_masks_the_end(model: Model) -> Iterator[Finding]:
     if "training" not in model.uses:
-        raise InapplicableError("the model is not used for training")
+        raise InapplicableError("it matters only in training: list `training` under `use:` to check it")
     end, pad = terminator(model), model.release.roles.get("pad")
     if pad and pad.id == end:
         token = model.vocabulary.token(end)

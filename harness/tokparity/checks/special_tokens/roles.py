@@ -8,6 +8,7 @@ from tokparity.facts.bos_eos import is_used, meant_ids
 from tokparity.facts.model import Model
 from tokparity.facts.roles import converted_id, right_id, role_edits
 from tokparity.facts.turns import known_turn_end
+from tokparity.release import effects
 from tokparity.release.formats.base import Format
 from tokparity.release.terms import ROLES, STOP_ROLES, Declaration, Purpose
 from tokparity.results import Finding, Place, Status
@@ -22,20 +23,35 @@ _GRADES: dict[tuple[Purpose, str], Status | None] = {
 }
 EVERYWHERE = "make {right} the {role|upper} token in {places}"
 
-DIFFERS = Code("role-differs", FAIL, "model", "A file gives BOS, EOS, UNK or PAD to another token.").says(
-    summary="the files disagree on the {role|upper} token",
+DIFFERS = Code("role-differs", FAIL, "model", "Two files name different tokens as BOS, EOS, UNK or PAD.").says(
+    summary="engines can take different tokens as {role|upper}: the files name both {token} and {meant}",
     cause="{place} is {token}, and {declared} is {meant}",
     values="token declared meant",
+    hurts="Users of the engines that read the wrong file: prompts start, "
+    "replies end or batches are padded with another token.",
+    advice="Name the token that the model was trained with in every file. `tokparity fix` does that in a copy, "
+    "where the files show which it is.",
 )
-LOADED_WRONG = Code("role-loaded-wrong", FAIL, "model", "An engine takes its own default for a declared role.").says(
-    summary="{engine} takes {token} as {role|upper}",
+LOADED_WRONG = Code(
+    "role-loaded-wrong",
+    FAIL,
+    "model",
+    "An engine takes its own default for BOS, EOS, UNK or PAD, not the token that the files name.",
+).says(
+    summary="{engine} uses the wrong {role|upper} token: {token}, where the files name {meant}",
     cause="{declared} gives {meant}, and {engine} goes by {place}",
     values="declared meant engine",
+    hurts="Users of that engine: prompts start, replies end or batches are padded with another token.",
+    advice="Name the token in the file that this engine reads too. " + effects.FIX_FOLDER,
 )
-OUT_OF_RANGE = Code("id-out-of-range", FAIL, "model", "A file names an id that no token has.").says(
-    summary="the {role|upper} id {id} is not a token",
+OUT_OF_RANGE = Code(
+    "id-out-of-range", FAIL, "model", "A file gives BOS, EOS or another special token an id that no token has."
+).says(
+    summary="engines are given an id that no token has: {place.file} names {id} as {role|upper}",
     cause="{place} has {id}, and {source} has {size|number} tokens",
     values="id source size",
+    hurts="Users of the engines that read that file: loading or generating can fail, or replies do not stop.",
+    advice="Set the key to the id of the right token, or remove it if the model has none. " + effects.FIX_FOLDER,
 )
 NOTHING_MEANT = OUT_OF_RANGE.says(fix="remove {place.field} from {place.file}")
 

@@ -14,12 +14,15 @@ _BLOCKS, _BLOCK_ROWS = 3, 16  # of ordinary rows, which are read by the block
 # Against the median length of a row. Trained rows of real models are well above the first and below the second.
 _NEAR_ZERO, _NEARLY_SAME = 1e-3, 1e-3
 
-NO_ROW = Code("no-embedding-row", FAIL, "model", "A token's id is beyond the embeddings.").says(
-    summary="{tokens.count|counted('token')} would crash the model: {tokens}",
+NO_ROW = Code("no-embedding-row", FAIL, "model", "A token's id is beyond the last row of the embeddings.").says(
+    summary="{tokens.count|counted('token')} would crash the model, for lack of an embedding row: {tokens}",
     cause="{place} {'has' if tensor else 'is'} {rows|number}{' rows' if tensor else ''}, "
     "and {source} has ids up to {last|number}",
     fix="resize the embeddings and set vocab_size to {last + 1} or more, or remove those tokens",
     values="tensor rows source last",
+    hurts="Anyone whose prompt or training data holds such a token gets an index error or a CUDA assert.",
+    advice="Call resize_token_embeddings and train the new rows, or remove the tokens. With LoRA, "
+    "list the input and output matrices in modules_to_save.",
 )
 NOT_SAVED = NO_ROW.says(
     case="adapter",
@@ -29,11 +32,20 @@ NOT_SAVED = NO_ROW.says(
     "lm_head) in modules_to_save, or remove those tokens",
     values="rows source last",
 )
-UNTRAINED = Code("marker-untrained", WARN, "model", "The row of a chat marker is zero, or a copy of another.").says(
-    summary="the template uses {tokens}, which the model looks not to have been trained on",
+UNTRAINED = Code(
+    "marker-untrained",
+    WARN,
+    "model",
+    "The embedding of a token that the chat template uses is zero, or a copy of another.",
+).says(
+    summary="the model may not understand its own chat template: "
+    "{tokens} look{'s' if tokens.count == 1 else ''} untrained",
     cause="{place.file}: in {place.field}, the row of {tokens} is zero or a copy of another",
     fix="train the embeddings and the output head too (with LoRA, list them in modules_to_save)",
     values="tokens",
+    hurts="Users of a chat get poor replies, or replies that do not end; training can get NaN gradients.",
+    advice="Train the embeddings and the output head too; with LoRA, list them in modules_to_save. "
+    "Or use a template whose tokens the model was trained with.",
 )
 
 
@@ -74,7 +86,7 @@ def untrained_markers(model: Model) -> Iterator[Finding]:
     if not matrices:
         raise InapplicableError("no safetensors file holds the embeddings")
     if not all(matrix.readable for matrix in matrices.values()):
-        raise UnavailableError("the embeddings are quantized")
+        raise UnavailableError("the embeddings are quantized, so their rows cannot be read")
     written = vocabulary.markers_in("".join(plain_prompts(model)))
     for matrix in matrices.values():
         used = sorted({marker.id for marker in written if marker.id < matrix.rows})

@@ -15,7 +15,9 @@ from tokparity.results import Finding, Place
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
 
-FALLS_APART = FLAG.says(summary="{text|quoted} falls apart in some company")
+FALLS_APART = FLAG.says(
+    summary="the model is given {text|quoted} in pieces, not as its one id, when some text is next to it",
+)
 
 
 def marker_cases(model: Model) -> list[tuple[Marker, str]]:

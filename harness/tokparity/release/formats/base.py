@@ -109,7 +109,7 @@ class Format:
 
     def bos_eos_faults(self, added: Callable[[], tuple[Ids, Ids]]) -> Iterable[Finding]:
         """`added` gives the ids that the reference puts before and after text."""
-        raise InapplicableError("the release has no tokenizer.json")
+        raise InapplicableError("the folder has no tokenizer.json")
 
     # For a conversion.
 

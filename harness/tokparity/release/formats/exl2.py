@@ -49,7 +49,7 @@ class Exl2Folder(InFolder):
             raise self.release.exl2_error
         self.folder.require_safe()
         if not self.release.exl2 and not self.folder.has(hf.TOKENIZER):
-            raise InapplicableError("the release has no tokenizer.json")
+            raise InapplicableError("the folder has no tokenizer.json")
         if not self.release.exl2 and (self.release.architecture != "decoder" or not self.folder.has(hf.CONFIG)):
             raise InapplicableError("ExLlamaV2 needs the config.json of a decoder")
 

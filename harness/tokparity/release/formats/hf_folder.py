@@ -19,15 +19,33 @@ _ENCODER_SUFFIXES = ("ForMaskedLM", "Classification", "ForQuestionAnswering", "F
 
 CONFIG_INCOMPLETE = Code(
     "config-incomplete", WARN, "model", "config.json, or a key that engines need, is absent."
-).says(summary="{effect}", cause="{place} is absent", fix="copy it from the model that this one was made from")
-SIZE_DIFFERS = Code("vocab-size-differs", FAIL, "model", values="stored tensor rows").says(
-    summary="the config and the weights disagree on the number of embedding rows",
+).says(
+    summary="{effect}",
+    cause="{place} is absent",
+    fix="copy it from the model that this one was made from",
+    hurts="Whoever loads or converts the model gets an error.",
+    advice="Copy the file or the key from the model that this one was made from. "
+    "vocab_size must be the number of rows that the embeddings have now.",
+)
+SIZE_DIFFERS = Code(
+    "vocab-size-differs",
+    FAIL,
+    "model",
+    "The embeddings have another number of rows than vocab_size, or the GGUF's tokens, call for.",
+    values="stored tensor rows",
+).says(
+    summary="the weights may not load: vocab_size is {stored|number}, and the embeddings have {rows|number} rows",
     cause="{place} is {stored|number}, and {tensor} has {rows|number} rows",
+    hurts="Whoever loads the weights gets a size mismatch, unless the architecture pads its embeddings on purpose.",
+    advice="Set vocab_size in config.json to the number of rows that the embeddings have, and convert any GGUF again.",
 )
 NEEDS_VERSION_5 = Code("needs-transformers-5", NOTE, "model", "transformers 4 cannot load the tokenizer.").says(
     summary="transformers 4 cannot load the tokenizer",
     cause="{place} is {what}, which only transformers 5 reads",
     fix="if your users have version 4, {advice}",
+    hurts="Users who still have transformers 4 get an error when loading the tokenizer.",
+    advice="To support them, set tokenizer_class to PreTrainedTokenizerFast in tokenizer_config.json, "
+    "and rename a list under extra_special_tokens to additional_special_tokens.",
 )
 
 
@@ -113,14 +131,15 @@ class HfFolder(InFolder):
             return
         yield from self._too_new()
         if not folder.has(hf.CONFIG) and self.release.has_weights:
-            yield CONFIG_INCOMPLETE.at(place, effect="no engine can load the weights")
+            yield CONFIG_INCOMPLETE.at(place, effect="no engine can load the weights: config.json is missing")
         elif config.get("architectures") and not config.get("model_type") and not config.get("auto_map"):
-            yield CONFIG_INCOMPLETE.at(place.child("model_type"), effect="transformers cannot load the model")
+            effect = "transformers cannot load the model: config.json has no model_type"
+            yield CONFIG_INCOMPLETE.at(place.child("model_type"), effect=effect)
         elif config.get("model_type") and not config.get("architectures") and self.release.architecture == "decoder":
-            effect = "ExLlamaV2 and llama.cpp's converter refuse the model"
+            effect = "ExLlamaV2 and llama.cpp's converter refuse the model: config.json has no architectures"
             yield CONFIG_INCOMPLETE.at(place.child("architectures"), effect=effect)
         elif config.get("model_type") and self.release.has_weights and not any(map(_may_give_size, config.items())):
-            effect = "transformers expects its own default number of embedding rows"
+            effect = "the weights may not load in transformers: config.json has no vocab_size, so it takes a default"
             yield CONFIG_INCOMPLETE.at(place.child("vocab_size"), effect=effect)
 
     def _too_new(self) -> Iterator[Finding]:

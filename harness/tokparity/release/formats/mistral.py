@@ -31,17 +31,32 @@ _UNLISTED = (
     "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]",
 )  # fmt: skip
 
-SPECIALS_DIFFER = Code("special-tokens-differ", FAIL, "model", "Mistral's file has other special tokens.").says(
-    summary="{place} and {source} differ in {count|counted('special token')}",
+SPECIALS_DIFFER = Code(
+    "special-tokens-differ",
+    FAIL,
+    "model",
+    "tekken.json or a versioned tokenizer.model has other special tokens than the other tokenizer files.",
+).says(
+    summary="engines disagree on {count|counted('special token')}: {place} and {source} list different ones",
     cause="{place} has {stored|quoted} at id {id}, where {source} has {meant|quoted}",
     fix="make both files have the special tokens that the model was trained with, or ship only the one that does",
     values="id stored source meant",
+    hurts="Users of mistral-common and of transformers get different prompts or replies, "
+    "once one of these tokens is used.",
+    advice="Give both files the special tokens that the model was trained with, or ship only the one that has them.",
 )
-CHAT_MARKER_MISSING = Code("chat-marker-missing", FAIL, "model", "Mistral's file lacks a marker of its chats.").says(
-    summary="mistral-common cannot write a chat with the special tokens of {place}",
+CHAT_MARKER_MISSING = Code(
+    "chat-marker-missing",
+    FAIL,
+    "model",
+    "tekken.json or a versioned tokenizer.model lacks a special token that its chats need.",
+).says(
+    summary="chats do not work in mistral-common: {place} lacks a special token that they need",
     cause="{place} is of version {version}, whose chats need {texts|quoted}, and has no such special token",
     fix="give the file the version that the model was trained with, or restore those tokens",
     values="version texts",
+    hurts="Users of mistral-common, and of engines that load the tokenizer through it, get an error.",
+    advice="Give the file the version that the model was trained with, or restore the missing special tokens.",
 )
 
 
@@ -49,7 +64,7 @@ class MistralFile(InFolder):
     """Whichever of the two the release has, since one engine reads both."""
 
     readers: tuple[str, ...] = ("mistral-common",)
-    absence = "the release has no tekken.json or versioned tokenizer.model"
+    absence = "the folder has no tekken.json or versioned tokenizer.model"
     stands_alone = reader_wraps = True
 
     def __new__(cls, release: Release) -> MistralFile:

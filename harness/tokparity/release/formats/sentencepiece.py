@@ -14,7 +14,7 @@ from tokparity.results import Place
 class SentencePieceModel(InFolder):
     rank = 1
     readers: tuple[str, ...] = ("sentencepiece",)
-    absence = "the release has no SentencePiece model"
+    absence = "the folder has no SentencePiece model"
 
     def find(self) -> str | None:
         name = self.folder.sentencepiece_file if self.release.folder else None

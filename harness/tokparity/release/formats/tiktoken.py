@@ -28,7 +28,7 @@ _RESERVED_BLOCK = 256  # a config may leave out the special tokens that come fir
 
 class Tiktoken(Ranked):
     readers: tuple[str, ...] = ("tiktoken",)
-    absence = "the release has no tiktoken file"
+    absence = "the folder has no tiktoken file"
 
     def __init__(self, release: Release) -> None:
         super().__init__(release)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tokparity.codes import FAIL, WARN, Code, Finding, Place
+from tokparity.release import effects
 from tokparity.release.formats.base import Ids
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import folder as hf
@@ -14,39 +15,80 @@ from tokparity.release.terms import Declaration, Purpose, Vocabulary, with_marke
 from tokparity.text import one_line, quote
 
 _MODEL = Place(hf.TOKENIZER, ("model",))
-_SAVED = {"summary": "engines that load {place.file} directly {effect}", "cause": "{place} is {stored|json}"}
+_SAVED = {"summary": "{effect} in engines that load {place.file} directly", "cause": "{place} is {stored|json}"}
 
-ID_SHARED = Code("token-id-shared", WARN, "model", values="id tokens").says(
-    summary="two tokens have one id, so which of them it decodes to is a matter of chance",
+ID_SHARED = Code(
+    "token-id-shared", WARN, "model", "Two tokens of tokenizer.json have the same id.", values="id tokens"
+).says(
+    summary="an id can decode to the wrong text: two tokens have id {id}",
     cause="{place} gives {id} to {tokens}",
     fix="give each token the id that it was trained with",
+    hurts="Users can see either token's text in a reply, and the model cannot tell the two apart.",
+    advice="Give each token in model.vocab of tokenizer.json the id that it was trained with.",
 )
-TRUNCATION = Code("truncation-saved", WARN, "model", "tokenizer.json cuts long text.").says(**_SAVED, values="stored")
-PADDING = Code("padding-saved", WARN, "model", "tokenizer.json pads what it encodes.").says(**_SAVED, values="stored")
-DROPOUT = Code("dropout-saved", WARN, "model", "tokenizer.json skips random merges.").says(**_SAVED, values="stored")
-REMOVES_SPACES = Code("decoding-removes-spaces", WARN, "model", "Decoding drops spaces before punctuation.").says(
-    summary="transformers drops spaces before punctuation when it decodes (for BPE, only before version 5): "
-    '"a != b" becomes "a!= b"',
-    cause="{place} is {stored|json}",
+TRUNCATION = Code("truncation-saved", WARN, "model", "tokenizer.json was saved with truncation on.").says(
     values="stored",
+    hurts="Users of engines that load tokenizer.json directly lose part of a long prompt, with no error.",
+    advice="Set truncation to null in tokenizer.json, unless its users rely on that limit. " + effects.FIX_FOLDER,
+    **_SAVED,
 )
-FLAG_CONTRADICTS = Code("wrapping-flag-contradicts", WARN, "model", "A flag contradicts the post-processor.").says(
-    summary="whether {role|upper} is added depends on which file an engine believes",
+PADDING = Code("padding-saved", WARN, "model", "tokenizer.json was saved with padding on.").says(
+    values="stored",
+    hurts="Users of engines that load tokenizer.json directly get pad tokens in their prompts, with no error.",
+    advice="Set padding to null in tokenizer.json, unless its users rely on it. " + effects.FIX_FOLDER,
+    **_SAVED,
+)
+DROPOUT = Code(
+    "dropout-saved", WARN, "model", "tokenizer.json was saved with BPE dropout on, which skips merges at random."
+).says(
+    values="stored",
+    hurts="Users of engines that load tokenizer.json directly get other ids for the same prompt each time.",
+    advice="Set model.dropout to null in tokenizer.json. " + effects.FIX_FOLDER,
+    **_SAVED,
+)
+REMOVES_SPACES = Code("decoding-removes-spaces", WARN, "model", "Decoding drops spaces before punctuation.").says(
+    summary='decoding in transformers turns "a != b" into "a!= b" (for BPE, only before version 5)',
+    cause="{place} is {stored|json}, which drops spaces before punctuation",
+    values="stored",
+    hurts="Users see altered replies where spacing matters, as in code.",
+    advice="Set clean_up_tokenization_spaces to false in tokenizer_config.json, "
+    "or tokenizer.ggml.clean_spaces in a GGUF. `tokparity fix` does that in a copy.",
+)
+FLAG_CONTRADICTS = Code(
+    "wrapping-flag-contradicts",
+    WARN,
+    "model",
+    "`add_bos_token` or `add_eos_token` contradicts the post-processor of tokenizer.json.",
+).says(
+    summary="prompts get {role|upper} in some engines and not in others: add_{role}_token contradicts tokenizer.json",
     cause="{place} is {stored|json}, and the post_processor of tokenizer.json adds {added}",
     fix="set {place.field} to {to|literal} in {place.file}, or change the post_processor if the flag is right",
     values="stored added",
+    hurts="Users of GGUF converters and transformers 4, which obey the flag, "
+    "get other ids than users of tokenizers and transformers 5.",
+    advice="Make the flag in tokenizer_config.json and the post_processor of tokenizer.json both say what the model "
+    "was trained with.",
 )
 WRONG_ID = Code("post-processor-wrong", FAIL, "model", "The post-processor adds a wrong id, or one token twice.").says(
-    summary="every text is wrapped in the wrong ids", cause="{place} is {token} for {text|quoted}", values="token text"
+    summary="every prompt gets a wrong special token: the post-processor of {place.file} adds a wrong id",
+    cause="{place} is {token} for {text|quoted}",
+    values="token text",
+    hurts="Everyone who encodes with special tokens added: each prompt starts or ends wrongly, with no error.",
+    advice="Make the post_processor of tokenizer.json add each token once, with the id that it has in the vocabulary.",
 )
 NO_SUCH_TOKEN = WRONG_ID.says(fix="make it add each token once, and only tokens of the vocabulary")
-ADDED_TWICE = NO_SUCH_TOKEN.says(case="twice", cause="{place} adds {added}: one token twice", values="added")
+ADDED_TWICE = NO_SUCH_TOKEN.says(
+    case="twice",
+    summary="every prompt gets a special token twice, from the post-processor of {place.file}",
+    cause="{place} adds {added}: one token twice",
+    values="added",
+)
 
 
 class TokenizerJson(InFolder):
     rank = 0
     readers = ("tokenizers",)
-    absence = "the release has no tokenizer.json"
+    absence = "the folder has no tokenizer.json"
 
     def find(self) -> str | None:
         return hf.TOKENIZER if self.release.folder and self.folder.has(hf.TOKENIZER) else None
@@ -129,9 +171,9 @@ def training_settings(folder: hf.Folder) -> Iterator[Finding]:
     """What a training script leaves in the file."""
     tokenizer = folder.json(hf.TOKENIZER)
     for code, key, stored, effect in (
-        (TRUNCATION, ("truncation",), tokenizer.get("truncation"), "cut long text short"),
-        (PADDING, ("padding",), tokenizer.get("padding"), "pad what they encode"),
-        (DROPOUT, ("model", "dropout"), tokenizer.get("model", {}).get("dropout"), "skip merges at random"),
+        (TRUNCATION, ("truncation",), tokenizer.get("truncation"), "long prompts are cut short"),
+        (PADDING, ("padding",), tokenizer.get("padding"), "prompts are padded"),
+        (DROPOUT, ("model", "dropout"), tokenizer.get("model", {}).get("dropout"), "prompts get other ids at random"),
     ):
         if stored:
             yield code.at(Place(hf.TOKENIZER, key), stored=stored, effect=effect, to=None)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tokparity.codes import FAIL, WARN, Code
+from tokparity.release import effects
 from tokparity.release.formats.hf_folder import SIZE_DIFFERS
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader, TokenType
@@ -19,96 +20,167 @@ if TYPE_CHECKING:
 
 _MOST_SINGLE_EDITS = 20
 _CONVERT = "convert the model again, so that {place.field} is whole"
-_RESTORE = "write {keys} as the source has it"
+_RESTORE = "write {keys} again from {source}"
+_CONVERT_OR_FIX = (
+    "Convert the model again. Or run `tokparity fix FOLDER --gguf FILE --out NEW` with the very folder that the GGUF "
+    "was made from, which corrects the metadata in a copy."
+)
 _STORED = {"cause": "{place} is {stored|json}", "values": "stored"}
 
-KEY_MISSING = Code("gguf-key-missing", FAIL, "conversion").says(
-    summary="the GGUF lacks part of its tokenizer", cause="{place} is absent or empty", fix=_CONVERT
+KEY_MISSING = Code(
+    "gguf-key-missing", FAIL, "conversion", "The GGUF lacks its tokens, its merges or the kind of its tokenizer."
+).says(
+    summary="the GGUF does not load as a text model: it lacks {place.field}",
+    cause="{place} is absent or empty",
+    fix=_CONVERT,
+    hurts=effects.GGUF_REFUSED,
+    advice=_CONVERT_OR_FIX,
 )
-DUPLICATE_TOKEN = Code("gguf-duplicate-token", FAIL, "conversion", values="text ids").says(
-    summary="the GGUF has a duplicate token",
+DUPLICATE_TOKEN = Code(
+    "gguf-duplicate-token", FAIL, "conversion", "The GGUF has the same token at two ids.", values="text ids"
+).says(
+    summary="llama.cpp cannot use the GGUF: it has the token {text|quoted} twice",
     cause="{place} has {text|quoted} twice, at ids {ids[0]} and {ids[1]}",
     fix=_CONVERT,
+    hurts=effects.GGUF_REFUSED,
+    advice=_CONVERT_OR_FIX,
 )
-ARRAY_SHORT = Code("gguf-array-short", FAIL, "conversion", values="length size").says(
-    summary="the GGUF's arrays differ in length",
+ARRAY_SHORT = Code(
+    "gguf-array-short",
+    FAIL,
+    "conversion",
+    "The GGUF has fewer token types or scores than tokens.",
+    values="length size",
+).says(
+    summary="llama.cpp cannot use the GGUF: {place.field} has fewer entries than there are tokens",
     cause="{place} has {length|number} entries for {size|number} tokens",
     fix=_CONVERT,
+    hurts=effects.GGUF_REFUSED,
+    advice=_CONVERT_OR_FIX,
 )
-ROLE_WRONG = Code("gguf-role-wrong", FAIL, "conversion", "The GGUF's id for a role is wrong or absent.").says(
-    summary="the GGUF's {role|upper} is not {meant or 'a token'}",
+ROLE_WRONG = Code(
+    "gguf-role-wrong", FAIL, "conversion", "The GGUF's id for BOS, EOS, UNK or PAD is wrong or absent."
+).says(
+    summary="engines get the wrong {role|upper} token from the GGUF: its id is not {meant or 'that of a token'}",
     cause="{place} is {stored|json}<% if size is not none %>, and there are {size|number} tokens<% endif %>",
     values="stored size",
+    hurts="Users of the GGUF: with a wrong BOS every prompt starts wrongly, and with a wrong EOS replies can run on.",
+    advice=effects.FIX_GGUF,
 )
 NO_ROLE_MEANT = ROLE_WRONG.says(fix="set {place.field} to the id of the {role|upper} token")
-KIND_WRONG = Code("gguf-kind-wrong", FAIL, "conversion", values="stored source to").says(
-    summary="the GGUF names another kind of tokenizer than its source has",
+KIND_WRONG = Code(
+    "gguf-kind-wrong",
+    FAIL,
+    "conversion",
+    "`tokenizer.ggml.model` names another kind of tokenizer than the GGUF was made from.",
+    values="stored source to",
+).says(
+    summary="the GGUF gives wrong ids or does not load: it names another kind of tokenizer than {source} is",
     cause="{place} is {stored|quoted}, and {source} is of the {to} kind",
+    hurts="Users of the GGUF get an error or a crash, or answers to prompts that were split in the wrong way.",
+    advice=effects.FIX_GGUF,
 )
-PRE_WRONG = Code("gguf-pre-wrong", FAIL, "conversion", "`tokenizer.ggml.pre` is absent, or is another split.").says(
-    summary="{engine} splits {what} differently from {source}",
-    cause="{place} is {stored|json}, which selects another split than the model's",
+PRE_WRONG = Code(
+    "gguf-pre-wrong",
+    FAIL,
+    "conversion",
+    "`tokenizer.ggml.pre` is absent, or names another pre-tokenizer than the model's.",
+).says(
+    summary=effects.SPLITS_DIFFERENTLY,
+    cause="{place} is {stored|json}, which selects another pre-tokenizer than the model's",
     values="stored",
+    hurts=effects.WORSE_FROM_GGUF,
+    advice=effects.FIX_GGUF,
 )
 PRE_ABSENT = PRE_WRONG.says(
     case="absent",
     status=WARN,
-    summary="engines must guess how to split text",
-    fix="check it with its source folder, which finds the right value",
+    summary="prompts may get wrong ids: the GGUF names no pre-tokenizer, so engines must guess how to split text",
+    fix="check it with its source folder (tokparity check FOLDER --gguf FILE), which finds the right value",
     **_STORED,
 )
-TOKENS_DIFFER = Code("gguf-tokens-differ", FAIL, "conversion", "The GGUF's tokens are not its source's.").says(
-    summary="the GGUF and {source} differ in {count|counted('token')}",
+TOKENS_DIFFER = Code(
+    "gguf-tokens-differ", FAIL, "conversion", "The GGUF has other tokens than the tokenizer that it was made from."
+).says(
+    summary="prompts or replies come out wrong with the GGUF: it differs from {source} in {count|counted('token')}",
     cause="{place} has {stored|quoted} at id {id}, where {source} has {meant|quoted}",
     fix=_RESTORE,
     values="stored id source meant",
+    hurts="Users of the GGUF whose prompts or replies hold those tokens get other ids or other text, with no error.",
+    advice=effects.FIX_GGUF,
 )
 TYPE_WRONG = Code("gguf-token-type-wrong", FAIL, "conversion", "A token has the wrong type in the GGUF.").says(
-    summary="the GGUF gives {count|counted('token')} the wrong type",
+    summary="engines mishandle {count|counted('token')} of the GGUF, such as {token}: the token type is wrong",
     cause="{place} is {stored} for {token}, and should be {meant}",
     fix=_RESTORE,
     values="stored token meant",
+    hurts="Users of the GGUF: a special token is split into pieces or printed, "
+    "or an ordinary one vanishes from replies.",
+    advice=effects.FIX_GGUF,
 )
 MARKER_UNTYPED = TYPE_WRONG.says(
     case="in-template",
-    summary="the template's marker {text|quoted} is a token, but is not found in text",
+    summary="the model is given the chat template's {text|quoted} in pieces: the GGUF does not mark it as special",
     cause="{place} is {stored} for {text|quoted}, and should be 3 (CONTROL)",
     fix=KIND_WRONG.fix,
     values="stored text",
 )
-MERGES_DIFFER = Code("gguf-merges-differ", FAIL, "conversion", values="length source meant at").says(
-    summary="the GGUF's merges are not those of {source}",
+MERGES_DIFFER = Code(
+    "gguf-merges-differ",
+    FAIL,
+    "conversion",
+    "The GGUF has other merges than the tokenizer that it was made from.",
+    values="length source meant at",
+).says(
+    summary="prompts can get other ids from the GGUF: its merges are not those of {source}",
     cause="{place} has {length|counted('merge')} and {source} has {meant|number}; "
     "they first differ at number {at|number}",
     fix=_RESTORE,
+    hurts=effects.WORSE_FROM_GGUF,
+    advice=effects.FIX_GGUF,
 )
-SCORES_DIFFER = Code("gguf-scores-differ", FAIL, "conversion", "The GGUF's scores are flat, or not its source's.").says(
-    summary="the GGUF and its source differ in {count|counted('score')}",
-    cause="{place} has {stored} for {token}, where the source gives {meant}",
+SCORES_DIFFER = Code(
+    "gguf-scores-differ",
+    FAIL,
+    "conversion",
+    "The GGUF's token scores are all the same, or not those of the tokenizer that it was made from.",
+).says(
+    summary="prompts can get other ids from the GGUF: it differs from its source in {count|counted('score')}",
+    cause="{place} has {stored} for {token}, where the source folder gives {meant}",
     fix=_RESTORE,
     values="stored token meant",
+    hurts=effects.WORSE_FROM_GGUF,
+    advice=effects.FIX_GGUF,
 )
 SCORES_FLAT = SCORES_DIFFER.says(
     case="flat",
-    summary="nothing ranks one split of a word above another",
+    summary="words are split at the wrong places: the GGUF has no scores that rank one token above another",
     cause="{place} is absent, or the same for every token",
     fix=_CONVERT,
     values="",
 )
-NORMALIZER = Code("gguf-normalizer", FAIL, "conversion", "The GGUF normalizes text otherwise than its source.").says(
-    summary="{engine} and {source} disagree on {subject}", **_STORED
+NORMALIZER = Code(
+    "gguf-normalizer",
+    FAIL,
+    "conversion",
+    "The GGUF normalizes text differently from the tokenizer that it was made from.",
+).says(
+    summary="prompts get other ids in {engine}: it disagrees with {source} on {subject}",
+    hurts=effects.WORSE_FROM_GGUF,
+    advice=effects.FIX_GGUF,
+    **_STORED,
 )
 CHARSMAP_DIFFERS = NORMALIZER.says(
     case="character-map",
-    summary="the GGUF's character map is not that of {source}",
-    cause="{place} is {'another map' if present else 'absent'}",
+    summary="prompts can get other ids from the GGUF: its normalization table is not that of {source}",
+    cause="{place} is {'another table' if present else 'absent'}",
     fix=_RESTORE,
     values="present",
 )
 ROWS_DIFFER = SIZE_DIFFERS.says(
     case="gguf",
     blame="conversion",
-    summary="the GGUF's tokens and embedding rows differ in number, so llama.cpp refuses the weights",
+    summary="llama.cpp refuses the weights: the GGUF's tokens and embedding rows differ in number",
     cause="{place} has {count|number} tokens, and token_embd.weight has {rows|number} rows",
     fix="convert the model again, with vocab_size in config.json set to the number of rows",
     values="count rows",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tokparity.codes import FAIL, NOTE, Code, Finding, some
+from tokparity.release import effects
 from tokparity.release.gguf.header import ARRAY, BOOL, FLOAT32, INT32, SCORES, TOKEN_TYPES, UINT32, GgufHeader
 
 _ALIGNMENT = "general.alignment"
@@ -16,21 +17,34 @@ _TYPES: dict[str, list[tuple[int, ...]]] = {
     SCORES: [(ARRAY, FLOAT32), (ARRAY, INT32)],
 }
 
-STORED_WRONGLY = Code("gguf-stored-wrongly", FAIL, "conversion", "llama.cpp refuses how a key is stored.").says(
-    summary="llama.cpp refuses the GGUF",
+STORED_WRONGLY = Code(
+    "gguf-stored-wrongly",
+    FAIL,
+    "conversion",
+    "A key of the GGUF is stored with a type or a value that llama.cpp refuses.",
+).says(
+    summary="the GGUF does not load in llama.cpp: {place.field} is stored wrongly",
     cause="{place} is stored as {stored}, and llama.cpp wants {meant}",
     fix="write it again as {meant}",
     values="stored meant",
+    hurts=effects.GGUF_REFUSED,
+    advice="Convert the model again, or write the key with the type that the finding names. "
+    "`tokparity fix` does that for token ids and token types.",
 )
 PART_MISSING = Code("gguf-part-missing", FAIL, "conversion", values="parts").says(
-    summary="the model is split into several files, and some are not here",
+    summary="the GGUF does not load: it is split into several files, and some are missing",
     cause="{place} needs {parts} beside it",
     fix="download or upload every part",
+    hurts="Everyone who loads the GGUF from that folder gets an error.",
+    advice="Put every part beside the first, under the name that it was written with.",
 )
 BIG_ENDIAN = Code("gguf-big-endian", NOTE, "conversion").says(
-    summary="the GGUF is big-endian, and llama.cpp loads it only on such a machine",
+    summary="the GGUF loads in llama.cpp only on a big-endian machine, so not on x86 or Arm",
     cause="{place} has its most significant bytes first",
     fix="for x86 and Arm, convert it without --bigendian",
+    hurts="Users on x86 and Arm get an error when loading the GGUF.",
+    advice="Nothing needs to change if it is meant for such a machine. "
+    "Otherwise convert the model again without --bigendian.",
 )
 
 

@@ -13,27 +13,43 @@ from tokparity.results import Edit, Finding, Place
 _DECODER = Place(hf.TOKENIZER_CONFIG, ("added_tokens_decoder",))
 _RECORDS = Place(hf.TOKENIZER, ("added_tokens",))
 
-LISTS_DIFFER = Code("added-tokens-differ", FAIL, "model", "Two files list other added tokens.").says(
-    summary="{place.file} and {source} differ in {count|counted('added token')}",
+LISTS_DIFFER = Code("added-tokens-differ", FAIL, "model", "Two files list different added tokens.").says(
+    summary="engines can disagree on {count|counted('added token')}: {place.file} and {source} list different ones",
     cause="{place} has {text|quoted} at id {id}, where {source} has {meant|quoted}",
     fix="make {place.file} follow {source}, or if {text|quoted} is meant, put it in every file",
     values="text id source meant",
+    hurts="Users of some engines get other ids or text for these tokens, "
+    "since each engine reads its own choice of files.",
+    advice="Find out which list the model was trained with, and put it in tokenizer.json, "
+    "tokenizer_config.json and added_tokens.json alike.",
 )
-FLAGS_DIFFER = Code("added-token-flags-differ", WARN, "model", "Two files give an added token other flags.").says(
-    summary="two files give {tokens|quoted} different {flag} flags",
+FLAGS_DIFFER = Code("added-token-flags-differ", WARN, "model", "Two files give an added token different flags.").says(
+    summary="engines can disagree on {tokens|quoted}: two files set the {flag} flag differently",
     cause="{place} is {stored|json}, and {source} has {(not stored)|json}",
     values="stored source",
+    hurts="Users of some engines get other ids around the token, or see it where others do not.",
+    advice="Give the token the flags that the model was trained with in both files. "
+    "`tokparity fix` makes tokenizer_config.json follow tokenizer.json.",
 )
 ID_IGNORED = Code("marker-id-wrong", WARN, "model", "An added token does not get the id that is listed for it.").says(
-    summary="{text|quoted} has its id only because engines ignore the one in {place.file}",
+    summary="tools that trust {place.file} get a wrong id for {text|quoted}; tokenizers ignores the id that it lists",
     cause="{place} is {stored}, and its place in that list and tokenizer_config.json give {to}",
     values="stored to",
+    hurts="Users of an engine that numbers added tokens in the other way: the model is given a wrong id, "
+    "with no error.",
+    advice="List the added tokens of tokenizer.json in the order of the ids that they were trained with, "
+    "with no gap after the vocabulary and no id used twice.",
 )
-NOT_IN_VOCABULARY = Code("token-not-in-vocabulary", FAIL, "model", "A special token is not in the vocabulary.").says(
-    summary="{text|quoted} is named as a special token, and is not in the vocabulary",
+NOT_IN_VOCABULARY = Code(
+    "token-not-in-vocabulary", FAIL, "model", "A config names a special token that is not in the vocabulary."
+).says(
+    summary="the special token {text|quoted} gets an id only in transformers: it is not in the vocabulary",
     cause="{place} is {text|quoted}, so transformers appends it as a new id that no other engine has",
     fix="name a token that {source} has, or add this one there and give it an embedding row",
     values="text",
+    hurts="Users of transformers get an id that the model may have no embedding for, "
+    "and other engines split the token into pieces.",
+    advice="Name a token that the vocabulary has, or add this one with `tokparity add-tokens` and train it.",
 )
 
 

@@ -19,9 +19,11 @@ _FLAGS = {
 }
 
 CONFIG_MISSING = Code("pooling-config-missing", FAIL, "model").says(
-    summary="sentence-transformers cannot load the model",
+    summary="sentence-transformers cannot load the model: the config of its Pooling module is missing",
     cause="modules.json lists a Pooling module, and {place} is absent",
     fix="copy it from the model that this one was made from",
+    hurts="Every user of sentence-transformers gets an error when loading the model.",
+    advice="Copy the Pooling module's folder, usually 1_Pooling, from the model that this one was made from.",
 )
 
 

@@ -1,0 +1,18 @@
+"""The sentences that many findings share: what a fault does to its users, and the usual ways out."""
+
+SPLITS_DIFFERENTLY = "prompts get other ids in {engine}: it splits {what} differently from {source}"
+
+WORSE_ANSWERS = "Users of that engine see no error, but the model is given other ids, so its answers can be worse."
+WORSE_FROM_GGUF = "Users of the GGUF see no error, but the model is given other ids, so its answers can be worse."
+WORSE_IN_SOME = "Users see no error, but some engines give the model other ids than it was trained on."
+WORSE_ON_SUCH_TEXT = "Only users who send such text: the model is given other ids for it, with no error."
+GGUF_REFUSED = "Users of the GGUF: llama.cpp, and what is built on it, refuses the file or aborts on it."
+NOBODY = "Nobody, in ordinary use."
+
+NOTHING_TO_DO = "Nothing needs to change."
+FIX_FOLDER = "`tokparity fix FOLDER --out NEW` makes the change in a copy."
+FIX_GGUF = (
+    "Run `tokparity fix FOLDER --gguf FILE --out NEW` with the very folder that the GGUF was made from. "
+    "It corrects the metadata in a copy, and leaves the weights as they are."
+)
+SEND_IDS = "No setting changes this. For such text, encode with tokenizer.json and send the engine ids."
