@@ -1,15 +1,16 @@
 """The files can be read, and each engine loads them."""
 
-from tokparity.causes.refusals import refused_chats
-from tokparity.checks.loading import LOAD_EMPTY, file_faults
+from tokparity.causes.refusals import LOAD_EMPTY, refused_chats, require_vocabulary
+from tokparity.checks.loading import file_faults
 from tokparity.plugin import Backend, Findings, Model, check
 
 
 @check("loading.files")
 def test_files_are_sound(model: Model, found: Findings) -> None:
-    """Every tokenizer and config file parses, and the GGUF is whole."""
+    """The tokenizer has a vocabulary, every tokenizer and config file parses, and the GGUF is whole."""
     found.inputs = len(model.release.formats)
     found.extend(file_faults(model.release))
+    require_vocabulary(model)
     model.release.require_fetched()
 
 

@@ -22,7 +22,9 @@ def loader_skips_the_character_map(r):
     r.entry["backends"] = ["hf-gguf"]
 
 
-@cases.fault({"gguf-loader-differs": "fail"}, "hf-gguf parity.text", "ggml.pre", "gguf-native gets the right ids")
+@cases.fault(
+    {"gguf-loader-differs": "fail"}, "hf-gguf parity.text", "ggml.pre", "as the GGUF describes gives the right ids"
+)
 def loader_does_not_know_the_split(r):
     r.entry["backends"] = ["hf-gguf"]
 

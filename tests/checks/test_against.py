@@ -119,7 +119,7 @@ def other_class(release):
     release.tokenizer_config["tokenizer_class"] = "GPT2Tokenizer"
 
 
-@cases.fault({"chat-changed": "fail"}, "files against.chat", "chat_template renders")
+@cases.fault({"chat-changed": "fail"}, "files against.chat", "chat_template writes another prompt")
 def other_template(release):
     release.use_template(TEMPLATE.replace("{{ message.content }}", " {{ message.content }}"))
 

@@ -66,7 +66,7 @@ def with_a_word_that_no_merge_builds():
 @cases.fault(
     {"gguf-pre-wrong": "fail"},
     "gguf parity.text",
-    "takes whole from the vocabulary",
+    "splits some words that tokenizer.json keeps whole",
     "lacks ignore_merges",
     "add_bos_token to false",
     base=with_a_word_that_no_merge_builds,

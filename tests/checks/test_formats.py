@@ -136,7 +136,7 @@ def tekken_refused_on_request_is_still_compared(r):
     r.tekken["config"]["pattern"] = OTHER_PATTERN
 
 
-@cases.fault({"ranks-differ": "fail"}, "mistral-common parity.decode", "differ in 2 tokens", base=tekken_and_json)
+@cases.fault({"ranks-differ": "fail"}, "mistral-common parity.decode", "disagree on 2 tokens", base=tekken_and_json)
 def tekken_with_other_tokens(r):
     swap_two_words(r.tekken["vocab"])
     for at, entry in enumerate(r.tekken["vocab"]):

@@ -137,11 +137,7 @@ def two_tokens_with_one_id(r):
     r.tokenizer["model"]["vocab"]["twin"] = r.id("Ġwater")
 
 
-@cases.fault(
-    {"load-empty": "fail", "unexplained": "fail", "unexplained-in-rare-text": "warn"},
-    "hf loading.engine",
-    "no usable vocabulary",
-)
+@cases.fault({"load-empty": "fail"}, "hf loading.engine", "no usable vocabulary")
 def class_without_its_files(r):
     r.gguf, r.files = None, {"tokenizer_config.json": {"tokenizer_class": "GPT2Tokenizer"}}
 

@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
+from typing import Any
 
 import regex
 
@@ -13,6 +14,7 @@ from tokparity.codes import FAIL, NOTE, WARN, Code, Place, some
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
 from tokparity.release.byte_level import LETTERS, is_byte_level
+from tokparity.release.formats.sentencepiece import SentencePieceModel
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.release import Release
@@ -68,7 +70,7 @@ MAPPED_OTHERWISE = Code(
     "normalizers-disagree", FAIL, "engine", "Engines apply SentencePiece's normalization table differently."
 ).says(
     summary="prompts get other ids in {engine}: it normalizes some characters differently from {place}",
-    cause="{place}: the Precompiled normalizer maps whole graphemes, "
+    cause="{place}: the Precompiled normalizer of tokenizers maps whole graphemes, "
     "while SentencePiece and llama.cpp map the longest match",
     fix="apply NFKC to text before encoding it",
     hurts=effects.WORSE_ON_SUCH_TEXT,
@@ -106,13 +108,11 @@ def dropped_without_unk(comparison: Comparison, difference: Difference) -> Itera
 
 
 def tied_scores(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    tokenizer = reference_steps(comparison)
-    if not tokenizer or pipeline.model_type(tokenizer) != "Unigram":
+    if not (entries := _unigram_entries(comparison)):
         return
-    entries = tokenizer["model"]["vocab"]
 
     def spelling_and_score(ids: tuple[int, ...]) -> tuple[str, float]:
-        known = [entries[token_id] if token_id < len(entries) else (str(token_id), 0.0) for token_id in ids]
+        known = [entries.get(token_id, (str(token_id), 0.0)) for token_id in ids]
         return "".join(entry[0] for entry in known), math.fsum(entry[1] for entry in known)
 
     def is_tie(item: Difference) -> bool:
@@ -121,6 +121,16 @@ def tied_scores(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
         return first == second and math.isclose(first_score, second_score, rel_tol=1e-5)
 
     yield Explanation(TIED_SCORES.at(), excuse=is_tie)
+
+
+def _unigram_entries(comparison: Comparison) -> dict[int, Any]:
+    """By id, each token's text and score. Empty unless the reference is a Unigram model."""
+    if isinstance(files := comparison.reference.format, SentencePieceModel):
+        spec, ids = files.proto.trainer_spec, comparison.model.vocabulary.ids
+        pieces = files.proto.pieces if spec.model_type == spec.UNIGRAM else ()
+        return {ids[item.piece]: (item.piece, item.score) for item in pieces if item.piece in ids}
+    tokenizer = reference_steps(comparison)
+    return dict(enumerate(tokenizer["model"]["vocab"])) if pipeline.model_type(tokenizer) == "Unigram" else {}
 
 
 def rare_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
@@ -136,8 +146,11 @@ def literal_space_sign(comparison: Comparison, _: Difference) -> Iterator[Explan
 
 def normalizers_disagree(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """Both sides have the same character map, and apply it differently."""
-    if pipeline.has_step(reference_steps(comparison), "normalizer", "Precompiled"):
-        finding = comparison.finding(MAPPED_OTHERWISE, Place(hf.TOKENIZER))
+    steps, file = reference_steps(comparison), hf.TOKENIZER
+    if isinstance(comparison.reference.format, SentencePieceModel):  # the engine may have converted it
+        steps, file = comparison.backend.description.get("pipeline", {}), comparison.reference.label
+    if pipeline.has_step(steps, "normalizer", "Precompiled"):
+        finding = comparison.finding(MAPPED_OTHERWISE, Place(file))
         yield Explanation(finding, rewrite=lambda text: unicodedata.normalize("NFKC", text))
 
 

@@ -11,6 +11,7 @@ from tokparity.errors import UnavailableError
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
 from tokparity.release.formats.gguf import Gguf
+from tokparity.release.formats.sentencepiece import SentencePieceModel
 from tokparity.release.formats.tokenizer_json import REMOVES_SPACES
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
@@ -26,6 +27,7 @@ SPLIT_NAMES = (
     "tekken-num3", "granite-embed-multi-97m", "laguna", "grok-2", "gemma4", "default",
 )  # fmt: skip
 _CLEAN_SPACES = "tokenizer.ggml.clean_spaces"
+_NFC = "tokenizer.ggml.normalizer.nfc"
 _SET_RECENT = SET + "; only a recent llama.cpp reads that key, so update that too"
 
 PREFIX_SPACE = Code(
@@ -63,7 +65,7 @@ _RECENT_SWITCH = defects.NORMALIZER.says(fix=_SET_RECENT)
 _SWITCHES = (
     (gguf.SPACE_PREFIX, ("llama", "t5"), PREFIX_SPACE, "the space before the text"),
     (gguf.MERGE_SPACES, ("t5",), defects.NORMALIZER, "repeated whitespace"),
-    ("tokenizer.ggml.normalizer.nfc", ("t5",), _RECENT_SWITCH, "NFC normalization"),
+    (_NFC, ("t5",), _RECENT_SWITCH, "NFC normalization"),
     ("tokenizer.ggml.normalizer.lowercase", ("bert",), _RECENT_SWITCH, "capital letters"),
     ("tokenizer.ggml.normalizer.strip_accents", ("bert",), _RECENT_SWITCH, "accents"),
 )
@@ -108,6 +110,8 @@ def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Exp
     is_rescued = header.kind == "t5" and header.metadata.get(gguf.MERGE_SPACES)
     is_rescued = is_rescued and runs_llama_cpp(comparison.backend)
     for key, kinds, code, subject in _SWITCHES:
+        if key == _NFC and isinstance(comparison.reference.format, SentencePieceModel):
+            continue  # its character map does all of its normalizing, and the GGUF has a key for that
         for value in (True, False):
             if header.kind in kinds and header.metadata.get(key) != value:
                 finding = at_key(comparison, code, header, key, subject=subject, to=value)

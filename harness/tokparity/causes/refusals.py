@@ -7,20 +7,24 @@ from tokparity.backends.backend import Backend, LoadError
 from tokparity.causes.gguf import SPLIT_NAMES, header_of
 from tokparity.causes.template_refusals import refused_template
 from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.errors import BrokenFileError, InapplicableError, UnavailableError
 from tokparity.facts.model import Model
 from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.rarity import Rarity, rarity
 from tokparity.memo import remembered
+from tokparity.release.formats.hf_folder import HfFolder
 from tokparity.release.formats.mistral import CHAT_MARKER_MISSING
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf import folder as hf
+from tokparity.release.release import Release
 from tokparity.results import Place
 from tokparity.search.comparison import id_comparison
 from tokparity.search.examples import DEATHS
 from tokparity.search.prove import prove
 
 FIRST_WORDS = "Hello, world!\n 42"
+_FIRST_IDS = 2000  # a real vocabulary has an ordinary token among these
 
 REFUSED = Code("load-refused", FAIL, "unknown", values="engine detail").says(
     summary="the model does not load in {engine}",
@@ -42,6 +46,21 @@ PRE_UNKNOWN = Code("gguf-pre-unknown", FAIL, "conversion", values="stored engine
     "which looks for a known value of tokenizer.ggml.pre that gives the same ids.",
 )
 PRE_FOUND = PRE_UNKNOWN.says(fix=defects.PRE_WRONG.fix)
+LOAD_EMPTY = Code("load-empty", FAIL, "model", values="engine").says(
+    summary="the model is given nothing in {engine}: the tokenizer loads, and turns text into no ids",
+    cause="{engine} found no usable vocabulary in the files that it reads",
+    fix="ship tokenizer.json, or the vocabulary files that tokenizer_class needs",
+    hurts="Every user of that engine: loading gives no error, and then every prompt is empty.",
+    advice="Put tokenizer.json in the folder, or the vocabulary files that tokenizer_class needs, "
+    "from the tokenizer that the model was trained with.",
+)
+_NO_VOCABULARY = {
+    "summary": "the model has no tokenizer: tokenizer.json is missing, and {engine} {outcome}",
+    "fix": "copy tokenizer.json from the tokenizer that the model was trained with; "
+    "if only a GGUF is left, `tokparity export-tokenizer` makes one from it",
+}
+EMPTY_WITHOUT_FILES = LOAD_EMPTY.says(cause="{engine} found no usable vocabulary: {lack}", **_NO_VOCABULARY)
+REFUSED_WITHOUT_FILES = REFUSED.says(cause="{lack}, and {engine} says: {detail}", **_NO_VOCABULARY)
 CHAT_REFUSED = CHAT_MARKER_MISSING.says(
     summary="chats do not work in mistral-common: MistralTokenizer does not load {place}, though Tekkenizer does",
     cause="{place} lacks a special token that its version needs, and mistral-common says: {detail}",
@@ -52,6 +71,47 @@ _HANDED_OVER = re.compile("mistral|ministral|mixtral|pixtral|voxtral")  # AutoTo
 
 def why_refused(model: Model, failure: LoadError) -> Finding:
     return _explained(model, failure.backend, failure.error.how, failure.error.detail)
+
+
+def require_vocabulary(model: Model) -> None:
+    """Raises for a folder whose vocabulary is gone, since every later check would blame something else.
+
+    Only the engine can tell: some classes, such as ByT5's, need no file, and others make do with special tokens alone.
+    """
+    if finding := _lost_vocabulary(model):
+        raise BrokenFileError(finding)
+
+
+@remembered
+def _lost_vocabulary(model: Model) -> Finding | None:
+    release = model.release
+    if not release.folder or release.source.file or release.vocabulary.tokens:
+        return None
+    try:
+        backend = model.backend(release.source.readers[0])
+    except LoadError as failure:
+        return why_refused(model, failure)
+    except (InapplicableError, UnavailableError):
+        return None
+    ids = [(token_id,) for token_id in range(min(backend.description["size"], _FIRST_IDS))]
+    texts, added = prove(lambda: backend.decode(ids, skip_special=True)), {"", *release.source.marker_names()}
+    if texts is None or any(text.strip() not in added for text in texts):
+        return None
+    if release.folder.problems:
+        return release.folder.problems[0].finding
+    return EMPTY_WITHOUT_FILES.at(engine=backend.kind.title, outcome="loads an empty one", lack=_lack(release, ""))
+
+
+def _lack(release: Release, detail: str) -> str | None:
+    """What is missing that could stand in for tokenizer.json."""
+    if not (folder := release.folder) or release.source.file:
+        return None
+    if release.vocabulary.tokens:
+        needs_merges = "merges" in detail and not folder.has(hf.MERGES)
+        return f"the folder has {release.vocabulary.file} without {hf.MERGES}" if needs_merges else None
+    if folder.has(hf.MERGES):
+        return f"the folder has {hf.MERGES} without {hf.VOCAB_JSON}"
+    return "the folder has no tokenizer.json, vocab.json, vocab.txt or SentencePiece model"
 
 
 def refused_chats(model: Model, backend: Backend) -> Iterator[Finding]:
@@ -89,6 +149,8 @@ def _explained(model: Model, backend: Backend, how: str, detail: str) -> Finding
         return of_template
     needs_code = folder and "auto_map" in folder.json(hf.TOKENIZER_CONFIG) and not folder.trusted
     detail = detail.replace(str(backend.path), backend.path.name)
+    if not needs_code and isinstance(backend.format, HfFolder) and (lack := _lack(release, detail)):
+        return REFUSED_WITHOUT_FILES.at(engine=engine, detail=detail, outcome="cannot load one", lack=lack)
     return (NEEDS_CODE if needs_code else REFUSED).at(engine=engine, detail=detail)
 
 

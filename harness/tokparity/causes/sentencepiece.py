@@ -32,7 +32,9 @@ NORMALIZER_DIFFERS = Code(
     hurts=effects.WORSE_IN_SOME,
     advice=_KEEP_THE_TRAINED,
 )
-MADE_WRONGLY = NORMALIZER_DIFFERS.says(fix="make tokenizer.json again from {place.file}")
+MADE_WRONGLY = NORMALIZER_DIFFERS.says(
+    fix="ship a tokenizer.json that is made from {place.file} and keeps this setting"
+)
 PIECES_DIFFER = Code(
     "sentencepiece-pieces-differ", FAIL, "conversion", "The SentencePiece model has other tokens than tokenizer.json."
 ).says(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import SPLIT_NAMES, at_key, suspect_header
@@ -27,6 +28,7 @@ from tokparity.text import kinds_of_character
 _STAGE = Place(hf.TOKENIZER, ("pre_tokenizer",))
 _WHOLE_WORDS = Place(hf.TOKENIZER, ("model", "ignore_merges"))
 _DIGITS = {"type": "Digits", "individual_digits": True}
+_SPLITS_OF_CLASSES = ("gpt-2", "qwen2")
 _TWO_DIGITS = re.compile("[0-9]{2}")
 
 SOURCE_DAMAGED = Code(
@@ -43,6 +45,13 @@ SOURCE_DAMAGED = Code(
     "but the model is given other ids than its base was trained on.",
     advice="Restore tokenizer.json from the model that this one was made from, and add any tokens of your own again. "
     "Leave the GGUF as it is.",
+)
+SOURCE_MISSING = SOURCE_DAMAGED.says(
+    case="missing",
+    summary="tokenizer.json is missing, so {source} splits {what} differently from the GGUF, which fits the vocabulary",
+    cause="without {place.file}, {source} takes the pre-tokenizer of its class, which "
+    "<% if word %>never gives the token {word|quoted}"
+    "<% else %>keeps digits together, though no token has two<% endif %>",
 )
 STEP_MISSING = Code(
     "split-step-missing", FAIL, "conversion", "tokenizer.json has a pre-tokenizer step that no GGUF can express."
@@ -64,7 +73,8 @@ MERGES_DIFFER = defects.PRE_WRONG.says(
 
 def lost_from_the_source(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     """A vocabulary was trained with one split, and bears its marks."""
-    header, tokenizer = suspect_header(comparison, difference), reference_json(comparison)
+    header, written = suspect_header(comparison, difference), reference_json(comparison)
+    tokenizer = written or _guessed_steps(comparison)
     if not header or header.kind != "gpt2" or not tokenizer or not header.metadata.get(gguf.PRE):
         return
     if len(_splitting_steps(tokenizer)) != 1:  # a class of transformers writes one
@@ -73,13 +83,19 @@ def lost_from_the_source(comparison: Comparison, difference: Difference) -> Iter
     if only_in_source:
         return
     word, vocabulary = next(iter(only_in_gguf), None), comparison.model.vocabulary
-    finding = comparison.finding(SOURCE_DAMAGED, _STAGE, what=kinds_of_character(difference.text), word=word)
-    if word:
+    if not word and any(_TWO_DIGITS.search(text) for text in vocabulary.ids if text not in vocabulary.markers):
+        return
+    code = SOURCE_DAMAGED if written else SOURCE_MISSING
+    finding = comparison.finding(code, _STAGE, what=kinds_of_character(difference.text), word=word)
+    if not written:
+        for edit in map(header.place(gguf.PRE).set_to, _SPLITS_OF_CLASSES):
+            yield Explanation(finding, excuse=partial(_agrees_under, comparison.backend, edit, not word))
+    elif word:
         with suppress(UnavailableError):
             rebuilt = rebuilt_tokenizer(header)
             edits = _STAGE.set_to(rebuilt[_STAGE.field]), _WHOLE_WORDS.set_to(rebuilt["model"]["ignore_merges"])
             yield Explanation(finding, imitating_edits=edits, is_guess=True)
-    elif not any(_TWO_DIGITS.search(text) for text in vocabulary.ids if text not in vocabulary.markers):
+    else:
         steps = [_DIGITS, *(step.settings for step in pipeline.steps(tokenizer, _STAGE.field))]
         edit = _STAGE.set_to({"type": "Sequence", "pretokenizers": steps})
         yield Explanation(finding, imitating_edits=(edit,), is_guess=True)
@@ -108,6 +124,18 @@ def step_without_a_name(comparison: Comparison, difference: Difference) -> Itera
         finding = comparison.finding(STEP_MISSING, step.place, step=step.type)
         nothing = step.place.set_to({"type": "Sequence", "pretokenizers": []})
         yield Explanation(finding, imitating_edits=(nothing,), is_guess=True)
+
+
+def _guessed_steps(comparison: Comparison) -> hf.Json:
+    """Those that a class of transformers gives a vocabulary that comes without tokenizer.json."""
+    return {} if comparison.model.release.source.file else comparison.reference.description.get("pipeline", {})
+
+
+def _agrees_under(backend: Backend, edit: Edit, needs_a_digit: bool, item: Difference) -> bool:
+    """With no tokenizer.json to edit, it is the GGUF that is made to imitate the other side."""
+    if needs_a_digit and not any(map(str.isnumeric, item.text)):
+        return False
+    return prove(lambda copy: copy.encode([item.text]), (backend, [edit])) == [item.expected]
 
 
 def _splitting_steps(tokenizer: hf.Json) -> list[pipeline.Step]:

@@ -70,7 +70,7 @@ SPACE_DOUBLED = Code(
 )
 SPACE_NOT_DOUBLED = SPACE_DOUBLED.says(
     case="sentencepiece",
-    summary="text that starts with a space gets other ids in {engine}: SentencePiece adds a second space",
+    summary="text that starts with a space gets other ids in {engine}: only SentencePiece adds a second space",
     cause="{engine} runs {place} with a Metaspace step, which adds no space before a space",
     fix=f"ship a tokenizer.json with the Prepend and Replace normalizers, and tokenizer_class {hf.PLAIN_CLASS}",
     values="engine",
@@ -136,7 +136,8 @@ def model_options(comparison: Comparison, _: Difference) -> Iterator[Explanation
 
 def trailing_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """SentencePiece trims the text when it collapses whitespace, and some conversions only collapse it."""
-    if tolerance(comparison.model).collapses_whitespace:
+    is_converted = not isinstance(comparison.reference.format, SentencePieceModel)
+    if is_converted and tolerance(comparison.model).collapses_whitespace:
         markers = comparison.model.vocabulary.marker_pattern.pattern
         ending = re.compile(rf"[\s▁\u200b-\u200f\ufeff\ufffd]+(?={markers}|\Z)")
         finding = comparison.finding(TRAILING_KEPT, Place(comparison.reference.label))

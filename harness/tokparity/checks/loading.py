@@ -3,20 +3,13 @@
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, EngineError, LoadError
-from tokparity.causes.refusals import FIRST_WORDS
-from tokparity.codes import FAIL, Code, Finding
+from tokparity.causes.refusals import FIRST_WORDS, require_vocabulary
+from tokparity.codes import Finding
+from tokparity.errors import TokparityError
 from tokparity.facts.model import Model
+from tokparity.manifest import CONVERT
 from tokparity.memo import remembered
 from tokparity.release.release import Release
-
-LOAD_EMPTY = Code("load-empty", FAIL, "model", values="engine").says(
-    summary="the model is given nothing in {engine}: the tokenizer loads, and turns text into no ids",
-    cause="{engine} found no usable vocabulary in the files that it reads",
-    fix="ship tokenizer.json, or the vocabulary files that tokenizer_class needs",
-    hurts="Every user of that engine: loading gives no error, and then every prompt is empty.",
-    advice="Put tokenizer.json in the folder, or the vocabulary files that tokenizer_class needs, "
-    "from the tokenizer that the model was trained with.",
-)
 
 
 def file_faults(release: Release) -> Iterator[Finding]:
@@ -28,7 +21,14 @@ def file_faults(release: Release) -> Iterator[Finding]:
 @remembered
 def working_backend(model: Model, name: str) -> Backend:
     """An engine that accepts a file and dies on its first words has not loaded it."""
-    backend = model.backend(name)
+    try:
+        backend = model.backend(name)
+    except TokparityError as error:
+        if error is model.release.gguf_error and model.row.gguf == CONVERT:
+            require_vocabulary(model)  # without one, the converter blames the pre-tokenizer
+        raise
+    if backend.kind.tokenizes and backend.format.readers == model.release.source.readers:
+        require_vocabulary(model)
     try:
         backend.encode([FIRST_WORDS] * backend.kind.tokenizes)
     except EngineError as error:

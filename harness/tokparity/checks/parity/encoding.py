@@ -120,6 +120,7 @@ def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
     votes = {voter.name if voter.format.file == reference.format.file else voter.format.file for voter in with_backend}
     if len(votes) > 1 and all(voter.kind.family == reference.kind.name for voter in with_reference):
         others = ", ".join(sorted(voter.kind.title for voter in with_backend))
-        summary = f"{finding.summary}; {others} agree, so {reference.label} is the odd one out"
-        return finding.but(odd_one_out=reference.name, summary=summary)
+        summary = f"{finding.summary}; {reference.label} is the odd one out"
+        cause = f"{finding.cause} (these agree with each other: {others})"
+        return finding.but(odd_one_out=reference.name, summary=summary, cause=cause)
     return finding.but(odd_one_out=backend.name) if with_reference and len(votes) == 1 else finding

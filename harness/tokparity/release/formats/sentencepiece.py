@@ -1,6 +1,7 @@
 """A SentencePiece model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from tokparity.release.formats.in_folder import InFolder
@@ -34,8 +35,19 @@ class SentencePieceModel(InFolder):
     def vocabulary(self) -> Vocabulary | None:
         if (model := self.proto) is None:
             return None
-        tokens = dict(enumerate(item.piece for item in model.pieces))
-        return with_listed_markers(self.folder, str(self.file), tokens, self.own_markers())
+        pieces, markers = [item.piece for item in model.pieces], self.own_markers()
+        if self._has_fairseq_ids():
+            unknown, bos, eos, *rest = pieces
+            pieces = [bos, "<pad>", eos, unknown, *rest]
+            markers = [Marker(1, "<pad>"), *(replace(item, id=pieces.index(item.text)) for item in markers)]
+        return with_listed_markers(self.folder, str(self.file), dict(enumerate(pieces)), markers)
+
+    def _has_fairseq_ids(self) -> bool:
+        """Models from fairseq begin with BOS, PAD, EOS and UNK, so each later id is one more than in the file."""
+        spec, size = self.proto.trainer_spec, len(self.proto.pieces)
+        stated = [self.folder.model_setting(f"{role}_token_id") for role in ("bos", "pad", "eos")]
+        own = [spec.unk_id, spec.bos_id, spec.eos_id]
+        return stated == own == [0, 1, 2] and spec.pad_id < 0 and len(own) <= size < (self.release.stated_rows or 0)
 
     def declarations(self) -> Iterator[Declaration]:
         model = self.proto

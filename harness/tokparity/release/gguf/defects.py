@@ -30,7 +30,7 @@ _STORED = {"cause": "{place} is {stored|json}", "values": "stored"}
 KEY_MISSING = Code(
     "gguf-key-missing", FAIL, "conversion", "The GGUF lacks its tokens, its merges or the kind of its tokenizer."
 ).says(
-    summary="the GGUF does not load as a text model: it lacks {place.field}",
+    summary="the GGUF does not load: it lacks {place.field}",
     cause="{place} is absent or empty",
     fix=_CONVERT,
     hurts=effects.GGUF_REFUSED,

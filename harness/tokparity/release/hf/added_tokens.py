@@ -81,7 +81,7 @@ def with_listed_markers(folder: Folder, file: str, tokens: dict[int, str], marke
 def list_conflicts(folder: Folder, vocabulary: Vocabulary) -> Iterator[Finding]:
     """tokenizer_config.json and added_tokens.json against the vocabulary, which is taken to be right."""
     listed = listed_markers(folder)
-    for file in (hf.TOKENIZER_CONFIG, hf.ADDED_TOKENS):
+    for file in (hf.TOKENIZER_CONFIG, hf.ADDED_TOKENS) if vocabulary.tokens else ():  # else it is in a class's code
         if wrong := [marker for marker in listed[file] if vocabulary.tokens.get(marker.id) != marker.text]:
             # Engines go by the text, so an entry with none, or with one that is listed rightly too, may do no harm.
             rightly = {marker.text for marker in listed[file] if marker not in wrong} | {""}

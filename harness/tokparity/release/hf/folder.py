@@ -28,6 +28,7 @@ NAMED_TEMPLATES = "additional_chat_templates/*.jinja"
 TEMPLATE_JSON = "chat_template.json"
 VOCAB_JSON = "vocab.json"
 VOCAB_TEXT = "vocab.txt"
+MERGES = "merges.txt"
 TEKKEN = "tekken.json"
 ADAPTER_CONFIG = "adapter_config.json"
 PROCESSOR_CONFIG = "processor_config.json"
@@ -46,7 +47,7 @@ _VERSIONED = re.compile(r"tokenizer\.model\.v([0-9]{1,4})(?:m[0-9]+)?")
 _RANK_PATTERNS = ("tiktoken.model", "*.tiktoken")
 # All that is downloaded or copied of a model, unless its code is trusted.
 FILE_PATTERNS = (
-    *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, "merges.txt", "normalizer.json",
+    *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, MERGES, "normalizer.json",
     "tokenizer.model.v*", *_RANK_PATTERNS, "*.spm", NAMED_TEMPLATES, POOLING_CONFIGS,
 )  # fmt: skip
 CODE_PATTERNS = ("*.py",)
@@ -122,7 +123,7 @@ class Folder:
             self.json(self.pooling_file)
         for path in (self.path / TEMPLATE_FILE, *self.path.glob(NAMED_TEMPLATES)):
             self.text(path.relative_to(self.path).as_posix())
-        for name in (VOCAB_TEXT, "merges.txt"):
+        for name in (VOCAB_TEXT, MERGES):
             if (self.text(name) or "").startswith("\ufeff") and not self.has(TOKENIZER):
                 problem = "it starts with a byte-order mark, which engines take for part of its first line"
                 self._problems[name] = unreadable(name, "bom-in-text", problem, "save it as plain UTF-8")
