@@ -104,7 +104,8 @@ def test_a_run_that_aborts_leaves_no_report_to_gate(tmp_path):
 
 def test_a_check_with_nothing_to_try_does_not_pass(tmp_path):
     release = byte_level()
-    release.gguf, release.files["vocabulary.own"] = None, json.dumps(release.files.pop("tokenizer.json"))
+    release.gguf, release.tokenizer_config["tokenizer_class"] = None, "ByT5Tokenizer"  # its vocabulary is in its code
+    del release.files["tokenizer.json"]
     run = check(tmp_path, release.write(tmp_path / "m")["hf"], "-k", "special.rows")
     assert (run.code, run.cell("m", "files", "special.rows")["status"]) == (2, "skipped")
 

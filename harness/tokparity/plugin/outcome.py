@@ -12,7 +12,7 @@ import pytest
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.kind import LACKS
 from tokparity.cache.store import Overview, Result
-from tokparity.causes.refusals import why_refused
+from tokparity.causes.refusals import require_vocabulary, why_refused
 from tokparity.checks.conversations.features import features
 from tokparity.checks.own import failed_assertion
 from tokparity.codes import Findings
@@ -76,6 +76,7 @@ class Outcome:
                 self.run.start_engines()
                 if not key.is_loading:
                     self.model.release.require_readable()
+                    require_vocabulary(self.model)
                 self._cached = self._cache.by_tokenizer()
         if self._cached:
             self.found.extend(self._cached.findings)
