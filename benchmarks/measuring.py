@@ -37,6 +37,7 @@ class Figure:
 class Cost:
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def cost(*command: object, one_core: bool = False, exit_codes: tuple[int, ...] = (0,), **variables: str) -> Cost:
@@ -55,13 +56,13 @@ def cost(*command: object, one_core: bool = False, exit_codes: tuple[int, ...] =
             list(map(str, command)), stdout=log, stderr=subprocess.STDOUT, env=os.environ | variables, preexec_fn=pin
         )
         threading.Thread(target=watch).start()
-        _, status = os.waitpid(process.pid, 0)  # psutil's own wait polls
+        _, status, usage = os.wait4(process.pid, 0)  # psutil's own wait polls
         seconds = time.perf_counter() - start
         done.set()
         if os.waitstatus_to_exitcode(status) not in exit_codes:
             log.seek(0)
             sys.exit(log.read().decode(errors="replace")[-4000:])
-    return Cost(seconds, max(sizes) / 2**20)
+    return Cost(seconds, max(sizes) / 2**20, usage.ru_utime + usage.ru_stime)
 
 
 def check(*arguments: object, cache: Path | None = None, one_core: bool = False) -> tuple[Cost, list[dict]]:

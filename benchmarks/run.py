@@ -23,6 +23,7 @@ BENCHMARKS = {
         header,
         replies,
         many_models.sharing,
+        many_models.quantisations,
         many_models.jobs,
         many_models.memory,
     )

@@ -4,9 +4,10 @@ from tokparity.cache import keys
 from tokparity.checks.against import encoding, special, tokens
 from tokparity.facts.earlier import earlier
 from tokparity.inputs.chats import CHATS
-from tokparity.plan import Plan, Row
+from tokparity.plan import Plan
 from tokparity.plugin import Backend, Findings, Model, check
 from tokparity.release.terms import ROLES
+from tokparity.rows import Row
 
 
 def has_earlier(_: Plan, row: Row) -> bool:

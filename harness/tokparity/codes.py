@@ -39,7 +39,7 @@ class Code:
 
     @property
     def in_general(self) -> str:
-        return self.meaning or sentence(self.summary, {"engine": "the engine", "source": "the reference"})
+        return self.meaning or sentence(self.summary, {"engine": "the engine", "source": "the model's own tokenizer"})
 
     def says(self, **changes: Any) -> Code:
         """The first call gives the sentences. A later one names a `case`, and changes what differs for it."""

@@ -106,6 +106,7 @@ class Manifest(BaseModel):
     folder: Path
     known_places: dict[str, tuple[str, ...]] = {}
     left_out: tuple[str, ...] = ()  # of the models.yaml in a model's folder, each with the way to use it
+    globbed: bool = False  # the entry's `gguf` is a glob that a shell has expanded
 
 
 _SECTIONS: Any = {"models": Entry, "expect": Expect, "known": Known, "consumers": Consumer, "backends": ExtraBackend}

@@ -5,23 +5,29 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.kinds import endpoint as live
 from tokparity.backends.protocol import Chat
 from tokparity.backends.registry import Column, kinds
 from tokparity.errors import TokparityError, suggest
-from tokparity.fetching.folder_ggufs import ggufs_in
+from tokparity.fetching import hub
+from tokparity.fetching.gguf_sets import Finder
+from tokparity.fetching.sources import fetch_release
 from tokparity.inputs.user_files import read_chats, read_corpus
 from tokparity.manifest import Entry, Manifest
+from tokparity.memo import remembered
+from tokparity.release.release import Release
 from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
+from tokparity.rows import Row, identity, rows_of
 from tokparity.storage import digest, local_path
-from tokparity.text import public_url
+from tokparity.text import listing, public_url
 
 ALL = "all"  # for --backend: the usual ones, and every other that is installed
 
@@ -40,20 +46,6 @@ EFFORTS: dict[Profile, Effort] = {
     "standard": Effort(300, 500, drawn_for_a_property=15, vocabulary_sample=None, run_lengths=(300, 2000)),
     "deep": Effort(5000, 20_000, drawn_for_a_property=400, vocabulary_sample=None, run_lengths=(300, 2000, 50_000)),
 }
-
-
-@dataclass(frozen=True)
-class Row:
-    """A row of the matrix. An entry has one, and one more for each GGUF after its first."""
-
-    name: str
-    entry: Entry
-    gguf: str | None
-    columns: tuple[Column, ...]
-
-    @classmethod
-    def first_of(cls, entry: Entry, columns: tuple[Column, ...]) -> Row:
-        return cls(entry.name, entry, entry.gguf[0] if entry.gguf else None, columns)
 
 
 class Plan(BaseModel):
@@ -78,6 +70,12 @@ class Plan(BaseModel):
     strict: bool = False
     out: Path = Path("reports")
     finds_ggufs: bool = True  # in the folder of an entry that has no `gguf`
+    listings: hub.Listings = {}  # filled as the rows are made
+
+    @model_validator(mode="before")
+    @classmethod
+    def _listings_cross_too(cls, data: Any) -> Any:
+        return {"listings": {}} | data
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -93,20 +91,45 @@ class Plan(BaseModel):
 
     @cached_property
     def rows(self) -> list[Row]:
-        rows: list[Row] = []
-        columns = self.columns.values()
-        for entry in self.manifest.contents.models:
-            if (self.only and entry.name not in self.only) or not self._is_in_shard(entry):
-                continue
-            chosen = tuple(column for column in columns if self._is_chosen(column, entry))
-            ggufs = self._ggufs(entry)
-            rows.append(Row(entry.name, entry, ggufs[0] if ggufs else None, chosen))
-            readers = tuple(column for column in chosen if column.format.converted)
-            file_names = [public_url(source).rpartition("/")[2] for source in ggufs]
-            for source, file_name in dict(zip(ggufs[1:], file_names[1:], strict=True)).items():
-                label = file_name if file_names.count(file_name) == 1 else public_url(source)
-                rows.append(Row(f"{entry.name}+{label}", entry, source, readers))
-        return rows
+        return [row for entry in self._entries for row in self._rows_of(entry)]
+
+    @cached_property
+    def finder(self) -> Finder:
+        return Finder(self.manifest.folder, self.offline or hub.offline_by_environment(), self.listings)
+
+    def rows_named(self, name: str) -> list[Row]:
+        """All of an entry's, or the one of that name."""
+        entries = self.manifest.contents.models
+        rows = [row for entry in entries if f"{name}+".startswith(f"{entry.name}+") for row in self._rows_of(entry)]
+        found = [row for row in rows if row.entry.name == name] or [row for row in rows if row.name == name]
+        if not found:
+            names = [one.name for one in rows or entries]
+            raise TokparityError(f'{self.manifest.path}: there is no model "{name}". {suggest(name, names)}')
+        return found
+
+    def one_row(self, rows: list[Row]) -> Row:
+        """For a command that takes one GGUF. The first of a list in models.yaml is the entry's own."""
+        ggufs = [row for row in rows if row.gguf]
+        if len(ggufs) > 1 and not (self.manifest.path and rows[0].gguf and not rows[0].member):
+            names = (row.name if self.manifest.path else public_url(str(row.gguf)) for row in ggufs)
+            problem = f"this command takes one GGUF, and there are {len(ggufs)}"
+            raise TokparityError(f"{problem}. Name one of them: {listing(names, limit=40)}")
+        used = {column.name for row in rows for column in row.columns}
+        return replace((ggufs or rows)[0], columns=tuple(one for one in self.columns.values() if one.name in used))
+
+    @remembered
+    def left_out(self, name: str) -> list[str]:
+        """The GGUFs that lie with an entry's model, and that none of its rows checks."""
+        rows = [row for row in self.rows if row.entry.name == name]
+        entry, base = rows[0].entry, self.manifest.folder
+        checked = {identity(row.gguf, base) for row in rows if row.gguf}
+        found = self.finder.with_the_model(entry.hf, entry.revision) if entry.hf else []
+        return [one.name for one in found if identity(one.source, base) not in checked]
+
+    def release_of(self, row: Row) -> Release:
+        gguf, base = None if row.problem else row.gguf, self.manifest.folder
+        release = fetch_release(row.entry, gguf, base, offline=self.offline, member=row.member, known=self.listings)
+        return replace(release, gguf_error=row.problem) if row.problem else release
 
     @cached_property
     def corpus_texts(self) -> list[str]:
@@ -118,7 +141,7 @@ class Plan(BaseModel):
 
     def parts(self, size: int) -> Iterator[Plan]:
         """Plans for at most `size` entries each, which together make this one."""
-        entries = list({row.entry.name: row.entry for row in self.rows}.values())
+        entries = self._entries
         for start in range(0, len(entries), size):
             contents = self.manifest.contents.model_copy(update={"models": tuple(entries[start : start + size])})
             fields = {name: getattr(self, name) for name in Plan.model_fields}
@@ -140,6 +163,10 @@ class Plan(BaseModel):
             if self.backends and {name, ALL}.isdisjoint(self.backends):
                 raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
         _ = self.corpus_texts, self.own_chats
+        # In models.yaml it is an error of one entry, and the others still run.
+        for row in self.rows if self.finds_ggufs or not self.manifest.path else ():
+            if row.problem and not self.manifest.path:
+                raise row.problem
         return self
 
     def choices(self, entry: Entry) -> list[tuple[str, ...]]:
@@ -150,13 +177,28 @@ class Plan(BaseModel):
         entries = [entry for entry in self.manifest.contents.models if not self.only or entry.name in self.only]
         if len(entries) > 1:
             raise TokparityError("--endpoint is compared with one model. Give MODEL, or --only NAME.")
-        names = (name for entry in entries for name in (entry.name, entry.hf, *entry.gguf) if name)
+        ggufs = (row.gguf for entry in entries for row in self._found(entry))
+        names = (name for entry in entries for name in (entry.name, entry.hf, *ggufs) if name)
         return live.kind_at(url, self.endpoint_model, tuple(names))
 
-    def _ggufs(self, entry: Entry) -> tuple[str, ...]:
-        if self.finds_ggufs and entry.hf and "gguf" not in entry.model_fields_set:
-            return ggufs_in(entry.hf, self.manifest.folder)
-        return entry.gguf
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        entries = self.manifest.contents.models
+        return [entry for entry in entries if (not self.only or entry.name in self.only) and self._is_in_shard(entry)]
+
+    def _rows_of(self, entry: Entry) -> list[Row]:
+        """The engines that read the model's own files get them once."""
+        rows = self._found(entry)
+        chosen = tuple(column for column in self.columns.values() if self._is_chosen(column, entry))
+        readers = tuple(column for column in chosen if column.format.converted)
+        if rows[0].member:  # it has none
+            chosen = readers = tuple(one for one in chosen if one in readers or Capability.LIVE in one.kind.can)
+        elif rows[1:] and not rows[0].gguf:
+            chosen = tuple(column for column in chosen if column not in readers)
+        return [replace(row, columns=readers if at else chosen) for at, row in enumerate(rows)]
+
+    def _found(self, entry: Entry) -> list[Row]:
+        return rows_of(entry, self.manifest, self.finder, finds_ggufs=self.finds_ggufs)
 
     def _is_in_shard(self, entry: Entry) -> bool:
         """By name alone, so that adding a model moves no other."""

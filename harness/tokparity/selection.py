@@ -13,18 +13,20 @@ from tokparity.plan import Plan, choose_seed, parse_shard
 from tokparity.storage import local_path
 
 MODELS = "models.yaml"
-_OF_A_MODEL = ("gguf", "revision", "against", "name", "use")
+_OF_A_MODEL = ("gguf", "revision", "against", "name", "use", "globbed")
 
 
 def plan_for(model: str | None, *, models: Path | None, seed: int | None, shard: str | None, **options: Any) -> Plan:
-    manifest = chosen_manifest(model, models, **{name: options.pop(name) for name in _OF_A_MODEL})
+    manifest = chosen_manifest(model, models, **{name: options.pop(name) for name in _OF_A_MODEL if name in options})
     if missing := [path for path in options["checks"] if not Path(path).exists()]:
         raise TokparityError(f"--checks: there is no file or folder {missing[0]}")
     seed = choose_seed(options["profile"], seed)
     return Plan(manifest=manifest, seed=seed, shard=parse_shard(shard), **options).checked()
 
 
-def chosen_manifest(model: str | None, models: Path | None, use: tuple[str, ...] = (), **of_model: Any) -> Manifest:
+def chosen_manifest(
+    model: str | None, models: Path | None, use: tuple[str, ...] = (), globbed: bool = False, **of_model: Any
+) -> Manifest:
     if model is not None and models:
         raise TokparityError("give MODEL or --models, not both. To check one entry of the file, use --only NAME.")
     if model is None:
@@ -35,6 +37,7 @@ def chosen_manifest(model: str | None, models: Path | None, use: tuple[str, ...]
     manifest = single_model(model, **of_model)
     if is_ours(path := local_path(model, Path()) / MODELS):
         manifest = _with_its_file(manifest, load_manifest(path, kinds=kinds()), path)
+    manifest = manifest.model_copy(update={"globbed": globbed})
     return with_keys(manifest, use=_uses(use)) if use else manifest
 
 
@@ -69,6 +72,8 @@ def _with_its_file(given: Manifest, own: Manifest, path: Path) -> Manifest:
     (entry,), extra = entries, own.contents.backends
     keys = {key: getattr(entry, key) for key in entry.model_fields_set - {"name", "hf", "trust_remote_code"}}
     keys |= dict(_from_here(entry, path.parent))
+    if not entry.hf:  # the folder stands for all of its GGUFs
+        del keys["gguf"]
     keys |= {"backends": tuple(name for name in entry.backends if name not in extra)}
     keys |= {"reference": None if entry.reference in extra else entry.reference}
     keys |= {key: getattr(typed, key) for key in ("gguf", "revision", "against") if getattr(typed, key)}
@@ -87,7 +92,7 @@ def _is_about(entry: Entry, folder: Path) -> bool:
     if entry.hf:
         return local_path(entry.hf, folder).resolve() == here
     paths = [local_path(source, folder) for source in entry.gguf]
-    return all(here in (path.resolve(), path.parent.resolve()) for path in paths)
+    return all(path.resolve().is_relative_to(here) or path.parent.resolve() == here for path in paths)
 
 
 def _from_here(entry: Entry, folder: Path) -> Iterator[tuple[str, Any]]:

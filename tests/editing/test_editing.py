@@ -3,6 +3,7 @@ import json
 import shutil
 import signal
 from contextlib import suppress
+from functools import partial
 
 import gguf
 import numpy as np
@@ -14,7 +15,7 @@ from tokenizers import Tokenizer
 
 from public_models import SMOLLM2
 from releases import CLOSE, EOS, NORMAL, OPEN, OTHER_SPARE, SPARE, TEMPLATE, byte_level, sentence_piece, write_gguf
-from running import check, tokparity, write_models
+from running import WORKERS, check, tokparity, write_models
 from tokparity.cli import editing
 from tokparity.editing import output
 from tokparity.editing.add_tokens import Request, add_tokens
@@ -40,7 +41,8 @@ def add(open_model, tmp_path):
         model = open_model(release)
         before = contents(model.release.folder.path)
         request = Request(tokens, stops, method, multiple_of, tmp_path / "out", dry_run)
-        said, _ = add_tokens(model.release, request, lambda *paths: editing._check(model, *paths), lambda: None)
+        checker = partial(editing._check, model.plan, model.entry, WORKERS)
+        said, _ = add_tokens(model.release, request, checker, lambda: None)
         assert contents(model.release.folder.path) == before
         return tmp_path / "out", "\n".join(said)
 
@@ -86,6 +88,10 @@ def test_fix_mends_a_folder_and_its_gguf(tmp_path):
     assert [tensor.data.tobytes() for tensor in reader.tensors] == [weights.tobytes(), (-weights).tobytes()]
 
 
+def fix_model(model, out, dry_run):
+    return editing.fix_rows(model.plan, [model.row], WORKERS, out, dry_run=dry_run)
+
+
 def faulty(open_model):
     release = byte_level()
     release.gguf["tokenizer.ggml.eos_token_id"] = release.id(EOS)
@@ -95,13 +101,12 @@ def faulty(open_model):
 
 def test_fix_leaves_what_is_ambiguous_and_a_dry_run_writes_nothing(open_model, tmp_path):
     assert (
-        editing.fix_model(faulty(open_model), tmp_path / "out", dry_run=True).diff[-1]
-        == "+ tokenizer.ggml.eos_token_id: 603"
+        fix_model(faulty(open_model), tmp_path / "out", dry_run=True).diff[-1] == "+ tokenizer.ggml.eos_token_id: 603"
     )
     release = byte_level()
     release.records(SPARE)[1]["content"] = "<tool>"
     release.entry["backends"] = ["tokenizers"]
-    repair = editing.fix_model(open_model(release), tmp_path / "out", dry_run=False)
+    repair = fix_model(open_model(release), tmp_path / "out", dry_run=False)
     assert (repair.diff, [why for _, why in repair.left]) == ([], ["either of the two files could be the right one"])
     assert not (tmp_path / "out").exists()
 
@@ -110,7 +115,7 @@ def test_a_result_that_is_worse_is_not_written(open_model, tmp_path, monkeypatch
     harmful = [Edit(file="config.json", key=("vocab_size",), value=9)]
     monkeypatch.setattr("tokparity.editing.fix._next_edits", lambda _, applied: [] if applied else harmful)
     with pytest.raises(TokparityError, match="fails where the input does not"):
-        editing.fix_model(faulty(open_model), tmp_path / "new" / "out", dry_run=False)
+        fix_model(faulty(open_model), tmp_path / "new" / "out", dry_run=False)
     assert list((tmp_path / "new").iterdir()) == []
 
 
@@ -121,7 +126,7 @@ def test_a_full_disk_leaves_nothing(open_model, tmp_path, monkeypatch):
 
     monkeypatch.setattr(shutil, "copyfile", fill_up)
     with pytest.raises(TokparityError, match="No space left"):
-        editing.fix_model(faulty(open_model), tmp_path / "new" / "out", dry_run=False)
+        fix_model(faulty(open_model), tmp_path / "new" / "out", dry_run=False)
     assert list((tmp_path / "new").iterdir()) == []
 
 
@@ -129,7 +134,7 @@ def test_out_may_not_hold_files_or_be_inside_the_input(open_model, tmp_path):
     model = faulty(open_model)
     for out, message in ((tmp_path, "already holds files"), (model.release.folder.path / "new", "never changed")):
         with pytest.raises(TokparityError, match=message):
-            editing.fix_model(model, out, dry_run=False)
+            fix_model(model, out, dry_run=False)
 
 
 def test_reserved_slots_are_renamed_in_every_file(add):
@@ -235,11 +240,11 @@ def test_fix_copies_linked_folders_and_refuses_a_loop(open_model, tmp_path):
     (elsewhere := tmp_path / "elsewhere").mkdir()
     (elsewhere / "rag.jinja").write_text(TEMPLATE)
     (model.release.folder.path / "additional_chat_templates").symlink_to(elsewhere)
-    editing.fix_model(model, tmp_path / "out", dry_run=False)
+    fix_model(model, tmp_path / "out", dry_run=False)
     assert (tmp_path / "out/additional_chat_templates/rag.jinja").read_text() == TEMPLATE
     (elsewhere / "up").symlink_to(model.release.folder.path)
     with pytest.raises(TokparityError, match="up: this is a link"):
-        editing.fix_model(model, tmp_path / "other", dry_run=False)
+        fix_model(model, tmp_path / "other", dry_run=False)
 
 
 def test_an_interrupt_that_python_drops_still_ends_fix(open_model, tmp_path, monkeypatch):

@@ -30,9 +30,9 @@ def test_a_stale_gguf_fails_its_folder(tmp_path, folder):
     write_models(tmp_path, [{"name": "m", "hf": "m"}])
     for arguments, again in ((["m"], "--gguf m/a-stale.gguf"), ([], "tokparity check --only m")):
         run = check(tmp_path, *arguments, *FAST, "-k", "parity.text")
-        assert (run.code, run.alarms("m")) == (1, {"gguf-pre-wrong": "fail"})
+        assert (run.code, run.alarms("m+a-stale.gguf")) == (1, {"gguf-pre-wrong": "fail"})
         assert run.cell("m+model.gguf", "gguf", "parity.text")["status"] == "pass"
-        assert again in run.findings("m")[0]["reproduce"]
+        assert again in run.findings("m+a-stale.gguf")[0]["reproduce"]
 
 
 def test_only_models_count_and_each_once(folder):
@@ -46,8 +46,15 @@ def test_only_models_count_and_each_once(folder):
     (folder / "._model.gguf").write_bytes(b"\0\5")
     (folder / "cut.gguf").write_bytes(b"GGUF")
     (folder / "lone-00002-of-00002.gguf").write_bytes((folder / "split-00002-of-00002.gguf").read_bytes())
-    others = ["cut.gguf", "lone-00001-of-00002.gguf", "model.gguf", "split-00001-of-00002.gguf", "stripped.GGUF"]
-    assert rows(single_model(str(folder), (), None)) == {"m": "a-stale.gguf"} | {f"m+{name}": name for name in others}
+    others = [
+        "a-stale.gguf",
+        "cut.gguf",
+        "lone-00001-of-00002.gguf",
+        "model.gguf",
+        "split-00001-of-00002.gguf",
+        "stripped.GGUF",
+    ]
+    assert rows(single_model(str(folder), (), None)) == {"m": None} | {f"m+{name}": name for name in others}
 
 
 @pytest.mark.parametrize(("key", "expected"), [("[]", None), ("m/model.gguf", "model.gguf")])
@@ -63,3 +70,4 @@ def test_the_other_commands_read_only_a_gguf_that_is_named(tmp_path, folder):
     assert tokparity("stops", folder, "--format", "json").code == 0
     run = tokparity("fix", "m", "--models", models, "--out", tmp_path / "out", "--dry-run")
     assert (run.code, "nothing to change" in run.out) == (0, True)
+    assert "not checked or repaired: a-stale.gguf, model.gguf: add m to `gguf:`" in run.out

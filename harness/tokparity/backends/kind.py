@@ -23,7 +23,7 @@ class Capability(Flag):
 TOKENIZES = Capability.MARKERS | Capability.WRAP
 EVERYTHING = TOKENIZES | Capability.CHAT | Capability.GENERATE
 LACKS = {
-    Capability.MARKERS: "markers are plain text to {}",
+    Capability.MARKERS: "special tokens are plain text to {}",
     Capability.WRAP: "adding BOS and EOS is the caller's job in {}",
     Capability.CHAT: "{} has no chat path that gives ids",
     Capability.GENERATE: "{} does not generate",

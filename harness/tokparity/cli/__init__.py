@@ -53,7 +53,7 @@ def _with_model(sources: tuple[str, ...], gguf: tuple[str, ...], **options: Any)
         raise TokparityError(
             f"{more[0]} is a second MODEL. List several in a models.yaml: `tokparity init` writes one."
         )
-    return {"model": model[0] if model else None, "gguf": (*gguf, *more), **options}
+    return {"model": model[0] if model else None, "gguf": (*gguf, *more), "globbed": bool(more), **options}
 
 
 def _is_gguf(source: str) -> bool:
@@ -144,7 +144,7 @@ def render(**options: Any) -> Any:
 @_model_options
 @_backend_option
 def inspect(**options: Any) -> Any:
-    """Show the special tokens and stop sets, by file and by engine, and the chat template's features."""
+    """Show the special tokens and stop tokens, by file and by engine, and the chat template's features."""
     return _module("inspecting").run_inspect(**options)
 
 
@@ -155,7 +155,7 @@ def inspect(**options: Any) -> Any:
 @click.option("--strict", is_flag=True, help="A new warning is a regression too.")
 @click.option("--markdown", type=_PATH, metavar="FILE", help="Also write the result here, for a pull request.")
 def gate(**options: Any) -> Any:
-    """Compare REPORT with a baseline, cell by cell and cause by cause. Exit 1 on a regression."""
+    """Compare REPORT with a baseline, check by check and cause by cause. Exit 1 on a regression."""
     return _module("reports").run_gate(**options)
 
 
@@ -188,7 +188,7 @@ def stops(**options: Any) -> Any:
 @commands.command()
 @click.argument("model")
 @click.argument("tokens", nargs=-1)
-@click.option("--from-template", is_flag=True, help="Add the markers of the chat template that now fall apart.")
+@click.option("--from-template", is_flag=True, help="Add the chat template's special tokens that are lacking.")
 @click.option("--method", type=click.Choice(["auto", "reserved", "resize"]), default="auto", show_default=True)
 @click.option("--stop", "stops", multiple=True, metavar="TOKEN", help="Also put this token in every stop list.")
 @click.option("--multiple-of", type=click.IntRange(1, 65536), default=1, metavar="N", help="Round the rows up to this.")

@@ -13,6 +13,7 @@ from tokparity.cli.selection import backends_or_reasons, one_model
 from tokparity.errors import TokparityError
 from tokparity.facts.tolerance import tolerance
 from tokparity.reporting.alignment import aligned
+from tokparity.reporting.titles import title
 from tokparity.text import quote, visible
 
 
@@ -26,12 +27,13 @@ def run_diff(*, text: str, is_json: bool, **which: Any) -> int:
     with one_model(**which) as model:
         has_markers = bool(model.vocabulary.markers_in(text))
         reference = model.marker_reference if has_markers else model.reference
-        for name, backend in ({reference.name: reference} | dict(backends_or_reasons(model))).items():
-            if not model.plan.columns[name].kind.tokenizes:
+        for column, backend in ({reference.name: reference} | dict(backends_or_reasons(model))).items():
+            is_tokenizer, name = model.plan.columns[column].kind.tokenizes, title(column)
+            if not is_tokenizer:
                 remarks.append(f"{name}: {LACKS[Capability.TEXT].format('it')}")
                 continue
             if isinstance(backend, str) or (has_markers and not backend.can(Capability.MARKERS)):
-                remarks.append(f"{name}: {backend if isinstance(backend, str) else 'markers are plain text to it'}")
+                remarks.append(f"{name}: {backend if isinstance(backend, str) else 'it has no special tokens'}")
                 continue
             try:
                 ids = encodings[name] = backend.encode([text])[0]
@@ -43,8 +45,9 @@ def run_diff(*, text: str, is_json: bool, **which: Any) -> int:
                 died = True
     console.print(Text(f"text  {quote(text)}\n"), soft_wrap=True)
     _print_aligned(console, encodings, tokens)
-    differing = [name for name, ids in encodings.items() if ids != encodings.get(reference.name)]
-    remarks.append(f"not as the reference ({reference.name}): {', '.join(differing)}" if differing else "all agree")
+    own = title(reference.name)
+    differing = [name for name, ids in encodings.items() if ids != encodings.get(own)]
+    remarks.append(f"not as the model's own tokenizer ({own}): {', '.join(differing)}" if differing else "all agree")
     console.print(Text("\n".join(map(visible, remarks))), soft_wrap=True)
     return int(bool(differing) or died)
 

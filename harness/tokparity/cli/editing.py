@@ -1,28 +1,35 @@
 """`tokparity stops`, `fix` and `add-tokens`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from tokparity.backends.workspace import Workers
 from tokparity.checks.chat_template.markers import markers_to_add
 from tokparity.checks.consumers.settings import FORMATS
 from tokparity.cli.checking import run_plan
-from tokparity.cli.selection import one_model
+from tokparity.cli.progress import waiting_for
+from tokparity.cli.selection import chosen_rows, lent_workers, one_model
 from tokparity.editing.add_tokens import Request, add_tokens
-from tokparity.editing.fix import Repair, fix
-from tokparity.errors import TokparityError
+from tokparity.editing.fix import GgufFile, Repair, fix
+from tokparity.editing.output import require_usable_out
+from tokparity.errors import BrokenFileError, TokparityError
 from tokparity.facts.model import Model
 from tokparity.fetching import hub
-from tokparity.fetching.sources import first_part
-from tokparity.manifest import CONVERT, Contents, Manifest
+from tokparity.fetching.gguf_sets import first_part
+from tokparity.manifest import Contents, Entry, Manifest
 from tokparity.plan import Plan
 from tokparity.release.hf.matrices import INDEX
+from tokparity.release.release import Release
 from tokparity.results import Report, Status
+from tokparity.rows import Row
 from tokparity.storage import local_path
-from tokparity.text import visible
+from tokparity.text import listing, public_url, shell_word, visible
 
 
 def run_stops(*, form: str, **which: Any) -> int:
@@ -33,22 +40,50 @@ def run_stops(*, form: str, **which: Any) -> int:
 
 
 def run_fix(*, out: Path, dry_run: bool, **which: Any) -> int:
-    with one_model(**which) as model:
-        repair = fix_model(model, out, dry_run=dry_run)
+    plan, rows = chosen_rows(**which)
+    with waiting_for(f"{rows[0].entry.name}: checking, repairing and copying"), ExitStack() as stack:
+        stack.callback((own_workers := Workers()).stop)
+        repair = fix_rows(plan, rows, lent_workers() or own_workers, out, dry_run=dry_run)
     _say(repair.diff)
     for finding, why in repair.left:
-        _say([f"left: {finding.status} [{finding.code}] {finding.summary}", f"  why  {why}", f"  fix  {finding.fix}"])
+        _say([f"left: {finding.status} [{finding.code}] {finding.summary}", f"  cause  {finding.cause}"])
+        _say([f"  why    {why}", f"  fix    {finding.fix}"])
+    if repair.diff and repair.sound:
+        _say([f"needed nothing, and copied unchanged: {', '.join(repair.sound)}"])
+    if remote := [public_url(str(row.gguf)) for row in rows if row.is_gguf_elsewhere]:
+        _say([f"not repaired, since only a file on this machine can be: {listing(remote)}"])
+    if (source := rows[0].entry.hf) and not rows[-1].gguf and (beside := plan.finder.beside_the_model(source)):
+        how = f"add {source} to `gguf:`" if plan.manifest.path else f"add --gguf {shell_word(source)}"
+        _say([f"not checked or repaired: {listing(one.name for one in beside)}: {how}"])
     _say([_ending(out, written=bool(repair.diff), dry_run=dry_run)])
     return int(any(finding.status is Status.FAIL for finding, _ in repair.left))
 
 
-def fix_model(model: Model, out: Path, *, dry_run: bool) -> Repair:
-    source = model.row.gguf
-    if source and (source == CONVERT or "://" in source):
+def fix_rows(plan: Plan, rows: list[Row], workers: Workers, out: Path, *, dry_run: bool) -> Repair:
+    """The rows are those of one entry."""
+    entry, base, named = rows[0].entry, plan.manifest.folder, [row for row in rows if row.gguf]
+    if named and named[0].is_gguf_elsewhere:
         way_out = "Download or convert it first, or leave --gguf out."
-        raise TokparityError(f"fix rewrites a GGUF file on this machine. {way_out}")
-    gguf = local_path(first_part(source), model.plan.manifest.folder) if source else None
-    return fix(model.release, gguf, out, partial(_check, model), dry_run=dry_run)
+        raise named[0].problem or TokparityError(f"fix rewrites a GGUF file on this machine. {way_out}")
+    folders = [path for source in entry.gguf if (path := local_path(source, base)).is_dir()]
+    require_usable_out(out, folders)
+    release = plan.release_of(replace(rows[0], gguf=None, problem=None))
+    ggufs = [_gguf_file(plan, row, release, is_alone=len(named) == 1) for row in named if not row.is_gguf_elsewhere]
+    is_all_of_it = folders and not entry.hf and len(entry.gguf) == 1 and rows == plan.rows_named(entry.name)
+    check = partial(_check, plan, entry, workers)
+    return fix(release, ggufs, out, check, home=folders[0] if is_all_of_it else None, dry_run=dry_run)
+
+
+def _gguf_file(plan: Plan, row: Row, source: Release, *, is_alone: bool) -> GgufFile:
+    """Among several, one that is damaged is reported with what is left, and the others are still repaired."""
+    own, path = plan.release_of(row), local_path(first_part(str(row.gguf)), plan.manifest.folder)
+    if own.gguf_error and (is_alone or not isinstance(own.gguf_error, BrokenFileError)):
+        raise own.gguf_error
+    name = row.member.name if row.member else path.name
+    if row.member and source.folder and path.parent.resolve().is_relative_to(source.folder.path):
+        name = (path.parent.resolve() / path.name).relative_to(source.folder.path).as_posix()
+    beside = [] if source.modelfiles else [path.with_name(one.file) for one in own.modelfiles if one.is_for(path.name)]
+    return GgufFile(path, name, own.gguf, [one for one in beside if one.is_file()])
 
 
 def run_add_tokens(
@@ -65,18 +100,19 @@ def run_add_tokens(
         model.release.require_readable()
         tokens += tuple(markers_to_add(model)) if from_template else ()
         request = Request(tokens, stops, method, multiple_of, out, dry_run)
-        said, written = add_tokens(model.release, request, partial(_check, model), partial(_fetch_weights, model))
+        check = partial(_check, model.plan, model.entry, model.workspace.workers)
+        with waiting_for(f"{model.name}: adding the tokens, copying and checking"):
+            said, written = add_tokens(model.release, request, check, partial(_fetch_weights, model))
     _say([*said, _ending(out, written=written, dry_run=dry_run)])
     return 0
 
 
-def _check(model: Model, folder: Path | None, gguf: Path | None) -> Report:
+def _check(plan: Plan, entry: Entry, workers: Workers, folder: Path | None, ggufs: Sequence[Path]) -> Report:
     """With the entry's `use` and the like, and on workers that are already warm."""
-    sources = {"hf": folder and str(folder), "gguf": (str(gguf),) if gguf else (), "revision": None, "exl2": None}
-    entry = model.entry.model_copy(update=sources | {"consumers": (), "against": None})
-    contents = Contents(models=(entry,), backends=model.plan.manifest.contents.backends)
-    plan = Plan(manifest=Manifest(contents=contents, folder=model.plan.manifest.folder))
-    return run_plan(plan, workers=model.workspace.workers)[0]
+    sources = {"hf": folder and str(folder), "gguf": tuple(map(str, ggufs)), "revision": None, "exl2": None}
+    entry = entry.model_copy(update=sources | {"consumers": (), "against": None})
+    contents = Contents(models=(entry,), backends=plan.manifest.contents.backends)
+    return run_plan(Plan(manifest=Manifest(contents=contents, folder=plan.manifest.folder)), workers=workers)[0]
 
 
 def _fetch_weights(model: Model) -> None:

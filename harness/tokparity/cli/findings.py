@@ -72,7 +72,7 @@ def run_accept(*, code: str, reason: str, only: tuple[str, ...], models: Path, r
 
 def _is_of(cell: Cell, entry: Entry, entries: dict[str, Entry]) -> bool:
     """`check FOLDER` names its model after the folder, whatever the entry is called."""
-    return len(entries) == 1 or entry.name in (cell.model, cell.model.rpartition("+")[0])
+    return len(entries) == 1 or f"{cell.model}+".startswith(f"{entry.name}+")
 
 
 def _narrowest(code: str, reason: str, cells: list[Cell]) -> Iterator[Known]:

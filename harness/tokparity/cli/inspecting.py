@@ -12,6 +12,7 @@ from tokparity.errors import BlockedError, TokparityError
 from tokparity.facts.overview import engine_view, file_views
 from tokparity.release.terms import ROLES
 from tokparity.reporting.terminal import output_console, plain_table, say
+from tokparity.reporting.titles import title
 from tokparity.results import Token
 from tokparity.text import quote, visible
 
@@ -24,9 +25,9 @@ def run_inspect(**which: Any) -> int:
             offered = features(model)
         for name, backend in backends_or_reasons(model):
             if isinstance(backend, str):
-                remarks.append(f"{name}: {backend}")
+                remarks.append(f"{title(name)}: {backend}")
             elif (view := engine_view(backend)).roles or view.stops:
-                views[f"{name} (loaded)"] = view
+                views[f"{title(name)} (loaded)"] = view
     table = plain_table("", *(role.upper() for role in ROLES), "stops on")
     for name, view in views.items():
         stops = "" if view.stops is None else "\n".join(map(_show, view.stops)) or "nothing"
@@ -43,12 +44,12 @@ def run_inspect(**which: Any) -> int:
 
 
 def run_backends() -> int:
-    table = plain_table("backend", "engine", "version", "")
+    table = plain_table("backend", "engine", "runs", "version", "")
     for name, named in kinds().items():
         column = Column(name, named)
         kind, version = column.kind, column.version
         remark = kind.limits if version else kind.install
-        table.add_row(*map(Text, (name, kind.distribution or kind.title, version or "missing", remark)))
+        table.add_row(*map(Text, (name, title(name), kind.distribution or kind.title, version or "missing", remark)))
     output_console().print(table)
     return 0
 

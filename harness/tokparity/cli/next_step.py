@@ -1,5 +1,7 @@
 """The command that most likely follows a check."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from tokparity.editing.fix import is_fixable
@@ -8,6 +10,7 @@ from tokparity.plan import Plan
 from tokparity.reporting import summary
 from tokparity.reporting.folder import REPORT
 from tokparity.results import Report, Status
+from tokparity.storage import local_path
 from tokparity.text import shell_word
 
 
@@ -23,19 +26,27 @@ def next_command(report: Report, plan: Plan, exit_code: int) -> str | None:
 
 
 def _fix(plan: Plan, model: str) -> list[str] | None:
-    entry = next(row.entry for row in plan.rows if row.name == model)
-    ggufs = [source for source in entry.gguf if source != CONVERT]
-    if any("://" in source for source in ggufs):
+    """None where `fix` would not reach the file at fault."""
+    row = next(row for row in plan.rows if row.name == model)
+    entry, is_beside = row.entry, bool(row.gguf and not row.entry.gguf)
+    is_elsewhere = row.is_gguf_elsewhere and (row.gguf != CONVERT or plan.manifest.path)
+    if is_elsewhere or (is_beside and plan.manifest.path):
         return None
+    ggufs = [str(entry.hf)] if is_beside else [source for source in entry.gguf if source != CONVERT]
+    out = _out(local_path(source, plan.manifest.folder) for source in (entry.hf, *ggufs) if source)
     if plan.manifest.path:
-        return None if CONVERT in entry.gguf else ["fix", entry.name, "--models", str(plan.manifest.path), *_out()]
-    words = ["fix", entry.hf or ggufs.pop(0), *(word for source in ggufs for word in ("--gguf", source))]
+        return ["fix", entry.name, "--models", str(plan.manifest.path), *out]
+    words = ["fix", entry.hf or ggufs.pop(0)]
+    words += ggufs if plan.manifest.globbed else [word for source in ggufs for word in ("--gguf", source)]
     words += ["--revision", entry.revision] if entry.revision else []
-    return [*words, *(["--use", ",".join(entry.use)] if entry.use else []), *_out()]
+    return [*words, *(["--use", ",".join(entry.use)] if entry.use else []), *out]
 
 
-def _out() -> list[str]:
-    names = (f"fixed-{number}" if number > 1 else "fixed" for number in range(1, 1000))
+def _out(inputs: Iterable[Path]) -> list[str]:
+    """A new folder, which may not lie in one that is read."""
+    around = [path.resolve() for path in inputs if Path.cwd().is_relative_to(path.resolve())]
+    first = f"{os.path.relpath(min(around).parent)}/{min(around).name}-fixed" if around else "fixed"
+    names = (f"{first}-{number}" if number > 1 else first for number in range(1, 1000))
     return ["--out", next(name for name in names if not Path(name).exists())]
 
 

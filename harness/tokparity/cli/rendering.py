@@ -20,6 +20,7 @@ from tokparity.facts.own_prompts import own_prompt, with_bos
 from tokparity.inputs.user_files import as_chat
 from tokparity.release.terms import Template
 from tokparity.reporting.terminal import output_console, say
+from tokparity.reporting.titles import title
 from tokparity.text import counted, quote, visible
 
 _CONTEXT = 4  # units shown on each side of a difference
@@ -75,7 +76,7 @@ def _engines(model: Model, main: Template, chat: Chat) -> Iterator[bool]:
     wanted = _tokens(model, model.marker_reference.encode([prompt])[0])
     for name, backend in () if error else backends_or_reasons(model):
         if isinstance(backend, str):
-            say(f"{name}  {backend}", "dim")
+            say(f"{title(name)}  {backend}", "dim")
         elif backend.can(Capability.RENDER) and not _has_the_same_prompt(model, backend, main, chat):
             yield False  # its ids would only say so again
         elif backend.can(Capability.CHAT):
@@ -85,17 +86,17 @@ def _engines(model: Model, main: Template, chat: Chat) -> Iterator[bool]:
                 got = [problem] if problem else _tokens(model, backend.encode_chat(chat, text))
             except EngineError as failure:
                 got = [f"no prompt: {failure.detail}"]
-            yield _show(name, wanted, got, f"the same {counted(len(wanted), 'id')}")
+            yield _show(title(name), wanted, got, f"the same {counted(len(wanted), 'id')}")
 
 
 def _has_the_same_prompt(model: Model, backend: Backend, main: Template, chat: Chat) -> bool:
     """Shows the whole of what its own template engine makes, where that differs."""
     prompt, own = _prompt(model, main, chat)[0], own_prompt(backend, chat)
     if own.error:
-        say(f"{backend.name}  no prompt: {own.error}")
+        say(f"{title(backend.name)}  no prompt: {own.error}")
         return False
     text = with_bos(model, own, prompt).text if backend.can(Capability.CHAT) else own.text
-    return _show(backend.name, _WORDS.findall(prompt), _WORDS.findall(text), context=len(text))
+    return _show(title(backend.name), _WORDS.findall(prompt), _WORDS.findall(text), context=len(text))
 
 
 def _tokens(model: Model, ids: tuple[int, ...]) -> list[str]:

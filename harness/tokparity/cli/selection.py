@@ -10,9 +10,10 @@ import click
 from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.workspace import Workers
 from tokparity.cli.progress import waiting_for
-from tokparity.errors import BlockedError, InapplicableError, TokparityError, suggest
+from tokparity.errors import BlockedError, InapplicableError, TokparityError
 from tokparity.facts.model import Model
 from tokparity.plan import Plan
+from tokparity.rows import Row
 from tokparity.selection import chosen_manifest
 
 
@@ -21,20 +22,20 @@ def lent_workers() -> Workers | None:
     return click.get_current_context().find_object(Workers)
 
 
-@contextmanager
-def one_model(model: str, models: Path | None, gguf: tuple[str, ...], offline: bool, **rest: Any) -> Iterator[Model]:
+def chosen_rows(model: str, models: Path | None, offline: bool, **rest: Any) -> tuple[Plan, list[Row]]:
     """With `models`, `model` is the name of an entry there."""
-    if len(gguf) > 1:
-        raise TokparityError("this command takes one --gguf")
     backends = rest.pop("backends", ())
-    manifest = chosen_manifest(None if models else model, models, gguf=gguf, **rest)
+    manifest = chosen_manifest(None if models else model, models, **rest)
     plan = Plan(manifest=manifest, backends=backends, offline=offline, finds_ggufs=False).checked()
-    rows = {row.name: row for row in plan.rows}
-    if models and model not in rows:
-        raise TokparityError(f'{models}: there is no model "{model}". {suggest(model, rows)}')
+    return plan, plan.rows_named(model) if models else plan.rows
+
+
+@contextmanager
+def one_model(**which: Any) -> Iterator[Model]:
+    plan, rows = chosen_rows(**which)
     own_workers = Workers()
     try:
-        with closing(Model(rows[model] if models else plan.rows[0], plan, lent_workers() or own_workers)) as opened:
+        with closing(Model(plan.one_row(rows), plan, lent_workers() or own_workers)) as opened:
             with waiting_for(f"{opened.name}: getting the files"):
                 problem = opened.release.gguf_error
             if problem:

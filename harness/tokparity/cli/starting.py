@@ -10,7 +10,7 @@ import yaml
 from tokparity.backends.workspace import Workers
 from tokparity.errors import TokparityError
 from tokparity.facts.model import Model
-from tokparity.fetching.folder_ggufs import ggufs_in
+from tokparity.fetching.gguf_sets import Finder
 from tokparity.manifest import Contents, Entry, Manifest
 from tokparity.plan import Plan
 from tokparity.release.hf.folder import ADAPTER_CONFIG, Folder
@@ -29,7 +29,8 @@ def run_init(*, folder: Path) -> int:
         raise TokparityError(f"{path} is already there. Edit it, or move it away first.")
     below = [f"./{one.name}" for one in sorted(folder.iterdir()) if one.is_dir() and not one.name.startswith(".")]
     own = _with_tokenizer(folder, ["."]) or _with_tokenizer(folder, below)
-    if not (entries := own or ([Entry(name=folder.resolve().name, gguf=(".",))] if ggufs_in(".", folder) else [])):
+    has_ggufs = not own and Finder(folder, offline=True, listings={}).with_the_model(".", None)
+    if not (entries := [Entry(name=folder.resolve().name, gguf=(".",))] if has_ggufs else own):
         raise TokparityError(
             f"{folder}: there is no tokenizer or GGUF in it, or in its subfolders. Name a model's folder."
         )
@@ -57,6 +58,6 @@ def _as_text(entry: Entry, folder: Path) -> str:
     pins = {role: roles[role].text for role in ("bos", "eos", "pad") if role in roles and roles[role].text}
     lines = yaml.safe_dump([keys], allow_unicode=True, sort_keys=False).splitlines()
     lines += [f"  use: [{use}]  # any of chat, completion, embedding and training"]
-    lines += ["  # gguf: convert  # also check what llama.cpp's converter makes of it"] * (not plan.rows[0].gguf)
+    lines += ["  # gguf: convert  # also check what llama.cpp's converter makes of it"] * (not plan.rows[-1].gguf)
     lines += [f"  # expect: {json.dumps(pins)}  # fail if these change"] * bool(pins)
     return "".join(f"  {line}\n" for line in lines)

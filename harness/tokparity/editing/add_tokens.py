@@ -64,12 +64,12 @@ def add_tokens(
             if (release.stated_rows or resize.used) < resize.used:
                 edits.append(folder.size_place.set_to(resize.rows))
             said.append(f"the embeddings have spare rows, and stay at {resize.rows:,}")
-        before = output.require_checked(check(folder.path, None))
+        before = output.require_checked(check(folder.path, ()))
         if stale := _copy(folder, target, resize, request.dry_run):
             said.append(f"not copied, since they lack the new tokens: {listing(stale)}")
         output.apply_to_folder(target, edits)
-        output.require_no_worse(before, output.require_checked(check(target, None)))
-    return [*said, *diff_lines(release, edits)], True
+        output.require_no_worse(before, output.require_checked(check(target, ())))
+    return [*said, *diff_lines((release, edits))], True
 
 
 def _resize(release: Release, folder: Folder, size: int, count: int, request: Request) -> Resize:

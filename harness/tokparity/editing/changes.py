@@ -1,6 +1,7 @@
 """Edits as a diff, field by field."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,16 +11,26 @@ from tokparity.results import GGUF, Edit
 _LONGEST_VALUE = 160
 
 
-def diff_lines(release: Release, edits: Sequence[Edit]) -> Iterator[str]:
-    """`release` is as it was before the edits."""
-    for file in dict.fromkeys(edit.file for edit in edits):
-        yield f"--- {release.gguf.name if file == GGUF and release.gguf else file}"
-        for edit in (edit for edit in edits if edit.file == file):
-            field = ".".join(map(str, edit.key)) or "(the whole file)"
-            if (old := _present(release, edit)) is not None:
-                yield f"- {field}: {_shown(old)}"
-            if edit.action != "remove":
-                yield f"+ {field}: {'(as the source has it)' if edit.action == 'rebuild' else _shown(edit.value)}"
+def diff_lines(*changes: tuple[Release, Sequence[Edit]]) -> Iterator[str]:
+    """Each release is as it was before its edits. A change that several GGUFs get is shown once."""
+    changed: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
+    for release, edits in changes:
+        for edit in edits:
+            name = release.gguf.name if edit.file == GGUF and release.gguf else edit.file
+            changed[edit.file, *_lines(release, edit)][name] = None
+    by_files: dict[str, list[str]] = defaultdict(list)
+    for (_, *lines), files in changed.items():
+        by_files[", ".join(files)] += lines
+    for heading, lines in by_files.items():
+        yield from (f"--- {heading}", *lines)
+
+
+def _lines(release: Release, edit: Edit) -> Iterator[str]:
+    field = ".".join(map(str, edit.key)) or "(the whole file)"
+    if (old := _present(release, edit)) is not None:
+        yield f"- {field}: {_shown(old)}"
+    if edit.action != "remove":
+        yield f"+ {field}: {'(as the source has it)' if edit.action == 'rebuild' else _shown(edit.value)}"
 
 
 def _present(release: Release, edit: Edit) -> Any:

@@ -1,12 +1,18 @@
 """`tokparity fix`: the edits that findings carry, applied to a copy. It has no rules of its own."""
 
-from dataclasses import dataclass, field
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from tokparity.editing import output
 from tokparity.editing.changes import diff_lines
 from tokparity.errors import TokparityError
+from tokparity.release import modelfile
 from tokparity.release.edits import edited_header
+from tokparity.release.gguf.header import GgufHeader, later_parts
 from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
 from tokparity.results import GGUF, Edit, Finding, Report, Status
@@ -23,40 +29,59 @@ _AMBIGUOUS = {
 
 
 @dataclass
+class GgufFile:
+    path: Path
+    name: str  # its path in the copy
+    header: GgufHeader | None  # None if it cannot be read
+    modelfiles: Sequence[Path] = ()
+    applied: list[Edit] = field(default_factory=list)
+
+
+@dataclass
 class Repair:
     diff: list[str] = field(default_factory=list)
     left: list[tuple[Finding, str]] = field(default_factory=list)  # each with why
+    sound: list[str] = field(default_factory=list)  # the GGUFs that needed nothing
 
 
-def fix(release: Release, gguf: Path | None, out: Path, check: output.Checker, *, dry_run: bool) -> Repair:
-    """Nothing is written if there is nothing to apply."""
+def fix(
+    release: Release, ggufs: list[GgufFile], out: Path, check: output.Checker, *, home: Path | None, dry_run: bool
+) -> Repair:
+    """`home` is a folder of GGUFs that is the model itself. Nothing is written if there is nothing to apply."""
     release.require_whole_model("fix")
     repair, folder = Repair(), release.folder
-    output.require_usable_out(out, [folder.path] if folder else [])
-    if release.gguf and gguf and release.gguf.missing_parts:
-        raise TokparityError(
-            f"{gguf.with_name(release.gguf.missing_parts[0])}: this part is missing. Download it first."
-        )
-    before = report = output.require_checked(check(folder.path if folder else None, gguf))
+    copied = Folder(home) if home else folder
+    output.require_usable_out(out, [copied.path] if copied else [])
+    _require_whole_and_apart(ggufs)
+
+    def reports(source: Path | None, given: Path | None, paths: list[Path]) -> list[Report]:
+        """One for each GGUF. The first also has the engines that read the folder."""
+        report = output.require_checked(check(source, [given] if given else paths))
+        return [_part(report, path) for path in paths] or [report]
+
+    before = now = reports(folder.path if folder else None, home, [one.path for one in ggufs])
     applied: list[Edit] = []
-    if _next_edits(report, applied):
+    if any(_round(now, applied, ggufs)):
         with output.output_folder(out, dry_run=dry_run) as target:
-            if folder:
-                output.copy_folder(folder, target, leave_out=lambda path: _is_left_out(path, folder, gguf, dry_run))
-            new_gguf = target / gguf.name if gguf else None
-            for _ in range(_MOST_ROUNDS):
-                if not (edits := _next_edits(report, applied)):
+            _copy_the_rest(copied, ggufs, target, dry_run)
+            for number in range(_MOST_ROUNDS):
+                shared, *own = _round(now, applied, ggufs)
+                if not (shared or any(own)):
                     break
-                repair.diff += diff_lines(release, edits)
-                output.apply_to_folder(target, edits)
-                own = [edit for edit in edits if edit.file == GGUF]
-                header = edited_header(release.gguf, own, release) if release.gguf else None
-                if header and gguf and new_gguf and (own or not applied):
-                    output.write_gguf(header, gguf, new_gguf, with_tensors=not dry_run)
-                release, applied = Release(folder=Folder(target) if folder else None, gguf=header), applied + edits
-                report = output.require_checked(check(target if folder else None, new_gguf))
-            output.require_no_worse(before, report)
-    repair.left = [(finding, _why_left(finding)) for finding in _alarms(report)]
+                releases = [replace(release, gguf=one.header and replace(one.header, name=one.name)) for one in ggufs]
+                repair.diff += diff_lines((release, shared), *zip(releases, own, strict=True))
+                output.apply_to_folder(target, shared)
+                for one, with_it, edits in zip(ggufs, releases, own, strict=True):
+                    if one.header and edits:
+                        one.header, one.applied = edited_header(one.header, edits, with_it), one.applied + edits
+                    if edits or not number:
+                        _write(one, target, dry_run)
+                release, applied = Release(folder=Folder(target) if folder else None), applied + shared
+                now = reports(target if folder else None, home and target, [target / one.name for one in ggufs])
+            for old, new in zip(before, now, strict=True):
+                output.require_no_worse(old, new)
+    repair.left = [(finding, _why_left(finding)) for finding in _alarms(*now)]
+    repair.sound = [one.name for one, part in zip(ggufs, now, strict=False) if not (one.applied or _alarms(part))]
     return repair
 
 
@@ -64,15 +89,61 @@ def is_fixable(finding: Finding) -> bool:
     return bool(finding.edits) and finding.code not in _AMBIGUOUS
 
 
-def _is_left_out(path: Path, folder: Folder, gguf: Path | None, dry_run: bool) -> bool:
-    if dry_run:
-        return output.is_beside_the_tokenizer(folder, path)
-    return gguf is not None and path.resolve() == gguf.resolve()
+def _require_whole_and_apart(ggufs: list[GgufFile]) -> None:
+    for one in ggufs:
+        if one.header and (missing := one.header.missing_parts):
+            raise TokparityError(f"{one.path.with_name(missing[0])}: this part is missing. Download it first.")
+    if twice := [name for name, count in Counter(one.name for one in ggufs).items() if count > 1]:
+        raise TokparityError(f"two of the GGUFs are called {twice[0]}. Give the folder above them, or one at a time.")
 
 
-def _alarms(report: Report) -> list[Finding]:
+def _part(report: Report, gguf: Path) -> Report:
+    (name,) = (name for name, info in report.models.items() if info.gguf == str(gguf))
+    return report.model_copy(update={"results": tuple(cell for cell in report.results if cell.model == name)})
+
+
+def _round(reports: list[Report], applied: list[Edit], ggufs: list[GgufFile]) -> list[list[Edit]]:
+    """The folder's next edits, and then those of each GGUF."""
+    shared: list[Edit] = []
+    own = []
+    for report, one in zip_longest(reports, ggufs):
+        edits = _next_edits(report, applied + (one.applied if one else []))
+        taken = {(edit.file, edit.key) for edit in shared}
+        shared += [edit for edit in edits if edit.file != GGUF and (edit.file, edit.key) not in taken]
+        own += [[edit for edit in edits if edit.file == GGUF]] if one else []
+    return [shared, *own]
+
+
+def _copy_the_rest(folder: Folder | None, ggufs: list[GgufFile], target: Path, dry_run: bool) -> None:
+    written = {part.parent.resolve() / part.name for one in ggufs for part in (one.path, *later_parts(one.path))}
+
+    def is_left_out(path: Path) -> bool:
+        if dry_run and folder and not any(map(path.match, modelfile.PATTERNS)):
+            return output.is_beside_the_tokenizer(folder, path)
+        return path.parent.resolve() / path.name in written
+
+    if folder:
+        output.copy_folder(folder, target, leave_out=is_left_out)
+    for one in ggufs:
+        for path in one.modelfiles:  # or its faults would seem to have gone
+            if not (copy := (target / one.name).with_name(path.name)).exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+
+
+def _write(gguf: GgufFile, target: Path, dry_run: bool) -> None:
+    if dry_run and not gguf.header:
+        (target / gguf.name).parent.mkdir(parents=True, exist_ok=True)
+        (target / gguf.name).symlink_to(gguf.path)
+    else:
+        header = gguf.header if gguf.applied or dry_run else None
+        output.write_gguf(header, gguf.path, target / gguf.name, with_tensors=not dry_run)
+
+
+def _alarms(*reports: Report) -> list[Finding]:
     """The worst first, and one for each cause."""
-    loud = [item for cell in report.results for item in cell.findings if item.status in (Status.FAIL, Status.WARN)]
+    cells = (cell for report in reports for cell in report.results)
+    loud = [item for cell in cells for item in cell.findings if item.status in (Status.FAIL, Status.WARN)]
     by_cause = {item.identity: item for item in sorted(loud, key=lambda item: item.status.rank)}
     return sorted(by_cause.values(), key=lambda item: -item.status.rank)
 

@@ -16,7 +16,7 @@ from tokparity.results import GGUF, Cell, Edit, Finding, Report, Status
 from tokparity.storage import new_folder, require_empty
 from tokparity.text import listing
 
-Checker = Callable[[Path | None, Path | None], Report]  # given a folder and a GGUF
+Checker = Callable[[Path | None, Sequence[Path]], Report]  # given a model's folder, and GGUFs or a folder of them
 
 
 def require_usable_out(out: Path, inputs: Sequence[Path]) -> None:
@@ -71,15 +71,23 @@ def apply_to_folder(target: Path, edits: Sequence[Edit]) -> None:
         (target / name).write_bytes(data)
 
 
-def write_gguf(header: GgufHeader, source: Path, target: Path, *, with_tensors: bool) -> None:
-    """`header` still has the source's data_start, from which the tensors are copied byte for byte."""
+def write_gguf(header: GgufHeader | None, source: Path, target: Path, *, with_tensors: bool) -> None:
+    """`header` still has the source's data_start, from which the tensors are copied byte for byte.
+
+    With none, the file is copied as it is. Without tensors, a hole of their size stands for them.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
     with source.open("rb") as old, target.open("wb") as new:
-        new.write(gguf_writing.serialize(header if with_tensors else gguf_writing.without_tensors(header)))
-        if with_tensors and header.tensors:
-            old.seek(header.data_start)
+        start = header.data_start if header else 0
+        new.write(gguf_writing.serialize(header) if header else b"")
+        if with_tensors and (not header or header.tensors):
+            old.seek(start)
             shutil.copyfileobj(old, new, 2**24)
-    for part in later_parts(source) if with_tensors else ():
-        shutil.copyfile(part, target.with_name(part.name))
+        elif header and header.tensors:
+            new.truncate(new.tell() + source.stat().st_size - start)
+    for part in later_parts(source):
+        if part.is_file():
+            shutil.copyfile(part, target.with_name(part.name)) if with_tensors else target.with_name(part.name).touch()
 
 
 def require_checked(report: Report) -> Report:

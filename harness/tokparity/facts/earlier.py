@@ -6,7 +6,7 @@ from tokparity.facts.model import Model
 from tokparity.fetching.git import at_revision
 from tokparity.manifest import entry_for
 from tokparity.memo import remembered
-from tokparity.plan import Row
+from tokparity.rows import Row
 from tokparity.storage import local_path
 
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 from tokparity.backends.backend import Backend, Capability, LoadError, load
 from tokparity.backends.workspace import Workers, Workspace
 from tokparity.errors import InapplicableError, TokparityError, UnavailableError
-from tokparity.fetching.sources import fetch_release
 from tokparity.memo import forget, remembered
-from tokparity.plan import Plan, Row
+from tokparity.plan import Plan
 from tokparity.release.release import Release
 from tokparity.release.terms import Vocabulary
+from tokparity.rows import Row
 
 
 class Model:
@@ -20,7 +20,7 @@ class Model:
     @property
     @remembered
     def release(self) -> Release:
-        return fetch_release(self.entry, self.row.gguf, self.plan.manifest.folder, offline=self.plan.offline)
+        return self.plan.release_of(self.row)
 
     @property
     def vocabulary(self) -> Vocabulary:

@@ -20,6 +20,9 @@ GO_ONLINE = "Run once without --offline, HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE
 _TIMEOUT = 20.0
 _AT_ONCE = 8
 
+Listing = tuple[str, list[str]]  # a commit and its files
+Listings = dict[str, Listing | str]  # what the hub has told one run, or why it did not
+
 
 def offline_by_environment() -> bool:
     from huggingface_hub import constants
@@ -27,13 +30,50 @@ def offline_by_environment() -> bool:
     return constants.HF_HUB_OFFLINE
 
 
-def download(repo: str, revision: str | None, patterns: Sequence[str], *, offline: bool) -> Path:
+def download(
+    repo: str, revision: str | None, patterns: Sequence[str], *, offline: bool, known: Listings | None = None
+) -> Path:
     """The snapshot's folder, whose name is the commit.
 
-    snapshot_download is not used online: when a request fails, it silently gives what it has of an older commit.
+    snapshot_download is not used: when a request fails, it silently gives what it has of an older commit.
     """
-    from huggingface_hub import errors, hf_hub_download
-    from huggingface_hub.utils import disable_progress_bars, validate_repo_id  # type: ignore[attr-defined]
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+    commit, names = listing(repo, revision, {} if known is None else known, offline=offline)
+    snapshot = _stored(repo) / "snapshots" / commit
+    # AutoTokenizer leaves only some files in the cache, so a snapshot counts only beside a list of what it needs.
+    missing = [name for name in matching(names, patterns) if not (snapshot / name).is_file()]
+    if offline and missing:
+        raise TokparityError(f"{repo}: {missing[0]} is not in the cache. {GO_ONLINE}")
+
+    def fetch(name: str) -> None:
+        with _request(repo, f"{name} at {commit[:7]}"):
+            hf_hub_download(repo, name, revision=commit)
+
+    disable_progress_bars()
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        list(threads.map(fetch, missing))
+    if revision != commit:
+        _note(_reference(repo, revision), commit)
+    return snapshot
+
+
+def listing(repo: str, revision: str | None, known: Listings, *, offline: bool) -> Listing:
+    """The hub is asked once in a run, so that all of its rows and processes see one commit."""
+    if (key := f"{repo}@{revision or ''}") not in known:
+        try:
+            known[key] = _find_listing(repo, revision, offline)
+        except TokparityError as error:
+            known[key] = str(error)
+    if isinstance(answer := known[key], str):
+        raise TokparityError(answer)
+    return answer
+
+
+def _find_listing(repo: str, revision: str | None, offline: bool) -> Listing:
+    from huggingface_hub import errors
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     try:
         validate_repo_id(repo)
@@ -41,34 +81,27 @@ def download(repo: str, revision: str | None, patterns: Sequence[str], *, offlin
         way_out = '. A revision goes in --revision or "revision:".' if "@" in repo else ""
         raise TokparityError(f"{repo}: no such folder, and not a hub id of the form OWNER/REPO{way_out}") from error
     if offline:
-        return _whole_snapshot(repo, revision, patterns)
-    if re.fullmatch("[0-9a-f]{40}", revision or ""):
+        commit = path.read_text() if (path := _reference(repo, revision)).is_file() else revision or "main"
+        return commit, listed_files(repo, commit)
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
         with suppress(TokparityError):  # a commit cannot change, so the hub need not be asked
-            return _whole_snapshot(repo, revision, patterns)
-
-    disable_progress_bars()
+            return revision, listed_files(repo, revision)
     commit, names = _ask_for_files(repo, revision)
+    _note(_listing(repo, commit), json.dumps(names))
+    return commit, names
 
-    def fetch(name: str) -> None:
-        with _request(repo, f"{name} at {commit[:7]}"):
-            hf_hub_download(repo, name, revision=commit)
 
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
-        list(threads.map(fetch, _matching(names, patterns)))
-    # For --offline: a download by commit records neither what the commit holds nor which branch it was.
-    notes = {_listing(repo, commit): json.dumps(names)}
-    notes |= {} if revision == commit else {_stored(repo) / "refs" / (revision or "main"): commit}
-    for path, text in notes.items():
-        if not path.is_file() or path.read_text() != text:  # a full cache may be read-only
-            write_atomically(path, text)
-    return _stored(repo) / "snapshots" / commit
+def _note(path: Path, text: str) -> None:
+    """For --offline: a download by commit records neither what the commit holds nor which branch it was."""
+    if not path.is_file() or path.read_text() != text:  # a full cache may be read-only
+        write_atomically(path, text)
 
 
 def listed_files(repo: str, commit: str) -> list[str]:
     """Every file of a commit that was downloaded before, whether or not that file was."""
     try:
-        if (listing := _listing(repo, commit)).is_file():
-            return list(json.loads(listing.read_bytes()))
+        if (path := _listing(repo, commit)).is_file():
+            return list(json.loads(path.read_bytes()))
         from huggingface_hub import get_cached_repo_tree  # an old client has none
 
         return [file.path for file in get_cached_repo_tree(repo, revision=commit)]
@@ -76,7 +109,7 @@ def listed_files(repo: str, commit: str) -> list[str]:
         raise TokparityError(f"{repo}: not in the cache, or only in part. {GO_ONLINE}") from error
 
 
-def _ask_for_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
+def _ask_for_files(repo: str, revision: str | None) -> Listing:
     """As HfApi.model_info asks, but that gives up at the first 429."""
     from huggingface_hub import constants, errors, utils
 
@@ -93,16 +126,6 @@ def _ask_for_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
         return info["sha"], [file["rfilename"] for file in info.get("siblings") or []]
 
 
-def _whole_snapshot(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
-    """AutoTokenizer leaves only some files in the cache, so a snapshot counts only beside a list of what it needs."""
-    reference = _stored(repo) / "refs" / (revision or "main")
-    commit = reference.read_text() if reference.is_file() else revision or "main"
-    snapshot = _stored(repo) / "snapshots" / commit
-    if missing := [name for name in _matching(listed_files(repo, commit), patterns) if not (snapshot / name).is_file()]:
-        raise TokparityError(f"{repo}: {missing[0]} is not in the cache. {GO_ONLINE}")
-    return snapshot
-
-
 def _stored(repo: str) -> Path:
     from huggingface_hub import constants
 
@@ -113,7 +136,11 @@ def _listing(repo: str, commit: str) -> Path:
     return _stored(repo) / "tokparity" / f"{commit}.json"
 
 
-def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+def _reference(repo: str, revision: str | None) -> Path:
+    return _stored(repo) / "refs" / (revision or "main")
+
+
+def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 

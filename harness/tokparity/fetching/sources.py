@@ -2,12 +2,14 @@
 
 import io
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
 from tokparity.errors import TokparityError
 from tokparity.fetching import adapters, converter, hub
+from tokparity.fetching.gguf_sets import LOOKS_LIKE_A_PATH, Member, first_part
 from tokparity.fetching.hub_weights import HubWeights
 from tokparity.fetching.remote import RemoteFile
 from tokparity.manifest import CONVERT, Entry, split_revision
@@ -22,16 +24,17 @@ from tokparity.release.release import Release
 from tokparity.storage import cache_dir, digest, local_path, write_atomically
 from tokparity.text import public_url
 
-# Of a split model, only the first part holds the tokenizer.
-_PART_NUMBER = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf(?:$|\?))")
-_LOOKS_LIKE_A_PATH = re.compile(r"[./~\\]|[A-Za-z]:")
+_AT_A_COMMIT = re.compile(r"hf://[^@]+@[0-9a-f]{40}/")
 
 
-def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) -> Release:
+def fetch_release(
+    entry: Entry, gguf: str | None, base: Path, *, offline: bool, member: Member | None = None,
+    known: hub.Listings | None = None,
+) -> Release:  # fmt: skip
     """A GGUF or an `exl2:` folder that cannot be had is recorded, not raised, so that the other backends still run."""
-    release, offline = Release(), offline or hub.offline_by_environment()
+    release, offline = Release(revision=member.commit if member else None), offline or hub.offline_by_environment()
     if entry.hf:
-        release = _fetch_model(entry, entry.hf, base, offline)
+        release = _fetch_model(entry, entry.hf, base, offline, known)
     if entry.exl2:
         try:
             release = replace(release, exl2=_fetch_exl2(entry.exl2, base, offline))
@@ -39,9 +42,8 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
             release = replace(release, exl2_error=error)
     if not gguf:
         return release
-    if not release.modelfiles and gguf != CONVERT and "://" not in gguf:
-        beside = modelfile.read_modelfiles(local_path(gguf, base).parent)
-        release = replace(release, modelfiles=tuple(one for one in beside if one.is_for(gguf)))
+    if not release.modelfiles and gguf != CONVERT:
+        release = replace(release, modelfiles=_modelfiles_for(gguf, base, member.home if member else None))
     try:
         if gguf == CONVERT and release.folder and entry.hf:
             model_name = Path(entry.hf).name if release.revision else release.folder.path.name
@@ -52,8 +54,15 @@ def fetch_release(entry: Entry, gguf: str | None, base: Path, *, offline: bool) 
         return replace(release, gguf_error=error)
 
 
-def _fetch_model(entry: Entry, source: str, base: Path, offline: bool) -> Release:
-    path, commit = _locate(source, entry.revision, base, entry.trust_remote_code, offline)
+def _modelfiles_for(gguf: str, base: Path, home: Path | None) -> tuple[modelfile.Modelfile, ...]:
+    """Those that name it. At the top of a set, one that names no file is for them all."""
+    folders = dict.fromkeys(filter(None, (None if "://" in gguf else local_path(gguf, base).parent, home)))
+    found = ((folder, one) for folder in folders for one in modelfile.read_modelfiles(folder))
+    return tuple(one for folder, one in found if one.is_for(gguf) or (folder == home and not one.all("FROM")))
+
+
+def _fetch_model(entry: Entry, source: str, base: Path, offline: bool, known: hub.Listings | None) -> Release:
+    path, commit = _locate(source, entry.revision, base, entry.trust_remote_code, offline, known)
     folder, weights = Folder(path, trusted=entry.trust_remote_code), _weights(source, path, commit, offline)
     release = Release(
         folder=folder, revision=commit, weights=weights, modelfiles=tuple(modelfile.read_modelfiles(path))
@@ -87,18 +96,20 @@ def _fetch_exl2(source: str, base: Path, offline: bool) -> Folder:
     return folder
 
 
-def _locate(source: str, revision: str | None, base: Path, trusted: bool, offline: bool) -> tuple[Path, str | None]:
+def _locate(
+    source: str, revision: str | None, base: Path, trusted: bool, offline: bool, known: hub.Listings | None = None
+) -> tuple[Path, str | None]:
     """The folder, and its commit if it is from the hub."""
     path = local_path(source, base)
     if path.is_dir():
         if revision:
             raise TokparityError(f"{source}: a revision applies to a hub id, and this is a folder. Remove it.")
         return path.resolve(), None
-    if path.exists() or _LOOKS_LIKE_A_PATH.match(source):
+    if path.exists() or LOOKS_LIKE_A_PATH.match(source):
         raise TokparityError(f"{path}: no such folder")
     try:
         patterns = (*hf.FILE_PATTERNS, *modelfile.PATTERNS, *(hf.CODE_PATTERNS if trusted else ()))
-        path = hub.download(source, revision, patterns, offline=offline)
+        path = hub.download(source, revision, patterns, offline=offline, known=known)
     except TokparityError as error:
         if path.parent.is_dir():  # so it may be a folder's name, mistyped
             raise TokparityError(f"{error} There is no folder of that name either.") from error
@@ -115,20 +126,18 @@ def _require_tokenizer(source: str, folder: Folder) -> None:
         raise TokparityError(f"{source}: no tokenizer here. Expected one of {', '.join(hf.VOCABULARY_FILES[:5])}.")
 
 
-def first_part(source: str) -> str:
-    return _PART_NUMBER.sub("-00001", source)
-
-
 def header_at(source: str, base: Path, *, offline: bool) -> GgufHeader:
     source = first_part(source)
     if "://" not in source:
         return read_header(local_path(source, base))
     name = unquote(public_url(source).rpartition("/")[2])
     kept = cache_dir("headers") / digest(source)
-    if offline:
-        if not kept.exists():
-            raise TokparityError(f"{public_url(source)}: not in the cache. {hub.GO_ONLINE}")
+    if (offline or _AT_A_COMMIT.match(source)) and kept.exists():
+        with suppress(OSError):
+            kept.touch()  # what was used last is removed last
         return parse_header(io.BytesIO(kept.read_bytes()), 2**62, name)  # the size was checked when it was fetched
+    if offline:
+        raise TokparityError(f"{public_url(source)}: not in the cache. {hub.GO_ONLINE}")
     with RemoteFile(source) as remote:
         header = parse_header(remote, remote.size, name)
     write_atomically(kept, serialize(header))

@@ -4,7 +4,8 @@ import subprocess
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
-from tokparity.cache import keys, store
+from tokparity.backends.kind import Capability
+from tokparity.cache import keys, quantisations, store
 from tokparity.cache.store import Result
 from tokparity.checks.loading import working_backend
 from tokparity.checks.parity.encoding import keep_counterexamples
@@ -23,11 +24,16 @@ class CellCache:
 
     @property
     def is_stored(self) -> bool:
-        return bool(self._release_key and store.has(self._release_key))
+        return bool(self._from_a_twin) or bool(self._release_key and store.has(self._release_key))
 
     def by_release(self) -> Result | None:
         """Starts no engine."""
-        return self._usable(store.get(self._release_key)) if self._release_key else None
+        if result := self._from_a_twin:
+            if self.cell.check.id.startswith("parity."):
+                self._keep_counterexamples(result)
+        elif result := self._usable(store.get(self._release_key)) if self._release_key else None:
+            self._share(result)
+        return result
 
     def by_tokenizer(self) -> Result | None:
         """Loads the engines, so a release that one refuses never borrows a pass."""
@@ -40,27 +46,47 @@ class CellCache:
         key = self._tokenizer_key = self._with_check(base)
         self._locks.enter_context(store.working_on(key))
         result = self._usable(store.get(key) or store.get(digest(key, self._gguf_names)))
-        if result and self.cell.check.id != "parity.decode":  # whose examples are ids
-            keep_counterexamples(model, list(result.findings))  # they are kept by model, as if it had found them
+        if result:
+            self._keep_counterexamples(result)
         return result
 
     def keep(self, result: Result) -> None:
+        self._share(result)
         with suppress(OSError):
             if not self._release_key or not keys.is_unchanged(self.model, self.cell.check.reads):
                 return
             store.put(self._release_key, result)
             if key := self._tokenizer_key:
                 # The tokenizer key has no names, so a finding that gives one is only for GGUFs of that name.
-                words = " ".join(
-                    text or ""
-                    for item in result.findings
-                    for text in (item.summary, item.cause, item.fix, *(one.expected_from for one in item.examples))
-                )
+                said = [(item.summary, item.cause, item.fix) for item in result.findings]
+                labels = [(one.expected_from, one.actual_from) for item in result.findings for one in item.examples]
+                words = " ".join(text or "" for texts in (*said, *labels) for text in texts)
                 is_named = "general.name" in words or any(name in words for name in self._gguf_names[:1])
                 store.put(digest(key, self._gguf_names) if is_named else key, result)
 
     def close(self) -> None:
         self._locks.close()
+
+    @property
+    def _shared_as(self) -> str | None:
+        """None for a check that may read anything. The endpoint is the same for the whole run."""
+        cell = self.cell
+        is_shared = cell.is_built_in and (cell.check.cached or Capability.LIVE in cell.check.needs)
+        return f"{cell.backend} {cell.check.id} {cell.test}" if is_shared else None
+
+    @cached_property
+    def _from_a_twin(self) -> Result | None:
+        return self._usable(quantisations.get(self.model, self._shared_as)) if self._shared_as else None
+
+    def _share(self, result: Result) -> None:
+        if self._shared_as:
+            names_another = self.cell.check.reads is keys.earlier_release
+            quantisations.put(self.model, self._shared_as, result, names_another=names_another)
+
+    def _keep_counterexamples(self, result: Result) -> None:
+        """They are kept by model, as if it had found them."""
+        if self.cell.check.id != "parity.decode":  # whose examples are ids
+            keep_counterexamples(self.model, list(result.findings))
 
     @cached_property
     def _release_key(self) -> str | None:

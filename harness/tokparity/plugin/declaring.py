@@ -12,8 +12,9 @@ import pytest
 from tokparity.backends.kind import Capability
 from tokparity.backends.registry import Column
 from tokparity.facts.model import Model
-from tokparity.plan import Plan, Row
+from tokparity.plan import Plan
 from tokparity.results import FILES
+from tokparity.rows import Row
 
 Test = TypeVar("Test", bound=Callable[..., Any])
 MARK = "tokparity_check"

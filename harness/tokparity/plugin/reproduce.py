@@ -18,8 +18,10 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
     if path:
         model, options = row.name, ["--models", str(path)]
     else:
-        model = row.entry.hf or public_url(str(row.gguf))
-        options = ["--gguf", public_url(row.gguf)] if row.entry.hf and row.gguf else []
+        # A set's Modelfile comes with the set, and not with one of its files.
+        reads_modelfile = key.check.id == "chat.modelfile" or (key.column and key.column.kind.reads == "gguf-modelfile")
+        gguf = row.member.of if row.member and reads_modelfile and not finding.chat else public_url(row.gguf or "")
+        model, options = row.entry.hf or gguf, ["--gguf", gguf] if row.entry.hf and gguf else []
         options += ["--revision", row.entry.revision] if row.entry.revision else []
     text = finding.examples[0].text if finding.examples else None
     can_diff = not (path and row.gguf and not row.entry.gguf)  # `diff` does not look for GGUFs in a folder

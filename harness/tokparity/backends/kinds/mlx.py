@@ -78,7 +78,7 @@ class Mlx(Transformers):
 
     def answer(self, probe: str, requests: list[Request]) -> list[Answer]:
         if mlx_lm.utils._tokenizer_defaults(self.folder):
-            raise UnsupportedError("mlx-lm parses this model's replies by its architecture, which the probe lacks")
+            raise UnsupportedError("mlx-lm parses this model's replies by its architecture, which the test model lacks")
         self._fit(Path(probe))
         answers: list[Answer] = self._running_server().ask(probe, requests)
         for request, answer in zip(requests, answers, strict=True):

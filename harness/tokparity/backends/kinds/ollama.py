@@ -60,7 +60,7 @@ class Ollama(Engine):
         architecture, tokenizer = self.settings["architecture"], self.settings["tokenizer"]
         if architecture in _ON_ITS_OWN_ENGINE and tokenizer not in ("gpt2", "llama"):
             problem = f"Ollama runs {architecture} on its own engine"
-            raise protocol.UnsupportedError(f"{problem}, where the probe cannot have a {tokenizer} tokenizer")
+            raise protocol.UnsupportedError(f"{problem}, where the test model cannot have a {tokenizer} tokenizer")
         path, request = Path(source["path"]), self.settings["create"]
         # The probe is always a Llama, so it is given what Ollama picks for the real architecture.
         picked = self._create("picked", path.with_name("import.gguf"), request)
