@@ -330,7 +330,7 @@ def test_a_finding_is_shown_again_by_its_command(tmp_path):
     (finding,) = check(tmp_path, "-k", "chat.content").findings()
     shown = tokparity(*shlex.split(finding["reproduce"])[1:], cwd=tmp_path)
     assert [message["role"] for message in finding["chat"]["messages"]] == ["user", "assistant", "tool"]
-    assert (shown.code, f"assistant↵\n{CLOSE}" in shown.out, "gguf  the same" in shown.out) == (0, True, True)
+    assert (shown.code, f"assistant↵\n{CLOSE}" in shown.out, ".cpp  the same" in shown.out) == (0, True, True)
 
 
 def test_render_marks_what_differs(tmp_path):
@@ -339,7 +339,7 @@ def test_render_marks_what_differs(tmp_path):
     models = write_models(tmp_path, [release.write(tmp_path / "m") | {"backends": ["gguf"]}])
     (tmp_path / "chat.json").write_text(json.dumps([{"role": "user", "content": "water\x1b[31m"}]), "utf-8-sig")
     run = tokparity("render", "m", tmp_path / "chat.json", "--models", models)
-    assert (run.code, "{+Say +}" in run.out, "gguf  differs" in run.out, "\x1b" in run.out) == (1, True, True, False)
+    assert (run.code, "{+Say +}" in run.out, ".cpp  differs" in run.out, "\x1b" in run.out) == (1, True, True, False)
     for chat, message in {"[]": "CHAT: messages:", "{": "not valid JSON", '[{"role": 1}]': "messages.0.role"}.items():
         assert message in tokparity("render", "m", chat, "--models", models).err
 

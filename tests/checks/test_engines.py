@@ -37,7 +37,7 @@ def engine_hangs(r):
     given(r, "HANG")
 
 
-@cases.fault({"chat-ids-differ": "fail"}, "garbling chat.ids", "garbling's chat path")
+@cases.fault({"chat-ids-differ": "fail"}, "garbling chat.ids", "other ids for a chat in garbling")
 def chat_path_drops_a_token(r):
     r.entry["backends"] = ["garbling"]
 

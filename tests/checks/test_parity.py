@@ -1,4 +1,5 @@
 import json
+import re
 from functools import partial
 
 import pytest
@@ -439,4 +440,4 @@ def test_it_takes_two_files_to_outvote_the_reference(run):
 
 def test_one_cause_is_printed_once(run):
     assert len([cell for cell in run.cells("printable_byte_missing") if cell["status"] == "fail"]) > 3
-    assert run.out.count("FAIL  printable_byte_missing") == 1
+    assert len(re.findall(r"^FAIL.*\n(?:  .*\n)*?  where .*printable_byte_missing", run.out, re.MULTILINE)) == 1

@@ -58,7 +58,9 @@ def test_the_ids_of_the_first_finding(run):
     (finding,) = run.findings("smollm2", "hf", "parity.text")
     example = finding["examples"][0]
     assert (example["text"], example["expected"], example["actual"]) == ("\n\n1", [1116, 33], [198, 198, 33])
-    assert finding["summary"] == "transformers splits whitespace before a digit differently from tokenizer.json"
+    assert finding["summary"] == (
+        "prompts get other ids in transformers: it splits whitespace before a digit differently from tokenizer.json"
+    )
     assert run.report["models"]["smollm2"]["revision"] == SMOLLM2["revision"]
 
 

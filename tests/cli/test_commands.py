@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -198,7 +199,7 @@ def test_a_finding_gives_the_command_that_shows_it(tmp_path):
     command = finding["reproduce"].replace("tokparity", f"{shlex.quote(sys.executable)} -m tokparity", 1)
     done = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1
-    assert "not as the reference (tokenizers): gguf" in done.stdout
+    assert "own tokenizer (tokenizers library): llama.cpp" in done.stdout
 
 
 def test_diff_inspect_and_backends(tmp_path):
@@ -206,6 +207,8 @@ def test_diff_inspect_and_backends(tmp_path):
     same = tokparity("diff", "healthy", "--json", '" water\\u0000"', "--models", models)
     assert (same.code, same.out.count('" water" |')) == (0, 2)
     rows = tokparity("inspect", "healthy", "--models", models).out
-    assert all(words in rows for words in ("generation_config.json", "gguf (loaded)", f'603 "{CLOSE}"', f'601 "{EOS}"'))
+    assert all(
+        words in rows for words in ("generation_config.json", "llama.cpp (loaded)", f'603 "{CLOSE}"', f'601 "{EOS}"')
+    )
     assert "\\u5b57" in tokparity("diff", "healthy", "字", "--models", models, PYTHONIOENCODING="ascii").out
-    assert "llama-cpp-python" in tokparity("backends").out
+    assert re.search(r"^gguf +llama.cpp +\d", tokparity("backends").out, re.MULTILINE)

@@ -77,7 +77,8 @@ def test_init(tmp_path):
     assert (again.code, "already there" in again.err, (folder / "models.yaml").read_text()) == (2, True, pinned)
     padded_with_its_eos(tmp_path / "second")
     assert "with 2 models" in tokparity("init", cwd=tmp_path).out
-    assert list(check(tmp_path, *FILES, "-k", "loading.").report["models"]) == ["007: new", "second"]
+    rows = list(check(tmp_path, *FILES, "-k", "loading.").report["models"])
+    assert rows == ["007: new", "007: new+model.gguf", "second"]
     assert "no tokenizer or GGUF" in tokparity("init", tmp_path / "reports").err
 
 

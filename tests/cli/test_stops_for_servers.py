@@ -20,7 +20,7 @@ def with_lines(column, release, printed):
 
 def with_flags(column, release, printed):
     runtime = replace(column.runtime, command=[*column.runtime.command, *shlex.split(printed, comments=True)])
-    return replace(column, kind=replace(column.kind, runtime=runtime)), release
+    return replace(column, named_kind=replace(column.kind, runtime=runtime)), release
 
 
 @pytest.mark.parametrize(("engine", "given"), [("ollama", with_lines), ("llama-server", with_flags)])

@@ -94,7 +94,7 @@ def test_a_refused_model_is_one_line_and_the_others_are_checked(tmp_path, hub):
     run = check(tmp_path, *ONE_CELL, HF_TOKEN="hf_test", **hub.variables)
     assert run.code == 2
     assert [line for line in run.out.splitlines() if "a/b" in line] == [
-        "ERROR  gated  a/b: asking for the list of files of v2: the hub refused it (HTTP 403). Check the name; "
+        "ERROR  gated: a/b: asking for the list of files of v2: the hub refused it (HTTP 403). Check the name; "
         "for a gated or private model, accept its terms and set HF_TOKEN."
     ]
     assert ("/api/models/a/b/revision/v2", "Bearer hf_test") in hub.requests

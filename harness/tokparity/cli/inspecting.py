@@ -44,12 +44,12 @@ def run_inspect(**which: Any) -> int:
 
 
 def run_backends() -> int:
-    table = plain_table("backend", "engine", "runs", "version", "")
+    table = plain_table("backend", "engine", "version", "")
     for name, named in kinds().items():
         column = Column(name, named)
         kind, version = column.kind, column.version
         remark = kind.limits if version else kind.install
-        table.add_row(*map(Text, (name, title(name), kind.distribution or kind.title, version or "missing", remark)))
+        table.add_row(*map(Text, (name, title(name), version or "missing", remark)))
     output_console().print(table)
     return 0
 

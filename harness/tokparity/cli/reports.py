@@ -30,8 +30,9 @@ def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdo
         say(f"wrote {baseline}: {summary.tally(now)}")
         return 0
     if outcome.under(gate.Heading.BROKE):
-        if len(before.models) == len(now.models) == 1 and before.models.keys() != now.models.keys():
-            say(f"if this is the baseline's model, check it with --name {shell_word(next(iter(before.models)))}")
+        old, new = ({row.partition("+")[0] for row in rows} for rows in (before.models, now.models))
+        if len(old) == len(new) == 1 and old != new:
+            say(f"if this is the baseline's model, check it with --name {shell_word(old.pop())}")
         say(
             f"{gate_output.conclusion(outcome)}: the gate fails. To accept this run, add --update.", STYLES[Status.FAIL]
         )

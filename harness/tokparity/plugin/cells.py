@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import inspect
 import json
 from collections.abc import Generator, Iterable
@@ -64,7 +65,8 @@ def key_of(item: pytest.Item) -> CellKey | None:
 
 
 def _is_built_in(item: pytest.Item) -> bool:
-    return item.path.resolve().parent == SUITES
+    """A clone's copy of a suite counts, where tokparity was installed from it and not linked."""
+    return (ours := SUITES / item.path.name).is_file() and filecmp.cmp(item.path, ours, shallow=False)
 
 
 def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
