@@ -40,7 +40,7 @@ def test_the_commands_of_the_readme(tmp_path):
     (site,) = tmp_path.glob("env/lib/*/site-packages")
     link_requirements(*metadata.distributions(path=[str(site)]), site, set())
     assert not (site / "torch").exists()
-    environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.environ['PATH']}", "PYTHONPATH": ""}
+    environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.defpath}", "PYTHONPATH": ""}
     first, *later = (
         subprocess.run(script, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
         for script in (commands[0], "\n".join(["set -e", *commands[1:], *blocks("console")[-2:]]))
