@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib import metadata
@@ -10,6 +11,8 @@ from packaging.requirements import Requirement
 
 from public_models import SMOLLM2, named
 from running import ROOT
+from tokparity.fetching.hub import download
+from tokparity.release.hf.folder import FILE_PATTERNS
 
 README = (ROOT / "README.md").read_text()
 
@@ -41,12 +44,15 @@ def test_the_commands_of_the_readme(tmp_path):
     link_requirements(*metadata.distributions(path=[str(site)]), site, set())
     assert not (site / "torch").exists()
     environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.defpath}", "PYTHONPATH": ""}
-    first, *later = (
-        subprocess.run(script, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        for script in (commands[0], "\n".join(["set -e", *commands[1:], *blocks("console")[-2:]]))
+    model = shutil.copytree(
+        download(SMOLLM2["hf"], SMOLLM2.get("revision"), FILE_PATTERNS, offline=False), tmp_path / "model"
     )
-    assert [done.returncode for done in (first, *later)] == [1, 0], [first, *later]
-    assert later[0].stdout.endswith("the gate passes\n")
+    first, *later = (
+        subprocess.run(line, shell=True, cwd=model, env=environment, capture_output=True, text=True)
+        for line in (*commands, *blocks("console")[-2:])
+    )
+    assert [done.returncode for done in (first, *later)] == [1, 0, 1, 0, 0, 1, 0, 0, 0, 0], [first, *later]
+    assert later[-1].stdout.endswith("the gate passes\n")
     assert [line for line in blocks("text") if line not in first.stdout.splitlines()] == []
     assert all(f"[{extra}] extra" in first.stdout for extra in ("torch", "llama-cpp", "exllamav2"))
     assert "byte-tokens-missing" in (tmp_path / "model/site/index.html").read_text()

@@ -42,7 +42,8 @@ def run_explain(*, code: str | None) -> int:
         console.print(Text(f"\n{heading}", "bold"))
         console.print(Padding.indent(Text(words), 2), width=min(console.width, _WIDTH))
     if found.status is not Status.NOTE:
-        say(f"\nTo live with it: tokparity accept {name} --reason '...'".strip())
+        console.print()
+        say(f"To live with it: tokparity accept {name} --reason '...'")
     return 0
 
 
