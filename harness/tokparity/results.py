@@ -219,12 +219,20 @@ class ModelInfo(Frozen):
         default=None, description="Digests of what the gate keeps from changing."
     )
     features: dict[str, Support] | None = Field(default=None, description="Of the chat template.")
+    use: tuple[str, ...] | None = Field(default=None, description="Where it was given, and not guessed.")
+    settings: dict[str, dict[str, str]] | None = Field(
+        default=None, description="By backend: where to put what, so that it stops and parses rightly."
+    )
+    started: str | None = Field(default=None, description="In a site's report, the run that it is taken from.")
+    versions: dict[str, str] | None = Field(default=None, description="In a site's report, the engines of that run.")
     unchecked: tuple[str, ...] | None = Field(default=None, description="What the run left out, and how to check it.")
 
     def joined(self, other: ModelInfo) -> ModelInfo:
         """With what another cell, or another part of the run, has learned."""
         learned = {name: getattr(self, name) or getattr(other, name) for name in ("fingerprints", "features")}
-        return self.model_copy(update=learned | {"tokens": self.tokens | other.tokens})
+        ours, theirs = self.settings or {}, other.settings or {}
+        settings = {name: ours.get(name, {}) | theirs.get(name, {}) for name in ours | theirs}
+        return self.model_copy(update=learned | {"tokens": self.tokens | other.tokens, "settings": settings or None})
 
 
 class BackendInfo(Frozen):

@@ -26,6 +26,7 @@ class Overview(Frozen):
     tokens: dict[str, TokenView] = {}  # noqa: RUF012 (pydantic copies it)
     fingerprints: dict[str, str] | None = None
     features: dict[str, Support] | None = None
+    settings: dict[str, dict[str, str]] | None = None
     build: str | None = None
 
 

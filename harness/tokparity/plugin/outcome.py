@@ -13,6 +13,7 @@ from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.kind import LACKS
 from tokparity.cache.store import Overview, Result
 from tokparity.causes.refusals import require_vocabulary, why_refused
+from tokparity.checks.consumers.serving import parser_settings, stop_settings
 from tokparity.checks.conversations.features import features
 from tokparity.checks.own import failed_assertion
 from tokparity.codes import Findings
@@ -27,6 +28,8 @@ from tokparity.plugin.reproduce import reproduce_command
 from tokparity.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, cell_status
 from tokparity.search.examples import crash_finding, is_crash
 from tokparity.text import one_line, public_url
+
+_SETTINGS = {"eos.declared": stop_settings, "reply.plain": parser_settings}  # by the check that has done their work
 
 
 @dataclass(frozen=True)
@@ -161,8 +164,9 @@ class Outcome:
         with suppress(Exception):  # the checks report it
             revision = self.model.release.revision
         gguf, overview = row.gguf and public_url(row.gguf), self._overview
-        facts = {name: getattr(overview, name) for name in ("tokens", "fingerprints", "features")}
-        info = ModelInfo(source=row.entry.hf or str(gguf), revision=revision, gguf=gguf).model_copy(update=facts)
+        facts = {name: getattr(overview, name) for name in ("tokens", "fingerprints", "features", "settings")}
+        source, use = row.entry.hf or str(gguf), row.entry.use or None
+        info = ModelInfo(source=source, revision=revision, gguf=gguf, use=use).model_copy(update=facts)
         engine = BackendInfo(version=column.version, build=overview.build, install=column.install) if column else None
         return Message(cell=self.cell, rule=rule, is_built_in=self.key.is_built_in, model=info, engine=engine)
 
@@ -178,6 +182,9 @@ class Outcome:
             if self.key.check.id == "loading.engine" and self.cell.status is Status.PASS:
                 backend = self.model.backend(self.key.backend)
                 return Overview(tokens={backend.name: engine_view(backend)}, build=backend.description.get("build"))
+            if (settings_of := _SETTINGS.get(self.key.check.id)) and self.cell.status.ran:
+                settings = settings_of(self.model, self.model.backend(self.key.backend))
+                return Overview(settings={self.key.backend: settings} if settings else None)
         return Overview()
 
     def _raised(self, error: BaseException) -> None:

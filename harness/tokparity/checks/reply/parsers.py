@@ -66,6 +66,14 @@ def parsers_for(model: Model, backend: Backend) -> Parsers:
     return _named(model, backend) or _best(model, backend).parsers
 
 
+def parser_flags(model: Model, backend: Backend) -> str:
+    """The flags for those that the entry names if they hand back every reply, or else for the best."""
+    named, flags = _named(model, backend), backend.description.get("parser_flags", {})
+    if named and not any(_faults(model, backend, named)):
+        return " ".join(f"{flags.get(key, key)} {name}" for key, name in named.items())
+    return _best_in_words(model, backend)["flags"]
+
+
 def advice(model: Model, backend: Backend, exchange: Exchange) -> Iterator[Finding]:
     """The parsers that were found. Named ones that force another syntax on the model give no mismatch to explain."""
     if named := _named(model, backend):
