@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from mock_hub import Hub, serving
 from running import ROOT, WORKERS, write_models
 from tokparity.backends.registry import kinds
 from tokparity.facts.model import Model
@@ -24,6 +25,12 @@ def own_cache(tmp_path_factory):
         patch.setenv("TOKENIZERS_PARALLELISM", "false")  # the tests already fill the cores
         yield
     WORKERS.stop()
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with serving(Hub(tmp_path)) as server:
+        yield server
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 
+from running import tokparity
 from tokparity.reporting.outputs import report_json
 from tokparity.results import Cell, Finding, Report, Status, cell_status
 
@@ -18,14 +19,21 @@ def cell(place, *findings, status=None, reason=None):
     return Cell(model=model, backend=backend, check=check, status=status, findings=findings, reason=reason)
 
 
-def report(*cells, versions=None, revision="aaa111", complete=True, tokens=None, **run):
+def report(*cells, versions=None, revision="aaa111", complete=True, info=None, **run):
     backends = dict.fromkeys(item.backend for item in cells if item.backend != "files")
     return Report(
         schema=1,
         complete=complete,
         run={"tokparity": "0.1.0", "started": "2026-01-01T00:00:00Z", "profile": "standard", "seed": 0} | run,
         backends={name: {"version": (versions or {}).get(name, "1.0")} for name in backends},
-        models={item.model: {"source": item.model, "revision": revision, "tokens": tokens or {}} for item in cells},
+        models={
+            item.model: {
+                "source": item.model,
+                "revision": revision,
+            }
+            | (info or {})
+            for item in cells
+        },
         results=cells,
     )
 
@@ -38,3 +46,9 @@ def save(path, *cells, **options):
 
 def load(path):
     return json.loads(path.read_text())
+
+
+def publish(folder, *arguments):
+    run = tokparity("publish", *arguments, "--site", folder / "site")
+    assert run.code == 0, run.err
+    return folder / "site"

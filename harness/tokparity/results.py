@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
@@ -239,6 +239,12 @@ class BackendInfo(Frozen):
     version: str | None = None
     build: str | None = Field(default=None, description="Of the engine itself, where `version` is that of a binding.")
     install: str | None = Field(default=None, description="How to get a backend that is not installed.")
+
+    @classmethod
+    def joined(cls, infos: Collection[BackendInfo]) -> BackendInfo:
+        """Of results that are not all from one version."""
+        values = {key: {getattr(info, key) for info in infos} - {None} for key in cls.model_fields}
+        return cls(**{key: ", ".join(sorted(own)) or None for key, own in values.items()})
 
 
 class Shard(Frozen):

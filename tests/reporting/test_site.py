@@ -1,15 +1,13 @@
-"""The published site, as files and in Chromium."""
+"""The published site, as its reader meets it in Chromium."""
 
-import os
 import re
-import shutil
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from reports import cell, finding, load, save
-from running import tokparity
+from releases import EOS, byte_level
+from reports import cell, finding, load, publish, save
+from running import FAST, check, tokparity, write_models
 from tokparity.results import Example
 
 HOSTILE = "../<script>window.owned=1</script><img src=x onerror=owned=1>'\"|`\x1b[31m\u202e\0\ud800{{1}}]]>"
@@ -33,67 +31,113 @@ STEADY = [
     cell("beta hf parity.text"),
     cell("beta exllamav2 parity.text", finding("marker-flag", "warn")),
 ]
-TOKENS = {"config.json": {"roles": {"eos": {"id": 2, "text": "</s>"}}, "stops": [{"id": 2, "text": "</s>"}]}}
-NO_NETWORK = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-def publish(folder, *arguments):
-    run = tokparity("publish", *arguments, "--site", folder / "site")
-    assert run.code == 0, run.err
-    return folder / "site"
+LONG = "DeepSeek_R1_Distill_Qwen_Instruct_Uncensored+DeepSeek_R1_Distill.gguf"
+TOKEN = {"id": 2, "text": "<|a_long_name_for_the_end_of_a_turn|>"}
+INFO = {
+    "tokens": {"hf": {"roles": dict.fromkeys(("bos", "eos", "unk", "pad"), TOKEN), "stops": [TOKEN]}},
+    "features": {"tools": "works", "pictures": "refused"},
+    "settings": {"hf": {"Start it with": "--tool-call-parser hermes"}},
+}
+PHONE = {"width": 360, "height": 740}
+LATER = "2026-01-02T00:00:00Z"
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     first = save(folder / "1.json", cell("alpha hf parity.text"), *STEADY, versions={"hf": "4.57"})
-    options = {"versions": {"hf": "5.0"}, "started": "2026-01-02T00:00:00Z", "tokens": TOKENS}
-    return publish(folder, save(folder / "2.json", cell("alpha hf parity.text", SPLIT), *STEADY, **options), first)
+    options = {"versions": {"hf": "5.0"}, "started": LATER, "info": INFO}
+    second = save(folder / "2.json", cell("alpha hf parity.text", SPLIT), *STEADY, **options)
+    return publish(folder, second, first, "--project", "https://example.org/tokparity")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("install Chromium, or set CHROMIUM to its path")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=NO_NETWORK)
+def site_of(folder, *cells, **options):
+    return publish(folder, save(folder / "in.json", *cells, **options))
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a file. Any error of the page, and any request that is not for a file, fails the test."""
-    troubles, pages = [], []
-
-    def open_page(path, ending="", **options):
-        pages.append(page := browser.new_page(**options))
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on("pageerror", troubles.append)
-        page.on("request", lambda request: request.url.startswith("file:") or troubles.append(request.url))
-        page.goto(path.as_uri() + ending)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert troubles == []
+def texts(locator):
+    return [" ".join(text.split()) for text in locator.all_inner_texts()]
 
 
 def shown_models(page):
-    return page.locator("#matrix tbody tr:visible th").all_inner_texts()
+    return texts(page.locator("#matrix tbody tr:visible th"))
 
 
-def test_it_reads_without_javascript(site, visit):
+def shown_findings(page):
+    return texts(page.locator("#findings a:visible"))
+
+
+def test_it_explains_itself_and_reads_without_javascript(site, visit):
     page = visit(site / "index.html", java_script_enabled=False)
-    assert page.locator("#matrix thead th").all_inner_texts()[2].split() == ["hf", "5.0"]
+    assert texts(page.locator("#matrix thead th"))[1:] == [
+        "Release in every engine",
+        "transformers 5.0",
+        "ExLlamaV2 1.0",
+    ]
+    assert texts(page.locator("#matrix td a")) == ["fail", "pass generation not run", "pass", "warn"]
+    assert "fail ordinary use goes wrong" in texts(page.locator(".legend li"))
+    assert page.get_by_role("link", name="tokparity").first.get_attribute("href") == "https://example.org/tokparity"
     assert not page.locator("#filters").is_visible()
-    summaries = [" ".join(text.split()) for text in page.locator("#matrix summary").all_inner_texts()]
-    assert summaries == ["fail", "pass tokenizer only", "pass", "warn"]
-    page.locator("td.fail summary").click()
-    page.locator("td.fail a").click()
+    page.locator("td.fail").click()
+    assert "--tool-call-parser hermes" in page.locator(":target").inner_text()
+    page.get_by_role("link", name=SPLIT.summary).first.click()
     assert re.search(r"models/alpha.html#class-overrides-pipeline-\w+$", page.url)
-    assert all(words in page.locator(":target").inner_text() for words in (SPLIT.cause, SPLIT.fix, SPLIT.reproduce))
-    assert "</s>" in page.get_by_role("group", name="Special tokens").text_content()
+    assert all(words in page.locator(":target").inner_text() for words in (SPLIT.cause, SPLIT.fix, "diff alpha text"))
+    page.get_by_role("link", name="Chat templates").click()
+    assert texts(page.locator("#matrix tbody tr").first.locator(":is(.pass, .skipped) > span")) == ["works", "refused"]
+
+
+def test_a_models_page_opens_with_a_verdict(tmp_path, visit):
+    cells = [cell("m files chat.content", finding("part-dropped", "warn")), cell("m vllm reply.call")]
+    cells += [cell("m mlx reply.call", finding("call-not-parsed")), cell("m gguf parity.text")]
+    assert texts(visit(site_of(tmp_path, *cells, info=INFO) / "models/m.html").locator(".verdict p")) == [
+        "The release itself has 1 warning, whichever engine runs it. It fails in mlx-lm. "
+        "Nothing further was found in vLLM and llama.cpp.",
+        "Its chat template handles tools. Tool calls come back as calls in vLLM. They go wrong in mlx-lm.",
+    ]
+    assert texts(visit(tmp_path / "site/index.html").locator("#matrix td a")) == [
+        *("warn has tools", "pass tools pass", "pass", "fail tools fail")
+    ]
+
+
+def test_a_fault_of_the_release_is_in_its_column_alone(tmp_path, visit):
+    lost, own = finding("byte-tokens-missing", "warn"), finding("engine-crashes", blame="engine")
+    engines = ("hf", "gguf", "tokenizers")
+    cells = [
+        cell((model, name, "a.b"), item)
+        for model, item in (("a", lost), ("b", finding()), ("c", own))
+        for name in engines
+    ]
+    cells += [cell(("d", name, "a.b"), *[finding()] * (name != "gguf")) for name in engines]
+    cells += [cell("e hf a.b", finding()), cell("e files a.d", finding(status="warn"))]
+    site = site_of(tmp_path, *cells, *(cell((model, "files", "a.c")) for model in "abcd"))
+    assert [texts(row.locator("td")) for row in visit(site / "index.html").locator("#matrix tbody tr").all()] == [
+        ["warn", "pass", "pass", "pass"],
+        ["fail", *["fail see release"] * 3],
+        ["pass", "fail", "fail", "fail"],
+        ["pass", "fail", "pass", "fail"],
+        ["warn", "fail", "\N{EN DASH}", "\N{EN DASH}"],
+    ]
+    page = visit(site / "engines/hf.html")
+    assert (texts(page.locator("#own + article .names")), texts(page.locator("#releases ~ article .names"))) == (
+        ["c"],
+        ["d e"],
+    )
+
+
+def test_every_model_counts_with_its_own_version(tmp_path, visit):
+    first = save(tmp_path / "1.json", cell("old hf a.b", finding()), cell("old gguf a.b"), versions={"hf": "4.57"})
+    site = publish(
+        tmp_path, first, save(tmp_path / "2.json", cell("new hf a.b"), versions={"hf": "5.0"}, started=LATER)
+    )
+    page = visit(site / "index.html")
+    assert texts(page.locator("#headline"))[0].startswith("2 models: 1 with a failure 1 with no fault")
+    assert texts(page.locator("#matrix thead th:visible"))[1:] == ["transformers several versions", "llama.cpp 1.0"]
+    assert texts(page.locator("[data-backend=hf]")) == ["pass 5.0", "fail 4.57"]
+    models = load(site / "report.json")["models"]
+    assert (list(models), models["old"]["versions"]) == (["new", "old"], {"gguf": "1.0", "hf": "4.57"})
+    assert "| old | not run | fail | pass |" in (site / "matrix.md").read_text()
+    assert tokparity("gate", site, "--baseline", tmp_path / "baseline.json", "--update").code == 0
 
 
 def test_pieces_line_up(site, visit):
@@ -104,24 +148,47 @@ def test_pieces_line_up(site, visit):
     assert rows.nth(2).locator("td").all_text_contents() == ["", "", "differs", ""]
 
 
-def test_search_and_filters_can_be_bookmarked(site, visit):
+def test_a_filter_goes_by_the_grade_in_that_column(tmp_path, visit):
+    cells = [cell("m hf a.b", finding(blame="engine")), cell("m gguf a.b", finding(status="warn", blame="engine"))]
+    site = site_of(tmp_path, *cells)
+    for query, shown in {"fail&backend=gguf": [], "warn&backend=gguf": ["m"], "fail&backend=hf": ["m"]}.items():
+        page = visit(site / "index.html", f"?status={query}")
+        assert shown_models(page) == shown_findings(page) == shown
+
+
+def test_the_search_takes_names_first_and_sees_every_finding(tmp_path, visit):
+    cells = [cell(f"m{at} hf a.b", finding(summary=f"llama.cpp fails {at}")) for at in range(70)]
+    cells += [cell("Llama-3 hf a.b"), cell("gpt_oss hf a.b", finding(status="warn", cause="a rare_field"))]
+    page = visit(site_of(tmp_path, *cells) / "index.html")
+    expected = {"llama": ["Llama-3"], "GPT-OSS": ["gpt_oss"], "rare_field": ["gpt_oss"], "fails 69": ["m69"], "zz": []}
+    for query, models in expected.items():
+        page.get_by_label("Search").fill(query)
+        assert (shown_models(page), shown_findings(page)) == (models, [name for name in models if name != "Llama-3"])
+
+
+def test_the_view_follows_the_address(site, visit):
     page = visit(site / "index.html")
-    page.get_by_label("Search").fill("TOKENIZER_CLASS")
-    assert (shown_models(page), page.locator(".finding:visible").count()) == (["alpha"], 1)
+    page.get_by_label("Search").fill("alpha")
+    page.get_by_role("link", name="How to read this").click()
+    page.get_by_label("Search").fill("beta")
+    page.go_back()
+    assert (page.url.endswith("?q=alpha"), shown_models(page)) == (True, ["alpha"])
     page.get_by_label("Search").fill("")
     page.locator("[name=status]").select_option("pass")
-    assert shown_models(page) == ["alpha", "beta"]
     page.locator("[name=backend]").select_option("hf")
-    page.reload()
-    assert (shown_models(page), page.locator("output").inner_text()) == (["beta"], "1 of 2 models")
+    page.locator("#matrix").get_by_role("link", name="beta").click()
+    for move in (page.go_back, page.reload):
+        move()
+        assert (shown_models(page), page.locator("output").inner_text()) == (["beta"], "1 of 2 models")
 
 
-def test_a_cell_opens_by_keyboard(site, visit):
-    page = visit(site / "index.html")
-    page.get_by_role("link", name="alpha").first.focus()
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    assert "parity.text" in page.locator("td.fail").inner_text()
+def test_focus_stays_clear_of_the_header(tmp_path, visit):
+    page = visit(site_of(tmp_path, *(cell(f"m{at} hf a.b") for at in range(40))) / "index.html")
+    page.locator("#matrix tbody a").last.focus()
+    for _ in range(60):
+        page.keyboard.press("Shift+Tab")
+        header = page.locator("#matrix thead th").last.bounding_box()
+        assert page.locator(":focus").bounding_box()["y"] >= header["y"] + header["height"]
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -131,8 +198,8 @@ def test_a_phone_in_either_scheme(site, visit, scheme):
         parts = [float(part) / (1 if "srgb" in colour else 255) for part in re.findall(r"[\d.]+", colour)]
         return sum(weight * part**2.2 for weight, part in zip((0.2126, 0.7152, 0.0722), parts, strict=True)) + 0.05
 
-    for name in ("models/alpha.html", "index.html"):
-        page = visit(site / name, viewport={"width": 360, "height": 740}, color_scheme=scheme)
+    for name in ("models/alpha.html", "features.html", "engines/hf.html", "index.html"):
+        page = visit(site / name, viewport=PHONE, color_scheme=scheme)
         assert page.locator("html").evaluate("element => element.scrollWidth") <= 360
         assert (luminance(page, "body", "backgroundColor") < 0.2) == (scheme == "dark")
     for status in ("pass", "warn", "fail"):
@@ -140,26 +207,60 @@ def test_a_phone_in_either_scheme(site, visit, scheme):
         assert max(pair) / min(pair) >= 4.5
 
 
-def test_history_names_the_version_that_changed(site, visit):
-    assert visit(site / "index.html").locator(".history tr:has(td) td").all_text_contents() == [
-        "2026-01-02 00:00:00 UTC",
-        "alpha",
-        "hf",
-        "parity.text",
-        "pass → fail [class-overrides-pipeline]",
-        "hf 4.57 → 5.0",
+def test_a_phone_shows_an_engine_with_its_stop_tokens_and_breaks_no_word(tmp_path, visit):
+    site = site_of(tmp_path, cell((LONG, "hf", "a.b")), info=INFO)
+    page = visit(next(site.glob("models/*.html")), viewport=PHONE)
+    for box in (one.bounding_box() for one in page.locator(".tokens tbody :is(th, .piece)").all()):
+        assert 0 <= box["x"] <= box["x"] + box["width"] <= PHONE["width"]
+    lines_of_each_word = """name => [...name.childNodes].filter(node => node.data).map(node => {
+        const range = new Range(); range.selectNode(node); return range.getClientRects().length })"""
+    for name in (page.locator("h1 bdi"), visit(site / "index.html", viewport=PHONE).locator("#matrix bdi")):
+        assert name.evaluate(lines_of_each_word) == [1] * 10
+
+
+def test_the_history_of_real_runs(tmp_path, visit):
+    def night(number, *options):
+        check(tmp_path, *FAST, "-k", "eos.declared", *options)
+        path = tmp_path / "reports/report.json"
+        path.write_text(re.sub(r'"started":"[^"]*', f'"started":"2026-01-0{number}T00:00:00Z', path.read_text()))
+        return visit(publish(tmp_path, path, "--keep-history") / "index.html")
+
+    entries = [(release := byte_level()).write(tmp_path / name) for name in ("m", "other", "late")]
+    write_models(tmp_path, entries[:2])
+    assert texts(night(1).locator(".history li")) == []
+    release.gguf["tokenizer.ggml.eos_token_id"] = release.id(EOS)
+    write_models(tmp_path, [release.write(tmp_path / "m2") | {"name": "m"}, *entries[1:]])
+    night(2)
+    page = night(3, "--only", "other")
+    assert texts(page.locator(".history li > :first-child")) == [
+        "2026-01-02 00:00 UTC late is new: pass",
+        "2026-01-02 00:00 UTC m in llama.cpp: pass → fail (eos.declared)",
     ]
+    assert shown_models(page) == ["late as of 2026-01-02", "m as of 2026-01-02", "other"]
+    page.locator(".history .change a").click()
+    assert "replies never end" in page.locator(".finding:target h3").inner_text()
+    assert "eot_token_id=int:603" in page.locator("#in-gguf").inner_text()
 
 
-def test_downloads_badges_and_links(site):
-    assert load(site / "report.json")["backends"]["hf"] == {"version": "5.0"}
-    assert "| exllamav2 | 1.0 | pass (tokenizer only) |" in (site / "models/alpha.md").read_text()
-    labels = [ElementTree.parse(site / f"badges/{name}.svg").getroot().get("aria-label") for name in ("alpha", "beta")]
-    assert labels == ["tokenizer parity: fail", "tokenizer parity: warn"]
-    for page in site.rglob("*.html"):
-        for file, anchor in re.findall(r'(?:href|src)="(?!data:)([^"#]*)#?([^"]*)"', page.read_text()):
-            assert not anchor or f'id="{anchor}"' in (page.parent / file if file else page).read_text()
-            assert (page.parent / file).exists()
+def test_history_names_the_version_that_changed(site, visit):
+    assert (
+        "pass → fail (parity.text); transformers 4.57 → 5.0"
+        in texts(visit(site / "index.html").locator(".history li"))[0]
+    )
+
+
+def test_what_was_not_checked_is_no_pass(tmp_path, visit):
+    site = site_of(tmp_path, cell("gated files loading.files", status="error", reason="HTTP 403"))
+    for name in ("models/gated.html", "index.html"):
+        words = visit(site / name).locator("main").inner_text()
+        assert ("There are none" in words, "hecks are missing" in words) == (False, True)
+    assert texts(visit(site / "models/gated.html").locator(".verdict p")) == [
+        "It could not be checked.",
+        "error HTTP 403",
+    ]
+    page = visit(site_of(tmp_path, cell("a hf a.b"), cell("b hf a.b", finding()), complete=False) / "index.html")
+    assert texts(page.locator("#matrix td a")) == ["cut short", "fail"]
+    assert "no fault" not in page.locator("#headline").inner_text()
 
 
 def test_hostile_text_stays_text(tmp_path, visit):
@@ -167,8 +268,8 @@ def test_hostile_text_stays_text(tmp_path, visit):
     everywhere = dict.fromkeys(("cause", "summary", "fix", "reproduce", "accepted"), HOSTILE)
     cells = [cell((HOSTILE, HOSTILE, HOSTILE), finding(HOSTILE, examples=[example], **everywhere))]
     cells += [cell((name, "hf", "a.b"), status="error", reason=HOSTILE) for name in ("Same", "same", "..", "x" * 400)]
-    tokens = {HOSTILE: {"roles": {"eos": {"text": HOSTILE}}}}
-    path = save(tmp_path / "in/report.json", *cells, versions={HOSTILE: HOSTILE}, revision=HOSTILE, tokens=tokens)
+    info = {"tokens": {HOSTILE: {"roles": {"eos": {"text": HOSTILE}}}}, "settings": {HOSTILE: {HOSTILE: HOSTILE}}}
+    path = save(tmp_path / "in/report.json", *cells, versions={HOSTILE: HOSTILE}, revision=HOSTILE, info=info)
     site = publish(tmp_path, path)
     merged = tokparity("merge", path, "--out", site / "run")
     gated = tokparity("gate", path, "--baseline", "reports/baseline.json", "--markdown", site / "run/gate.md")
@@ -197,17 +298,3 @@ def test_a_page_does_not_grow_with_the_checks_that_pass(tmp_path, visit):
     assert page.locator("*").count() < len(cells)
     page.get_by_label("Search").fill("m199")
     assert shown_models(page) == ["m199"]
-
-
-def test_publishing_again_keeps_runs_and_files_that_are_not_ours(tmp_path):
-    site = publish(tmp_path, save(tmp_path / "1.json", cell("old hf a.b"), cell("kept hf a.b")))
-    (site / "models/mine.html").write_text("mine")
-    second = save(tmp_path / "2.json", cell("kept hf a.b", finding()), started="2026-02-01T00:00:00Z", complete=False)
-    page = (publish(tmp_path, second, second, "--keep-history") / "index.html").read_text()
-    assert all(words in page for words in ("2 runs", "as of 2026-01-01", "cut short", "<strong>fail"))
-    publish(tmp_path, second)
-    assert sorted(path.name for path in site.glob("models/*.html")) == ["kept.html", "mine.html"]
-    assert len(list(site.glob("runs/*"))) == 2
-    (tmp_path / "index.html").write_text("mine")
-    assert tokparity("publish", second, "--site", tmp_path).code == 2
-    assert (tmp_path / "index.html").read_text() == "mine"

@@ -171,6 +171,8 @@ def merge(**options: Any) -> Any:
 @_reports_argument
 @click.option("--site", type=_PATH, required=True, metavar="DIR", help="Where the site goes.")
 @click.option("--keep-history", is_flag=True, help="Also read the runs that the site already has.")
+@click.option("--url", default="", metavar="URL", help="Where the site will be, for the links in model cards.")
+@click.option("--project", default="", metavar="URL", help="Where its readers can get tokparity.")
 def publish(**options: Any) -> Any:
     """Write a static site: the latest matrix, and its history over the reports given."""
     return _module("reports").run_publish(**options)

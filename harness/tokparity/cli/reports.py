@@ -51,8 +51,8 @@ def run_merge(*, reports: tuple[Path, ...], out: Path) -> int:
     return 0
 
 
-def run_publish(*, reports: tuple[Path, ...], site: Path, keep_history: bool) -> int:
-    models, runs = publish(report_paths(reports), site, keep_history=keep_history)
+def run_publish(*, reports: tuple[Path, ...], site: Path, keep_history: bool, url: str, project: str) -> int:
+    models, runs = publish(report_paths(reports), site, keep_history=keep_history, url=url, project=project)
     say(f"published {counted(models, 'model')} from {counted(runs, 'run')}: open {site / 'index.html'}")
     return 0
 

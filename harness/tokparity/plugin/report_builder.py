@@ -52,7 +52,7 @@ class ReportBuilder:
                 seconds=round(time.monotonic() - self.clock, 1),
                 shard=_shard(plan, keyword),
             ),
-            backends={name: _joined(self.engines[name]) for name in plan.columns if name in self.engines},
+            backends={name: BackendInfo.joined(self.engines[name]) for name in plan.columns if name in self.engines},
             models=dict(self._models(plan, "--lf" if only_failed else "-k" if keyword else "")),
             checks=self.rules,
             results=tuple(sorted(self.cells, key=lambda cell: order[cell.model])),
@@ -88,12 +88,6 @@ class ReportBuilder:
                 loaded &= not any(plan.columns[cell.backend].is_stood_in for cell in cells if cell.backend != FILES)
                 if cells and loaded and not matched and all(cell.status is not Status.ERROR for cell in cells):
                     yield StaleKnown(model=entry.name, code=known.code, place=place)
-
-
-def _joined(infos: set[BackendInfo]) -> BackendInfo:
-    """Remote workers may not all have the same version."""
-    values = {key: {getattr(info, key) for info in infos} - {None} for key in BackendInfo.model_fields}
-    return BackendInfo(**{key: ", ".join(sorted(own)) or None for key, own in values.items()})
 
 
 def _shard(plan: Plan, keyword: str) -> Shard | None:

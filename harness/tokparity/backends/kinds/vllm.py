@@ -69,6 +69,8 @@ class Vllm(Transformers):
         }
         if backend := getattr(tokenizer, "backend_tokenizer", None):
             description["pipeline"] = pipeline_of(backend)
+            wrapped = (one for one in type(tokenizer).__mro__ if not one.__module__.startswith("vllm."))
+            description["tokenizer_class"] = next(wrapped).__name__
         if self.server.uses_mistral_common:
             description["lacks"] = ["MARKERS", "CHAT", "RENDER"]
         return description

@@ -23,6 +23,20 @@ _BY_FORM = {
     "null content": forms.NULL,
     "arguments as text": forms.TEXT_ARGUMENTS,
 }
+MEANINGS = {
+    "tools": "Tool definitions, calls and their results.",
+    "parallel calls": "Several tool calls in one message.",
+    "null content": "A tool call whose message has null content, as OpenAI's clients send it.",
+    "arguments as text": "A call's arguments as JSON text. The big servers turn them into a mapping first.",
+    "thinking switch": "A variable such as enable_thinking that changes the prompt.",
+    "system prompt": "A system message at the start.",
+    "later system message": "A system message in the middle of a chat.",
+    "developer role": "OpenAI's newer name for the system role.",
+    "text parts": "Content as a list of parts. The big servers join them first.",
+    "pictures": "Images among the parts of a message.",
+    "prefix-preserving": "Each prompt begins with the one before, as caches and reinforcement learning need.",
+    "assistant mask": "Generation blocks, by which a trainer learns only from the assistant's text.",
+}
 
 
 def features(model: Model) -> dict[str, Support]:

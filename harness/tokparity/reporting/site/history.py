@@ -1,42 +1,12 @@
 """Each model's latest run, and when each of its cells changed."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 from tokparity.reporting import summary
-from tokparity.reporting.summary import Cause, MatrixEntry
-from tokparity.results import Cell, ModelInfo, Report, RunInfo, Status
-
-
-@dataclass(frozen=True)
-class Event:
-    """The checks of one model on one backend that changed in the same way."""
-
-    started: str
-    model: str
-    backend: str
-    before: str
-    after: str
-    checks: list[str]
-    versions: list[str]  # what changed with it
-
-
-@dataclass
-class LatestRun:
-    """A model as its latest run found it."""
-
-    name: str
-    run: RunInfo
-    complete: bool
-    info: ModelInfo
-    versions: dict[str, str]
-    entries: dict[str, MatrixEntry]
-    causes: list[Cause] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)  # the latest first
-
-    @property
-    def overall(self) -> MatrixEntry:
-        return MatrixEntry([cell for entry in self.entries.values() for cell in entry.cells])
+from tokparity.reporting.site.standing import Event, LatestRun
+from tokparity.reporting.titles import title
+from tokparity.results import FILES, BackendInfo, Cell, Finding, Report, RunInfo, Status
+from tokparity.wording import is_same
 
 
 class History:
@@ -45,6 +15,8 @@ class History:
     def __init__(self) -> None:
         self.models: dict[str, LatestRun] = {}
         self.runs: list[tuple[RunInfo, str]] = []  # each with its tally
+        self.rules: dict[str, str] = {}
+        self._backends: dict[str, dict[str, BackendInfo]] = {}  # by model
 
     def add(self, report: Report) -> None:
         versions = {name: summary.version(report, name) for name in summary.columns(report)}
@@ -52,42 +24,81 @@ class History:
             name: LatestRun(name, report.run, report.complete, report.models[name], versions, entries)
             for name, entries in summary.matrix(report).items()
         }
-        for cause in summary.causes(report):
-            latest[cause.cells[0].model].causes.append(cause)
         for name, now in latest.items():
             if before := self.models.pop(name, None):
                 now.events = _events(before, now) + before.events
+            elif self.runs:
+                came = [cause.finding for cause in now.causes if cause.finding.status is Status.FAIL]
+                now.events = [Event(now.run.started, name, now.overall.status, came=came)]
+            self._backends[name] = report.backends
         self.models = latest | self.models
-        self.runs.append((report.run, summary.tally(report)))
+        self.rules |= report.checks
+        self.runs.append((report.run, summary.tally(report) + ", cut short" * (not report.complete)))
+
+    def as_report(self, last: Report) -> Report:
+        """The last run, with the latest results of every model that it lacks."""
+        older = [model for model in self.models.values() if model.name not in last.models]
+        backends: dict[str, list[BackendInfo]] = {name: [info] for name, info in last.backends.items()}
+        infos = dict(last.models)
+        for model in older:
+            used = {name: self._backends[model.name][name] for name in {cell.backend for cell in model.cells} - {FILES}}
+            for name in filter(used.__contains__, model.entries):
+                backends.setdefault(name, []).append(used[name])
+            versions = {name: model.versions[name] for name in sorted(used)}
+            infos[model.name] = model.info.model_copy(update={"started": model.run.started, "versions": versions})
+        changes = {
+            "complete": last.complete and all(model.complete for model in older),
+            "backends": {name: BackendInfo.joined(all_of_them) for name, all_of_them in backends.items()},
+            "models": infos,
+            "checks": self.rules,
+            "results": (*last.results, *(cell for model in older for cell in model.cells)),
+        }
+        return last.model_copy(update=changes)
 
 
 def _events(before: LatestRun, now: LatestRun) -> list[Event]:
-    was, present = ({cell.place: cell for cell in side.overall.cells} for side in (before, now))
-    checks: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for place in dict.fromkeys([*present, *was]):
-        old, new = _state(was.get(place)), _state(present.get(place))
-        if old != new:
-            checks[place[1], old, new].append(place[2])
+    was, present = ({cell.place: cell for cell in side.cells} for side in (before, now))
+    changed: dict[tuple[str, Status, Status], list[tuple[str, list[Finding], list[Finding]]]] = defaultdict(list)
+    for place in present if not now.complete else dict.fromkeys([*present, *was]):
+        old, new = was.get(place), present.get(place)
+        came, went = _lacking(new, old), _lacking(old, new) if new and new.status.ran else []
+        if came or went or _state(old) is not _state(new):
+            changed[place[1], _state(old), _state(new)].append((place[2], came, went))
     return [
-        Event(now.run.started, now.name, backend, old, new, names, _other_versions(before, now, backend))
-        for (backend, old, new), names in checks.items()
+        Event(
+            now.run.started,
+            now.name,
+            after,
+            earlier,
+            backend,
+            checks=[check for check, _, _ in items],
+            came=list({item.identity: item for _, came, _ in items for item in came}.values()),
+            went=list({item.identity: item for _, _, went in items for item in went}.values()),
+            versions=_other_versions(before, now, backend),
+        )
+        for (backend, earlier, after), items in changed.items()
     ]
 
 
-def _state(cell: Cell | None) -> str:
-    if cell is None or cell.status is Status.INAPPLICABLE:
-        return "not run"
-    codes = sorted({finding.code for finding in cell.findings if finding.status is not Status.NOTE})
-    return f"{cell.status} [{', '.join(codes)}]" if codes else cell.status
+def _state(cell: Cell | None) -> Status:
+    return Status.SKIPPED if cell is None or cell.status is Status.INAPPLICABLE else cell.status
+
+
+def _lacking(cell: Cell | None, other: Cell | None) -> list[Finding]:
+    """The findings of one cell that the other does not have."""
+    own, others = (
+        [item for item in one.findings if item.status is not Status.NOTE] if one else [] for one in (cell, other)
+    )
+    return [item for item in own if not any(is_same(item, twin) for twin in others)]
 
 
 def _other_versions(before: LatestRun, now: LatestRun, backend: str) -> list[str]:
     """The cell's own engine comes first. Another may be its reference."""
     engines = sorted({*before.versions, *now.versions}, key=lambda name: (name != backend, name))
-    pairs = [(name, before.versions.get(name), now.versions.get(name)) for name in engines]
-    pairs = [(name, old, new) for name, old, new in pairs if name == backend or (old and new)]
+    pairs = [(title(name), before.versions.get(name), now.versions.get(name)) for name in engines]
+    pairs = [(name, old, new) for name, old, new in pairs if old and new]
     pairs += [
-        ("model revision", before.info.revision, now.info.revision),
+        ("model revision", (before.info.revision or "")[:10], (now.info.revision or "")[:10]),
         ("tokparity", before.run.tokparity, now.run.tokparity),
         ("profile", before.run.profile, now.run.profile),
     ]

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from tokparity.documents import read_text
@@ -11,46 +12,69 @@ from tokparity.reporting.folder import REPORT
 from tokparity.reporting.outputs import report_json
 from tokparity.reporting.reading import read_report, started
 from tokparity.reporting.site.history import History
-from tokparity.reporting.site.pages import Site
+from tokparity.reporting.site.pages import FEATURES, INDEX, Site
+from tokparity.reporting.site.public import for_the_public
 from tokparity.storage import digest, write_atomically
 
 _LISTING = ".tokparity-site"  # the pages and badges that were written, which are all that is ever removed
-_MODEL_FILE = re.compile(r"(?:models|badges)/[\w~-][\w.~-]*")
-_OWN_NAMES = ("index.html", REPORT, "matrix.md", "models", "badges", "runs")
+_PAGE = re.compile(r"(?:models|badges|engines)/[\w~-][\w.~-]*")
+_OWN_NAMES = (INDEX, REPORT, "matrix.md", "models", "badges", "runs")
+_ADDRESS = re.compile(r"https?://[\w.~:/%@+=-]+")
 
 
-def publish(paths: list[Path], folder: Path, *, keep_history: bool) -> tuple[int, int]:
+def publish(paths: list[Path], folder: Path, *, keep_history: bool, url: str, project: str) -> tuple[int, int]:
     """Returns the number of models and of runs. Nothing is written unless every report can be read."""
+    for option, address in (("--url", url), ("--project", project)):
+        if address and not _ADDRESS.fullmatch(address):
+            raise TokparityError(f'{option} is "{address}". Give a plain address that starts with https://.')
     listing = folder / _LISTING
-    if not listing.exists() and (taken := [name for name in _OWN_NAMES if (folder / name).exists()]):
-        raise TokparityError(f"{folder / taken[0]} is not from `tokparity publish`. Give --site another folder.")
-    runs = _in_order([*(sorted(folder.glob("runs/*.json")) if keep_history else []), *paths])
     earlier = read_text(listing).split() if listing.exists() else []
-    write_atomically(listing, "".join(f"{name}\n" for name in earlier))
+    _require_ours(folder, [] if listing.exists() else list(_OWN_NAMES))
+    runs = _in_order(sorted(folder.glob("runs/*.json")) if keep_history else [], paths)
     history = History()
-    for name, path in runs.items():  # read again, so that a year of runs is never in memory at once
-        history.add(report := read_report(path))
-        if not (folder / name).exists():
-            write_atomically(folder / name, report_json(report))
-    site, written = Site(history, report), []
-    for name, content in site.model_files():
-        write_atomically(folder / name, content)
-        written.append(name)
+    for path in runs.values():  # read again, so that a year of runs is never in memory at once
+        history.add(last := for_the_public(read_report(path)))
+    site = Site(history, last, url=url, project=project)
+    pages, report = site.pages(), history.as_report(last)
+    _require_ours(folder, [name for name in pages if name.startswith((FEATURES, "engines")) and name not in earlier])
+    _write_listing(listing, [*earlier, *pages])  # first, so that the next publish knows of what a killed one left
+    for name, path in runs.items():
+        _keep_run(path, folder / name)
+    for name, render in pages.items():
+        write_atomically(folder / name, render())
     write_atomically(folder / REPORT, report_json(report))
     write_atomically(folder / "matrix.md", markdown.matrix_table(report) + "\n")
-    write_atomically(folder / "index.html", site.index(run_files=list(runs)))
-    for name in filter(_MODEL_FILE.fullmatch, set(earlier).difference(written)):
+    write_atomically(folder / INDEX, site.index(list(runs)))
+    for name in filter(_PAGE.fullmatch, set(earlier).difference(pages)):
         with suppress(OSError):
             (folder / name).unlink()
-    write_atomically(listing, "".join(f"{name}\n" for name in written))
+    _write_listing(listing, list(pages))
     return len(history.models), len(runs)
 
 
-def _in_order(paths: list[Path]) -> dict[str, Path]:
-    """By the name that each gets in the site, the earliest first. A run that is given twice counts once."""
-    found = []
-    for path in paths:
-        report = read_report(path)
-        name = f"runs/{started(report):%Y%m%dT%H%M%SZ}-{digest(report_json(report))[:8]}.json"
-        found.append((started(report), name, path))
-    return {name: path for _, name, path in sorted(found, key=lambda run: run[0])}
+def _require_ours(folder: Path, names: list[str]) -> None:
+    if taken := [name for name in names if (folder / name).exists()]:
+        raise TokparityError(
+            f"{folder / taken[0]} is not from `tokparity publish`. Move it, or give --site another folder."
+        )
+
+
+def _write_listing(path: Path, names: list[str]) -> None:
+    write_atomically(path, "".join(f"{name}\n" for name in dict.fromkeys(names)))
+
+
+def _keep_run(source: Path, target: Path) -> None:
+    """One that 0.1.0 published loses its local paths too."""
+    text = report_json(for_the_public(read_report(source)))
+    if not target.exists() or read_text(target) != text:
+        write_atomically(target, text)
+
+
+def _in_order(kept: list[Path], given: list[Path]) -> dict[str, Path]:
+    """By the name that each has in the site, the earliest first. A run that is there twice counts once."""
+    found: dict[str, tuple[datetime, str, Path]] = {}
+    for path in (*kept, *given):
+        report = for_the_public(read_report(path))
+        name = f"{started(report):%Y%m%dT%H%M%SZ}-{digest(report_json(report))[:8]}.json"
+        found.setdefault(name, (started(report), f"runs/{path.name if path in kept else name}", path))
+    return {name: path for _, name, path in sorted(found.values(), key=lambda run: run[0])}

@@ -1,24 +1,40 @@
 const form = document.getElementById("filters");
-const fields = ["q", "status", "backend"];
+const fields = [...form.elements].filter((field) => field.name);
+// Without separators, so that "gpt-oss" finds gpt_oss.
+const plain = (text) => text.toLowerCase().replace(/[-_.\s]/g, "");
 const rows = [...document.querySelectorAll("#matrix tbody tr")].map((element) => ({
   element,
-  words: element.dataset.words.toLowerCase(),
-  cells: [...element.querySelectorAll("td")].map((cell) => [cell.className, cell.dataset.backend]),
+  name: element.dataset.name,
+  words: plain(`${element.dataset.name}|${element.dataset.source ?? ""}`),
+  cells: [...element.querySelectorAll("td")].map((cell) => [cell.dataset.backend, cell.classList[0]]),
 }));
-const findings = [...document.querySelectorAll(".finding")].map((element) => ({
+const findings = [...document.querySelectorAll("#findings [data-cells]")].map((element) => ({
   element,
-  words: element.textContent.toLowerCase(),
-  cells: JSON.parse(element.dataset.backends).map((backend) => [element.dataset.status, backend]),
+  name: element.dataset.name,
+  words: plain(`${element.dataset.name}|${element.dataset.words}|${element.parentNode.previousSibling.textContent}`),
+  cells: JSON.parse(element.dataset.cells),
 }));
 
 function filter() {
-  const [query, status, backend] = fields.map((name) => form.elements[name].value);
-  const wanted = query.toLowerCase().split(/\s+/);
-  const fits = ([own, column]) => (status ? own === status : !backend || own !== "inapplicable") && (!backend || column === backend);
-  for (const { element, words, cells } of [...rows, ...findings]) {
-    element.hidden = !(wanted.every((word) => words.includes(word)) && cells.some(fits));
-  }
+  const { q: query, status, backend } = Object.fromEntries(new FormData(form));
+  const wanted = query.split(/\s+/).map(plain);
+  const matches = ({ words }) => wanted.every((word) => words.includes(word));
+  const fits = ({ cells }) =>
+    !(status || backend) ||
+    cells.some(([column, own]) => (status ? own === status : own !== "inapplicable") && (!backend || column === backend));
+  // Names come first, or "llama" would find every mention of llama.cpp.
+  const named = new Set(rows.filter(matches).map((row) => row.name));
+  const found = new Set(findings.filter((one) => (named.size ? named.has(one.name) : matches(one)) && fits(one)));
+  const models = named.size ? named : new Set([...found].map((one) => one.name));
+  for (const row of rows) row.element.hidden = !(models.has(row.name) && fits(row));
+  for (const one of findings) one.element.hidden = !found.has(one);
+  for (const { dataset } of document.querySelectorAll("[data-column]")) hideIfEmpty(CSS.escape(dataset.column));
   form.querySelector("output").value = `${rows.filter((row) => !row.element.hidden).length} of ${rows.length} models`;
+}
+
+function hideIfEmpty(column) {
+  const isUsed = document.querySelector(`tr:not([hidden]) > [data-backend="${column}"]:not(.inapplicable)`);
+  for (const cell of document.querySelectorAll(`[data-column="${column}"], [data-backend="${column}"]`)) cell.hidden = !isUsed;
 }
 
 function changed() {
@@ -28,16 +44,19 @@ function changed() {
   history.replaceState(null, "", chosen ? `?${chosen}` : location.pathname);
 }
 
-for (const name of fields) form.elements[name].value = new URLSearchParams(location.search).get(name) ?? "";
-form.addEventListener("input", changed);
-form.addEventListener("submit", (event) => event.preventDefault());
-// A link to a finding must show it, whatever the filters say.
-addEventListener("hashchange", () => {
+function followAddress() {
+  for (const field of fields) field.value = new URLSearchParams(location.search).get(field.name) ?? "";
+  filter();
+  // A link to a finding must show it, whatever the filters say.
   const target = document.getElementById(location.hash.slice(1));
-  if (target?.matches(".finding[hidden]")) {
+  if (target?.matches("[data-cells][hidden]")) {
     target.hidden = false;
     target.scrollIntoView();
   }
-});
+}
+
+form.addEventListener("input", changed);
+form.addEventListener("submit", (event) => event.preventDefault());
+for (const event of ["popstate", "pageshow"]) addEventListener(event, followAddress);
 form.hidden = false;
-filter();
+followAddress();

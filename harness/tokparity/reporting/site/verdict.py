@@ -1,0 +1,83 @@
+"""A model's standing in plain words: for the top of its page, its model card and its badge."""
+
+from collections.abc import Iterator
+
+from tokparity.reporting import markdown
+from tokparity.reporting.site.standing import LatestRun, Standing
+from tokparity.reporting.titles import title
+from tokparity.results import FILES, Status, Support
+from tokparity.text import counted
+
+_IN_ENGINES = {
+    Status.FAIL: "It fails in {}.",
+    Status.KNOWN: "It has a known fault in {}.",
+    Status.WARN: "It works with a warning in {}.",
+    Status.PASS: "Nothing {further}was found in {}.",
+}
+_IN_THE_RELEASE = {Status.FAIL: "failure", Status.KNOWN: "known fault", Status.WARN: "warning"}
+_TEMPLATES_TOOLS = {
+    Support.WORKS: "Its chat template handles tools.",
+    Support.WRONG: "Its chat template loses or garbles tool calls.",
+    Support.REFUSED: "Its chat template refuses tool calls.",
+    Support.NOT_OFFERED: "Its chat template has no tools.",
+}
+
+
+def sentences(model: LatestRun) -> Iterator[str]:
+    if model.errors:
+        yield f"It could not be checked{' in full' * any(cell.status.ran for cell in model.cells)}."
+    if not model.complete:
+        yield "The run was cut short, so it may have faults that are not shown."
+    found = [cause.finding.status for cause in model.standings[FILES].own] if FILES in model.standings else []
+    if shared := [counted(found.count(status), noun) for status, noun in _IN_THE_RELEASE.items() if status in found]:
+        yield f"The release itself has {_and(shared)}, whichever engine runs it."
+    engines = {title(name): one for name, one in model.standings.items() if name != FILES}
+    for status, words in _IN_ENGINES.items():
+        if some := [name for name, one in engines.items() if one.status is status]:
+            yield words.format(_and(some), further="further " * bool(shared))
+
+
+def about_tools(model: LatestRun) -> str:
+    support = (model.info.features or {}).get("tools")
+    tried = {title(name): one.tools for name, one in model.standings.items() if one.tools}
+    good = [name for name, status in tried.items() if status in (Status.PASS, Status.WARN)]
+    said = [_TEMPLATES_TOOLS[support]] if support else []
+    said += [f"Tool calls come back as calls in {_and(good)}."] if good else []
+    said += [f"They go wrong in {_and(bad)}."] if (bad := [name for name in tried if name not in good]) else []
+    return " ".join(said + ["No server was tried with them."] * (support is Support.WORKS and not tried))
+
+
+def card(model: LatestRun, badge: str, page: str) -> str:
+    rows = [
+        [f"{title(name)} {model.versions[name]}".strip(), _in_a_row(one)]
+        for name, one in model.standings.items()
+        if one.status is not Status.SKIPPED or not model.complete
+    ]
+    revision = f" at revision {model.info.revision[:10]}" if model.info.revision else ""
+    checked = f"Checked by tokparity {model.run.tokparity}{revision} on {model.run.started[:10]}."
+    return "\n\n".join(
+        [
+            f"[![Tokenizer parity]({badge})]({page})",
+            markdown.table(["Checked", "Result"], rows),
+            f"{markdown.escape(checked)} [Findings, and how to serve it]({page})",
+        ]
+    )
+
+
+def on_the_badge(model: LatestRun) -> str:
+    overall = model.overall
+    if not model.complete and overall.status is not Status.FAIL:
+        return "cut short"
+    is_partial = overall.status in (Status.PASS, Status.KNOWN, Status.WARN) and overall.remark
+    return overall.word + ", some checks not run" * bool(is_partial)
+
+
+def _in_a_row(standing: Standing) -> str:
+    causes = sorted((*standing.own, *standing.inherited), key=lambda cause: -cause.finding.status.rank)
+    causes = [cause for cause in causes if cause.finding.status is not Status.NOTE]
+    why = f" - {causes[0].finding.summary}" + f" (and {len(causes) - 1} more)" * (len(causes) > 1) if causes else ""
+    return standing.word + why + f" ({standing.remark})" * bool(standing.remark and not standing.is_inherited)
+
+
+def _and(words: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
