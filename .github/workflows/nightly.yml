@@ -100,7 +100,7 @@ jobs:
             git worktree add --orphan -b gh-pages site
           fi
       - name: Merge, publish and gate
-        run: pipx run tox run -e report -- "$SITE"
+        run: pipx run tox run -e report -- "$SITE" --project "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
         env:
           SITE: ${{ matrix.site }}
       - name: Write the job summary

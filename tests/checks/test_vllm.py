@@ -41,6 +41,12 @@ def turn_end_is_not_the_tokenizers_eos(release):
     release.tokenizer_config["eos_token"] = EOS
 
 
+@CASES.fault({"class-overrides-pipeline": "fail"}, "vllm chat.ids", "without Digits", base=caller, proved=True)
+def class_drops_a_step_in_vllm(release):
+    release.entry |= HERMES
+    release.tokenizer_config.update(tokenizer_class="GPT2Tokenizer", unk_token=SPARE)
+
+
 @CASES.fault({"parsers-found": "note"}, "vllm reply.call", f"{FLAGS}: it then parses every reply", base=caller)
 def unnamed(release):
     pass
@@ -138,6 +144,11 @@ def test_the_column_says_what_ran(run):
     assert "needs a GPU" in run.cell("named", "vllm", "eos.generation")["reason"]
     assert run.findings("named") == []
     assert "pass (no loop)" in run.out
+
+
+def test_the_report_has_the_flags_that_work(run):
+    for name in ("named", "unnamed", "wrong_parser"):
+        assert run.report["models"][name]["settings"] == {"vllm": {"Start it with": FLAGS}}
 
 
 def test_an_unknown_parser_is_an_error_under_a_named_interpreter(tmp_path, monkeypatch):
