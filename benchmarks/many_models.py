@@ -5,9 +5,7 @@ from pathlib import Path
 
 from measuring import Figure, check
 from running import write_models
-from samples import SMOLLM3, fine_tune, of_size, ready_gguf, small_and_distinct, snapshot
-from tokparity.release.gguf.header import read_header
-from tokparity.release.gguf.writing import serialize, with_metadata
+from samples import fine_tune, of_size, small_and_distinct
 
 
 def sharing(folder: Path) -> list[Figure]:
@@ -24,20 +22,6 @@ def sharing(folder: Path) -> list[Figure]:
         Figure("200 fine-tunes of 4 tokenizers, against 4", many.seconds, few.seconds),
         Figure("Most runs of one parity or round-trip check among them", max(runs.values()), 4, "runs", at_most=1),
     ]
-
-
-def quantisations(folder: Path) -> list[Figure]:
-    header = read_header(ready_gguf(SMOLLM3))
-    for count in (1, 8):
-        (folder / str(count)).mkdir()
-        for number in range(count):
-            keys = {"general.file_type": 10 + number, "quantize.imatrix.file": "imatrix.dat" if number % 2 else None}
-            (folder / str(count) / f"Q{number}.gguf").write_bytes(serialize(with_metadata(header, keys)))
-    figures = []
-    for what, source in (("alone", ()), ("with their source", (snapshot(SMOLLM3), "--gguf"))):
-        one, eight = (check(*source, folder / count)[0].cpu_seconds for count in "18")
-        figures.append(Figure(f"8 quantisations of SmolLM3 {what}, against 1, in CPU time", eight, one, at_most=1.3))
-    return figures
 
 
 def jobs(folder: Path) -> list[Figure]:

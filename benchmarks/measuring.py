@@ -65,10 +65,12 @@ def cost(*command: object, one_core: bool = False, exit_codes: tuple[int, ...] =
     return Cost(seconds, max(sizes) / 2**20, usage.ru_utime + usage.ru_stime)
 
 
-def check(*arguments: object, cache: Path | None = None, one_core: bool = False) -> tuple[Cost, list[dict]]:
+def check(
+    *arguments: object, cache: Path | None = None, one_core: bool = False, python: object = sys.executable
+) -> tuple[Cost, list[dict]]:
     """With the report's cells. Without `cache`, none is used."""
     with tempfile.TemporaryDirectory() as out:
-        command = [TOKPARITY, "check", *arguments, "--out", out, *([] if cache else ["--no-cache"])]
+        command = [python, "-m", "tokparity", "check", *arguments, "--out", out, *([] if cache else ["--no-cache"])]
         variables = {"TOKPARITY_CACHE": str(cache)} if cache else {}
         taken = cost(*command, one_core=one_core, exit_codes=(0, 1), **variables)
         return taken, json.loads(Path(out, "report.json").read_text())["results"]

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import large
 import many_models
 import one_model
 from gguf_header import header
@@ -20,10 +21,13 @@ BENCHMARKS = {
         one_model.release,
         one_model.vocabulary,
         one_model.startup,
+        large.large_release,
+        large.quantisations,
+        large.added_tokens,
+        large.long_template,
         header,
         replies,
         many_models.sharing,
-        many_models.quantisations,
         many_models.jobs,
         many_models.memory,
     )

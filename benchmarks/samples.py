@@ -1,4 +1,4 @@
-"""The releases that are measured: two public ones, and healthy ones of any size that are made from GPT-2's merges."""
+"""The releases that are measured: public ones, and healthy ones of any size that are made from GPT-2's merges."""
 
 import copy
 import json
@@ -17,7 +17,7 @@ SMOLLM2, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 
 
 def snapshot(repo: str) -> Path:
-    return download(repo, None, FILE_PATTERNS, offline=False)
+    return Path(repo) if Path(repo).is_dir() else download(repo, None, FILE_PATTERNS, offline=False)
 
 
 def ready_gguf(repo: str) -> Path:
