@@ -4,7 +4,7 @@ from hypothesis import given
 
 from tokparity.cache import keys
 from tokparity.checks.parity import encoding
-from tokparity.checks.parity.decoding import decoding_differences, id_sequences
+from tokparity.checks.parity.decoding import decoding_differences, id_packs, id_sequences
 from tokparity.inputs.packing import unicode_sweep
 from tokparity.inputs.strategies import texts
 from tokparity.inputs.user_files import read_golden
@@ -22,10 +22,10 @@ def test_text_has_the_same_ids(parity: TextProperty, text: str) -> None:
 
 @check("parity.decode", of_tokenizer=True)
 def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings) -> None:
-    """Single ids and random sequences decode as in the model's own tokenizer, with special tokens kept or skipped."""
+    """Every id and random sequences decode as in the model's own tokenizer, with special tokens kept or skipped."""
     encoding.require_other_than(model, model.reference, backend)
     sequences = id_sequences(model)
-    found.inputs = len(sequences)
+    found.inputs = len(sequences) + sum(map(len, id_packs(model).values()))
     found.extend(decoding_differences(model, backend, sequences))
 
 

@@ -42,7 +42,7 @@ def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None
 @check("special.markers", needs=Capability.MARKERS, of_tokenizer=True)
 def test_each_marker_is_one_id(model: Model, backend: Backend, found: Findings) -> None:
     """Each added token encodes to its one id, alone and beside letters, spaces and newlines."""
-    if not (cases := single_ids.marker_cases(model)):
+    if not (cases := single_ids.marker_cases(model, backend)):
         raise InapplicableError("the vocabulary has no added tokens")
     found.inputs = len(cases)
     found.extend(single_ids.broken_markers(model, backend, cases))

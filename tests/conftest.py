@@ -4,6 +4,7 @@ import pytest
 
 from mock_hub import Hub, serving
 from running import ROOT, WORKERS, write_models
+from tokparity.backends.memory import collect_rarely
 from tokparity.backends.registry import kinds
 from tokparity.facts.model import Model
 from tokparity.manifest import load_manifest
@@ -20,6 +21,7 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TOKPARITY_CACHE", str(folder))
         patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=":")  # for the engines that the tests define
+        collect_rarely()
         gc.freeze()  # what collection has imported need not be walked again
         patch.setenv("HF_MODULES_CACHE", str(folder / "modules"))
         patch.setenv("TOKENIZERS_PARALLELISM", "false")  # the tests already fill the cores

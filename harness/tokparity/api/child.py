@@ -5,6 +5,7 @@ import json
 import sys
 
 from tokparity.api.running import PROBLEM
+from tokparity.backends.memory import collect_rarely
 from tokparity.cli.checking import run_plan
 from tokparity.errors import TokparityError
 from tokparity.plan import Plan
@@ -13,6 +14,7 @@ from tokparity.reporting.outputs import report_json
 from tokparity.storage import write_atomically
 
 if __name__ == "__main__":
+    collect_rarely()
     plan = Plan.model_validate_json(sys.stdin.buffer.read())
     try:
         report, problem = run_plan(plan, keyword=sys.argv[1], jobs=int(sys.argv[2]))

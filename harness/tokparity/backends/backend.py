@@ -28,6 +28,7 @@ __all__ = ["Backend", "Capability", "EngineError", "Ids", "LoadError", "load"]
 
 _BATCH_SIZE = 200_000  # characters or ids in one request
 _MEMO_SIZE = 24_000_000  # characters whose ids are remembered, since several checks encode the same texts
+_WORTH_KEEPING = 10_000  # sequences to decode
 _GPU_BUILD_TIMEOUT = 3600.0  # ExLlamaV2 compiles its CUDA extension on first use
 
 
@@ -64,6 +65,7 @@ class Backend:
         self._handle = self._worker.open(source, column.runtime)
         self._memo: dict[str, bytes] = {}
         self._memo_size = 0
+        self._decoded: tuple[list[Ids], list[str]] = [], []
         workspace.callback(self._close)
 
     @property
@@ -101,6 +103,10 @@ class Backend:
     def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
         return list(map(unpack, self._packed(texts, wrap)))
 
+    def work_ahead(self, texts: list[str], sequences: list[Ids], decodes_texts: bool) -> None:
+        """These will be encoded and decoded later. It returns at once."""
+        self._call("work_ahead", self._unknown(texts), sequences, decodes_texts, self._workspace.spare_core())
+
     def mismatches(
         self, texts: Sequence[str], other: Backend, other_texts: Sequence[str]
     ) -> dict[int, tuple[Ids, Ids]]:
@@ -133,7 +139,11 @@ class Backend:
         return self._map("normalize", texts, False)
 
     def decode(self, sequences: Sequence[Ids], *, skip_special: bool = False) -> list[str]:
-        return self._map("decode", sequences, skip_special)
+        if skip_special or len(sequences) < _WORTH_KEEPING:
+            return self._map("decode", sequences, skip_special)
+        if self._decoded[0] != sequences:  # the reference is asked the same for each column
+            self._decoded = list(sequences), self._map("decode", sequences, skip_special)
+        return list(self._decoded[1])
 
     def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
         with suppress(InapplicableError):
@@ -218,6 +228,9 @@ class _ShiftedBackend(Backend):
     def _packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
         shifted = self._release_ids.__getitem__
         return [array("i", map(shifted, unpack(ids))).tobytes() for ids in super()._packed(texts, wrap)]
+
+    def work_ahead(self, texts: list[str], sequences: list[Ids], decodes_texts: bool) -> None:
+        super().work_ahead(texts, list(map(self._own, sequences)), decodes_texts)
 
     def decode(self, sequences: Sequence[Ids], *, skip_special: bool = False) -> list[str]:
         return super().decode([self._own(ids) for ids in sequences], skip_special=skip_special)

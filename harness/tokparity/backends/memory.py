@@ -1,5 +1,6 @@
-"""The limit on the memory of a worker that runs templates."""
+"""Memory: its limit in a worker that runs templates, and how often garbage is collected."""
 
+import gc
 import resource
 from contextlib import suppress
 
@@ -15,3 +16,8 @@ def limit_memory() -> None:
             if least > MAX_MEMORY:
                 resource.setrlimit(resource.RLIMIT_AS, (least + MAX_MEMORY, ceiling))
             return
+
+
+def collect_rarely() -> None:
+    """By default Python walks a vocabulary, or torch's modules, again and again while they are being built."""
+    gc.set_threshold(200_000, 3, 3)

@@ -21,6 +21,7 @@ from tokparity.backends.protocol import CLOCK
 from tokparity.backends.rendering import Operation, Reading, Rendering
 from tokparity.backends.tracing import Tracing
 
+_MOST_OWN_TEXT = 100_000  # characters beside the chat's; an engine would seem to hang on such a prompt
 _LATER = timedelta(days=400, hours=5, minutes=7, seconds=11)
 # Unicode keeps these out of every text, so they can stand for the edges of a mask.
 _MASK_EDGES = {"_mask_start": "\ufdd0", "_mask_end": "\ufdd1"}
@@ -149,6 +150,8 @@ def _render(template: jinja2.Template, variables: dict[str, Any]) -> Rendering:
     except Exception as raised:
         error, frames = f"{type(raised).__name__}: {raised}", traceback.walk_tb(raised.__traceback__)
         lines += [(size, line) for frame, line in frames if frame.f_code.co_filename == template.filename]
+    if size > _MOST_OWN_TEXT and size > _MOST_OWN_TEXT + 4 * len(repr(variables)):
+        raise OverflowError(f"it writes {size:,} characters for a short chat, and the limit is {_MOST_OWN_TEXT:,}")
     in_source = {line: template.get_corresponding_lineno(line) for line in {line for _, line in lines}}
     text = "".join(parts).encode("utf-8", "replace").decode()
     return {"text": text, "error": error, "lines": [(start, in_source[line]) for start, line in lines], "mask": []}

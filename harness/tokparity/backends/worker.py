@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -25,12 +26,15 @@ def _import_own_package() -> None:
 
 def _serve(target: str) -> None:
     from tokparity.backends import runtimes
+    from tokparity.backends.ahead import WorkingAhead
+    from tokparity.backends.memory import collect_rarely
     from tokparity.backends.protocol import UnsupportedError, receive, send
 
     # Engines print, so the pipe moves off standard output.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    gc.disable()
     module, _, name = target.partition(":")
     try:
         engine_class = getattr(importlib.import_module(module), name)
@@ -38,9 +42,15 @@ def _serve(target: str) -> None:
     except Exception as error:
         send(replies, ("raised", f"{type(error).__name__}: {error}"))
         return
+    gc.freeze()
+    gc.enable()
+    collect_rarely()
     send(replies, ("ok", None))
     loaded: dict[int, Any] = {}
     while True:
+        for engine in loaded.values():
+            if isinstance(engine, WorkingAhead):
+                engine.work_until_asked(requests)
         try:
             handle, method, arguments = receive(requests)
         except EOFError:
@@ -50,6 +60,8 @@ def _serve(target: str) -> None:
             if method == "load":
                 source, runtime, settings = arguments
                 loaded[handle] = pkgutil.resolve_name(runtime)(**settings).load(engine_class, source)
+            elif method == "work_ahead":
+                loaded[handle] = WorkingAhead(loaded[handle], *arguments)
             elif method == "close":
                 loaded.pop(handle).close()
             else:

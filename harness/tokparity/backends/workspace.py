@@ -1,5 +1,7 @@
 """What backends need from outside themselves: warm workers, and scratch folders."""
 
+import itertools
+import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -48,6 +50,7 @@ class Workspace(ExitStack):
         super().__init__()
         self.workers = workers
         self._earlier_incidents = workers.incidents
+        self._turns = itertools.count()
 
     @property
     def met_trouble(self) -> bool:
@@ -58,6 +61,10 @@ class Workspace(ExitStack):
     def state(self) -> Path:
         """Where servers keep theirs."""
         return self.scratch()
+
+    def spare_core(self) -> str:
+        """Files that stand for all cores but one, in turn."""
+        return str(self.state / f"core{next(self._turns) % max(1, (os.cpu_count() or 1) - 1)}")
 
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="tokparity-", ignore_cleanup_errors=True)))

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import click
 
 from tokparity import __version__
+from tokparity.backends.memory import collect_rarely
 from tokparity.cli import interrupts
 from tokparity.errors import TokparityError, explain
 from tokparity.reporting.folder import retire_reports
@@ -236,6 +237,7 @@ def backends() -> Any:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # tokens must print under any locale
+    collect_rarely()
     code = run(sys.argv[1:])
     gc.freeze()  # or leaving would first walk through every vocabulary
     sys.exit(code)

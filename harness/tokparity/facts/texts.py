@@ -3,13 +3,15 @@
 import random
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from tokparity.facts.chat import TemplateError, rendered_or_refusal
 from tokparity.facts.model import Model
 from tokparity.inputs import corpus, counterexamples
-from tokparity.inputs.added_token_frames import marker_inputs, plain_frames, representatives
+from tokparity.inputs.added_token_frames import marker_inputs, plain_frames, representatives, singly_and_packed
 from tokparity.inputs.chats import CHATS
-from tokparity.inputs.packing import Inputs
+from tokparity.inputs.packing import SEPARATOR, Inputs
+from tokparity.inputs.rarity import Rarity
 from tokparity.memo import remembered
 from tokparity.plan import EFFORTS
 
@@ -22,7 +24,7 @@ def text_inputs(model: Model) -> Inputs:
     from tokparity.inputs.strategies import drawn_texts
 
     plan, effort = model.plan, EFFORTS[model.plan.profile]
-    markers = [marker for marker in model.vocabulary.markers.values() if marker.text]
+    markers, packs = singly_and_packed(model.vocabulary.markers.values())
     words = vocabulary_words(model)
     sample = random.Random(plan.seed).sample(list(words.values()), min(len(words), _WORDS_FOR_STRATEGIES))
     own_markers = tuple(marker.text for marker in representatives(markers))
@@ -35,7 +37,8 @@ def text_inputs(model: Model) -> Inputs:
     drawn = drawn_texts(own_markers, tuple(sample), effort.random_texts, plan.seed)
     inputs.random = frozenset(drawn).difference(inputs.singles)
     inputs.singles += drawn
-    inputs.add_words(words.values())
+    inputs.packs |= dict.fromkeys(packs, Rarity.ORDINARY)
+    inputs.add_words(words.values(), partial(_stands_apart, model))
     inputs.singles += [text for length in effort.run_lengths for text in corpus.long_inputs(length)]
     return inputs
 
@@ -71,6 +74,11 @@ def vocabulary_words(model: Model) -> dict[int, str]:
     start, *texts = reference.decode([anchor, *[(*anchor, token_id) for token_id in ids]])
     words = {token_id: text.removeprefix(start) for token_id, text in zip(ids, texts, strict=True)}
     return {token_id: word for token_id, word in words.items() if word and "\ufffd" not in word}
+
+
+def _stands_apart(model: Model, word: str) -> bool:
+    before, alone, joined = model.reference.encode([f"a{SEPARATOR}", word, f"a{SEPARATOR}{word}"])
+    return joined == before + alone
 
 
 def _named_elsewhere(model: Model) -> list[str]:

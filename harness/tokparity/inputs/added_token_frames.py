@@ -2,12 +2,17 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from tokparity.inputs.corpus import WHITESPACE
+from tokparity.inputs.packing import SEPARATOR
 from tokparity.release.terms import Marker
 
 _MOST_REPRESENTATIVES = 32
+# An engine tries every added token on each text, so the time for a family goes with the square of its size.
+_MOST_SINGLY = 256
+_PACK = 50
 
 
 def plain_frames(marker: str) -> list[str]:
@@ -18,8 +23,24 @@ def representatives(markers: Iterable[Marker]) -> list[Marker]:
     """One of each numbered family, such as <extra_id_N>, and of each set of flags."""
     families: dict[object, Marker] = {}
     for marker in markers:
-        families.setdefault((re.sub(r"\d+", "", marker.text), marker.special, marker.flags), marker)
+        families.setdefault(_family(marker), marker)
     return sorted(families.values(), key=lambda marker: not marker.flags)[:_MOST_REPRESENTATIVES]
+
+
+def singly_and_packed(markers: Iterable[Marker]) -> tuple[list[Marker], dict[str, list[Marker]]]:
+    """The later ones of a large family share texts, in which each stands between letters and between spaces."""
+    seen, singly, rest = Counter[object](), list[Marker](), list[Marker]()
+    for marker in filter(lambda marker: marker.text, markers):
+        seen[family := _family(marker)] += 1
+        (singly if seen[family] <= _MOST_SINGLY else rest).append(marker)
+    packs = (rest[start : start + _PACK] for start in range(0, len(rest), _PACK))
+    return singly, {
+        SEPARATOR.join(text for one in pack for text in plain_frames(one.text)[1:3]): pack for pack in packs
+    }
+
+
+def _family(marker: Marker) -> object:
+    return re.sub(r"\d+", "", marker.text), marker.special, marker.flags
 
 
 def marker_inputs(markers: list[Marker], *, every: bool) -> list[str]:

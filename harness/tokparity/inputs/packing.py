@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import regex
@@ -12,7 +12,8 @@ from tokparity.inputs.rarity import Rarity, rarity
 SEPARATOR = "\n"
 PACK_SIZE = 250
 # Only words are packed: a split may join the separator to punctuation or whitespace, and hide what stood there.
-_WORD = regex.compile(r" ?[\p{L}\p{M}]+")
+# Those with signs before them, such as ".get", are packed where the tokenizer does not.
+WORD = regex.compile(r"(?P<signs> ?[\p{P}\p{S}]*)[\p{L}\p{M}]+")
 # A letter joins its neighbours in the first frame, and a digit or a space shows in the second.
 _UNICODE_FRAMES = ("a{}'s", "1 {} 2")
 
@@ -34,10 +35,14 @@ class Inputs:
         for start in range(0, len(texts), PACK_SIZE):
             self.packs[before + (after + SEPARATOR + before).join(texts[start : start + PACK_SIZE]) + after] = how_rare
 
-    def add_words(self, words: Iterable[str]) -> None:
+    def add_words(self, words: Iterable[str], stands_apart: Callable[[str], bool] = lambda word: False) -> None:
+        """`stands_apart` tells whether a word keeps its ids after the separator. It is asked once for each sign."""
+        is_packed = {"": True, " ": True}
         by_rarity: dict[Rarity, list[str]] = defaultdict(list)
         for word in words:
-            (by_rarity[rarity(word)] if _WORD.fullmatch(word) else self.singles).append(word)
+            if (match := WORD.fullmatch(word)) and match["signs"] not in is_packed:
+                is_packed[match["signs"]] = stands_apart(word)
+            (by_rarity[rarity(word)] if match and is_packed[match["signs"]] else self.singles).append(word)
         for how_rare, texts in by_rarity.items():
             self.add_packed(texts, how_rare)
 

@@ -26,6 +26,12 @@ class CellCache:
     def is_stored(self) -> bool:
         return bool(self._from_a_twin) or bool(self._release_key and store.has(self._release_key))
 
+    @property
+    def is_known(self) -> bool:
+        """Stored, for this release or for another with its tokenizer. Loads the engines."""
+        key = None if self.is_stored else self._key_of_tokenizer()
+        return self.is_stored or bool(key and (store.has(key) or store.has(digest(key, self._gguf_names))))
+
     def by_release(self) -> Result | None:
         """Starts no engine."""
         if result := self._from_a_twin:
@@ -37,13 +43,9 @@ class CellCache:
 
     def by_tokenizer(self) -> Result | None:
         """Loads the engines, so a release that one refuses never borrows a pass."""
-        model = self.model
-        if not (self._release_key and self.cell.check.of_tokenizer):
+        if not (key := self._key_of_tokenizer()):
             return None
-        backends = [working_backend(model, self.cell.backend), model.reference, model.marker_reference]
-        if not (base := keys.tokenizer_key(model, backends)):
-            return None
-        key = self._tokenizer_key = self._with_check(base)
+        self._tokenizer_key = key
         self._locks.enter_context(store.working_on(key))
         result = self._usable(store.get(key) or store.get(digest(key, self._gguf_names)))
         if result:
@@ -82,6 +84,13 @@ class CellCache:
         if self._shared_as:
             names_another = self.cell.check.reads is keys.earlier_release
             quantisations.put(self.model, self._shared_as, result, names_another=names_another)
+
+    def _key_of_tokenizer(self) -> str | None:
+        model = self.model
+        if not (self._release_key and self.cell.check.of_tokenizer):
+            return None
+        backends = [working_backend(model, self.cell.backend), model.reference, model.marker_reference]
+        return self._with_check(base) if (base := keys.tokenizer_key(model, backends)) else None
 
     def _keep_counterexamples(self, result: Result) -> None:
         """They are kept by model, as if it had found them."""

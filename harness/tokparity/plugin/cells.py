@@ -21,6 +21,7 @@ from tokparity.checks.modelfile.served import require_accepted, require_usable
 from tokparity.codes import Findings
 from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
+from tokparity.plugin.ahead import work_ahead
 from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import MARK, CellKey, Check
 from tokparity.plugin.options import PLAN, models_path, plan_of
@@ -69,13 +70,17 @@ def _is_built_in(item: pytest.Item) -> bool:
     return (ours := SUITES / item.path.name).is_file() and filecmp.cmp(item.path, ours, shallow=False)
 
 
-def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
-    """Those that -k and the like have left, and that the cache does not answer for."""
+def _chosen_cells(session: pytest.Session, model: Model) -> list[CellKey]:
+    """Those that -k and the like have left."""
     if _BY_ROW not in session.stash:
         session.stash[_BY_ROW] = {}
         for key in filter(None, map(key_of, session.items)):
             session.stash[_BY_ROW].setdefault(key.row.name, []).append(key)
-    keys = (key for key in session.stash[_BY_ROW][model.name] if not key.lacks and not CellCache(key, model).is_stored)
+    return session.stash[_BY_ROW][model.name]
+
+
+def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
+    keys = (key for key in _chosen_cells(session, model) if not key.lacks and not CellCache(key, model).is_stored)
     return list(dict.fromkeys(key.column for key in keys if key.column))
 
 
@@ -186,6 +191,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
                 outcome.model.plan,
             )
     cell = outcome.finish()
+    if cell.check == "loading.engine" and cell.status is Status.PASS and not cell.cached:
+        work_ahead(outcome.model, cell.backend, _chosen_cells(pyfuncitem.session, outcome.model))
     if cell.status is Status.ERROR:
         pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)
     failing = (Status.FAIL, Status.WARN) if outcome.model.plan.strict else (Status.FAIL,)

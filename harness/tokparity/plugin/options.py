@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import pytest
 
+from tokparity.backends.memory import collect_rarely
 from tokparity.backends.registry import kinds
 from tokparity.errors import TokparityError
 from tokparity.manifest import load_manifest
@@ -45,6 +46,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARK}: set by tokparity.plugin.check")
     if handed := getattr(config, "workerinput", {}).get(_HANDOVER):
+        collect_rarely()
         config.stash[PLAN] = Plan.model_validate_json(handed)
 
 

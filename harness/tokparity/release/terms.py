@@ -1,5 +1,7 @@
 """The terms that every format reads itself into: a vocabulary, special tokens and chat templates."""
 
+import itertools
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -51,8 +53,7 @@ class Vocabulary:
 
     @cached_property
     def marker_pattern(self) -> re.Pattern[str]:
-        texts = sorted(filter(None, self.markers), key=len, reverse=True)
-        return re.compile("|".join(map(re.escape, texts)) or "(?!)")
+        return re.compile(_longest_of(sorted(filter(None, self.markers))) or "(?!)")
 
     def markers_in(self, text: str) -> list[Marker]:
         return [self.markers[found] for found in self.marker_pattern.findall(text)]
@@ -62,6 +63,16 @@ class Vocabulary:
 
     def some(self, ids: Iterable[int]) -> dict[str, Any]:
         return some(map(self.token, ids))
+
+
+def _longest_of(texts: list[str], depth: int = 10) -> str:
+    """A pattern that branches where sorted texts do, since a flat one tries each of thousands in turn."""
+    if len(texts) <= 16 or not depth:
+        return "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+    shared = len(os.path.commonprefix(texts))  # noqa: RUF071 (they are no paths)
+    groups = itertools.groupby((text[shared:] for text in texts), lambda rest: rest[:1])
+    branches = [_longest_of(list(group), depth - 1) for _, group in groups]
+    return f"{re.escape(texts[0][:shared])}(?:{'|'.join(reversed(branches))})"  # an empty one comes last
 
 
 def with_markers(file: str, tokens: dict[int, str], markers: list[Marker]) -> Vocabulary:

@@ -21,19 +21,21 @@ KIND = Kind(
     family="tokenizers",
 )  # fmt: skip
 _EXTENSION = "exllamav2_ext"
+_ATTENTION = "torch.nn.attention.bias"  # it imports torch's compiler, and ExLlamaV2 can do without it
 _PAGE = 256  # a cache's length must be a multiple of this
 
 
-class _NoExtension(ModuleType):
-    """Stands in for the CUDA extension, which the import would otherwise spend minutes compiling."""
+class _NotLoaded(ModuleType):
+    """Stands in for what only generation needs, such as the CUDA extension, which takes minutes to compile."""
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"ExLlamaV2's CUDA extension is not loaded, so it has no {name}")
+        raise AttributeError(f"{self.__name__} is not loaded, so it has no {name}")
 
 
 def _library_with_extension() -> Any:
     """Import ExLlamaV2 afresh, this time building or loading the real extension."""
-    if isinstance(sys.modules.get(_EXTENSION), _NoExtension):
+    if isinstance(sys.modules.get(_EXTENSION), _NotLoaded):
+        del sys.modules[_ATTENTION]
         for name in [name for name in sys.modules if name.partition(".")[0] in ("exllamav2", _EXTENSION)]:
             del sys.modules[name]
         # A CUDA toolkit may lack headers that torch's own packages ship, such as cusparse.h.
@@ -58,7 +60,7 @@ def _stop_ids(config: Any, tokenizer: Any) -> list[int]:
 class ExLlama(Engine):
     @classmethod
     def prepare(cls) -> None:
-        sys.modules[_EXTENSION] = _NoExtension(_EXTENSION)
+        sys.modules.update({name: _NotLoaded(name) for name in (_EXTENSION, _ATTENTION)})
         super().prepare()
 
     def __init__(self, source: Source) -> None:
@@ -107,9 +109,8 @@ class ExLlama(Engine):
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
         decode = self.tokenizer.decode
-        return [
-            decode(torch.tensor(ids, dtype=torch.long), decode_special_tokens=not skip_special) for ids in sequences
-        ]
+        joined = torch.tensor([token_id for ids in sequences for token_id in ids], dtype=torch.long)
+        return [decode(ids, decode_special_tokens=not skip_special) for ids in joined.split(list(map(len, sequences)))]
 
     def pieces(self, ids: list[int]) -> list[str]:
         tokenizer = self.tokenizer

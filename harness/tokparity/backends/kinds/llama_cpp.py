@@ -41,7 +41,7 @@ def _load(path: str, *, vocab_only: bool) -> Any:
 
 
 def _token_array(ids: Ids) -> Any:
-    return (llama.llama_token * len(ids))(*ids)
+    return (llama.llama_token * len(ids)).from_buffer(array("i", ids))
 
 
 class LlamaCpp(Engine):
@@ -57,6 +57,7 @@ class LlamaCpp(Engine):
         self.model = _load(source["path"], vocab_only=True)
         self.vocab = llama.llama_model_get_vocab(self.model)
         self.size = llama.llama_vocab_n_tokens(self.vocab)
+        self.probes: dict[str, Any] = {}
         self.ids = (llama.llama_token * 4096)()
         self.text = ctypes.create_string_buffer(65536)
 
@@ -101,14 +102,13 @@ class LlamaCpp(Engine):
         return self.encode([rendered], True)[0]
 
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
-        model = _load(probe, vocab_only=False)
-        try:
-            return [self._reply(model, prompt) for prompt in prompts]
-        finally:
-            llama.llama_model_free(model)
+        if probe not in self.probes:
+            self.probes[probe] = _load(probe, vocab_only=False)
+        return [self._reply(self.probes[probe], prompt) for prompt in prompts]
 
     def close(self) -> None:
-        llama.llama_model_free(self.model)
+        for model in (self.model, *self.probes.values()):
+            llama.llama_model_free(model)
 
     def _ids(self, getters: dict[str, Any]) -> dict[str, int | None]:
         return {role: None if (token_id := get(self.vocab)) < 0 else token_id for role, get in getters.items()}

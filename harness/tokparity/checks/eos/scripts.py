@@ -17,6 +17,7 @@ from tokparity.memo import remembered
 from tokparity.release.probe import Probe, Script
 
 _FILLER_LENGTH = 6
+_LONGEST_PROMPT = 512  # ids: the probe looks at the last few, and attending to a long prompt would seem a hang
 # Most of these are split across tokens in the middle of a character.
 _STREAMED_WORDS = ("Déjà", " vu", " 🦜", " 鱻", " ☃", " ქ", " ñu", "\n", "ẞ", " done")
 
@@ -38,7 +39,7 @@ class Scripts:
         self.model, self.backend = model, backend
         end, reference = terminator(model), model.marker_reference
         prompt = conversation(model).render(prompt=True) if "chat" in model.uses else QUESTION
-        (self.prompt,) = reference.encode([prompt])
+        self.prompt = reference.encode([prompt])[0][-_LONGEST_PROMPT:]
         self._spare = self._spare_tokens()
         self.filler = self._take()
         bodies = [(*(token for token in ids if token != last), last) for *ids, last in replies(model)]

@@ -3,17 +3,19 @@
 import random
 from collections import defaultdict
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from tokparity.backends.backend import Backend, Capability, Ids
+from tokparity.backends.backend import Backend, Capability, EngineError, Ids
 from tokparity.causes import DECODING_DIAGNOSES
 from tokparity.causes.added_tokens import visibility_faults
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
 from tokparity.codes import FAIL, Code
 from tokparity.facts.model import Model
-from tokparity.facts.texts import chosen_ids
+from tokparity.facts.texts import chosen_ids, vocabulary_words
 from tokparity.facts.tolerance import tolerance
+from tokparity.inputs.packing import PACK_SIZE, WORD
 from tokparity.inputs.rarity import rarity
 from tokparity.memo import remembered
 from tokparity.plan import EFFORTS
@@ -22,6 +24,7 @@ from tokparity.results import Example, Finding, Status
 from tokparity.search.comparison import Comparison, Difference
 from tokparity.search.shrink import shrink
 
+_WORDS_ALONE = 2000
 _MOST_UNEXPLAINED = 4  # of each grade; the finding for them stands for the rest too
 
 UNEXPLAINED = Code(
@@ -51,22 +54,41 @@ _Unexplained = defaultdict[Status, list[_Mismatch]]
 
 @remembered
 def id_sequences(model: Model) -> list[Ids]:
-    """Every id alone, each marker before a word, then random sequences in which markers are common."""
+    """Every id that is in no pack alone, each marker before a word, then random sequences, rich in markers."""
     ordinary, markers = chosen_ids(model), sorted(model.vocabulary.marker_ids)
+    packed = {token_id for members in id_packs(model).values() for token_id in members}
     chance = random.Random(model.plan.seed)
     lengths = (chance.randint(2, 8) for _ in range(EFFORTS[model.plan.profile].random_sequences if ordinary else 0))
     pools = ((markers if markers and chance.random() < 0.2 else ordinary for _ in range(size)) for size in lengths)
     sequences = [tuple(map(chance.choice, pool)) for pool in pools]
     # A marker can change how what follows it is decoded, and finding that must not depend on the seed.
     pairs = [(marker, *model.reference.encode([" river"])[0]) for marker in markers]
-    return [(token_id,) for token_id in (*ordinary, *markers)] + pairs + sequences
+    return [(token_id,) for token_id in (*ordinary, *markers) if token_id not in packed] + pairs + sequences
+
+
+@remembered
+def id_packs(model: Model) -> dict[Ids, list[int]]:
+    """Words, with a digit between each two. The first stay alone, to show what happens at the ends of a text."""
+    words = [token_id for token_id, word in vocabulary_words(model).items() if WORD.fullmatch(word)][_WORDS_ALONE:]
+    digit, packs = model.reference.encode(["1"])[0][-1:], range(0, len(words), PACK_SIZE)
+    members = (words[start : start + PACK_SIZE] for start in packs if digit)
+    return {tuple(one for token_id in pack for one in (token_id, *digit)): pack for pack in members}
+
+
+def _of_differing_packs(model: Model, backend: Backend) -> list[Ids]:
+    """Each member is then tried alone, as it is if the engine dies on a pack."""
+    packs, differing = id_packs(model), list(id_packs(model))
+    with suppress(EngineError):
+        results = zip(packs, model.reference.decode(differing), backend.decode(differing), strict=True)
+        differing = [pack for pack, wanted, got in results if wanted.strip() != got.strip()]
+    return [(token_id,) for pack in differing for token_id in packs[pack]]
 
 
 def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -> Iterator[Finding]:
     reference, markers = model.reference, model.vocabulary.marker_ids
     knows_markers = backend.can(Capability.MARKERS) and reference.can(Capability.MARKERS)
     left_out = undecoded_ids(backend) | (set() if knows_markers else set(markers))
-    sequences = [ids for ids in sequences if left_out.isdisjoint(ids)]
+    sequences = [ids for ids in (*_of_differing_packs(model, backend), *sequences) if left_out.isdisjoint(ids)]
     yield from removed_by_class(backend)
     comparison, unexplained = Comparison(model, reference, backend), _Unexplained(list)
     comparison = yield from _explained(comparison, sequences, unexplained, skip_special=False)

@@ -1,5 +1,6 @@
 """Whether an engine finds each added token in text, as its one id."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,7 +9,7 @@ from tokparity.causes.added_tokens import FLAG, ID_WRONG, flag_finding
 from tokparity.checks.parity.encoding import id_differences
 from tokparity.facts.model import Model
 from tokparity.facts.tolerance import tolerance
-from tokparity.inputs.added_token_frames import plain_frames
+from tokparity.inputs.added_token_frames import plain_frames, singly_and_packed
 from tokparity.inputs.packing import Inputs
 from tokparity.release.terms import Marker
 from tokparity.results import Finding, Place
@@ -20,12 +21,15 @@ FALLS_APART = FLAG.says(
 )
 
 
-def marker_cases(model: Model) -> list[tuple[Marker, str]]:
-    """Frames that hold another added token, as whitespace may be, are left out."""
+def marker_cases(model: Model, backend: Backend) -> list[tuple[Marker, str]]:
+    """Left out are those that are right in their pack, and frames with another added token, as whitespace may be."""
+    markers, packs = singly_and_packed(model.vocabulary.markers.values())
+    for pack, ids in zip(packs.values(), backend.encode(list(packs)), strict=True):
+        counts = Counter(ids)
+        markers += [marker for marker in pack if counts[marker.id] != 2]
     return [
         (marker, text)
-        for marker in model.vocabulary.markers.values()
-        if marker.text
+        for marker in markers
         for text in plain_frames(marker.text)
         if model.vocabulary.markers_in(text) == [marker]
     ]

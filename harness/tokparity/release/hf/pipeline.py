@@ -39,7 +39,7 @@ def model_type(tokenizer: Json) -> str:
 def merges(tokenizer: Json) -> list[str]:
     """As GGUF stores them: the two parts joined by a space, with spaces inside a part as Ġ."""
     return [
-        " ".join(str(part).replace(" ", "Ġ") for part in merge) if isinstance(merge, list) else str(merge)
+        " ".join([str(part).replace(" ", "Ġ") for part in merge]) if isinstance(merge, list) else str(merge)
         for merge in tokenizer.get("model", {}).get("merges", [])
     ]
 

@@ -139,7 +139,7 @@ class LatestRun:
         alone = (item for cell in cause.cells if cell.backend == FILES for item in cell.findings)
         if any(_key(item) == _key(cause.finding) and item.status is cause.finding.status for item in alone):
             return True
-        return (len(shown) > 1 and shown >= tried and cause.finding.blame in ("model", "conversion"))
+        return len(shown) > 1 and shown >= tried and cause.finding.blame in ("model", "conversion")
 
 
 def _key(finding: Finding) -> object:
