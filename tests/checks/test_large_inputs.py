@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from releases import TEMPLATE, byte_level
 from running import FAST, check, write_models
 from tokparity.checks.parity import decoding
+from tokparity.checks.special_tokens.single_ids import marker_cases
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.release.terms import Marker, with_markers
@@ -32,6 +33,16 @@ def test_a_late_one_of_a_large_family_is_still_tried(tmp_path, open_model):
     for name in ("special.markers", "parity.text"):
         (finding,) = run.findings("m", "gguf", name)
         assert (finding["status"], "<|audio_319|>" in finding["examples"][0]["text"]) == ("fail", True)
+
+
+def test_two_of_a_pack_that_have_changed_places_are_found(open_model):
+    release = byte_level()
+    for number in range(320):
+        release.append(f"<|audio_{number}|>")
+    tokens = release.gguf["tokenizer.ggml.tokens"]
+    tokens[-2:] = tokens[:-3:-1]
+    model = open_model(release)
+    assert "<|audio_319|>" in (text for _, text in marker_cases(model, model.backend("gguf")))
 
 
 def test_a_word_in_a_pack_that_decodes_wrongly_is_found(open_model, monkeypatch):

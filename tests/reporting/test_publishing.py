@@ -49,29 +49,32 @@ def test_no_local_path_is_published_and_the_commands_run_elsewhere(tmp_path, hub
         f"tokparity check o/m --revision {commit} --use training --backend files -k special.padding"
     )
     assert tokparity(*shlex.split(command)[1:], cwd=tmp_path, **hub.variables).code == 1
-    assert "--only local --models models.yaml" in commands["local", "special.expect"][0]["reproduce"]
+    assert "--only local --models ./models.yaml" in commands["local", "special.expect"][0]["reproduce"]
 
 
 @pytest.mark.parametrize(
     ("typed", "published"),
     [
         (r"diff m $'/a/b \'\n' --models /home/me/models.yaml", r"diff ./m $'/a/b \'\n' --gguf ./q.gguf"),
-        (
-            "diff /home/me/m --json '\"--models\"' --backend vllm",
-            "diff ./m --json '\"--models\"' --gguf ./q.gguf --backend vllm",
-        ),
-        ("check --only m --models '../a b/m.yaml' --corpus ~/me/c.txt", "check ./m --gguf ./q.gguf --corpus c.txt"),
+        ("diff clients/acme/m --json '\"/a/b\"' --gguf x/q.gguf", "diff ./m --json '\"/a/b\"' --gguf ./q.gguf"),
+        ("check --only m --models '../a b/m.yaml' --corpus own/c.txt", "check ./m --gguf ./q.gguf --corpus ./c.txt"),
+        ("check /new/m --against /old/m --endpoint http://10.0.0.1/v1", "check ./m --against ./earlier --endpoint URL"),
     ],
 )
-def test_a_models_own_text_is_no_path(typed, published):
-    words = {"cause": '/home/me/m/a.json has "/usr/bin/env"', "examples": [Example(text="/home/me/a")]}
-    info = {"source": "/home/me/m", "gguf": "/mnt/q.gguf"}
-    public = for_the_public(
-        report(cell("m hf a.b", finding(reproduce=f"tokparity {typed}", **words)), info=info, revision=None)
-    )
+def test_paths_go_and_a_models_own_text_stays(typed, published):
+    cause = '/own disk/a.json, ["/home/me/b.json"] and file:///home/me/c: /v1/chat/completions has "/usr/bin/env"'
+    found = finding(reproduce=f"tokparity {typed}", cause=cause, examples=[Example(text="/home/me/a")])
+    info = {"source": "clients/acme/m", "gguf": "/own disk/q.gguf"}
+    public = for_the_public(report(cell("m hf a.b", found), info=info, revision=None))
     (item,) = public.results[0].findings
-    assert (item.reproduce, item.cause) == (f"tokparity {published}", 'm/a.json has "/usr/bin/env"')
-    assert (item.examples[0].text, for_the_public(public)) == ("/home/me/a", public)
+    assert item.cause == 'a.json, ["b.json"] and c: /v1/chat/completions has "/usr/bin/env"'
+    assert (item.reproduce, item.examples[0].text) == (f"tokparity {published}", "/home/me/a")
+    assert for_the_public(public) == public
+
+
+def test_files_of_one_name_stay_apart_from_run_to_run():
+    names = [next(iter(for_the_public(report(cell(f"m+/home/{at}/q.gguf hf a.b"))).models)) for at in "ab"]
+    assert (len(set(names)), [name[:10] for name in names]) == (2, ["m+q.gguf ("] * 2)
 
 
 def test_a_run_that_an_earlier_release_published_loses_its_paths_and_keeps_its_name(tmp_path):

@@ -70,7 +70,7 @@ def shown_findings(page):
 def test_it_explains_itself_and_reads_without_javascript(site, visit):
     page = visit(site / "index.html", java_script_enabled=False)
     assert texts(page.locator("#matrix thead th"))[1:] == [
-        "Release in every engine",
+        "Release its own faults",
         "transformers 5.0",
         "ExLlamaV2 1.0",
     ]
@@ -91,8 +91,7 @@ def test_a_models_page_opens_with_a_verdict(tmp_path, visit):
     cells = [cell("m files chat.content", finding("part-dropped", "warn")), cell("m vllm reply.call")]
     cells += [cell("m mlx reply.call", finding("call-not-parsed")), cell("m gguf parity.text")]
     assert texts(visit(site_of(tmp_path, *cells, info=INFO) / "models/m.html").locator(".verdict p")) == [
-        "The release itself has 1 warning, whichever engine runs it. It fails in mlx-lm. "
-        "Nothing further was found in vLLM and llama.cpp.",
+        "The release itself has 1 warning. It fails in mlx-lm. Nothing further was found in vLLM and llama.cpp.",
         "Its chat template handles tools. Tool calls come back as calls in vLLM. They go wrong in mlx-lm.",
     ]
     assert texts(visit(tmp_path / "site/index.html").locator("#matrix td a")) == [
@@ -109,7 +108,13 @@ def test_a_fault_of_the_release_is_in_its_column_alone(tmp_path, visit):
         for name in engines
     ]
     cells += [cell(("d", name, "a.b"), *[finding()] * (name != "gguf")) for name in engines]
-    cells += [cell("e hf a.b", finding()), cell("e files a.d", finding(status="warn"))]
+    cells += [cell(("f", name, "a.e"), finding(status="warn", blame="conversion")) for name in engines[1:]]
+    cells += [
+        cell("f hf a.b"),
+        cell("f files a.b"),
+        cell("e hf a.b", finding()),
+        cell("e files a.d", finding(status="warn")),
+    ]
     site = site_of(tmp_path, *cells, *(cell((model, "files", "a.c")) for model in "abcd"))
     assert [texts(row.locator("td")) for row in visit(site / "index.html").locator("#matrix tbody tr").all()] == [
         ["warn", "pass", "pass", "pass"],
@@ -117,6 +122,7 @@ def test_a_fault_of_the_release_is_in_its_column_alone(tmp_path, visit):
         ["pass", "fail", "fail", "fail"],
         ["pass", "fail", "pass", "fail"],
         ["warn", "fail", "\N{EN DASH}", "\N{EN DASH}"],
+        ["pass", "pass", "warn", "warn"],
     ]
     page = visit(site / "engines/hf.html")
     assert (texts(page.locator("#own + article .names")), texts(page.locator("#releases ~ article .names"))) == (
@@ -172,7 +178,7 @@ def test_the_view_follows_the_address(site, visit):
     page.get_by_role("link", name="How to read this").click()
     page.get_by_label("Search").fill("beta")
     page.go_back()
-    assert (page.url.endswith("?q=alpha"), shown_models(page)) == (True, ["alpha"])
+    assert (page.evaluate("location.search"), shown_models(page)) == ("?q=alpha", ["alpha"])
     page.get_by_label("Search").fill("")
     page.locator("[name=status]").select_option("pass")
     page.locator("[name=backend]").select_option("hf")
@@ -242,6 +248,23 @@ def test_the_history_of_real_runs(tmp_path, visit):
     assert "eot_token_id=int:603" in page.locator("#in-gguf").inner_text()
 
 
+def test_a_narrower_run_is_no_plain_pass(tmp_path, visit):
+    first = save(tmp_path / "1.json", cell("m gguf eos.generation", finding()), cell("m gguf a.b"))
+    cells = [cell("m gguf a.b"), cell("m vllm reply.call"), cell("m vllm reply.arguments", status="error")]
+    site = publish(tmp_path, first, save(tmp_path / "2.json", *cells, started=LATER))
+    assert texts(visit(site / "index.html").locator("#matrix td a")) == [
+        "error tools error",
+        "pass some checks not run",
+    ]
+    page = visit(site / "models/m.html")
+    assert "left out what failed before in llama.cpp" in (said := page.locator(".verdict").inner_text())
+    assert "come back as calls" not in said
+    assert [line[21:43] for line in texts(page.locator(".history li"))] == [
+        "in vLLM: not run → err",
+        "in llama.cpp: fail → n",
+    ]
+
+
 def test_history_names_the_version_that_changed(site, visit):
     assert (
         "pass → fail (parity.text); transformers 4.57 → 5.0"
@@ -287,7 +310,7 @@ def test_hostile_text_stays_text(tmp_path, visit):
         assert page.locator("script").count() == (path.name == "index.html")
         assert page.locator("img[onerror]").count() == 0
     page = visit(site / "run/index.html")
-    page.locator("[name=backend]").select_option(index=2)
+    page.locator("[name=backend]").select_option(index=3)
     assert [name[:11] for name in shown_models(page)] == [HOSTILE[:11]]
 
 

@@ -20,14 +20,14 @@ class WorkingAhead:
 
     def __init__(self, engine: Any, texts: list[str], sequences: list[Ids], decodes_texts: bool, core: str) -> None:
         """`core` is a file to lock, so that this work leaves a core to that which is waited for."""
-        self._engine, self._core, self._is_working = engine, core, True
+        self._engine, self._core, self.is_working = engine, core, True
         self._answers: dict[str, dict[Any, Any]] = {"encode_packed": {}, "decode": {}}
         self._left = self._steps(texts, sequences, decodes_texts)
 
     def work_until_asked(self, requests: IO[bytes]) -> None:
         with suppress(OSError), Path(self._core).open("w") as core:
             pause = 0.0
-            while self._is_working and not select.select([requests], [], [], pause)[0]:
+            while self.is_working and not select.select([requests], [], [], pause)[0]:
                 pause = _PAUSE
                 with suppress(BlockingIOError):
                     fcntl.flock(core, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -50,7 +50,7 @@ class WorkingAhead:
         if len(answers) != len(new):
             raise ValueError(f"{len(answers)} answers to {len(new)} inputs")
         fresh = dict(zip(new, answers))  # noqa: B905 (a worker may be an older Python)
-        if self._is_working:  # and no longer, as a sweep has millions
+        if self.is_working:  # and no longer, as a sweep has millions
             known.update(fresh)
         return [fresh[item] if item in fresh else known[item] for item in inputs]
 
@@ -63,4 +63,4 @@ class WorkingAhead:
             for start in range(0, len(sequences), _STEP):
                 self._once("decode", sequences[start : start + _STEP])
                 yield
-        self._is_working = False
+        self.is_working = False

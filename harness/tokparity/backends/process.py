@@ -65,7 +65,7 @@ class Worker:
         self._import_error: str | None = None
         self._sources: dict[int, tuple[object, ...]] = {}
         self._loaded: set[int] = set()
-        self._ahead: set[int] = set()
+        self._is_ahead = False
 
     def start(self) -> subprocess.Popen[bytes]:
         """Returns at once, so that several engines can import at the same time."""
@@ -107,14 +107,11 @@ class Worker:
             self._loaded.remove(handle)
             with contextlib.suppress(EngineError):
                 self._exchange((handle, "close", ()), call_timeout())
-            self._ahead.discard(handle)
 
     def call(self, handle: int, method: str, *arguments: object, timeout: float | None = None) -> Any:
-        was_working_ahead = bool(self._ahead)  # then it may die or hang on an input of another call
+        was_working_ahead = self._is_ahead  # then it may die or hang on an input of another call
         try:
-            result = self._call(handle, method, arguments, timeout)
-            self._ahead |= {handle} if method == "work_ahead" else set()
-            return result
+            return self._call(handle, method, arguments, timeout)
         except EngineError as error:
             if error.detail not in _FROM_OUTSIDE and not (was_working_ahead and error.how != "raised"):
                 raise
@@ -146,7 +143,7 @@ class Worker:
         process, self._process, self._ready = self._process, None, False
         guard, self._guard = self._guard, None
         self._loaded.clear()
-        self._ahead.clear()
+        self._is_ahead = False
         if process:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # the group, as an engine may start a compiler or a server
@@ -208,6 +205,7 @@ class Worker:
             raise InapplicableError(result)
         if status == "raised":
             raise EngineError("raised", one_line(result))
+        self._is_ahead = status == "ahead"
         return result
 
     def _crash(self, process: subprocess.Popen[bytes]) -> EngineError:

@@ -150,8 +150,8 @@ def _render(template: jinja2.Template, variables: dict[str, Any]) -> Rendering:
     except Exception as raised:
         error, frames = f"{type(raised).__name__}: {raised}", traceback.walk_tb(raised.__traceback__)
         lines += [(size, line) for frame, line in frames if frame.f_code.co_filename == template.filename]
-    if size > _MOST_OWN_TEXT and size > _MOST_OWN_TEXT + 4 * len(repr(variables)):
-        raise OverflowError(f"it writes {size:,} characters for a short chat, and the limit is {_MOST_OWN_TEXT:,}")
+    if size > _MOST_OWN_TEXT and size > _MOST_OWN_TEXT + 20 * len(repr(variables)):
+        raise OverflowError(f"it writes {size:,} characters, and may add {_MOST_OWN_TEXT:,} of its own to a chat")
     in_source = {line: template.get_corresponding_lineno(line) for line in {line for _, line in lines}}
     text = "".join(parts).encode("utf-8", "replace").decode()
     return {"text": text, "error": error, "lines": [(start, in_source[line]) for start, line in lines], "mask": []}

@@ -66,7 +66,8 @@ def _serve(target: str) -> None:
                 loaded.pop(handle).close()
             else:
                 result = getattr(loaded[handle], method)(*arguments)
-            send(replies, ("ok", result))
+            goes_on = any(isinstance(one, WorkingAhead) and one.is_working for one in loaded.values())
+            send(replies, ("ahead" if goes_on else "ok", result))
         except UnsupportedError as error:
             send(replies, ("unsupported", str(error)))
         except runtimes.StartError as error:

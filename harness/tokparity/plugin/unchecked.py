@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokparity.backends.kind import Capability
 from tokparity.plan import Plan
+from tokparity.reporting.summary import NARROWED
 from tokparity.reporting.titles import title
 from tokparity.rows import Row
 from tokparity.text import listing, shell_word
@@ -27,7 +28,7 @@ def unchecked(plan: Plan, row: Row, selection: str) -> Iterator[str]:
     if row.gguf and any(column.is_stood_in for column in row.columns):
         yield "llama.cpp's pad and infill tokens and llama_detokenize, which llama-server does not show"
     if selection:
-        yield f"the checks that {selection} left out: run without it"
+        yield NARROWED.format(selection)
     choices = plan.choices(row.entry)
     usual = (name for name, column in plan.columns.items() if column.kind.by_default)
     if others := [name for name in usual if any(name not in chosen for chosen in choices)]:

@@ -11,6 +11,7 @@ from tokparity.text import counted, listing
 
 GENERATION = "eos.generation"
 NOUNS = {Status.FAIL: "failure", Status.WARN: "warning", Status.KNOWN: "accepted finding", Status.NOTE: "note"}
+NARROWED = "the checks that {} left out: run without it"
 OWN_CHECKS_ONLY = "everything but your own checks: run pytest with no path, or `tokparity check`"
 
 

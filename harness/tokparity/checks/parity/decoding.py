@@ -68,20 +68,20 @@ def id_sequences(model: Model) -> list[Ids]:
 
 @remembered
 def id_packs(model: Model) -> dict[Ids, list[int]]:
-    """Words, with a digit between each two. The first stay alone, to show what happens at the ends of a text."""
+    """Words, each between digits. The first stay alone, to show what happens at the ends of a text."""
     words = [token_id for token_id, word in vocabulary_words(model).items() if WORD.fullmatch(word)][_WORDS_ALONE:]
     digit, packs = model.reference.encode(["1"])[0][-1:], range(0, len(words), PACK_SIZE)
     members = (words[start : start + PACK_SIZE] for start in packs if digit)
-    return {tuple(one for token_id in pack for one in (token_id, *digit)): pack for pack in members}
+    return {(*digit, *(one for token_id in pack for one in (token_id, *digit))): pack for pack in members}
 
 
 def _of_differing_packs(model: Model, backend: Backend) -> list[Ids]:
-    """Each member is then tried alone, as it is if the engine dies on a pack."""
+    """Each member alone, and the pack too, in case it differs or kills the engine only when joined."""
     packs, differing = id_packs(model), list(id_packs(model))
     with suppress(EngineError):
         results = zip(packs, model.reference.decode(differing), backend.decode(differing), strict=True)
-        differing = [pack for pack, wanted, got in results if wanted.strip() != got.strip()]
-    return [(token_id,) for pack in differing for token_id in packs[pack]]
+        differing = [pack for pack, wanted, got in results if wanted.lstrip() != got.lstrip()]
+    return [(token_id,) for pack in differing for token_id in packs[pack]] + differing
 
 
 def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """Whether an engine finds each added token in text, as its one id."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -25,8 +24,8 @@ def marker_cases(model: Model, backend: Backend) -> list[tuple[Marker, str]]:
     """Left out are those that are right in their pack, and frames with another added token, as whitespace may be."""
     markers, packs = singly_and_packed(model.vocabulary.markers.values())
     for pack, ids in zip(packs.values(), backend.encode(list(packs)), strict=True):
-        counts = Counter(ids)
-        markers += [marker for marker in pack if counts[marker.id] != 2]
+        wanted = [marker.id for marker in pack for _ in range(2)]
+        markers += pack if list(filter(set(wanted).__contains__, ids)) != wanted else []
     return [
         (marker, text)
         for marker in markers

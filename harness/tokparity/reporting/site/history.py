@@ -5,7 +5,7 @@ from collections import defaultdict
 from tokparity.reporting import summary
 from tokparity.reporting.site.standing import Event, LatestRun
 from tokparity.reporting.titles import title
-from tokparity.results import FILES, BackendInfo, Cell, Finding, Report, RunInfo, Status
+from tokparity.results import FILES, BackendInfo, Cell, Finding, Report, RunInfo, Status, worst
 from tokparity.wording import is_same
 
 
@@ -26,6 +26,8 @@ class History:
         }
         for name, now in latest.items():
             if before := self.models.pop(name, None):
+                places = {cell.place for cell in now.cells}
+                now.dropped = [cell for cell in before.cells if cell.status.ran and cell.place not in places]
                 now.events = _events(before, now) + before.events
             elif self.runs:
                 came = [cause.finding for cause in now.causes if cause.finding.status is Status.FAIL]
@@ -59,11 +61,18 @@ class History:
 def _events(before: LatestRun, now: LatestRun) -> list[Event]:
     was, present = ({cell.place: cell for cell in side.cells} for side in (before, now))
     changed: dict[tuple[str, Status, Status], list[tuple[str, list[Finding], list[Finding]]]] = defaultdict(list)
-    for place in present if not now.complete else dict.fromkeys([*present, *was]):
-        old, new = was.get(place), present.get(place)
+    pairs = {place: (was.get(place), present.get(place)) for place in (present | was if now.complete else present)}
+    # The checks that an engine gains or loses are one change, with the worst of their results.
+    gained, lost = (defaultdict[str, list[Status]](list) for _ in range(2))
+    for (_, backend, _), (old, new) in pairs.items():
+        gained[backend] += [_state(new)] * (_state(old) is Status.SKIPPED)
+        lost[backend] += [_state(old)] * (_state(new) is Status.SKIPPED)
+    for place, (old, new) in pairs.items():
         came, went = _lacking(new, old), _lacking(old, new) if new and new.status.ran else []
         if came or went or _state(old) is not _state(new):
-            changed[place[1], _state(old), _state(new)].append((place[2], came, went))
+            earlier = worst(lost[place[1]]) if _state(new) is Status.SKIPPED else _state(old)
+            after = worst(gained[place[1]]) if _state(old) is Status.SKIPPED else _state(new)
+            changed[place[1], earlier, after].append((place[2], came, went))
     return [
         Event(
             now.run.started,

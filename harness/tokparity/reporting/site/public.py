@@ -1,118 +1,122 @@
 """A report as strangers may see it: with no path of the publisher's disk, and with commands that they can run."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
-from tokparity.manifest import CONVERT
 from tokparity.results import Cell, ModelInfo, Report
 from tokparity.storage import digest
 from tokparity.text import shell_word
 
 _WORD = re.compile(r"""(?:\$'(?:\\.|[^'\\])*'|'[^']*'|"'"|[^\s'])+""")
-_FOLDERS = re.compile(r"""(?<![^\s'"`(=+])(?:~[\w.-]*|/[^\s/'"`]+|\.\.)/(?:[^\s/'"`]+/)*""")
-_QUOTED = r'"(?:\\.|[^"\\])*"'  # a model's own text, which may look like a path
-_LEFT_ALONE = ("backend", "check", "code", "examples", "chat", "edits", "tokens", "reproduce")
-_NAME_THE_MODEL = ("--models", "--only", "--gguf", "--revision", "--use")
-_TAKE_A_PATH = ("--models", "--gguf", "--against", "--corpus", "--checks")
+# Beside the folders that a report names. Any slash would also take a server's routes and a model's own tokens.
+_ROOTS = "home|Users|root|tmp|private|var|mnt|media|Volumes|opt|srv|data|scratch|work|workspace"
+_FOLDERS = rf"""(?:file://|(?<![\w/.<-]))(?:~[\w.-]*|/(?:{_ROOTS}))/(?:[^\s/'"`]+/)*"""
+_LEFT_ALONE = ("backend", "check", "code", "examples", "chat", "edits", "tokens", "text", "reproduce")
+_NAME_THE_MODEL = ("--models", "--only")
+_TAKE_A_PATH = ("--models", "--gguf", "--corpus", "--checks")
 _NEED_THE_ENTRY = ("special.expect", "parity.golden", "consumers.config", "against.")
 
 
 def for_the_public(report: Report) -> Report:
     """Doing it again changes nothing."""
+    ran = {cell.model for cell in report.results if cell.status.ran}
+    own = {name: _local_sources(info, was_read=name in ran) for name, info in report.models.items()}
     commands = (item.reproduce or "" for cell in report.results for item in cell.findings)
-    paths = [path for command in commands if "/" in command for path in _paths_in(command)]
-    paths += [source or "" for info in report.models.values() for source in (info.source, info.gguf)]
-    scrub = _Scrubber(paths)
-    names = _distinct({name: scrub(name) for name in report.models})
-    models = {name: ModelInfo.model_validate(scrub(_without_folders(info))) for name, info in report.models.items()}
+    given = (pair for command in commands for pair in pairwise(_WORD.findall(command)))
+    paths = [word.strip("'") for option, word in given if _is_a_path(option, word)]
+    scrub = _Scrubber([*paths, *(path for sources in own.values() for path in sources.values())])
+    # Files of one name may have lain in several folders.
+    names = {name: name if scrub(name) == name else f"{scrub(name)} ({digest(name)[:6]})" for name in report.models}
+    models = {
+        name: ModelInfo.model_validate(scrub(info.model_dump()) | {key: _here(own[name][key]) for key in own[name]})
+        for name, info in report.models.items()
+    }
 
     def public(cell: Cell) -> Cell:
         if not (cell.findings or cell.reason):
             return cell.model_copy(update={"model": names[cell.model]})
         data = scrub(cell.model_dump())
-        for item in data["findings"]:
-            item["reproduce"] = item["reproduce"] and scrub.command(item["reproduce"], cell, models[cell.model])
+        for item in filter(lambda item: item["reproduce"], data["findings"]):
+            is_here = "source" in own[cell.model]
+            item["reproduce"] = _command(item["reproduce"], cell, models[cell.model], is_here) or scrub(
+                item["reproduce"]
+            )
         return Cell.model_validate(data | {"model": names[cell.model]})
 
     rest = scrub(report.model_dump(by_alias=True, exclude={"models", "results"}))
     results = tuple(map(public, report.results))
-    return Report.model_validate(
-        rest | {"models": {names[old]: one for old, one in models.items()}, "results": results}
-    )
+    return Report.model_validate(rest | {"models": {names[old]: models[old] for old in models}, "results": results})
 
 
 class _Scrubber:
     def __init__(self, paths: Iterable[str]) -> None:
-        """The folders of these are known, so they go even where they have spaces."""
-        folders = {str(PurePosixPath(path).parent) for path in paths if _is_local(path)} - {".", "/"}
-        known = (rf"(?<![\w/.]){re.escape(folder)}/" for folder in sorted(folders, key=len, reverse=True))
-        self._pattern = re.compile("|".join([*known, f"(?P<quoted>{_QUOTED})", _FOLDERS.pattern]))
-        self._known = re.compile("|".join(map(re.escape, (f"{one}/" for one in sorted(folders)[::-1]))) or "(?!)")
+        """The folders of these go even where they have spaces. Those below models.yaml are part of a cause."""
+        outside = {str(PurePosixPath(path).parent) for path in paths if path.startswith(("/", "~", ".."))}
+        folders = sorted(outside - {"/", "."}, key=len, reverse=True)
+        known = [rf"(?<![\w/.:-]){re.escape(folder)}/" for folder in folders]
+        self._pattern = re.compile("|".join([*known, _FOLDERS]))
 
     def __call__(self, value: Any) -> Any:
         match value:
             case str() if "/" in value:
-                return self._pattern.sub(lambda found: self._known.sub("", found["quoted"] or ""), value)
+                return self._pattern.sub("", value)
             case dict():
                 return {key: item if key in _LEFT_ALONE else self(item) for key, item in value.items()}
             case list() | tuple():
                 return [self(item) for item in value]
         return value
 
-    def command(self, command: str, cell: Cell, info: ModelInfo) -> str:
-        """It names the model itself, unless the fault is in what models.yaml says of it."""
-        words = _WORD.findall(command)
-        if words[:1] != ["tokparity"] or len(words) < 3:
-            return str(self(command))
-        if "--models" in words and cell.check.startswith(_NEED_THE_ENTRY):
-            return " ".join(_with_file_names(words))
-        verb, rest = words[1], words[2:] if words[2].startswith("--") else words[3:]
-        text = [] if verb == "check" else rest[: 1 + (rest[:1] == ["--json"])]
-        options = rest[len(text) :]
-        kept = [word for before, word in pairwise(["", *options]) if {before, word}.isdisjoint(_NAME_THE_MODEL)]
-        source, *about = map(shell_word, _naming(info, words))
-        return " ".join(["tokparity", verb, source, *text, *about, *_with_file_names(kept)])
+
+def _local_sources(info: ModelInfo, *, was_read: bool) -> dict[str, str]:
+    """A hub id looks like a relative path, but has a revision once it has been read."""
+    is_folder = info.source.startswith(("/", "~", ".")) or (was_read and not info.revision)
+    sources = {"source": info.source if is_folder else "", "gguf": info.gguf or ""}
+    return {key: source for key, source in sources.items() if "/" in source and "://" not in source}
 
 
-def _naming(info: ModelInfo, words: list[str]) -> list[str]:
-    use = ",".join(info.use or ()) or dict(pairwise(words)).get("--use")
+def _command(command: str, cell: Cell, info: ModelInfo, is_here: bool) -> str:
+    """It names the model itself, unless the fault is in what models.yaml says of it. Empty if it is not ours."""
+    words = _WORD.findall(command)
+    if words[:1] != ["tokparity"] or len(words) < 3:
+        return ""
+    verb, model, rest = (words[1], [], words[2:]) if words[2].startswith("--") else (words[1], words[2:3], words[3:])
+    text = [] if verb == "check" else rest[: 1 + (rest[:1] == ["--json"])]
+    options = list(pairwise(["", *rest[len(text) :]]))
+    about: list[str] = []
+    if "--models" in rest[len(text) :] and not cell.check.startswith(_NEED_THE_ENTRY):
+        source, *about = map(shell_word, _naming(info))
+        model, options = [source], [pair for pair in options if set(pair).isdisjoint(_NAME_THE_MODEL)]
+    elif is_here and "--models" not in rest:
+        model = [shell_word(_here(word.strip("'"))) for word in model]
+    return " ".join(["tokparity", verb, *model, *text, *about, *(_public_word(*pair) for pair in options)])
+
+
+def _naming(info: ModelInfo) -> list[str]:
     is_alone = info.gguf == info.source
     return [
         info.source,
         *(["--gguf", info.gguf] if info.gguf and not is_alone else []),
         *(["--revision", info.revision] if info.revision and not is_alone else []),
-        *(["--use", use] if use else []),
+        *(["--use", ",".join(info.use)] if info.use else []),
     ]
 
 
-def _without_folders(info: ModelInfo) -> dict[str, Any]:
-    """A hub id has a revision, unless it could not be fetched."""
-    data = info.model_dump()
-    for key in ("source", "gguf"):
-        if (source := data[key]) and source != CONVERT and _is_local(source):
-            data[key] = f"./{name}" if (name := PurePosixPath(source).name) not in ("", "..") else "."
-    return data
+def _public_word(option: str, word: str) -> str:
+    if option == "--endpoint":
+        return "URL"
+    if not _is_a_path(option, word):
+        return word
+    # An earlier release often has the name of the model.
+    return "./earlier" if option == "--against" else shell_word(_here(word.strip("'")))
 
 
-def _is_local(source: str) -> bool:
-    return source.startswith(("/", "~", "."))
+def _is_a_path(option: str, word: str) -> bool:
+    is_plain = word.lstrip("$'").startswith(("/", "~", ".")) or word.count("/") > 1
+    return "/" in word and "://" not in word and (option in _TAKE_A_PATH or (option == "--against" and is_plain))
 
 
-def _paths_in(command: str) -> list[str]:
-    words = _WORD.findall(command)
-    return [word.strip("'") for before, word in pairwise(words) if before in _TAKE_A_PATH]
-
-
-def _with_file_names(words: list[str]) -> list[str]:
-    pairs = ((before in _TAKE_A_PATH and _is_local(word.lstrip("$'")), word) for before, word in pairwise(["", *words]))
-    return [shell_word(PurePosixPath(word.strip("'")).name or ".") if is_path else word for is_path, word in pairs]
-
-
-def _distinct(names: dict[str, str]) -> dict[str, str]:
-    """Files of one name may have lain in several folders."""
-    counts = Counter(names.values())
-    return {old: new if counts[new] == 1 or old == new else f"{new} ({digest(old)[:6]})" for old, new in names.items()}
+def _here(path: str) -> str:
+    return f"./{name}" if (name := PurePosixPath(path).name) not in ("", "..") else "."

@@ -26,6 +26,7 @@ class Standing:
     own: list[Cause]
     inherited: list[Cause]  # the release's failures that show here, beside which it must not read as a pass
     complete: bool
+    is_narrowed: bool = False  # the run left out some of its checks
 
     @cached_property
     def status(self) -> Status:
@@ -49,13 +50,15 @@ class Standing:
     def remark(self) -> str:
         if self.is_inherited:
             return "see release"
-        return "" if self.status is Status.FAIL else _LEFT_OUT.get(self.entry.remark, "")
+        if self.status not in (Status.PASS, Status.KNOWN, Status.WARN):
+            return ""
+        return _LEFT_OUT.get("in part" if self.is_narrowed else self.entry.remark, "")
 
     @property
     def tools(self) -> Status | None:
         """Whether tool calls came back as calls. None if none was tried."""
-        ran = [cell.status for cell in self.entry.cells if cell.check in _TOOL_CHECKS and cell.status.ran]
-        return worst(ran) if ran else None
+        found = worst(cell.status for cell in self.entry.cells if cell.check in _TOOL_CHECKS)
+        return found if found.ran or found is Status.ERROR else None
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class LatestRun:
     versions: dict[str, str]
     entries: dict[str, MatrixEntry]
     events: list[Event] = field(default_factory=list)  # the latest first
+    dropped: list[Cell] = field(default_factory=list)  # what the run before had, and this one did not ask for
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -95,7 +99,9 @@ class LatestRun:
 
     @cached_property
     def overall(self) -> Standing:
-        return Standing(MatrixEntry(self.cells), self.causes, [], self.complete)
+        return Standing(
+            MatrixEntry(self.cells), self.causes, [], self.complete, self._has_fewer_checks or bool(self.dropped)
+        )
 
     @cached_property
     def standings(self) -> dict[str, Standing]:
@@ -107,7 +113,8 @@ class LatestRun:
             own = [cause for cause in here if _key(cause.finding) not in keys]
             inherited = [cause for cause in here if cause not in own and name != FILES and _may_fail(cause.finding)]
             own = shared + own if name == FILES else own
-            if (one := Standing(entry, own, inherited, self.complete)).status is not Status.INAPPLICABLE:
+            is_narrowed = self._has_fewer_checks or any(cell.backend == name for cell in self.dropped)
+            if (one := Standing(entry, own, inherited, self.complete, is_narrowed)).status is not Status.INAPPLICABLE:
                 found[name] = one
         return found
 
@@ -128,6 +135,11 @@ class LatestRun:
             if _key(one.finding) == _key(cause.finding)
         ]
 
+    @property
+    def _has_fewer_checks(self) -> bool:
+        narrowings = (summary.OWN_CHECKS_ONLY, *map(summary.NARROWED.format, ("-k", "--lf")))
+        return any(line in narrowings for line in self.info.unchecked or ())
+
     @cached_property
     def _anchors(self) -> dict[object, str]:
         return {_key(cause.finding): names.anchor(cause) for cause in self.causes}
@@ -135,11 +147,12 @@ class LatestRun:
     def _is_the_releases(self, cause: Cause) -> bool:
         """It is as grave with no engine, or it is no engine's fault and none that looked for it is spared."""
         shown, checks = {cell.backend for cell in cause.cells} - {FILES}, {cell.check for cell in cause.cells}
-        tried = {cell.backend for cell in self.cells if cell.check in checks and cell.status.ran} - {FILES}
+        is_the_ggufs = cause.finding.blame == "conversion"  # which spares every engine that reads the source
+        tried = {cell.backend for cell in self.cells if (is_the_ggufs or cell.check in checks) and cell.status.ran}
         alone = (item for cell in cause.cells if cell.backend == FILES for item in cell.findings)
         if any(_key(item) == _key(cause.finding) and item.status is cause.finding.status for item in alone):
             return True
-        return len(shown) > 1 and shown >= tried and cause.finding.blame in ("model", "conversion")
+        return len(shown) > 1 and shown >= tried - {FILES} and cause.finding.blame in ("model", "conversion")
 
 
 def _key(finding: Finding) -> object:

@@ -30,11 +30,17 @@ def sentences(model: LatestRun) -> Iterator[str]:
         yield "The run was cut short, so it may have faults that are not shown."
     found = [cause.finding.status for cause in model.standings[FILES].own] if FILES in model.standings else []
     if shared := [counted(found.count(status), noun) for status, noun in _IN_THE_RELEASE.items() if status in found]:
-        yield f"The release itself has {_and(shared)}, whichever engine runs it."
+        yield f"The release itself has {_and(shared)}."
     engines = {title(name): one for name, one in model.standings.items() if name != FILES}
     for status, words in _IN_ENGINES.items():
         if some := [name for name, one in engines.items() if one.status is status]:
             yield words.format(_and(some), further="further " * bool(shared))
+    if not any(one.status.ran for one in engines.values()) and model.complete and not model.errors:
+        yield "It was checked in no engine."
+    if partial := [name for name, one in engines.items() if one.remark and not one.is_inherited]:
+        yield f"Some checks did not run in {_and(partial)}."
+    if failed := {title(cell.backend): None for cell in model.dropped if cell.status is Status.FAIL}:
+        yield f"This run left out what failed before in {_and(list(failed))}."
 
 
 def about_tools(model: LatestRun) -> str:
@@ -43,7 +49,8 @@ def about_tools(model: LatestRun) -> str:
     good = [name for name, status in tried.items() if status in (Status.PASS, Status.WARN)]
     said = [_TEMPLATES_TOOLS[support]] if support else []
     said += [f"Tool calls come back as calls in {_and(good)}."] if good else []
-    said += [f"They go wrong in {_and(bad)}."] if (bad := [name for name in tried if name not in good]) else []
+    bad = [name for name, status in tried.items() if status in (Status.KNOWN, Status.FAIL)]
+    said += [f"{'They' if good else 'Tool calls'} go wrong in {_and(bad)}."] if bad else []
     return " ".join(said + ["No server was tried with them."] * (support is Support.WORKS and not tried))
 
 
