@@ -1,6 +1,7 @@
 """The hub's models that the tests use, each at a commit, since a test depends on what the files hold."""
 
 SMOLLM2 = {"hf": "HuggingFaceTB/SmolLM2-135M-Instruct", "revision": "12fd25f77366fa6b3b4b768ec3050bf629380bac"}
+SMOLLM3 = {"hf": "HuggingFaceTB/SmolLM3-3B", "revision": "fcdab600285a1a9288ed2b08a38e2499bb9cca79"}
 GPT2 = {"hf": "openai-community/gpt2", "revision": "607a30d783dfa663caf39e06633721c8d4cfcd7e"}
 T5 = {"hf": "google-t5/t5-small", "revision": "df1b051c49625cf57a3d0d8d3863ed4d13564fe4"}
 BERT = {"hf": "google-bert/bert-base-uncased", "revision": "86b5e0934494bd15c9632b12f734a8a67f723594"}

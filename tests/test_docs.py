@@ -31,7 +31,9 @@ def test_every_command_option_and_key_is_listed():
         ]
         assert [word for word in words if word not in page("commands.md")] == []
     assert [key for key in (*Entry.model_fields, *Known.model_fields) if f"`{key}`" not in page("models.md")] == []
-    assert [key for key in list(inspect.signature(check).parameters)[1:] if f"`{key}`" not in page("python.md")] == []
+    assert [
+        key for key in list(inspect.signature(check).parameters)[1:] if f"`{key}`" not in page("fine-tunes.md")
+    ] == []
 
 
 def test_the_examples_of_models_yaml_load(tmp_path):
@@ -42,7 +44,9 @@ def test_the_examples_of_models_yaml_load(tmp_path):
 def test_the_example_check_runs(tmp_path):
     write_models(tmp_path, [byte_level().write(tmp_path / "m")])
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["tokparity.plugin"]')
-    (tmp_path / "test_house.py").write_text(re.search(r"```python\n(.*?)```", page("writing-a-check.md"), re.DOTALL)[1])
+    (tmp_path / "test_house.py").write_text(
+        re.search(r"```python\n(from tokparity.plugin.*?)```", page("extending.md"), re.DOTALL)[1]
+    )
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "--backend", "gguf"], cwd=tmp_path, capture_output=True, text=True
     )

@@ -136,7 +136,7 @@ def test_another_interpreter_needs_only_its_engine(tmp_path):
 
 
 def test_the_manuals_example_registers_a_backend(tmp_path):
-    page = (ROOT / "docs/adding-a-backend.md").read_text()
+    page = (ROOT / "docs/extending.md").read_text()
     (tmp_path / "acme.py").write_text(re.search(r"```python\n(# acme.py.*?)```", page, re.DOTALL)[1])
     (info := tmp_path / "acme-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n")

@@ -15,7 +15,7 @@ from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.registry import kinds
 from tokparity.extension import Endpoint
 
-EXAMPLE = re.search(r"```python\n(# acme_http.py.*?)```", (ROOT / "docs/adding-a-backend.md").read_text(), re.DOTALL)[1]
+EXAMPLE = re.search(r"```python\n(# acme_http.py.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[1]
 QUICK = ("--backend", "acme-http", "--profile", "quick")
 
 

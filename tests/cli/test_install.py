@@ -9,7 +9,7 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
-from public_models import SMOLLM2, named
+from public_models import SMOLLM2, SMOLLM3, named
 from running import ROOT
 from tokparity.fetching.hub import download
 from tokparity.release.hf.folder import FILE_PATTERNS
@@ -36,7 +36,7 @@ def link_requirements(distribution, site, seen, extra=""):
 
 
 def test_the_commands_of_the_readme(tmp_path):
-    install, *commands = (line.replace(SMOLLM2["hf"], " ".join(named(SMOLLM2))) for line in blocks("sh"))
+    install, *commands = (line.replace(SMOLLM3["hf"], " ".join(named(SMOLLM3))) for line in blocks("sh"))
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     pip = [sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "env/bin/python"]
     subprocess.run([*pip, *install.split()[1:], "--no-deps"], cwd=ROOT, check=True)
@@ -49,7 +49,7 @@ def test_the_commands_of_the_readme(tmp_path):
     )
     first, *later = (
         subprocess.run(line, shell=True, cwd=model, env=environment, capture_output=True, text=True)
-        for line in (*commands, *blocks("console")[-2:])
+        for line in (*commands, *blocks("console")[:2])
     )
     assert [done.returncode for done in (first, *later)] == [1, 0, 1, 0, 0, 1, 0, 0, 0, 0], [first, *later]
     assert later[-1].stdout.endswith("the gate passes\n")
@@ -59,6 +59,6 @@ def test_the_commands_of_the_readme(tmp_path):
 
 
 def test_the_make_targets_of_the_readme_exist():
-    targets = re.findall(r"`make (\w+)`", README)
+    targets = " ".join(re.findall(r"`make ([\w ]+)`", README)).split()
     assert targets
     subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
