@@ -17,7 +17,7 @@ _TITLES = {
     "ollama": ("Ollama", "The model's GGUF in Ollama, with its Modelfile if it has one."),
     "mlx": ("mlx-lm", "The model's folder in mlx-lm's server."),
     "exllamav2": ("ExLlamaV2", "ExLlamaV2's tokenizer, and its generator where there is a GPU."),
-    "mistralrs": ("mistral.rs", "The model's folder in mistral.rs."),
+    "mistralrs": ("mistral.rs", "The model's GGUF in mistral.rs."),
     "tokenizers": ("tokenizers library", "tokenizer.json exactly as it is written, in Hugging Face's tokenizers."),
     "sentencepiece": ("sentencepiece", "The SentencePiece model in its own library."),
     "mistral-common": ("mistral-common", "Mistral's tokenizer file in its own library."),
