@@ -53,6 +53,18 @@ def call_timeout() -> float:
     raise TokparityError(f"{TIMEOUT_VARIABLE} is {text!r}. Give a number of seconds, less than a day.")
 
 
+def own_cores() -> int:
+    """This job's share of the machine."""
+    return max(1, (os.cpu_count() or 1) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+
+
+def _tuning() -> dict[str, str]:
+    """For speed alone, so the user's own settings win."""
+    # Idle threads of `tokenizers` spin on cores that another job could use.
+    threads = {"RAYON_NUM_THREADS": str(own_cores())} if own_cores() > 1 else {"TOKENIZERS_PARALLELISM": "false"}
+    return threads | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # large pages halve the page faults
+
+
 class Worker:
     def __init__(self, target: str, python: str = sys.executable) -> None:
         self.target, self.python = target, python
@@ -78,7 +90,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env=os.environ | _ENVIRONMENT,
+                env=_tuning() | os.environ | _ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C must reach us alone, or it would look like a crash
             )
             self._guard = subprocess.Popen(

@@ -1,7 +1,6 @@
 """What backends need from outside themselves: warm workers, and scratch folders."""
 
 import itertools
-import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -9,7 +8,7 @@ from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 
-from tokparity.backends.process import Worker
+from tokparity.backends.process import Worker, own_cores
 from tokparity.backends.registry import Column
 from tokparity.errors import TokparityError
 from tokparity.release.release import Release
@@ -63,8 +62,8 @@ class Workspace(ExitStack):
         return self.scratch()
 
     def spare_core(self) -> str:
-        """Files that stand for all cores but one, in turn."""
-        return str(self.state / f"core{next(self._turns) % max(1, (os.cpu_count() or 1) - 1)}")
+        """Files that stand for all of the job's cores but one, in turn."""
+        return str(self.state / f"core{next(self._turns) % max(1, own_cores() - 1)}")
 
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="tokparity-", ignore_cleanup_errors=True)))

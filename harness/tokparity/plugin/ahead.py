@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from tokparity.backends.process import own_cores
 from tokparity.checks.parity.decoding import id_packs, id_sequences
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
@@ -17,7 +18,7 @@ _FEWEST_TOKENS = 5000  # below this there is nothing to wait for
 def work_ahead(model: Model, backend: str, cells: Iterable[CellKey]) -> None:
     """`cells` are those of the model that this run has chosen."""
     with suppress(Exception):  # the checks report it
-        if model.vocabulary.size < _FEWEST_TOKENS:
+        if own_cores() == 1 or model.vocabulary.size < _FEWEST_TOKENS:
             return
         own = (cell for cell in cells if cell.backend == backend and cell.check.id in _BULK and not cell.lacks)
         wanted = {cell.check.id for cell in own if not CellCache(cell, model).is_known}
