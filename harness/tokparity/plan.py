@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.kinds import endpoint as live
@@ -210,6 +211,16 @@ class Plan(BaseModel):
         is_named = column.name in (*self.backends, *self.require, *entry.backends, *self.manifest.contents.backends)
         is_chosen = all(column.name in names for names in self.choices(entry))
         return is_chosen and (column.kind.by_default or is_named or (ALL in self.backends and bool(column.version)))
+
+
+@contextmanager
+def checking_options() -> Iterator[None]:
+    """Turn a value that pydantic refuses into an error that names the option."""
+    try:
+        yield
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise TokparityError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
 
 def parse_shard(text: str | None) -> Shard | None:

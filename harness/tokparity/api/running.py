@@ -6,16 +6,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt
 
 from tokparity import results
 from tokparity.api import saving
 from tokparity.api.report import Report
 from tokparity.errors import TokparityError
 from tokparity.manifest import Entry
-from tokparity.plan import Plan
+from tokparity.plan import Plan, checking_options
 from tokparity.reporting.folder import REPORT, retire_reports
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.reading import read_report
@@ -23,12 +23,39 @@ from tokparity.selection import plan_for, with_keys
 from tokparity.text import one_line
 
 PROBLEM = "problem.txt"
-_LISTS = {"use": "use", "gguf": "gguf", "only": "only", "backend": "backends", "require": "require", "checks": "checks"}
+T = TypeVar("T")
+_Several = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if _is_named(value) else value)]
 
 
-def run(*, source: Any, model: Any, k: str, jobs: int, out: Any, **options: Any) -> Report:
+class _Arguments(BaseModel):
+    """The keywords of `tokparity.check` that are converted before the plan checks the rest."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    use: _Several[str]
+    gguf: _Several[str | Path]
+    only: _Several[str]
+    backend: _Several[str]
+    require: _Several[str]
+    checks: _Several[Path]
+    models: Path | None
+    revision: str | None
+    name: str | None
+    shard: str | None
+    k: str
+    jobs: PositiveInt
+
+
+def run(*, source: Any, model: Any, out: Any, **options: Any) -> Report:
+    if not _is_named(out):
+        raise TokparityError(f"out= is a {type(out).__name__}, and must be the path of a folder.")
     if out is not None:
         retire_reports(Path(out))
+    with checking_options():
+        options |= dict(_Arguments(**options))
+    k, jobs = options.pop("k"), options.pop("jobs")
+    options["backends"] = options.pop("backend")
+    options["gguf"] = tuple(map(str, options["gguf"]))
     with tempfile.TemporaryDirectory(prefix="tokparity-", ignore_cleanup_errors=True) as made:
         scratch = Path(made)
         plan = _plan(source, model, scratch, options)
@@ -42,23 +69,16 @@ def run(*, source: Any, model: Any, k: str, jobs: int, out: Any, **options: Any)
 def _plan(source: Any, model: Any, scratch: Path, options: dict[str, Any]) -> Plan:
     if model is not None and _is_named(source):
         raise TokparityError("model= goes with a tokenizer in memory. A folder or a hub id has its own config.")
-    for given, name in _LISTS.items():
-        value = options.pop(given) or ()
-        options[name] = tuple(map(str, [value] if _is_named(value) else value))
     source, options["against"] = (
         _named(source, model, scratch, "the source"),
         _named(options["against"], None, scratch, "against="),
     )
-    options["models"] = options["models"] and Path(options["models"])
     keys = {name: value for name in ("known", "expect", "trust_remote_code") if (value := options.pop(name))}
     if keys and source is None:
         raise TokparityError(f"{next(iter(keys))}= goes with a source. In models.yaml it is a key of an entry.")
-    try:
+    with checking_options():
         entry = Entry(name="given", **_as_typed(keys))
         plan = plan_for(source, out=scratch / "reports", **options)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise TokparityError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
     return plan.model_copy(update={"manifest": with_keys(plan.manifest, **{key: getattr(entry, key) for key in keys})})
 
 

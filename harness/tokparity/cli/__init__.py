@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -61,13 +62,27 @@ def _is_gguf(source: str) -> bool:
     return source.lower().endswith(".gguf")
 
 
+class _RetiringCommand(click.Command):
+    """A command that takes the last run's reports away even when it is mistyped, so that no gate passes on them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.UsageError:
+            lenient = click.Command(None, params=[click.Option(["--out"], type=_PATH, default="reports")])
+            context = lenient.make_context(None, args, resilient_parsing=True, ignore_unknown_options=True)
+            with suppress(TokparityError):
+                retire_reports(context.params["out"] or Path("reports"))
+            raise
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="tokparity")
 def commands() -> None:
     """Check that every engine reads a model's tokenizer the same way."""
 
 
-@commands.command()
+@commands.command(cls=_RetiringCommand)
 @click.argument("sources", nargs=-1, metavar="[MODEL]")
 @_model_options
 @click.option("--against", metavar="MODEL", help="An earlier release or git revision, whose ids MODEL must keep.")

@@ -6,6 +6,7 @@ from tokparity.errors import TokparityError
 from tokparity.reporting import gate, gate_output, merge, summary
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
 from tokparity.reporting.finding_text import STYLES
+from tokparity.reporting.folder import REPORT, retire_reports
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.reading import read_report, report_paths
 from tokparity.reporting.site.publishing import publish
@@ -42,6 +43,9 @@ def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdo
 
 
 def run_merge(*, reports: tuple[Path, ...], out: Path) -> int:
+    is_also_a_part = any((out / REPORT).resolve().is_relative_to(path.resolve()) for path in reports)
+    if not is_also_a_part:
+        retire_reports(out)
     parts = {path: read_report(path) for path in report_paths(reports)}
     whole = merge.merged(parts)
     write_reports(whole, out)

@@ -8,10 +8,9 @@ import pytest
 from tokparity.errors import TokparityError
 from tokparity.plugin.cells import key_of
 from tokparity.plugin.declaring import model_of
-from tokparity.plugin.options import PLAN, plan_of
+from tokparity.plugin.options import PLAN, clear_report_folder, plan_of
 from tokparity.plugin.outcome import Message
 from tokparity.plugin.report_builder import ReportBuilder
-from tokparity.reporting.folder import retire_reports
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import output_console, print_report
@@ -58,12 +57,12 @@ class _Reporter:
 
     def pytest_collection_finish(self) -> None:
         if PLAN in self.config.stash and not self.config.option.collectonly:
-            retire_reports(plan_of(self.config).out)
+            clear_report_folder(plan_of(self.config).out)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         if any(map(model_of, ids)):
-            retire_reports(plan_of(self.config).out)
+            clear_report_folder(plan_of(self.config).out)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option, plan = self.config.option, self.config.stash.get(PLAN, None)

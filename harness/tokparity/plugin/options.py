@@ -9,7 +9,7 @@ from tokparity.backends.memory import collect_rarely
 from tokparity.backends.registry import kinds
 from tokparity.errors import TokparityError
 from tokparity.manifest import load_manifest
-from tokparity.plan import Plan, choose_seed, parse_shard
+from tokparity.plan import Plan, checking_options, choose_seed, parse_shard
 from tokparity.plugin.declaring import MARK
 from tokparity.reporting.folder import retire_reports
 from tokparity.results import Profile
@@ -21,8 +21,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "only": {"action": "append", "default": [], "metavar": "NAME", "help": "check only this model"},
     "backend": {"action": "append", "default": [], "metavar": "NAME", "help": "run only this backend"},
     "require": {"action": "append", "default": [], "metavar": "NAME", "help": "fail if this backend is skipped"},
-    "profile": {"choices": get_args(Profile), "default": "standard"},
-    "seed": {"type": int, "metavar": "N"},
+    # These two are checked with the plan, since argparse would stop before the last run's reports are retired.
+    "profile": {"default": "standard", "metavar": "|".join(get_args(Profile))},
+    "seed": {"metavar": "N"},
     "corpus": {"type": Path, "metavar": "FILE", "help": "your own text, plain or JSON Lines"},
     "chats": {"type": Path, "metavar": "FILE", "help": "your own conversations, as JSON Lines"},
     "shard": {"metavar": "I/N", "help": "check only this part of the models"},
@@ -31,6 +32,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "strict-warnings": {"action": "store_true", "help": "fail a check that warns"},
     "out": {"type": Path, "metavar": "DIR", "help": "default: reports in pytest's root folder"},
 }
+_PASSED_ON = ("only", "require", "profile", "corpus", "chats", "no_cache", "offline")
 _STORED_AS = "tokparity_"
 
 
@@ -60,21 +62,29 @@ def models_path(config: pytest.Config) -> Path:
     return Path(config.option.tokparity_models or config.rootpath / "models.yaml")
 
 
+def clear_report_folder(out: Path) -> None:
+    try:
+        retire_reports(out)
+    except TokparityError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
 def plan_of(config: pytest.Config) -> Plan:
     if PLAN not in config.stash:
         given = {key: vars(config.option)[_STORED_AS + key] for key in (name.replace("-", "_") for name in _OPTIONS)}
         out = given["out"] or config.rootpath / "reports"
         try:
-            config.stash[PLAN] = Plan(
-                manifest=load_manifest(models_path(config), kinds=kinds()),
-                backends=given["backend"],
-                seed=choose_seed(given["profile"], given["seed"]),
-                shard=parse_shard(given["shard"]),
-                strict=given["strict_warnings"],
-                out=out,
-                **{key: given[key] for key in ("only", "require", "profile", "corpus", "chats", "no_cache", "offline")},
-            ).checked()
+            with checking_options():
+                config.stash[PLAN] = Plan(
+                    manifest=load_manifest(models_path(config), kinds=kinds()),
+                    backends=given["backend"],
+                    seed=choose_seed(given["profile"], given["seed"]),
+                    shard=parse_shard(given["shard"]),
+                    strict=given["strict_warnings"],
+                    out=out,
+                    **{key: given[key] for key in _PASSED_ON},
+                ).checked()
         except TokparityError as error:
-            retire_reports(out)
+            clear_report_folder(out)
             raise pytest.UsageError(str(error)) from None
     return config.stash[PLAN]

@@ -8,7 +8,7 @@ from pathlib import Path
 from tokparity.documents import read_text
 from tokparity.errors import TokparityError
 from tokparity.reporting import markdown
-from tokparity.reporting.folder import REPORT
+from tokparity.reporting.folder import REPORT, SITE_LISTING
 from tokparity.reporting.outputs import report_json
 from tokparity.reporting.reading import read_report, started
 from tokparity.reporting.site.history import History
@@ -16,7 +16,6 @@ from tokparity.reporting.site.pages import FEATURES, INDEX, Site
 from tokparity.reporting.site.public import for_the_public
 from tokparity.storage import digest, write_atomically
 
-_LISTING = ".tokparity-site"  # the pages and badges that were written, which are all that is ever removed
 _PAGE = re.compile(r"(?:models|badges|engines)/[\w~-][\w.~-]*")
 _OWN_NAMES = (INDEX, REPORT, "matrix.md", "models", "badges", "runs")
 _ADDRESS = re.compile(r"https?://[\w.~:/%@+=-]+")
@@ -27,7 +26,7 @@ def publish(paths: list[Path], folder: Path, *, keep_history: bool, url: str, pr
     for option, address in (("--url", url), ("--project", project)):
         if address and not _ADDRESS.fullmatch(address):
             raise TokparityError(f'{option} is "{address}". Give a plain address that starts with https://.')
-    listing = folder / _LISTING
+    listing = folder / SITE_LISTING  # the pages and badges that were written, which are all that is ever removed
     earlier = read_text(listing).split() if listing.exists() else []
     _require_ours(folder, [] if listing.exists() else list(_OWN_NAMES))
     runs = _in_order(sorted(folder.glob("runs/*.json")) if keep_history else [], paths)
