@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        import importlib
+        from tokparity.api import import_without_drawing
 
         if name not in __all__:
             raise AttributeError(f"module 'tokparity' has no attribute {name!r}")
         module = {"check": "api", "TokparityError": "errors"}.get(name, "api.report")
-        return getattr(importlib.import_module(f"tokparity.{module}"), name)
+        return getattr(import_without_drawing(f"tokparity.{module}"), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *__all__]

@@ -8,6 +8,8 @@ import unicodedata
 from collections.abc import Callable, Iterable
 
 _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+# GitHub obeys ::error:: and the like at the start of a line, and it and Azure obey ##[error] anywhere in one.
+_RUNNER_COMMAND = re.compile(r"\A *::(?=\w)|##(?=(?:vso)?\[)")
 _KINDS: dict[str, Callable[[str], bool]] = {
     "whitespace": str.isspace,
     "a digit": str.isdigit,
@@ -17,10 +19,10 @@ _KINDS: dict[str, Callable[[str], bool]] = {
 
 
 def visible(text: str) -> str:
-    """Escape whatever a terminal or a browser would act on or hide."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else _escape(char) for char in text)
+    """Escape whatever a terminal, a browser or a CI runner would act on or hide."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else _escape(char) for char in text)
+    return _RUNNER_COMMAND.sub(lambda match: f"{match[0][:-1]}\\x{ord(match[0][-1]):02x}", text)
 
 
 def quote(text: str, *, limit: int = 120) -> str:
@@ -28,7 +30,7 @@ def quote(text: str, *, limit: int = 120) -> str:
     if len(text) > limit:
         head, tail = text[: limit // 2], text[-limit // 4 :]
         return f"{quote(head)} … {quote(tail)} ({len(text):,} characters)"
-    return '"' + visible(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    return visible('"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"')
 
 
 def shell_word(text: str) -> str:

@@ -140,3 +140,23 @@ def test_the_readme_stops_a_trainer_before_its_first_step(tokenizer, model, tmp_
     except tokparity.CheckFailedError as error:
         assert error.report.findings[0].code == "pad-masks-turn-end"
     assert trainer.state.global_step == steps
+
+
+def test_it_draws_no_random_number_and_takes_none_for_a_default(tmp_path):
+    program = (
+        "import random, sys, tokparity\n"
+        "random.seed(1); before = random.getstate()\n"
+        "tokparity.CheckFailedError\n"
+        "report = tokparity.check(sys.argv[1], backend='tokenizers', k=None, jobs=None, use=None, profile=None)\n"
+        "str(report), report._repr_html_()\n"
+        "sys.exit(not report.ok or random.getstate() != before)\n"
+    )
+    folder = byte_level().write(tmp_path / "m")["hf"]
+    for source in (program, program.replace("tokparity.CheckFailedError", "")):
+        assert subprocess.run([sys.executable, "-c", source, folder]).returncode == 0
+
+
+@pytest.mark.parametrize("keyword", [{"k": 3}, {"jobs": 0}, {"only": 5}, {"shard": 2}, {"out": 1}, {"seed": "x"}])
+def test_a_keyword_of_the_wrong_type_is_named(tmp_path, keyword):
+    with pytest.raises(tokparity.TokparityError, match=f"^{next(iter(keyword))}"):
+        tokparity.check(tmp_path, **keyword)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -87,7 +88,8 @@ def test_a_difference_that_only_a_pack_has_is_a_real_input(fake):
 
 
 @pytest.mark.parametrize(
-    ("ending", "jobs"), [(signal.SIGINT, "2"), (signal.SIGTERM, "1"), (signal.SIGTERM, "2"), (signal.SIGKILL, "2")]
+    ("ending", "jobs"),
+    [(signal.SIGINT, "2"), (signal.SIGTERM, "1"), (signal.SIGTERM, "2"), (signal.SIGHUP, "2"), (signal.SIGKILL, "2")],
 )
 def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
     entry = byte_level().write(tmp_path / "m")
@@ -112,6 +114,25 @@ def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
         assert run.returncode == 2
         assert "Traceback" not in output
         assert json.loads((tmp_path / "reports" / "report.json").read_text())["complete"] is False
+
+
+def test_closing_the_terminal_ends_the_run_with_a_report(tmp_path):
+    entry = byte_level().write(tmp_path / "m")
+    write_models(tmp_path, [entry | {"name": f"m{number}"} for number in range(40)])
+    screen, terminal = os.openpty()
+
+    def take_the_terminal():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        os.login_tty(terminal)
+
+    command = [sys.executable, "-m", "tokparity", "check", *FAST, "-k", "chat.ids", "--no-cache"]
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, preexec_fn=take_the_terminal) as run:
+        os.close(terminal)
+        while not re.search(rb"m([3-9]|\d\d): ", os.read(screen, 4096)):
+            pass
+        os.close(screen)
+    assert (run.returncode, json.loads((tmp_path / "reports/report.json").read_text())["complete"]) == (2, False)
 
 
 def test_an_engine_that_hangs_with_the_gil_does_not_outlive_a_kill(tmp_path):

@@ -189,9 +189,27 @@ def test_a_fault_that_blocks_checks_is_reported_whichever_are_chosen(tmp_path):
     assert [check(tmp_path, *arguments).code for arguments in (FAST, ONE_CELL, FAST)] == [1, 1, 1]
 
 
-def test_a_hang_is_not_remembered(tmp_path, entry):
-    assert check(tmp_path, *ONE_CELL, TOKPARITY_TIMEOUT="0.000001").code == 1
-    assert check(tmp_path, *ONE_CELL).code == 0
+def test_a_hang_is_not_remembered(tmp_path):
+    """The engine is the real one, under an interpreter in which it hangs for as long as a file is there."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, time, tokenizers\n"
+        "def wait(*arguments, really=tokenizers.Tokenizer.from_file):\n"
+        f"    while os.path.exists({str(flag := tmp_path / 'hang')!r}): time.sleep(1)\n"
+        "    return really(*arguments)\n"
+        "tokenizers.Tokenizer.from_file = wait\n"
+    )
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    columns = {"stuck": {"kind": "tokenizers", "python": str(python)}}
+    write_models(tmp_path, [byte_level().write(tmp_path / "m")], backends=columns)
+    arguments = ("--backend", "stuck", "-k", "loading.engine")
+    flag.touch()
+    assert "no answer in 3 s" in check(tmp_path, *arguments, TOKPARITY_TIMEOUT="3").out
+    flag.unlink()
+    assert [(run.code, run.cell()["cached"]) for run in (check(tmp_path, *arguments) for _ in "12")] == [
+        (0, False),
+        (0, True),
+    ]
 
 
 def test_damaged_entries_are_worked_out_again(tmp_path, cache):

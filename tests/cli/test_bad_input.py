@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -14,7 +15,9 @@ import psutil
 import pytest
 
 from releases import byte_level, sentence_piece
-from running import FAST, Run, check, write_models
+from reports import cell, report
+from running import FAST, Run, check, tokparity, write_models
+from tokparity.reporting.baseline import baseline_json, baseline_of
 
 DAMAGE = {
     "empty": lambda data: b"",
@@ -166,3 +169,21 @@ def test_workers_that_are_killed_at_any_moment_change_no_result(tmp_path):
     run = Run(process.returncode, "", "", json.loads((tmp_path / "reports/report.json").read_text()))
     assert killed
     assert (run.code, run.outcomes()) == (1, expected.outcomes())
+
+
+@pytest.mark.parametrize("name", ["::error::x", " ::stop-commands::x", "a ##[error]x", "a" * 235 + " ::error::x"])
+def test_no_name_becomes_a_command_of_a_ci_runner(tmp_path, name):
+    release = byte_level()
+    release.gguf["tokenizer.ggml.pre"] = "qwen2"
+    entry = release.write(tmp_path / "m")
+    gguf = str((tmp_path / "m/model.gguf").rename(tmp_path / f"m/{name}.gguf"))
+    write_models(tmp_path, [entry | {"name": name, "gguf": gguf}, {"name": f"{name}2", "hf": f"./{name}"}])
+    (tmp_path / "baseline.json").write_text(baseline_json(baseline_of(report(cell((f"{name}3", "hf", "a.b"))))))
+    runs = [
+        check(tmp_path, *FAST),
+        tokparity("gate", "reports", "--baseline", "baseline.json", cwd=tmp_path),
+        tokparity("inspect", gguf, "--backend", "gguf", cwd=tmp_path),
+        tokparity("gate", name, "--baseline", name, cwd=tmp_path),
+    ]
+    assert all(name[-3:] in run.out + run.err for run in runs)
+    assert [line for run in runs for line in (run.out + run.err).splitlines() if re.search(r"^\s*::|##\[", line)] == []

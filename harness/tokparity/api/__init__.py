@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import random
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -49,9 +51,18 @@ def check(
 
     `model` is the transformers model, or its config, that goes with a tokenizer in memory. `known`, `expect` and
     `trust_remote_code` are the keys of models.yaml, and the others the options of `tokparity check`. Reports are
-    written only if `out` is given. Raises TokparityError if there is no report to give.
+    written only if `out` is given. None stands for any keyword's default. Raises TokparityError if there is no report.
     """
-    options = dict(locals())
-    from tokparity.api.running import run
+    given = {keyword: value for keyword, value in locals().items() if value is not None}
+    options = {"source": None, **(check.__kwdefaults__ or {}), **given}
+    report: Report = import_without_drawing("tokparity.api.running").run(**options)
+    return report
 
-    return run(**options)
+
+def import_without_drawing(module: str) -> Any:
+    """Import a module, and leave `random` as a trainer has seeded it. rich draws from it as it is imported."""
+    state = random.getstate()
+    try:
+        return importlib.import_module(module)
+    finally:
+        random.setstate(state)

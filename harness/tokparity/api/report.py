@@ -12,7 +12,7 @@ from tokparity import results
 from tokparity.errors import TokparityError
 from tokparity.reporting import summary
 from tokparity.reporting.finding_text import where
-from tokparity.reporting.terminal import print_report, remarks
+from tokparity.reporting.terminal import LOG_WIDTH, print_report, remarks
 from tokparity.reporting.verdicts import engine_verdicts
 from tokparity.text import visible
 
@@ -67,7 +67,7 @@ class Report(results.Report):
 
     def __str__(self) -> str:
         text = io.StringIO()
-        print_report(Console(file=text, width=240, color_system=None, force_jupyter=False), self, self._verdict)
+        print_report(Console(file=text, width=LOG_WIDTH, color_system=None, force_jupyter=False), self, self._verdict)
         return text.getvalue().rstrip()
 
     def __repr__(self) -> str:

@@ -1,8 +1,9 @@
-"""Ctrl-C, and SIGTERM from a cancelled CI job.
+"""Ctrl-C, SIGTERM from a cancelled CI job, and SIGHUP from a terminal that was closed.
 
 Python drops a KeyboardInterrupt that lands in a finalizer, so the signal is also noted, and raised again.
 """
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,7 @@ _received: list[int] = []
 def watched() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_received.clear)
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 stack.callback(signal.signal, number, signal.signal(number, _interrupt))
         yield
@@ -28,4 +29,14 @@ def raise_if_interrupted() -> None:
 
 def _interrupt(number: int, _: object) -> NoReturn:
     _received.append(number)
+    _discard_output_to_closed_terminal()
     raise KeyboardInterrupt
+
+
+def _discard_output_to_closed_terminal() -> None:
+    """Writing to it would raise, before the reports are written."""
+    for descriptor in (1, 2):
+        try:
+            os.write(descriptor, b"")
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

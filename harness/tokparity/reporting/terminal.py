@@ -15,10 +15,11 @@ from tokparity.reporting.verdicts import engine_verdicts
 from tokparity.results import Report, Status
 from tokparity.text import counted, listing, visible
 
+LOG_WIDTH = 100_000  # a log has no width, and folding a name could put any part of it at the start of a line
+
 
 def output_console() -> Console:
-    """A log has no width, so a table in one is not squeezed."""
-    return Console() if sys.stdout.isatty() else Console(width=240)
+    return Console() if sys.stdout.isatty() else Console(width=LOG_WIDTH)
 
 
 def say(line: str, style: str = "", console: Console | None = None) -> None:
