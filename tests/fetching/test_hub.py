@@ -1,10 +1,11 @@
 """Downloading from the hub, against a server on the loopback interface."""
 
+import os
 import shutil
 import socket
 import ssl
 import subprocess
-from pathlib import Path
+import sys
 from unittest import mock
 
 import pytest
@@ -67,11 +68,11 @@ def test_a_rate_limit_is_waited_out(tmp_path, hub, gguf_file):
     assert [call.args[0] // 100 for call in clock.sleep.call_args_list] == [1, 2]
 
 
-@pytest.mark.parametrize("lost", ["snapshots/*/generation_config.json", "tokparity/*"])
+@pytest.mark.parametrize("lost", ["hf/hub/*/snapshots/*/generation_config.json", "cache/hub/listings/*"])
 def test_a_partial_download_is_refused_offline_and_completed_online(tmp_path, hub, lost):
     commit = hub.push(byte_level().files)
     check(tmp_path, "o/m", *ONE_CELL, **hub.variables)
-    (path := next(Path(tmp_path, "hf/hub/models--o--m").glob(lost))).unlink()
+    (path := next(tmp_path.glob(lost))).unlink()
     run = check(tmp_path, "o/m", *ONE_CELL, "--offline", **hub.variables)
     assert (run.code, "not in the cache" in run.out) == (2, True)
     assert (check(tmp_path, "o/m", *ONE_CELL, "--revision", commit, **hub.variables).code, path.exists()) == (0, True)
@@ -169,3 +170,23 @@ def test_a_certificate_of_ones_own(tmp_path, gguf_file, monkeypatch):
         run = tokparity("stops", "hf://o/m/x.gguf", "--format", "json", **variables)
         _http.close_session()
     assert run.code == 0, run.err
+
+
+def test_the_hubs_cache_stays_sound_for_other_programs(tmp_path, hub, gguf_file):
+    def client(program):
+        command = [sys.executable, "-c", f"from huggingface_hub import *; {program}"]
+        return subprocess.run(command, env=os.environ | hub.variables, capture_output=True, text=True)
+
+    hub.push(gguf_file, "o/q")
+    assert client("hf_hub_download('o/q', 'x.gguf')").returncode == 0
+    stored = {path: path.is_file() and path.read_bytes() for path in (tmp_path / "hf").rglob("*")}
+    hub.push(gguf_file | {"README.md": b"new"}, "o/q")
+    hub.push(gguf_file, "o/never")
+    for repo, options in (("o/q", []), ("o/never", []), ("o/never", ["--offline"])):
+        assert check(tmp_path, repo, "-k", "loading.files", *options, **hub.variables).code == 0
+    assert {path: path.is_file() and path.read_bytes() for path in (tmp_path / "hf").rglob("*")} == stored
+
+    hub.push(byte_level().files)
+    assert check(tmp_path, "o/m", *ONE_CELL, **hub.variables).code == 0
+    done = client("hf_hub_download('o/q', 'x.gguf', local_files_only=True); print(scan_cache_dir().warnings)")
+    assert done.stdout == "[]\n", done.stderr

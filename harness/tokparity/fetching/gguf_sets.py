@@ -141,7 +141,7 @@ class Finder:
             raise TokparityError(f"{error}{' There is no such folder either.' * ('://' not in source)}") from error
         if path in names:
             return None
-        home = hub.download(repo, revision, modelfile.PATTERNS, offline=self.offline, known=self.listings)
+        home = hub.download(repo, revision, modelfile.PATTERNS, offline=self.offline, known=self.listings).path
         chosen = (name for name in names if not path or name.startswith(f"{path}/") or _matches(name, path))
         # By commit, so that a push in the middle of the run changes nothing.
         found = (Member(f"hf://{repo}@{commit}/{name}", name, source, home, commit) for name in ggufs_among(chosen))

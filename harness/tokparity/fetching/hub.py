@@ -1,4 +1,8 @@
-"""Downloading a model's tokenizer and config files from the Hugging Face hub."""
+"""Downloading a model's tokenizer and config files from the Hugging Face hub.
+
+Other programs share the hub's cache, so only its client writes there. What --offline needs to know besides the files,
+which is each branch's commit and each commit's list of files, is kept in tokparity's own cache.
+"""
 
 import errno
 import json
@@ -6,6 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -13,7 +18,7 @@ from urllib.parse import quote
 
 from tokparity.errors import TokparityError
 from tokparity.fetching import client
-from tokparity.storage import write_atomically
+from tokparity.storage import cache_path, digest, write_atomically
 from tokparity.text import one_line
 
 GO_ONLINE = "Run once without --offline, HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE."
@@ -24,6 +29,15 @@ Listing = tuple[str, list[str]]  # a commit and its files
 Listings = dict[str, Listing | str]  # what the hub has told one run, or why it did not
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A commit of a repository, as far as it has been downloaded."""
+
+    path: Path
+    commit: str
+    names: list[str]  # of all its files, whether or not they were downloaded
+
+
 def offline_by_environment() -> bool:
     from huggingface_hub import constants
 
@@ -32,13 +46,12 @@ def offline_by_environment() -> bool:
 
 def download(
     repo: str, revision: str | None, patterns: Sequence[str], *, offline: bool, known: Listings | None = None
-) -> Path:
-    """The snapshot's folder, whose name is the commit.
+) -> Snapshot:
+    """Download the files that match these patterns.
 
     snapshot_download is not used: when a request fails, it silently gives what it has of an older commit.
     """
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
     commit, names = listing(repo, revision, {} if known is None else known, offline=offline)
     snapshot = _stored(repo) / "snapshots" / commit
@@ -51,12 +64,27 @@ def download(
         with _request(repo, f"{name} at {commit[:7]}"):
             hf_hub_download(repo, name, revision=commit)
 
-    disable_progress_bars()
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
+    with _without_progress_bars(), ThreadPoolExecutor(_AT_ONCE) as threads:
         list(threads.map(fetch, missing))
-    if revision != commit:
-        _note(_reference(repo, revision), commit)
-    return snapshot
+    if revision != commit and not offline:
+        _note(_own_reference(repo, revision), commit)
+    return Snapshot(snapshot, commit, names)
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """The setting is global, and the process may be that of someone who calls `tokparity.check`."""
+    from huggingface_hub import constants, utils
+
+    api: Any = utils
+    if api.are_progress_bars_disabled() or constants.HF_HUB_DISABLE_PROGRESS_BARS is not None:
+        yield
+        return
+    api.disable_progress_bars()
+    try:
+        yield
+    finally:
+        api.enable_progress_bars()
 
 
 def listing(repo: str, revision: str | None, known: Listings, *, offline: bool) -> Listing:
@@ -81,23 +109,31 @@ def _find_listing(repo: str, revision: str | None, offline: bool) -> Listing:
         way_out = '. A revision goes in --revision or "revision:".' if "@" in repo else ""
         raise TokparityError(f"{repo}: no such folder, and not a hub id of the form OWNER/REPO{way_out}") from error
     if offline:
-        commit = path.read_text() if (path := _reference(repo, revision)).is_file() else revision or "main"
-        return commit, listed_files(repo, commit)
+        commit = _last_known_commit(repo, revision)
+        return commit, _listed_files(repo, commit)
     if revision and re.fullmatch("[0-9a-f]{40}", revision):
         with suppress(TokparityError):  # a commit cannot change, so the hub need not be asked
-            return revision, listed_files(repo, revision)
+            return revision, _listed_files(repo, revision)
     commit, names = _ask_for_files(repo, revision)
     _note(_listing(repo, commit), json.dumps(names))
     return commit, names
 
 
 def _note(path: Path, text: str) -> None:
-    """For --offline: a download by commit records neither what the commit holds nor which branch it was."""
-    if not path.is_file() or path.read_text() != text:  # a full cache may be read-only
+    with suppress(TokparityError):  # the run says once that its cache cannot be written
         write_atomically(path, text)
 
 
-def listed_files(repo: str, commit: str) -> list[str]:
+def _last_known_commit(repo: str, revision: str | None) -> str:
+    """The commit that this branch or tag had when tokparity or the hub's client last recorded it."""
+    clients = _stored(repo) / "refs" / (revision or "main")
+    references = [path for path in (_own_reference(repo, revision), clients) if path.is_file()]
+    if not references:
+        return revision or "main"
+    return max(references, key=lambda path: path.stat().st_mtime).read_text()
+
+
+def _listed_files(repo: str, commit: str) -> list[str]:
     """Every file of a commit that was downloaded before, whether or not that file was."""
     try:
         if (path := _listing(repo, commit)).is_file():
@@ -133,11 +169,11 @@ def _stored(repo: str) -> Path:
 
 
 def _listing(repo: str, commit: str) -> Path:
-    return _stored(repo) / "tokparity" / f"{commit}.json"
+    return cache_path("hub", "listings", digest(repo, commit))
 
 
-def _reference(repo: str, revision: str | None) -> Path:
-    return _stored(repo) / "refs" / (revision or "main")
+def _own_reference(repo: str, revision: str | None) -> Path:
+    return cache_path("hub", "refs", digest(repo, revision or "main"))
 
 
 def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:

@@ -18,10 +18,10 @@ _TIMEOUT = 10.0  # some networks reach the hub and not its storage, and the run 
 
 
 class HubWeights(Weights):
-    def __init__(self, repo: str, snapshot: Path, prefix: str = "", *, offline: bool) -> None:
-        super().__init__(snapshot, prefix)
-        self.repo, self.commit, self.offline = repo, snapshot.name, offline
-        self._names = sorted(name for name in hub.listed_files(repo, self.commit) if "/" not in name)
+    def __init__(self, repo: str, snapshot: hub.Snapshot, prefix: str = "", *, offline: bool) -> None:
+        super().__init__(snapshot.path.resolve(), prefix)
+        self.repo, self.commit, self.offline = repo, snapshot.commit, offline
+        self._names = sorted(name for name in snapshot.names if "/" not in name)
 
     def names(self) -> list[str]:
         return self._names

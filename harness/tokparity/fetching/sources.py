@@ -62,11 +62,10 @@ def _modelfiles_for(gguf: str, base: Path, home: Path | None) -> tuple[modelfile
 
 
 def _fetch_model(entry: Entry, source: str, base: Path, offline: bool, known: hub.Listings | None) -> Release:
-    path, commit = _locate(source, entry.revision, base, entry.trust_remote_code, offline, known)
-    folder, weights = Folder(path, trusted=entry.trust_remote_code), _weights(source, path, commit, offline)
-    release = Release(
-        folder=folder, revision=commit, weights=weights, modelfiles=tuple(modelfile.read_modelfiles(path))
-    )
+    weights, commit = _locate(source, entry.revision, base, entry.trust_remote_code, offline, known)
+    folder = Folder(weights.path, trusted=entry.trust_remote_code)
+    modelfiles = tuple(modelfile.read_modelfiles(folder.path))
+    release = Release(folder=folder, revision=commit, weights=weights, modelfiles=modelfiles)
     if adapters.is_adapter(folder, weights) and not folder.problems:
         try:
             release = _with_base(release, folder, weights, base, offline)
@@ -82,8 +81,8 @@ def _with_base(release: Release, folder: Folder, weights: Weights, beside: Path,
     name, revision = adapters.base_of(folder)
     # PEFT takes a path from the working folder, and ignores the revision of one.
     start = next((start for start in (Path.cwd(), beside) if local_path(name, start).is_dir()), None)
-    path, commit = _locate(name, None if start else revision, start or beside, folder.trusted, offline)
-    base, base_weights = Folder(path), _weights(name, path, commit, offline, BASE)
+    base_weights, _ = _locate(name, None if start else revision, start or beside, folder.trusted, offline, prefix=BASE)
+    base = Folder(base_weights.path)
     if adapters.is_adapter(base, base_weights) or not base.has(hf.CONFIG):
         raise TokparityError(f"{name} is an adapter itself, or has no {hf.CONFIG}")
     merged, adapter = adapters.on_its_base(folder, weights, base, name)
@@ -91,34 +90,36 @@ def _with_base(release: Release, folder: Folder, weights: Weights, beside: Path,
 
 
 def _fetch_exl2(source: str, base: Path, offline: bool) -> Folder:
-    folder = Folder(_locate(*split_revision(source, base), base, False, offline)[0])
+    folder = Folder(_locate(*split_revision(source, base), base, False, offline)[0].path)
     _require_tokenizer(source, folder)
     return folder
 
 
 def _locate(
-    source: str, revision: str | None, base: Path, trusted: bool, offline: bool, known: hub.Listings | None = None
-) -> tuple[Path, str | None]:
-    """The folder, and its commit if it is from the hub."""
+    source: str,
+    revision: str | None,
+    base: Path,
+    trusted: bool,
+    offline: bool,
+    known: hub.Listings | None = None,
+    prefix: str = "",
+) -> tuple[Weights, str | None]:
+    """Find or download a model's folder. Returns its weights, which know their folder, and its commit on the hub."""
     path = local_path(source, base)
     if path.is_dir():
         if revision:
             raise TokparityError(f"{source}: a revision applies to a hub id, and this is a folder. Remove it.")
-        return path.resolve(), None
+        return Weights(path.resolve(), prefix), None
     if path.exists() or LOOKS_LIKE_A_PATH.match(source):
         raise TokparityError(f"{path}: no such folder")
     try:
         patterns = (*hf.FILE_PATTERNS, *modelfile.PATTERNS, *(hf.CODE_PATTERNS if trusted else ()))
-        path = hub.download(source, revision, patterns, offline=offline, known=known)
+        snapshot = hub.download(source, revision, patterns, offline=offline, known=known)
     except TokparityError as error:
         if path.parent.is_dir():  # so it may be a folder's name, mistyped
             raise TokparityError(f"{error} There is no folder of that name either.") from error
         raise
-    return path.resolve(), path.name
-
-
-def _weights(source: str, path: Path, commit: str | None, offline: bool, prefix: str = "") -> Weights:
-    return HubWeights(source, path, prefix, offline=offline) if commit else Weights(path, prefix)
+    return HubWeights(source, snapshot, prefix, offline=offline), snapshot.commit
 
 
 def _require_tokenizer(source: str, folder: Folder) -> None:
