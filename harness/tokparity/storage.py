@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -54,12 +54,20 @@ def new_folder(path: Path) -> Iterator[Path]:
     with _replacing(path := path.resolve()) as partial:
         require_empty(path)
         partial.mkdir()
+        _keep_mode(path, partial)
         yield partial
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    with _replacing(path) as partial:
-        partial.write_bytes(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+    with _replacing(path) as partial, partial.open("wb") as stream:
+        _keep_mode(path, partial)
+        stream.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+
+
+def _keep_mode(replaced: Path, partial: Path) -> None:
+    """Called before anything is written, so that what is private is never readable."""
+    with suppress(FileNotFoundError, PermissionError):  # some network file systems have no modes to set
+        shutil.copymode(replaced, partial)
 
 
 @contextmanager

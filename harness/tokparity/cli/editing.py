@@ -48,6 +48,7 @@ def run_fix(*, out: Path, dry_run: bool, **which: Any) -> int:
     for finding, why in repair.left:
         _say([f"left: {finding.status} [{finding.code}] {finding.summary}", f"  cause  {finding.cause}"])
         _say([f"  why    {why}", f"  fix    {finding.fix}"])
+    _say(repair.remarks)
     if repair.diff and repair.sound:
         _say([f"needed nothing, and copied unchanged: {', '.join(repair.sound)}"])
     if remote := [public_url(str(row.gguf)) for row in rows if row.is_gguf_elsewhere]:

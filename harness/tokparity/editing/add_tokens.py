@@ -53,7 +53,7 @@ def add_tokens(
     edits += stop_edits(folder, [ids[text] for text in request.stops]) if request.stops else []
     if not edits:
         return said, False
-    with output.output_folder(request.out, dry_run=request.dry_run) as target:
+    with output.output_folder(request.out, folder.path, {}, dry_run=request.dry_run) as target:
         if appends and not request.dry_run:
             fetch_weights()
         resize = _resize(release, folder, vocabulary.size, len(texts), request) if appends else None
@@ -67,6 +67,7 @@ def add_tokens(
         before = output.require_checked(check(folder.path, ()))
         if stale := _copy(folder, target, resize, request.dry_run):
             said.append(f"not copied, since they lack the new tokens: {listing(stale)}")
+        said += output.not_copied(folder.path, release.weights)
         output.apply_to_folder(target, edits)
         output.require_no_worse(before, output.require_checked(check(target, ())))
     return [*said, *diff_lines((release, edits))], True

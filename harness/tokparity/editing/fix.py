@@ -36,12 +36,19 @@ class GgufFile:
     modelfiles: Sequence[Path] = ()
     applied: list[Edit] = field(default_factory=list)
 
+    @property
+    def originals(self) -> dict[str, Path]:
+        """This file, its later parts and its Modelfiles, by their paths in the copy."""
+        beside = [*later_parts(self.path), *self.modelfiles]
+        return {self.name: self.path} | {Path(self.name).with_name(path.name).as_posix(): path for path in beside}
+
 
 @dataclass
 class Repair:
     diff: list[str] = field(default_factory=list)
     left: list[tuple[Finding, str]] = field(default_factory=list)  # each with why
     sound: list[str] = field(default_factory=list)  # the GGUFs that needed nothing
+    remarks: list[str] = field(default_factory=list)
 
 
 def fix(
@@ -62,7 +69,10 @@ def fix(
     before = now = reports(folder.path if folder else None, home, [one.path for one in ggufs])
     applied: list[Edit] = []
     if any(_round(now, applied, ggufs)):
-        with output.output_folder(out, dry_run=dry_run) as target:
+        originals = {name: path for gguf in ggufs for name, path in gguf.originals.items()}
+        if copied:
+            repair.remarks += output.not_copied(copied.path, release.weights)
+        with output.output_folder(out, copied.path if copied else None, originals, dry_run=dry_run) as target:
             _copy_the_rest(copied, ggufs, target, dry_run)
             for number in range(_MOST_ROUNDS):
                 shared, *own = _round(now, applied, ggufs)

@@ -1,10 +1,12 @@
 """Writing a changed release into a new folder, and telling whether it got worse."""
 
 import json
+import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tokparity.errors import TokparityError
@@ -12,11 +14,15 @@ from tokparity.release.edits import edited_file
 from tokparity.release.gguf import writing as gguf_writing
 from tokparity.release.gguf.header import GgufHeader, later_parts
 from tokparity.release.hf.folder import Folder
+from tokparity.release.hf.matrices import Weights
 from tokparity.results import GGUF, Cell, Edit, Finding, Report, Status
 from tokparity.storage import new_folder, require_empty
 from tokparity.text import listing
 
 Checker = Callable[[Path | None, Sequence[Path]], Report]  # given a model's folder, and GGUFs or a folder of them
+
+
+_OF_THE_OLD_FOLDER = (".git", ".cache")
 
 
 def require_usable_out(out: Path, inputs: Sequence[Path]) -> None:
@@ -26,9 +32,40 @@ def require_usable_out(out: Path, inputs: Sequence[Path]) -> None:
 
 
 @contextmanager
-def output_folder(out: Path, *, dry_run: bool) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="tokparity-") if dry_run else new_folder(out) as folder:
-        yield Path(folder)
+def output_folder(out: Path, source: Path | None, others: Mapping[str, Path], *, dry_run: bool) -> Iterator[Path]:
+    """A folder to write a copy into. It is private until it is whole, and then each file gets its original's mode.
+
+    The original of a file is the one of that name in `source`, unless `others` names another.
+    """
+    if dry_run:
+        with tempfile.TemporaryDirectory(prefix="tokparity-") as scratch:
+            yield Path(scratch)
+        return
+    with new_folder(out) as folder:
+        usual_mode = folder.stat().st_mode
+        _set_mode(folder, stat.S_IRWXU)
+        yield folder
+        for copy in folder.rglob("*"):
+            name = copy.relative_to(folder).as_posix()
+            original = others.get(name) or (source and source / name)
+            if original and original.exists():
+                _set_mode(copy, original.stat().st_mode)
+        _set_mode(folder, source.stat().st_mode if source and not out.exists() else usual_mode)
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    """A folder stays writable by its owner, who could otherwise neither rename nor delete it."""
+    with suppress(PermissionError):  # some network file systems have no modes to set
+        path.chmod(stat.S_IMODE(mode) | (stat.S_IRWXU if path.is_dir() else 0))
+
+
+def not_copied(folder: Path, weights: Weights | None) -> Iterator[str]:
+    """Tell the user what a copy of this folder lacks."""
+    if names := [name for name in _OF_THE_OLD_FOLDER if (folder / name).is_dir()]:
+        yield f"not copied, since they record the original's history and downloads: {', '.join(names)}"
+    if absent := [name for name in (weights.names() if weights else ()) if not os.path.lexists(folder / name)]:
+        absent.sort(key=lambda name: not name.endswith((".safetensors", ".bin")))
+        yield f"not copied, since they were never downloaded from the hub: {listing(absent)}"
 
 
 def copy_folder(folder: Folder, target: Path, *, leave_out: Callable[[Path], bool]) -> list[str]:
@@ -52,7 +89,7 @@ def _files_in(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         elif not path.is_dir() or any(one.is_relative_to(path.resolve()) for one in (*above, folder.resolve())):
             problem = "this is a link to nothing or to a folder above it, or no regular file"
             raise TokparityError(f"{path}: {problem}, so it cannot be copied. Remove it.")
-        elif above or path.name not in (".git", ".cache"):
+        elif above or path.name not in _OF_THE_OLD_FOLDER:
             yield from _files_in(path, (*above, folder.resolve()))
 
 
