@@ -7,7 +7,7 @@ from tokparity.cache import keys
 from tokparity.checks.conversations import closing, content, history, training
 from tokparity.checks.conversations.template import ChatTemplate
 from tokparity.inputs.conversations import conversations
-from tokparity.plugin import check
+from tokparity.plugin import check, overviews
 
 
 @check("chat.renders", reads=keys.chats)
@@ -19,7 +19,7 @@ def test_a_chat_renders_or_is_refused(template: ChatTemplate, chat: Chat) -> Non
     template.forbid(content.refusal_of_own_chat(prompt))
 
 
-@check("chat.content", reads=keys.chats)
+@check("chat.content", reads=keys.chats, overview=overviews.of_template)
 @given(chat=conversations())
 def test_nothing_is_lost(template: ChatTemplate, chat: Chat) -> None:
     """Every message, tool call, argument and result is in the prompt: once, in order and unaltered."""

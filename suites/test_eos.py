@@ -4,10 +4,10 @@ from tokparity.checks.eos.declared import stop_set_faults
 from tokparity.checks.eos.generation import stopping_faults, streaming_faults
 from tokparity.checks.eos.scripts import scripts_for
 from tokparity.facts.stops import replies
-from tokparity.plugin import Backend, Capability, Findings, Model, check
+from tokparity.plugin import Backend, Capability, Findings, Model, check, overviews
 
 
-@check("eos.declared", needs=Capability.GENERATE)
+@check("eos.declared", needs=Capability.GENERATE, overview=overviews.of_stops)
 def test_stop_set_fits_the_replies(model: Model, backend: Backend, found: Findings) -> None:
     """The engine's stop tokens are the end-of-turn token and those that the files name, and none is inside a reply."""
     found.inputs = len(replies(model))

@@ -2,10 +2,10 @@
 
 from tokparity.causes.refusals import LOAD_EMPTY, refused_chats, require_vocabulary
 from tokparity.checks.loading import file_faults
-from tokparity.plugin import Backend, Findings, Model, check
+from tokparity.plugin import Backend, Findings, Model, check, overviews
 
 
-@check("loading.files")
+@check("loading.files", overview=overviews.of_files)
 def test_files_are_sound(model: Model, found: Findings) -> None:
     """The tokenizer has a vocabulary, every tokenizer and config file parses, and the GGUF is whole."""
     found.inputs = len(model.release.formats)
@@ -14,7 +14,7 @@ def test_files_are_sound(model: Model, found: Findings) -> None:
     model.release.require_fetched()
 
 
-@check("loading.engine")
+@check("loading.engine", overview=overviews.of_engine)
 def test_engine_loads_the_release(model: Model, backend: Backend, found: Findings) -> None:
     """The engine loads the model's tokenizer, and turns plain text into ids."""
     found.inputs = 1

@@ -5,6 +5,7 @@ from hypothesis import given
 from tokparity.cache import keys
 from tokparity.checks.parity import encoding
 from tokparity.checks.parity.decoding import decoding_differences, id_packs, id_sequences
+from tokparity.facts.texts import corpus_inputs
 from tokparity.inputs.packing import unicode_sweep
 from tokparity.inputs.strategies import texts
 from tokparity.inputs.user_files import read_golden
@@ -42,9 +43,9 @@ def test_every_character_has_the_same_ids(model: Model, backend: Backend, found:
 def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """The text of --corpus, all of which counts as ordinary, gets the ids of the model's own tokenizer."""
     encoding.require_other_than(model, model.reference, backend)
-    texts = model.plan.corpus_texts
-    found.inputs = len(texts)
-    found.extend(encoding.corpus_differences(model, backend, texts))
+    inputs = corpus_inputs(model)
+    found.inputs = len(inputs)
+    found.extend(encoding.corpus_differences(model, backend, inputs))
 
 
 @check("parity.golden", when=lambda _, row: row.entry.golden is not None, reads=keys.golden, of_tokenizer=True)

@@ -5,12 +5,12 @@ The model's chat template writes the message, and a test model says those tokens
 
 from tokparity.checks.reply.causes import reply_faults
 from tokparity.inputs import replies
-from tokparity.plugin import Backend, Capability, Findings, Model, check
+from tokparity.plugin import Backend, Capability, Findings, Model, check, overviews
 
 WAYS = 2  # whole, and streamed
 
 
-@check("reply.plain", needs=Capability.ANSWER)
+@check("reply.plain", needs=Capability.ANSWER, overview=overviews.of_parsers)
 def test_text_comes_back_as_content(model: Model, backend: Backend, found: Findings) -> None:
     """A plain reply comes back as its content, with nothing added or lost, and with the finish reason stop."""
     found.extend(reply_faults(model, backend, replies.PLAIN))

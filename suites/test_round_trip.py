@@ -4,7 +4,7 @@ from hypothesis import given
 
 from tokparity.cache import keys
 from tokparity.checks.round_trip import lost_own_text
-from tokparity.inputs.packing import Inputs
+from tokparity.facts.texts import corpus_inputs
 from tokparity.inputs.strategies import texts
 from tokparity.plugin import Backend, Findings, Model, check
 from tokparity.search.text_property import TextProperty
@@ -20,6 +20,6 @@ def test_text_comes_back(round_trip: TextProperty, text: str) -> None:
 @check("roundtrip.corpus", when=lambda plan, _: plan.corpus is not None, reads=keys.corpus, of_tokenizer=True)
 def test_own_text_comes_back(model: Model, backend: Backend, found: Findings) -> None:
     """The text of --corpus, all of which counts as ordinary, comes back from its ids."""
-    inputs = Inputs(model.plan.corpus_texts)
+    inputs = corpus_inputs(model)
     found.inputs = len(inputs)
     found.extend(lost_own_text(model, backend, inputs))

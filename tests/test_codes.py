@@ -26,7 +26,8 @@ def test_every_code_has_a_planted_case():
     values = [value for path in paths for value in runpy.run_path(str(path)).values()]
     planted = {next(iter(case.alarms), None) for cases in values if isinstance(cases, Cases) for case in cases}
     # These take --checks and --chats, and have tests of their own.
-    assert sorted(catalogue().keys() - planted) == ["assertion-failed", "own-chat-refused"]
+    others = ["assertion-failed", "own-chat-empty", "own-chat-refused", "own-chat-role-unknown"]
+    assert sorted(catalogue().keys() - planted) == others
 
 
 def test_identity_is_code_place_and_values():

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 class TokparityError(Exception):
     """Bad usage or configuration, or files that could not be had."""
 
+    def __init__(self, message: str, *, paths: Iterable[object] = ()) -> None:
+        """`paths` are the local ones in the message, which a site must not show."""
+        super().__init__(message)
+        self.paths = tuple(map(str, paths))
+
 
 class UnavailableError(TokparityError):
     """The work has a meaning, but this machine lacks something that it needs."""
@@ -47,7 +52,7 @@ def naming(path: object, problem: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise TokparityError(f"{path}: {problem}{error.strerror}") from error
+        raise TokparityError(f"{path}: {problem}{error.strerror}", paths=[path]) from error
 
 
 def explain(error: OSError) -> str:

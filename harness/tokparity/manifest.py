@@ -48,11 +48,18 @@ class Expect(Section):
     stops: OneOrMore[Text] = ()
 
 
+class KnownPlace(Section):
+    file: str = ""
+    field: str = ""
+
+
 class Known(Section):
     code: Text
     reason: Text
     backend: OneOrMore[Text] = ()
     check: Text | None = None
+    place: KnownPlace | None = None
+    values: dict[str, Any] | None = None
     cause: Text | None = None  # words of the finding's cause, where one code can have several
     grade: Literal["warn", "fail"] = "fail"  # the worst that is accepted
 
@@ -109,7 +116,14 @@ class Manifest(BaseModel):
     globbed: bool = False  # the entry's `gguf` is a glob that a shell has expanded
 
 
-_SECTIONS: Any = {"models": Entry, "expect": Expect, "known": Known, "consumers": Consumer, "backends": ExtraBackend}
+_SECTIONS: Any = {
+    "models": Entry,
+    "expect": Expect,
+    "known": Known,
+    "place": KnownPlace,
+    "consumers": Consumer,
+    "backends": ExtraBackend,
+}
 
 
 def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:

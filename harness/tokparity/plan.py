@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import secrets
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -27,7 +30,7 @@ from tokparity.memo import remembered
 from tokparity.release.release import Release
 from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
 from tokparity.rows import Row, identity, rows_of
-from tokparity.storage import digest, local_path
+from tokparity.storage import cache_path, digest, local_path
 from tokparity.text import listing, public_url
 
 ALL = "all"  # for --backend: the usual ones, and every other that is installed
@@ -133,8 +136,30 @@ class Plan(BaseModel):
         return replace(release, gguf_error=row.problem) if row.problem else release
 
     @cached_property
+    def corpus_lines(self) -> dict[str, int]:
+        """Each text of --corpus, with the line on which it first starts."""
+        return read_corpus(self.corpus) if self.corpus else {}
+
+    @property
     def corpus_texts(self) -> list[str]:
-        return read_corpus(self.corpus) if self.corpus else []
+        return list(self.corpus_lines)
+
+    def local_paths(self) -> Iterator[str]:
+        """The files and folders that this run was given or works in, in each way that a message may spell them."""
+        base = self.manifest.folder
+        typed = [self.manifest.path, self.corpus, self.chats, *self.checks]
+        typed += [path for extra in self.manifest.contents.backends.values() for path in (extra.python, extra.program)]  # type: ignore[misc]
+        sources = list(map(str, filter(None, typed)))
+        for entry in self.manifest.contents.models:
+            named = (entry.hf, *entry.gguf, entry.exl2, entry.golden, entry.against)
+            sources += [*filter(None, named), *(consumer.path for consumer in entry.consumers)]
+        for source in sources:
+            if "://" not in source:
+                yield from (str(local_path(source, base)), os.path.realpath(local_path(source, base)))
+                if source.startswith(("/", "~", "..")):  # any other is a hub id, or part of the project
+                    yield source
+        for folder in (base, Path.cwd(), Path.home(), cache_path(), tempfile.gettempdir(), sys.prefix):
+            yield f"{folder}/file"
 
     @cached_property
     def own_chats(self) -> dict[int, Chat]:

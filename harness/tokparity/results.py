@@ -6,13 +6,18 @@ import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tokparity.storage import digest
+
 FILES = "files"  # the column of the checks that need no engine
 GGUF = "gguf"  # stands for the converted file in an Edit, whatever it is called
 MOST_SHARDS = 10_000
+WITHHELD = "withheld"
+_MOST_LINES = 8
 
 Blame = Literal["model", "conversion", "engine", "consumer", "unknown"]
 Profile = Literal["quick", "standard", "deep"]
@@ -132,6 +137,23 @@ class FindingPlace(Frozen):
     line: int | None = None
 
 
+class PrivateSource(Frozen):
+    """The lines of a user's own file that a finding quotes: --chats, --corpus or a golden file."""
+
+    file: str
+    lines: tuple[int, ...] = Field(description="The first few.")
+    count: int
+
+    @classmethod
+    def of(cls, path: Path, lines: Iterable[int]) -> PrivateSource:
+        ordered = sorted(set(lines))
+        return cls(file=path.name, lines=tuple(ordered[:_MOST_LINES]), count=len(ordered))
+
+    def __str__(self) -> str:
+        more = f" and {self.count - len(self.lines):,} more" if self.count > len(self.lines) else ""
+        return f"{self.file}, {'line' if self.count == 1 else 'lines'} {', '.join(map(str, self.lines))}{more}"
+
+
 class Identified(Frozen):
     """Code, place and values tell one finding from another. Those of 0.1.0 have only their words."""
 
@@ -145,6 +167,13 @@ class Identified(Frozen):
     @property
     def has_values(self) -> bool:
         return self.place is not None or self.values is not None
+
+    @property
+    def withheld_values(self) -> dict[str, Any]:
+        """A digest that stands for the values wherever they must not be shown, since they may quote private text."""
+        if self.values and WITHHELD in self.values:
+            return self.values
+        return {WITHHELD: digest(json.dumps(self.values, sort_keys=True) if self.has_values else self.cause)[:12]}
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -167,6 +196,9 @@ class Finding(Identified):
     odd_one_out: str | None = None
     accepted: str | None = Field(default=None, description="The reason that models.yaml gives for a known finding.")
 
+    private: PrivateSource | None = None
+    anchor: str | None = Field(default=None, description="Its link on a site, where its values are withheld.")
+
     def but(self, **changes: object) -> Finding:
         return self.model_copy(update=changes)
 
@@ -186,6 +218,7 @@ class Cell(Frozen):
     reason: str | None = None
     findings: tuple[Finding, ...] = ()
     cached: bool = Field(default=False, description="Taken from an earlier run, or from a model with these files.")
+    started: str | None = Field(default=None, description="In a site's report, the run that last made this check.")
 
     @property
     def place(self) -> tuple[str, str, str]:
@@ -218,6 +251,8 @@ class ModelInfo(Frozen):
     fingerprints: dict[str, str] | None = Field(
         default=None, description="Digests of what the gate keeps from changing."
     )
+    files: dict[str, str] | None = Field(default=None, description="Digests of the folder and of the GGUF's header.")
+    is_adapter: bool | None = Field(default=None, description="Engines were given it as if merged into its base.")
     features: dict[str, Support] | None = Field(default=None, description="Of the chat template.")
     use: tuple[str, ...] | None = Field(default=None, description="Where it was given, and not guessed.")
     settings: dict[str, dict[str, str]] | None = Field(
@@ -229,7 +264,7 @@ class ModelInfo(Frozen):
 
     def joined(self, other: ModelInfo) -> ModelInfo:
         """With what another cell, or another part of the run, has learned."""
-        learned = {name: getattr(self, name) or getattr(other, name) for name in ("fingerprints", "features")}
+        learned = {name: getattr(self, name) or getattr(other, name) for name in ("fingerprints", "files", "features")}
         ours, theirs = self.settings or {}, other.settings or {}
         settings = {name: ours.get(name, {}) | theirs.get(name, {}) for name in ours | theirs}
         return self.model_copy(update=learned | {"tokens": self.tokens | other.tokens, "settings": settings or None})
@@ -286,3 +321,11 @@ class Report(Frozen):
     checks: dict[str, str] = Field(default={}, description="The rule of each check, by id.")
     results: tuple[Cell, ...]
     stale: tuple[StaleKnown, ...] = ()
+    folders: tuple[str, ...] | None = Field(default=None, description="The local ones that it names. A site has none.")
+
+    def naming_folders(self, candidates: Iterable[str]) -> Report:
+        """Record which of these local folders the report mentions, so that `publish` can take them out."""
+        worded = tuple(cell for cell in self.results if cell.findings or cell.reason)
+        text = json.dumps(self.model_copy(update={"results": worded, "folders": None}).model_dump())
+        mentioned = sorted(folder for folder in set(candidates) if json.dumps(folder)[1:-1] in text)
+        return self.model_copy(update={"folders": tuple(mentioned) or None})

@@ -23,6 +23,12 @@ def local_path(source: str, base: Path) -> Path:
     return base / os.path.expanduser(source)  # noqa: PTH111
 
 
+def folder_of(path: str) -> str:
+    """All before a path's last part, with the separator. The path may have been typed on Windows."""
+    trimmed = path.rstrip("/\\")
+    return trimmed[: max(trimmed.rfind("/"), trimmed.rfind("\\")) + 1]
+
+
 def digest(*values: object) -> str:
     """A name for these JSON values, the same in every process."""
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]

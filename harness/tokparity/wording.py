@@ -5,13 +5,13 @@ import tomllib
 from pathlib import Path
 
 from tokparity.codes import sentence
-from tokparity.results import Identified, Place
+from tokparity.results import WITHHELD, Identified, Place
 
 
 def released_cause(finding: Identified) -> str:
     """Empty for a finding that 0.1.0 did not have. One with no values has only ever had its own words."""
     values, at = finding.values, finding.place
-    if values is None or at is None:
+    if values is None or at is None or WITHHELD in values:
         return finding.cause
     template = _templates().get(f"{finding.code} {values.get('case', '')}".strip(), "")
     place = Place(at.file, (at.field,) if at.field else (), line=at.line) if at.file else None
@@ -19,6 +19,8 @@ def released_cause(finding: Identified) -> str:
 
 
 def is_same(one: Identified, other: Identified) -> bool:
+    if WITHHELD in (one.values or {}) or WITHHELD in (other.values or {}):
+        return (one.code, one.place, one.withheld_values) == (other.code, other.place, other.withheld_values)
     if one.has_values == other.has_values:
         return one.identity == other.identity
     return one.code == other.code and released_cause(one) == released_cause(other)

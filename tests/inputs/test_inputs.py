@@ -131,16 +131,16 @@ def test_a_fault_that_only_packed_words_show_is_found(open_model):
 def test_a_corpus_keeps_all_of_its_text(tmp_path, encoding):
     (tmp_path / "a.txt").write_bytes("One\r\ntwo é\r\n\r\n1. Three".encode(encoding))
     (tmp_path / "a.jsonl").write_bytes('{"text": "a\u2028b"}\r\n\r\n"c"\r\n'.encode(encoding))
-    assert read_corpus(tmp_path / "a.txt") == ["One\r\ntwo é\r\n\r\n", "1. Three"]
-    assert read_corpus(tmp_path / "a.jsonl") == ["a\u2028b", "c"]
+    assert read_corpus(tmp_path / "a.txt") == {"One\r\ntwo é\r\n\r\n": 1, "1. Three": 4}
+    assert list(read_corpus(tmp_path / "a.jsonl")) == ["a\u2028b", "c"]
 
 
 def test_golden_files(tmp_path):
     (tmp_path / "g.inp").write_text("a\n\n__ggml_vocab_test__\n\n__ggml_vocab_test__\n")
     (tmp_path / "g.out").write_text(" 1 2\n\n")
     (tmp_path / "g.jsonl").write_text(json.dumps({"text": "a", "ids": [3]}))
-    assert read_golden(tmp_path / "g.inp") == [("a\n", (1, 2)), ("", ())]
-    assert read_golden(tmp_path / "g.jsonl") == [("a", (3,))]
+    assert read_golden(tmp_path / "g.inp") == [("a\n", (1, 2), 1), ("", (), 4)]
+    assert read_golden(tmp_path / "g.jsonl") == [("a", (3,), 1)]
 
 
 @pytest.mark.parametrize(

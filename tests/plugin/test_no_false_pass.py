@@ -8,6 +8,7 @@ import pytest
 
 from releases import CLOSE, EOS, TEMPLATE, byte_level, remove_byte
 from running import FAST, check, tokparity, write_models
+from tokparity.plugin import overviews
 
 TOKENS = "tokenizer.ggml.tokens"
 
@@ -171,3 +172,10 @@ def test_a_check_that_another_plugin_ends_has_not_passed(tmp_path):
     subprocess.run(command, cwd=tmp_path, capture_output=True)
     cells = {cell["check"]: cell for cell in json.loads((tmp_path / "reports/report.json").read_text())["results"]}
     assert (cells["chat.content"]["status"], cells["chat.content"]["cached"]) == ("pass", True)
+
+
+@pytest.mark.parametrize(("broken", "check_id"), [("fingerprints", "loading.files"), ("features", "chat.content")])
+def test_a_bug_in_what_a_check_adds_to_the_report_is_an_error(tmp_path, monkeypatch, broken, check_id):
+    monkeypatch.setattr(overviews, broken, lambda model: 1 / 0)
+    run = check(tmp_path, byte_level().write(tmp_path / "m")["hf"], "--no-cache", "--backend", "files", "-k", check_id)
+    assert (run.code, {cell["status"] for cell in run.cells()}) == (2, {"error"})

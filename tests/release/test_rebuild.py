@@ -227,7 +227,7 @@ def test_an_export_overwrites_nothing_and_leaves_nothing(tmp_path):
 @pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.name)
 def test_golden_files(open_model, tmp_path, path):
     """TOKPARITY_GOLDEN names a folder of llama.cpp's vocabulary files. Those with an .inp and an .out are tried."""
-    texts, ids = zip(*read_golden(Path(f"{path}.inp")), strict=True)
+    texts, ids, _ = zip(*read_golden(Path(f"{path}.inp")), strict=True)
     export_tokenizer(read_header(path), tmp_path / "exported")
     release = gguf_only(None)
     release.entry = {"hf": str(tmp_path / "exported"), "gguf": str(path)}

@@ -161,3 +161,11 @@ def test_a_model_in_another_folder_is_gated_by_name(tmp_path):
     renamed = gate("v2")
     assert (renamed.code, "--name v1" in renamed.out) == (1, True)
     assert gate("v3", "--name", "v1").code == 0
+
+
+def test_a_report_that_has_lost_its_fingerprints_fails(tmp_path):
+    loaded, baseline = cell("m files loading.files"), tmp_path / "baseline.json"
+    whole = save(tmp_path / "1.json", loaded, info={"fingerprints": {"the vocabulary": "abc"}})
+    assert tokparity("gate", whole, "--baseline", baseline, "--update").code == 0
+    run = tokparity("gate", save(tmp_path / "2.json", loaded), "--baseline", baseline)
+    assert (run.code, "has no fingerprints" in run.out) == (1, True)

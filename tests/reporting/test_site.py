@@ -254,14 +254,13 @@ def test_a_narrower_run_is_no_plain_pass(tmp_path, visit):
     site = publish(tmp_path, first, save(tmp_path / "2.json", *cells, started=LATER))
     assert texts(visit(site / "index.html").locator("#matrix td a")) == [
         "error tools error",
-        "pass some checks not run",
+        "fail as of 2026-01-01",
     ]
     page = visit(site / "models/m.html")
-    assert "left out what failed before in llama.cpp" in (said := page.locator(".verdict").inner_text())
+    assert "earlier runs on the same files: llama.cpp (2026-01-01)" in (said := page.locator(".verdict").inner_text())
     assert "come back as calls" not in said
     assert [line[21:43] for line in texts(page.locator(".history li"))] == [
         "in vLLM: not run → err",
-        "in llama.cpp: fail → n",
     ]
 
 

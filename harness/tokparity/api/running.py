@@ -131,4 +131,5 @@ def _without_scratch(report: results.Report, scratch: str) -> results.Report:
         name: info.model_copy(update={"source": "in memory"}) if scratch in info.source else info
         for name, info in report.models.items()
     }
-    return report.model_copy(update={"models": models, "results": tuple(map(kept, report.results))})
+    report = report.model_copy(update={"models": models, "results": tuple(map(kept, report.results))})
+    return report.naming_folders(report.folders or ())

@@ -22,6 +22,7 @@ from tokparity.backends.rendering import Operation, Reading, Rendering
 from tokparity.backends.tracing import Tracing
 
 _MOST_OWN_TEXT = 100_000  # characters beside the chat's; an engine would seem to hang on such a prompt
+_GROWTH = 20  # how many times as long a chat's text may become, as a template escapes and indents it
 _LATER = timedelta(days=400, hours=5, minutes=7, seconds=11)
 # Unicode keeps these out of every text, so they can stand for the edges of a mask.
 _MASK_EDGES = {"_mask_start": "\ufdd0", "_mask_end": "\ufdd1"}
@@ -136,12 +137,14 @@ class Sandbox:
 
 def _render(template: jinja2.Template, variables: dict[str, Any]) -> Rendering:
     parts, lines, size, error = [], [], 0, None
+    room_for_the_chat = functools.cache(lambda: _GROWTH * len(repr(variables)))
     writing: Any = template.root_render_func(template.new_context(variables))
     try:
         for part in writing:
             parts.append(part)
             lines.append((size, writing.gi_frame.f_lineno))
-            if (size := size + len(part)) > MAX_OUTPUT:
+            size += len(part)
+            if size > MAX_OUTPUT and size > MAX_OUTPUT + room_for_the_chat():
                 raise OverflowError(f"the output is over the limit of {MAX_OUTPUT:,} characters")
     except MemoryError:
         raise MemoryError(f"rendering takes over {MAX_MEMORY // 2**30} GiB") from None
@@ -150,7 +153,7 @@ def _render(template: jinja2.Template, variables: dict[str, Any]) -> Rendering:
     except Exception as raised:
         error, frames = f"{type(raised).__name__}: {raised}", traceback.walk_tb(raised.__traceback__)
         lines += [(size, line) for frame, line in frames if frame.f_code.co_filename == template.filename]
-    if size > _MOST_OWN_TEXT and size > _MOST_OWN_TEXT + 20 * len(repr(variables)):
+    if size > _MOST_OWN_TEXT and size > _MOST_OWN_TEXT + room_for_the_chat():
         raise OverflowError(f"it writes {size:,} characters, and may add {_MOST_OWN_TEXT:,} of its own to a chat")
     in_source = {line: template.get_corresponding_lineno(line) for line in {line for _, line in lines}}
     text = "".join(parts).encode("utf-8", "replace").decode()

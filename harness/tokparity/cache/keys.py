@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tokparity.backends.backend import Backend
@@ -35,6 +36,25 @@ _ABOUT_GENERATING = ("stops", "default_stops", "stops_error", "cannot_generate",
 @remembered
 def contents(model: Model) -> ReleaseContents:
     return ReleaseContents(model.release)
+
+
+@remembered
+def file_digests(model: Model) -> dict[str, str]:
+    """What the model's tokenizer and config files hold. A site keeps a result for as long as they stay the same."""
+    release, digests = model.release, {}
+    with suppress(OSError):  # the checks report a file that cannot be read
+        if folders := list(filter(None, contents(model).folders)):
+            known = [{name: files.digests.get(name) for name in files.folder.files()} for files in folders]
+            digests["folder"] = digest(known)
+    if release.gguf:
+        digests["gguf"] = header_digest(release.gguf)
+    if release.folder or release.gguf:
+        digests["modelfiles"] = digest(repr(release.modelfiles))
+    return {part: value[:12] for part, value in digests.items()}
+
+
+def reads_private_text(model: Model, reads: Callable[[Model], object] | None) -> bool:
+    return reads in (corpus, golden) or (reads is chats and model.plan.chats is not None)
 
 
 def is_unchanged(model: Model, reads: Callable[[Model], object] | None) -> bool:
@@ -76,7 +96,7 @@ def weights(model: Model) -> object:
 
 @remembered
 def corpus(model: Model) -> object:
-    return digest(model.plan.corpus_texts)
+    return digest(model.plan.corpus_lines, str(model.plan.corpus))
 
 
 @remembered

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from rich.padding import Padding
 from rich.text import Text
@@ -10,10 +11,12 @@ from tokparity.backends.registry import kinds
 from tokparity.editing.known import add_known, as_yaml
 from tokparity.errors import TokparityError, suggest
 from tokparity.manifest import Entry, Known, load_manifest
+from tokparity.plugin.known import known_place, with_known
 from tokparity.reporting import summary
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.finding_text import STYLES
 from tokparity.reporting.folder import REPORT
+from tokparity.reporting.private_text import is_private
 from tokparity.reporting.reading import read_report
 from tokparity.reporting.terminal import output_console, say
 from tokparity.results import Cell, Status
@@ -23,7 +26,7 @@ _BLAMED = {
     "model": "the model's files",
     "conversion": "the conversion",
     "engine": "the engine",
-    "consumer": "the server's or trainer's config",
+    "consumer": "the server's or trainer's config or data",
 }
 
 
@@ -54,13 +57,14 @@ def run_accept(*, code: str, reason: str, only: tuple[str, ...], models: Path, r
     if unknown := [name for name in only if name not in entries]:
         raise TokparityError(f'--only: {models} has no model "{unknown[0]}". {suggest(unknown[0], entries)}')
     code, last = code.strip("[]"), report or Path("reports", REPORT)
-    cells = read_report(last).results if report or last.exists() else ()
+    if not (report or last.exists()):
+        way_out = "Run `tokparity check` first, or give --report with the report.json of the run that showed it."
+        raise TokparityError(f"only a finding that was seen can be accepted, and there is no {last}. {way_out}")
+    cells = read_report(last).results
     chosen = [entry for name, entry in entries.items() if not only or name in only]
     own = {entry.name: [cell for cell in cells if _is_of(cell, entry, entries)] for entry in chosen}
-    additions = {name: known for name in own if (known := list(_narrowest(code, reason, own[name])))}
-    if not additions:
-        additions = _unseen(code, reason, chosen, [cell for some in own.values() for cell in some], last)
-    additions = {name: _new(known, entries[name]) for name, known in additions.items()}
+    _require_seen(code, [cell for of_entry in own.values() for cell in of_entry], last)
+    additions = {name: list(_narrowest(code, reason, own[name], entries[name])) for name in own}
     if not any(additions.values()):
         say(f"{models} already accepts {code}, so nothing was changed")
         return 0
@@ -76,38 +80,35 @@ def _is_of(cell: Cell, entry: Entry, entries: dict[str, Entry]) -> bool:
     return len(entries) == 1 or f"{cell.model}+".startswith(f"{entry.name}+")
 
 
-def _narrowest(code: str, reason: str, cells: list[Cell]) -> Iterator[Known]:
-    """What was seen and no more, so that the same code in another engine, or in a graver form, still counts."""
-    alarms = (Status.WARN, Status.FAIL)
-    by_cell = [(cell, [item for item in cell.findings if item.code == code]) for cell in cells]
-    needs_cause = any(len(findings) > 1 for _, findings in by_cell)  # an entry accepts one finding in a check
-    backends: dict[tuple[str | None, Status], list[str]] = {}
-    for cell, findings in by_cell:
-        for item in (item for item in findings if item.status in alarms):
-            backends.setdefault((item.cause if needs_cause else None, item.status), []).append(cell.backend)
-    for (cause, grade), names in backends.items():
-        worst = "warn" if grade is Status.WARN else "fail"
-        yield Known.model_validate(
-            {"code": code, "reason": reason, "backend": list(dict.fromkeys(names)), "cause": cause, "grade": worst}
-        )
-
-
-def _unseen(code: str, reason: str, chosen: list[Entry], cells: list[Cell], report: Path) -> dict[str, list[Known]]:
-    """For a finding that showed elsewhere, as in CI."""
-    if statuses := {item.status for cell in cells for item in cell.findings if item.code == code}:
-        if Status.KNOWN in statuses and any(known.code == code for entry in chosen for known in entry.known):
-            return {}
-        if statuses == {Status.NOTE}:
-            raise TokparityError(f"{code} is only a note in {report}, and a note fails nothing.")
-    elif code not in catalogue():
+def _require_seen(code: str, cells: list[Cell], report: Path) -> None:
+    findings = [finding for cell in cells for finding in cell.findings if finding.code == code]
+    if not findings and code not in catalogue():
         raise _unknown(code)
-    if len(chosen) > 1:
-        raise TokparityError(f"{report} does not show which model has {code}. Run the check, or add --only NAME.")
-    return {chosen[0].name: [Known(code=code, reason=reason)]}
+    if not findings:
+        way_out = "Give --report with the report.json of the run that showed it."
+        raise TokparityError(f"only a finding that was seen can be accepted, and {report} has no {code}. {way_out}")
+    if all(finding.status is Status.NOTE for finding in findings):
+        raise TokparityError(f"{code} is only a note in {report}, and a note fails nothing.")
+    if code in catalogue() and not all(finding.has_values for finding in findings):
+        raise TokparityError(f"{report} is too old to tell one {code} from another. Run the check again.")
 
 
-def _new(known: list[Known], entry: Entry) -> list[Known]:
-    return [one for one in known if all(one != old.model_copy(update={"reason": one.reason}) for old in entry.known)]
+def _narrowest(code: str, reason: str, cells: list[Cell], entry: Entry) -> Iterator[Known]:
+    """An entry for each finding that was seen, so that the code still counts in any other engine, place or form."""
+    seen: dict[str, Known] = {}
+    for cell in cells:
+        earlier = [known for known in entry.known if known.covers(cell.backend, cell.check)]
+        as_found = [item.but(status=item.grade) if item.grade else item for item in cell.findings]
+        for finding in with_known(as_found, earlier):
+            if finding.code != code or finding.status not in (Status.WARN, Status.FAIL):
+                continue
+            # models.yaml is committed, so values that may quote private text are given by their digest.
+            values = finding.withheld_values if is_private(finding, cell.check) else finding.values
+            grade: Literal["warn", "fail"] = "warn" if finding.status is Status.WARN else "fail"
+            known = Known(code=code, reason=reason, place=known_place(finding), values=values, grade=grade)
+            backends = seen.get(key := repr(known), known).backend
+            seen[key] = known.model_copy(update={"backend": tuple(dict.fromkeys([*backends, cell.backend]))})
+    return iter(seen.values())
 
 
 def _unknown(code: str) -> TokparityError:

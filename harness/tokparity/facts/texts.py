@@ -43,6 +43,11 @@ def text_inputs(model: Model) -> Inputs:
     return inputs
 
 
+def corpus_inputs(model: Model) -> Inputs:
+    assert model.plan.corpus
+    return Inputs.from_file(model.plan.corpus, model.plan.corpus_lines)
+
+
 @remembered
 def replayed_examples(model: Model) -> list[str]:
     return counterexamples.remembered(model.name) if model.plan.profile == "deep" else []

@@ -89,6 +89,7 @@ def _without_progress_bars() -> Iterator[None]:
 
 def listing(repo: str, revision: str | None, known: Listings, *, offline: bool) -> Listing:
     """The hub is asked once in a run, so that all of its rows and processes see one commit."""
+    _require_hub_id(repo)
     if (key := f"{repo}@{revision or ''}") not in known:
         try:
             known[key] = _find_listing(repo, revision, offline)
@@ -99,15 +100,20 @@ def listing(repo: str, revision: str | None, known: Listings, *, offline: bool) 
     return answer
 
 
-def _find_listing(repo: str, revision: str | None, offline: bool) -> Listing:
+def _require_hub_id(repo: str) -> None:
     from huggingface_hub import errors
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     try:
         validate_repo_id(repo)
     except errors.HFValidationError as error:
-        way_out = '. A revision goes in --revision or "revision:".' if "@" in repo else ""
-        raise TokparityError(f"{repo}: no such folder, and not a hub id of the form OWNER/REPO{way_out}") from error
+        problem = f"{repo}: no such folder, and not a hub id of the form OWNER/REPO"
+        if "@" in repo:
+            raise TokparityError(f'{problem}. A revision goes in --revision or "revision:".') from error
+        raise TokparityError(f"{problem}.", paths=[repo]) from error
+
+
+def _find_listing(repo: str, revision: str | None, offline: bool) -> Listing:
     if offline:
         commit = _last_known_commit(repo, revision)
         return commit, _listed_files(repo, commit)

@@ -72,7 +72,7 @@ def _fetch_model(entry: Entry, source: str, base: Path, offline: bool, known: hu
         except TokparityError as error:
             way_out = f"Set {adapters.BASE_KEY} in {hf.ADAPTER_CONFIG} to its folder or id, or check the merged model."
             problem = f"this is an adapter, and its base cannot be had: {str(error).rstrip('.')}"
-            raise TokparityError(f"{source}: {problem}. {way_out}") from error
+            raise TokparityError(f"{source}: {problem}. {way_out}", paths=error.paths) from error
     _require_tokenizer(source, release.folder or folder)
     return release
 
@@ -84,8 +84,9 @@ def _with_base(release: Release, folder: Folder, weights: Weights, beside: Path,
     base_weights, _ = _locate(name, None if start else revision, start or beside, folder.trusted, offline, prefix=BASE)
     base = Folder(base_weights.path)
     if adapters.is_adapter(base, base_weights) or not base.has(hf.CONFIG):
-        raise TokparityError(f"{name} is an adapter itself, or has no {hf.CONFIG}")
-    merged, adapter = adapters.on_its_base(folder, weights, base, name)
+        raise TokparityError(f"{name} is an adapter itself, or has no {hf.CONFIG}", paths=[name] if start else [])
+    # Findings name the base, and are published.
+    merged, adapter = adapters.on_its_base(folder, weights, base, base.path.name if start else name)
     return replace(release, folder=merged, weights=base_weights, adapter=adapter)
 
 
@@ -111,13 +112,13 @@ def _locate(
             raise TokparityError(f"{source}: a revision applies to a hub id, and this is a folder. Remove it.")
         return Weights(path.resolve(), prefix), None
     if path.exists() or LOOKS_LIKE_A_PATH.match(source):
-        raise TokparityError(f"{path}: no such folder")
+        raise TokparityError(f"{path}: no such folder", paths=[path])
     try:
         patterns = (*hf.FILE_PATTERNS, *modelfile.PATTERNS, *(hf.CODE_PATTERNS if trusted else ()))
         snapshot = hub.download(source, revision, patterns, offline=offline, known=known)
     except TokparityError as error:
         if path.parent.is_dir():  # so it may be a folder's name, mistyped
-            raise TokparityError(f"{error} There is no folder of that name either.") from error
+            raise TokparityError(f"{error} There is no folder of that name either.", paths=error.paths) from error
         raise
     return HubWeights(source, snapshot, prefix, offline=offline), snapshot.commit
 

@@ -17,4 +17,5 @@ def remember(model: str, texts: Iterable[str]) -> None:
 
 
 def _folder(model: str) -> Path:
-    return cache_path("counterexamples", digest(model))
+    # Not "counterexamples", where releases before 0.3.0 also kept text from --corpus.
+    return cache_path("found-inputs", digest(model))

@@ -4,10 +4,12 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import regex
 
 from tokparity.inputs.rarity import Rarity, rarity
+from tokparity.results import PrivateSource
 
 SEPARATOR = "\n"
 PACK_SIZE = 250
@@ -26,6 +28,18 @@ class Inputs:
     packs: dict[str, Rarity] = field(default_factory=dict)
     # The singles that were made at random. They are shown only when no written text has the same fault.
     random: frozenset[str] = frozenset()
+    # For the user's own texts: the file, and each text's line in it.
+    file: Path | None = None
+    lines: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def from_file(cls, file: Path, lines: dict[str, int]) -> "Inputs":
+        return cls(list(lines), file=file, lines=lines)
+
+    def source_of(self, texts: Iterable[str]) -> PrivateSource | None:
+        """Where these texts are in the user's file. None for tokparity's own inputs."""
+        lines = (self.lines[text] for text in texts if text in self.lines)
+        return PrivateSource.of(self.file, lines) if self.file else None
 
     def __len__(self) -> int:
         return len(self.singles) + sum(pack.count(SEPARATOR) + 1 for pack in self.packs)

@@ -1,18 +1,20 @@
 """Inputs that the user supplies: a corpus, conversations and golden ids."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from pydantic import BaseModel, Field, ValidationError
 
 from tokparity.backends.protocol import Chat, Ids
-from tokparity.documents import read_text
+from tokparity.documents import MAX_BYTES, read_text
 from tokparity.errors import TokparityError
 from tokparity.inputs.forms import OWN_KEYS
 
+LONGEST_CHAT = 8_000_000  # characters, which is some two million tokens
 _GOLDEN_SEPARATOR = "\n__ggml_vocab_test__\n"
 
 
@@ -36,22 +38,39 @@ class _Record(BaseModel):
     chat_template_kwargs: dict[str, Any] | None = None
 
 
-def read_corpus(path: Path) -> list[str]:
-    """JSON Lines give one input each. Plain text is cut into paragraphs, which keep their line ends."""
+def read_corpus(path: Path) -> dict[str, int]:
+    """Each text, with the line on which it first starts.
+
+    JSON Lines give one text each. Plain text is cut into paragraphs, which keep their line ends.
+    """
+    texts: dict[str, int] = {}
     if path.suffix.lower() in (".jsonl", ".ndjson"):
-        texts = [_text(record, place) for place, record in _json_lines(path)]
+        for line, record in _json_lines(path):
+            texts.setdefault(_text(record, f"{path}:{line}"), line)
     else:
-        texts = _paragraphs(read_text(path))
+        line = 1
+        for paragraph in _paragraphs(read_text(path)):
+            texts.setdefault(paragraph, line)
+            line += paragraph.count("\n")
     if not any(text.strip() for text in texts):
         raise TokparityError(f"{path}: the corpus is empty")
     return texts
 
 
-def read_golden(path: Path) -> list[tuple[str, Ids]]:
+class Golden(NamedTuple):
+    text: str
+    ids: Ids
+    line: int
+
+
+def read_golden(path: Path) -> list[Golden]:
     if path.suffix.lower() in (".inp", ".out"):
         pairs = _golden_pair(path.with_suffix(".inp"), path.with_suffix(".out"))
     else:
-        pairs = [(_text(record, place), _ids(record, place)) for place, record in _json_lines(path)]
+        pairs = [
+            Golden(_text(record, f"{path}:{line}"), _ids(record, f"{path}:{line}"), line)
+            for line, record in _json_lines(path)
+        ]
     if not pairs:
         raise TokparityError(f"{path}: there are no golden strings in this file")
     return pairs
@@ -59,7 +78,8 @@ def read_golden(path: Path) -> list[tuple[str, Ids]]:
 
 def read_chats(path: Path) -> dict[int, Chat]:
     """By line. Other keys of a line, such as an id or a source, are no part of the conversation."""
-    chats = {int(place.rpartition(":")[2]): as_chat(record, place, whole=False) for place, record in _json_lines(path)}
+    lines = _json_lines(path, longest=LONGEST_CHAT)
+    chats = {line: as_chat(record, f"{path}:{line}", whole=False) for line, record in lines}
     if not chats:
         raise TokparityError(f"{path}: there is no conversation in this file")
     return chats
@@ -98,7 +118,7 @@ def _paragraphs(text: str) -> list[str]:
     return paragraphs
 
 
-def _golden_pair(texts_path: Path, ids_path: Path) -> list[tuple[str, Ids]]:
+def _golden_pair(texts_path: Path, ids_path: Path) -> list[Golden]:
     content = read_text(texts_path)
     if _GOLDEN_SEPARATOR not in content:  # checked out with CRLF
         content = content.replace("\r\n", "\n")
@@ -114,14 +134,18 @@ def _golden_pair(texts_path: Path, ids_path: Path) -> list[tuple[str, Ids]]:
     for number, line in enumerate(lines, start=1):
         if not all(word.isdecimal() for word in line.split()):
             raise TokparityError(f"{ids_path}:{number}: expected ids with spaces between them")
-    return [(text, tuple(map(int, line.split()))) for text, line in zip(texts, lines, strict=True)]
+    starts = itertools.accumulate((text.count("\n") + 2 for text in texts), initial=1)
+    rows = zip(texts, lines, starts, strict=False)
+    return [Golden(text, tuple(map(int, ids.split())), start) for text, ids, start in rows]
 
 
-def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+def _json_lines(path: Path, *, longest: int = MAX_BYTES) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if len(line) > longest:
+            raise TokparityError(f"{path}:{number}: the line is over the limit of {longest:,} characters. Split it.")
         if line.strip():
             try:
-                yield f"{path}:{number}", json.loads(line)
+                yield number, json.loads(line)
             except (ValueError, RecursionError) as error:
                 raise TokparityError(f"{path}:{number}: not valid JSON. Write one JSON value on each line.") from error
 

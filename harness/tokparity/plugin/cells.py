@@ -28,6 +28,7 @@ from tokparity.plugin.options import PLAN, models_path, plan_of
 from tokparity.plugin.outcome import EndedError, ModelRun, Outcome
 from tokparity.plugin.properties import call_check
 from tokparity.reporting.finding_text import finding_text
+from tokparity.reporting.private_text import public_cells
 from tokparity.results import Status
 from tokparity.storage import SUITES
 
@@ -197,6 +198,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
         pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)
     failing = (Status.FAIL, Status.WARN) if outcome.model.plan.strict else (Status.FAIL,)
     if cell.status in failing:
+        (cell,) = public_cells([cell])  # pytest puts this in its own JUnit file, and the summary has the rest
         shown = (finding_text(finding, [cell]).plain for finding in cell.findings if finding.status in failing)
         pytest.fail("\n".join(shown), pytrace=False)
     if cell.status is Status.KNOWN:

@@ -11,6 +11,7 @@ import pytest
 
 from tokparity.backends.kind import Capability
 from tokparity.backends.registry import Column
+from tokparity.cache.store import Overview
 from tokparity.facts.model import Model
 from tokparity.plan import Plan
 from tokparity.results import FILES
@@ -29,6 +30,7 @@ class Check:
     reads: Callable[[Model], object] | None
     of_tokenizer: bool
     cached: bool
+    overview: Callable[[Model, str], Overview] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,15 +67,17 @@ def check(
     reads: Callable[[Model], object] | None = None,
     of_tokenizer: bool = False,
     cached: bool = True,
+    overview: Callable[[Model, str], Overview] | None = None,
 ) -> Callable[[Test], Test]:
     """Make a test a check. It runs for each model and, if it takes `backend`, for each backend that has `needs`.
 
     The other options are for tokparity's own suites, the only ones that are cached. `reads` gives what the check reads
     beside the release. Models that differ only in their config share the result of a check that is `of_tokenizer`.
+    `overview` is given the model and the column after the check, and tells the report more about them.
     """
     if not re.fullmatch(r"[a-z_]+\.[a-z_]+", check_id):
         raise ValueError(f"the check id {check_id!r} is not of the form subject.rule")
-    mark = pytest.mark.tokparity_check(Check(check_id, needs, when, reads, of_tokenizer, cached))
+    mark = pytest.mark.tokparity_check(Check(check_id, needs, when, reads, of_tokenizer, cached, overview))
     return lambda test: mark(_allowing_fixtures(test))
 
 

@@ -11,16 +11,13 @@ import pytest
 
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.kind import LACKS
+from tokparity.cache import keys
 from tokparity.cache.store import Overview, Result
 from tokparity.causes.refusals import require_vocabulary, why_refused
-from tokparity.checks.consumers.serving import parser_settings, stop_settings
-from tokparity.checks.conversations.features import features
 from tokparity.checks.own import failed_assertion
 from tokparity.codes import Findings
 from tokparity.errors import BlockedError, BrokenFileError, InapplicableError, TokparityError, UnavailableError, explain
-from tokparity.facts.fingerprints import fingerprints
 from tokparity.facts.model import Model
-from tokparity.facts.overview import engine_view, file_views
 from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import CellKey
 from tokparity.plugin.known import with_known
@@ -28,8 +25,6 @@ from tokparity.plugin.reproduce import reproduce_command
 from tokparity.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, cell_status
 from tokparity.search.examples import crash_finding, is_crash
 from tokparity.text import one_line, public_url
-
-_SETTINGS = {"eos.declared": stop_settings, "reply.plain": parser_settings}  # by the check that has done their work
 
 
 @dataclass(frozen=True)
@@ -48,6 +43,7 @@ class Message(Frozen):
     rule: str
     is_built_in: bool
     model: ModelInfo
+    paths: tuple[str, ...]  # the local ones that its error names
     engine: BackendInfo | None  # as it is where the cell ran, which may be another machine
 
 
@@ -62,6 +58,9 @@ class Outcome:
         self.ended = False
         self.not_run: tuple[Status, str] | None = None
         self.traceback: str | None = None
+        self._paths: tuple[str, ...] = ()
+        self._overview = Overview()
+        self._about_release: dict[str, object] = {}
         self._cache = CellCache(key, run.model)
         self._cached: Result | None = None
         self._is_worth_keeping = False
@@ -70,7 +69,9 @@ class Outcome:
         """Ends the cell if its check cannot run, or need not."""
         key = self.key
         with self.judging():
-            _ = self.model.release
+            release = self.model.release
+            self._about_release = {"revision": release.revision, "is_adapter": bool(release.adapter) or None}
+            self._about_release["files"] = keys.file_digests(self.model)
             if key.column and key.lacks:
                 raise InapplicableError(LACKS[next(iter(key.lacks))].format(key.column.kind.title))
             self._cached = self._cache.by_release()
@@ -84,8 +85,11 @@ class Outcome:
         if self._cached:
             self.found.extend(self._cached.findings)
             self.found.inputs, self.not_run, self.ended = self._cached.inputs, self._cached.not_run, True
+            self._overview = self._cached.overview
 
     def finish(self) -> Cell:
+        if not self._cached:
+            self._take_overview()
         cell, overview = self.cell, self._overview
         # An engine that died or was killed might not do so again, and an experiment that it spoiled leaves no trace.
         by_chance = self.model.workspace.met_trouble or any(map(is_crash, self.found))
@@ -124,7 +128,7 @@ class Outcome:
         except (UnavailableError, pytest.skip.Exception) as error:
             self.not_run = (Status.SKIPPED, str(error))
         except TokparityError as error:
-            self.not_run = (Status.ERROR, str(error))
+            self.not_run, self._paths = (Status.ERROR, str(error)), error.paths
         except OSError as error:
             self.not_run = (Status.ERROR, explain(error))
         except (Exception, pytest.fail.Exception) as error:
@@ -160,32 +164,30 @@ class Outcome:
         )
 
     def message(self, rule: str) -> Message:
-        row, column, revision = self.key.row, self.key.column, None
-        with suppress(Exception):  # the checks report it
-            revision = self.model.release.revision
-        gguf, overview = row.gguf and public_url(row.gguf), self._overview
-        facts = {name: getattr(overview, name) for name in ("tokens", "fingerprints", "features", "settings")}
-        source, use = row.entry.hf or str(gguf), row.entry.use or None
-        info = ModelInfo(source=source, revision=revision, gguf=gguf, use=use).model_copy(update=facts)
+        row, column, overview = self.key.row, self.key.column, self._overview
+        gguf = row.gguf and public_url(row.gguf)
+        learned = {name: getattr(overview, name) for name in ("tokens", "fingerprints", "features", "settings")}
+        learned |= self._about_release
+        info = ModelInfo(source=row.entry.hf or str(gguf), gguf=gguf, use=row.entry.use or None)
         engine = BackendInfo(version=column.version, build=overview.build, install=column.install) if column else None
-        return Message(cell=self.cell, rule=rule, is_built_in=self.key.is_built_in, model=info, engine=engine)
+        return Message(
+            cell=self.cell,
+            rule=rule,
+            is_built_in=self.key.is_built_in,
+            model=info.model_copy(update=learned),
+            paths=self._paths,
+            engine=engine,
+        )
 
-    @cached_property
-    def _overview(self) -> Overview:
-        if self._cached:
-            return self._cached.overview
-        with suppress(Exception):  # the checks report whatever keeps this overview from being made
-            if self.key.check.id == "loading.files" and not self.model.release.problems:
-                return Overview(tokens=file_views(self.model), fingerprints=fingerprints(self.model))
-            if self.key.check.id == "chat.content":
-                return Overview(features=features(self.model))
-            if self.key.check.id == "loading.engine" and self.cell.status is Status.PASS:
-                backend = self.model.backend(self.key.backend)
-                return Overview(tokens={backend.name: engine_view(backend)}, build=backend.description.get("build"))
-            if (settings_of := _SETTINGS.get(self.key.check.id)) and self.cell.status.ran:
-                settings = settings_of(self.model, self.model.backend(self.key.backend))
-                return Overview(settings={self.key.backend: settings} if settings else None)
-        return Overview()
+    def _take_overview(self) -> None:
+        """A fault of the release may leave nothing to tell. Any other exception makes the cell an error."""
+        make = self.key.check.overview
+        is_error = self.not_run is not None and self.not_run[0] is Status.ERROR
+        if not make or is_error or (self.ended and self.key.column):
+            return
+        faults = (BlockedError, BrokenFileError, InapplicableError, UnavailableError, LoadError, EngineError)
+        with self.judging(), suppress(*faults):
+            self._overview = make(self.model, self.key.backend)
 
     def _raised(self, error: BaseException) -> None:
         is_assertion = isinstance(error, AssertionError | pytest.fail.Exception) and not self.key.is_built_in
@@ -195,7 +197,12 @@ class Outcome:
         self.traceback = "".join(traceback.format_exception(error))
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
-        self.not_run = (Status.ERROR, f"the check broke at {where}: {type(error).__name__}: {one_line(str(error))}")
+        reason = f"the check broke at {where}: {type(error).__name__}"
+        if keys.reads_private_text(self.model, self.key.check.reads):  # which the message may quote
+            self.traceback = None
+        else:
+            reason += f": {one_line(str(error))}"
+        self.not_run = (Status.ERROR, reason)
 
     def _blocked(self, finding: Finding, *, own: bool) -> None:
         """The first cell of a column that meets a fault reports it, and those behind it are skipped."""

@@ -13,7 +13,7 @@ from tokparity.plugin.outcome import Message
 from tokparity.plugin.unchecked import unchecked
 from tokparity.reporting.summary import OWN_CHECKS_ONLY
 from tokparity.results import FILES, BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
-from tokparity.storage import digest
+from tokparity.storage import digest, folder_of
 
 
 class ReportBuilder:
@@ -22,6 +22,7 @@ class ReportBuilder:
         self.expected = 0
         self.cut_short = self.has_built_in = False
         self.cells: list[Cell] = []
+        self.paths: set[str] = set()
         self.rules: dict[str, str] = {}
         self.models: dict[str, ModelInfo] = {}
         self.engines: dict[str, set[BackendInfo]] = defaultdict(set)
@@ -29,6 +30,7 @@ class ReportBuilder:
     def add(self, message: Message) -> None:
         cell = message.cell
         self.cells.append(cell)
+        self.paths.update(message.paths)
         self.has_built_in |= message.is_built_in
         self.rules.setdefault(cell.check, message.rule)
         if message.engine:
@@ -41,7 +43,7 @@ class ReportBuilder:
         complete = len(self.cells) >= self.expected and not self.cut_short
         # A run that tries less may miss a known finding that is still there.
         tries_less = keyword or only_failed or plan.backends or plan.profile == "quick"
-        return Report(
+        report = Report(
             schema=1,
             complete=complete,
             run=RunInfo(
@@ -58,6 +60,7 @@ class ReportBuilder:
             results=tuple(sorted(self.cells, key=lambda cell: order[cell.model])),
             stale=tuple(self._stale(plan)) if complete and not tries_less else (),
         )
+        return report.naming_folders({folder_of(path) for path in (*self.paths, *plan.local_paths())} - {"", "/"})
 
     def tidy_cache(self, plan: Plan) -> str:
         """Returns what the user should be told, if anything."""

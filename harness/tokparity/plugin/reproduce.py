@@ -4,12 +4,13 @@ import json
 
 from tokparity.backends.kind import Capability
 from tokparity.backends.rendering import WITHOUT_PYTHON
+from tokparity.cache import keys
 from tokparity.plan import Plan
 from tokparity.plugin.declaring import CellKey
 from tokparity.results import Finding
 from tokparity.text import public_url, shell_word
 
-_TEXT_CHECKS = ("parity.text", "parity.unicode", "parity.corpus", "roundtrip.text", "special.markers")
+_TEXT_CHECKS = ("parity.text", "parity.unicode", "roundtrip.text", "special.markers")
 _LONGEST_ARGUMENT = 300
 
 
@@ -27,6 +28,7 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
     can_diff = not (path and row.gguf and not row.entry.gguf)  # `diff` does not look for GGUFs in a folder
     named = ["--backend", key.backend] if key.column and not key.column.kind.by_default else []
     named = named or ["--backend", WITHOUT_PYTHON] * (key.check.id == "chat.portable" and bool(row.entry.hf))
+    can_diff &= not finding.private  # such text stays in its file, and may be too long for an argument
     if finding.chat and can_diff:
         words = ["render", model, json.dumps(finding.chat, ensure_ascii=False), *options, *named]
     elif can_diff and key.check.id in _TEXT_CHECKS and text is not None and len(text) <= _LONGEST_ARGUMENT:
@@ -44,5 +46,6 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
         words += [word for own in plan.checks if not key.is_built_in for word in ("--checks", str(own))]
         words += ["--use", ",".join(row.entry.use)] if row.entry.use and not path else []
         words += ["--seed", str(plan.seed)] if plan.seed or plan.profile == "deep" else []
-        words += ["--corpus", str(plan.corpus)] if plan.corpus and key.check.id == "parity.corpus" else []
+        words += ["--corpus", str(plan.corpus)] if plan.corpus and key.check.reads is keys.corpus else []
+        words += ["--chats", str(plan.chats)] if plan.chats and key.check.reads is keys.chats else []
     return " ".join(["tokparity", *map(shell_word, words)])

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from tokparity.reporting.private_text import public_cells
 from tokparity.reporting.reading import read_stored
 from tokparity.results import Cell, Finding, FindingPlace, Frozen, Identified, Profile, Report, Status
 
@@ -58,9 +59,9 @@ def entry_of(cell: Cell) -> CellEntry:
 
 
 def baseline_of(report: Report) -> Baseline:
-    """Only the cells that ran, since only those can be lost."""
+    """Only the cells that ran, since only those can be lost. It is committed, so it has no private text."""
     cells: dict[str, dict[str, dict[str, Status | CellEntry]]] = {name: {} for name in sorted(report.models)}
-    for cell in sorted(report.results, key=lambda cell: cell.place):
+    for cell in sorted(public_cells(report.results), key=lambda cell: cell.place):
         if cell.status.ran:
             entry = entry_of(cell)
             cells[cell.model].setdefault(cell.backend, {})[cell.check] = entry if entry.causes else entry.status

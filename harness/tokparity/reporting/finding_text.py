@@ -42,6 +42,7 @@ def finding_text(finding: Finding, cells: Sequence[Cell]) -> Text:
         "fix": finding.fix + (" (tried on a copy: this fault goes)" if finding.proved else ""),
         "known": finding.accepted,
         "where": f"{where(cells)} ({checks})",
+        "input": own_lines(finding, cells),
         "rerun": finding.reproduce,
     }
     lines += [f"  {label:<5}  {visible(value)}" for label, value in fields.items() if value]
@@ -57,6 +58,13 @@ def where(cells: Sequence[Cell]) -> str:
     for model, names in engines.items():
         alike.setdefault("" if list(names) == [title(FILES)] else f" in {listing(names, limit=8)}", []).append(model)
     return "; ".join(listing(models, limit=8) + names for names, models in alike.items())
+
+
+def own_lines(finding: Finding, cells: Sequence[Cell]) -> str:
+    """The lines of the user's own files that show a finding, unless its summary gives them."""
+    same = (other for cell in cells for other in cell.findings if other.identity == finding.identity)
+    sources = dict.fromkeys(str(other.private) for other in (finding, *same) if other.private)
+    return "; ".join(source for source in sources if not finding.summary.startswith(source))
 
 
 def example_rows(example: Example, engine: str, label: str) -> list[tuple[str, str]]:

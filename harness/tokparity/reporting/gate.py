@@ -62,10 +62,13 @@ def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> Gate
 
 
 def _other_fingerprints(baseline: Baseline, report: Report) -> Iterator[Change]:
-    """A report with none has lost the cell that takes them, which is a regression already."""
     for name, record in baseline.models.items():
-        now = report.models[name].fingerprints if name in report.models else None
-        if now and (other := [key for key, was in (record.fingerprints or {}).items() if was != now.get(key)]):
+        if not record.fingerprints or name not in report.models:
+            continue
+        if not (now := report.models[name].fingerprints):
+            problem = "has no fingerprints, so a change that is made alike in every file would pass unseen"
+            yield Change(Heading.BROKE, name, f"{problem}. Run the whole check again")
+        elif other := [key for key, was in record.fingerprints.items() if was != now.get(key)]:
             way_out = "To see how, check it with --against and the accepted release"
             yield Change(Heading.BROKE, name, f"changed in {', '.join(other)}. {way_out}")
 

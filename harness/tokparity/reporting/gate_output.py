@@ -1,11 +1,14 @@
 """The gate's outcome, in the terminal and as Markdown."""
 
+from dataclasses import replace
+
 from rich.console import Console
 from rich.text import Text
 
 from tokparity.reporting.finding_text import STYLES, finding_text
 from tokparity.reporting.gate import CellPlace, Change, GateResult, Heading
 from tokparity.reporting.markdown import escape, fenced
+from tokparity.reporting.private_text import WITHHELD_CAUSE, is_private, public_cells
 from tokparity.reporting.terminal import say
 from tokparity.reporting.titles import title
 from tokparity.results import Cell, Status
@@ -36,15 +39,32 @@ def print_outcome(console: Console, outcome: GateResult) -> None:
 
 
 def as_markdown(outcome: GateResult) -> str:
+    """It is posted to a pull request, so it has no private text."""
     parts = [f"## tokparity gate: {conclusion(outcome)}"]
     for heading in Heading:
         items = [
-            "\n\n".join([f"- {escape(_line(*item))}", *([fenced(details)] if (details := _details(*item)) else [])])
-            for item in outcome.under(heading).items()
+            _markdown_item(_without_private_text(change, places), places)
+            for change, places in outcome.under(heading).items()
         ]
         parts += _section(heading, items)
     parts += _section(_VERSIONS, [f"- {escape(line)}" for line in outcome.versions], room=_MOST_CHARACTERS // 2)
     return "\n\n".join(parts) + "\n"
+
+
+def _markdown_item(change: Change, places: list[CellPlace]) -> str:
+    line, details = f"- {escape(_line(change, places))}", _details(change, places)
+    return f"{line}\n\n{fenced(details)}" if details else line
+
+
+def _without_private_text(change: Change, places: list[CellPlace]) -> Change:
+    model, backend, check = places[0]
+    if not change.cause or not is_private(change.finding or change.cause, check):
+        return change
+    if not change.finding:
+        return replace(change, cause=change.cause.model_copy(update={"cause": WITHHELD_CAUSE}))
+    cell = Cell(model=model, backend=backend, check=check, status=change.finding.status, findings=(change.finding,))
+    finding = public_cells([cell])[0].findings[0]
+    return replace(change, cause=finding, finding=finding)
 
 
 def _section(title: str, items: list[str], *, room: int = _MOST_CHARACTERS) -> list[str]:

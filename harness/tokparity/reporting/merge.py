@@ -31,6 +31,7 @@ def merged(parts: Mapping[Path, Report]) -> Report:
         results=tuple(sorted(cells, key=lambda cell: cell.model)),
         # A part that saw the finding outvotes one that could not run its check.
         stale=tuple(item for item in stale if (item.model, item.code) not in accepted or _is_alone(parts, item.model)),
+        folders=tuple(sorted({folder for part in parts.values() for folder in part.folders or ()})) or None,
     )
 
 

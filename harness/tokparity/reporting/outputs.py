@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tokparity.reporting import junit, markdown
 from tokparity.reporting.folder import JUNIT, LAST_COMPLETE, MARKDOWN, PAGE, REPORT, retire_reports
+from tokparity.reporting.private_text import without_private_text
 from tokparity.reporting.site.pages import run_page
 from tokparity.results import Report
 from tokparity.storage import write_atomically
@@ -17,7 +18,9 @@ def report_json(report: Report) -> str:
 
 def write_reports(report: Report, folder: Path) -> None:
     retire_reports(folder)
-    for name, render in {REPORT: report_json, MARKDOWN: markdown.render, JUNIT: junit.render, PAGE: run_page}.items():
-        write_atomically(folder / name, render(report))
+    write_atomically(folder / REPORT, report_json(report))
+    public = without_private_text(report)  # CI posts the other files
+    for name, render in {MARKDOWN: markdown.render, JUNIT: junit.render, PAGE: run_page}.items():
+        write_atomically(folder / name, render(public))
     if report.complete:
         (folder / LAST_COMPLETE).unlink(missing_ok=True)

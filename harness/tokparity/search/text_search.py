@@ -60,11 +60,12 @@ class Search:
     ) -> None:
         self.original = self.comparison = original
         self.diagnoses, self.all_ordinary = diagnoses, all_ordinary
-        self.random, self.packs = inputs.random, dict(inputs.packs)
+        self.inputs, self.random, self.packs = inputs, inputs.random, dict(inputs.packs)
         self.texts = list(dict.fromkeys([*inputs.singles, *inputs.packs]))
         self.pending: dict[str, Difference] = {}
         self.explained: dict[tuple[str, str], Finding] = {}
         self.unexplained: list[tuple[Rarity, Difference]] = []
+        self.unexplained_texts: list[str] = []  # the inputs that those were shrunk from
         self.crashes: dict[str, Finding] = {}
         self.attempts: Counter[Rarity] = Counter()
         self.guessed: set[tuple[str, str]] = set()
@@ -122,9 +123,13 @@ class Search:
             explanation, rest = confirmed
             before, shown_by = self.pending, self.comparison
             self.set_aside(rest)
-            cured = [item for text, item in before.items() if text not in self.pending and text not in self.random]
-            self.record(explanation, how_rare, [minimal, *self.realistic(cured, minimal)], shown_by)
+            cured = {text: item for text, item in before.items() if text not in self.pending}
+            written = [item for text, item in cured.items() if text not in self.random]
+            finding = explanation.finding.but(private=self.inputs.source_of([witness, *cured]))
+            shown = [minimal, *self.realistic(written, minimal)]
+            self.record(replace(explanation, finding=finding), how_rare, shown, shown_by)
             return
+        self.unexplained_texts.append(witness)
         self.unexplained.append((how_rare, minimal))
         del self.pending[witness]
         tried = self.rarity(witness)
@@ -222,7 +227,11 @@ class Search:
                 rarity=_RARITIES[how_rare],
                 inputs=[quote(item.text, limit=24) for item in items],
             )
-            yield finding.but(status=how_rare.status, examples=tuple(self.example(item, final) for item in items[:3]))
+            yield finding.but(
+                status=how_rare.status,
+                examples=tuple(self.example(item, final) for item in items[:3]),
+                private=self.inputs.source_of(self.unexplained_texts),
+            )
 
     def differences(self, texts: list[str]) -> dict[str, Difference]:
         found: dict[str, Difference] = {}
@@ -244,7 +253,7 @@ class Search:
                 found = self.surviving(culprit.split(SEPARATOR))
                 if len(self.crashes) > known:
                     return found | self.surviving(others)
-            crash = self.crashes[culprit] = crash_finding(error)
+            crash = self.crashes[culprit] = crash_finding(error).but(private=self.inputs.source_of([culprit]))
             if crash.blame == "model" and crash.status is FAIL:  # the texts that are left would each take as long
                 raise _TooManyCrashesError from error
             if len(self.crashes) >= _MOST_CRASHES or (error.how == "hung" and len(self.crashes) > 2):

@@ -11,8 +11,7 @@ from tokparity.facts.model import Model
 from tokparity.facts.template_source import lines_of_words
 from tokparity.inputs import forms
 from tokparity.inputs.forms import Form
-from tokparity.results import Status
-from tokparity.text import listing
+from tokparity.results import PrivateSource, Status
 
 _AROUND = 50  # characters of the prompt on each side of a fault
 # A part's own word is one of a finding's values, and cannot change.
@@ -57,12 +56,9 @@ def finding_of(model: Model, case: Case) -> Finding:
     )
 
 
-def on_own_lines(model: Model, case: Case, lines: list[int]) -> Finding:
-    """The user does send these forms, so none of them makes a fault milder."""
-    finding, source = finding_of(model, case), model.plan.chats
-    where = f"{source and source.name}, line{'s' * (len(lines) > 1)} {listing(lines, limit=8)}"
+def on_own_lines(finding: Finding, source: PrivateSource) -> Finding:
     values = {**(finding.values or {}), "own": True}
-    return finding.but(status=case.fault.worst, summary=f"{where}: {finding.summary}", values=values)
+    return finding.but(summary=f"{source}: {finding.summary}", values=values, private=source)
 
 
 def _grade(model: Model, form: Form) -> Status:

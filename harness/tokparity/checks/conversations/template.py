@@ -5,20 +5,25 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
+from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations.findings import Case, finding_of, on_own_lines
+from tokparity.checks.conversations.own_data import data_faults
 from tokparity.checks.conversations.prompt import Fault, Prompt, prompt_of
 from tokparity.checks.conversations.support import chat_of, support, takes
-from tokparity.codes import NOTE, Findings
-from tokparity.facts.chat import conversation, dialect, template_for
+from tokparity.codes import FAIL, NOTE, Finding, Findings
+from tokparity.errors import TokparityError
+from tokparity.facts.chat import TemplateError, conversation, dialect, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches
 from tokparity.inputs import forms
 from tokparity.inputs.conversations import MIXED, PLAIN, SMALLEST, WITH_EACH_SWITCH, Outline
 from tokparity.inputs.forms import Form, forms_in
 from tokparity.memo import remembered
-from tokparity.results import Support
+from tokparity.results import PrivateSource, Support
+from tokparity.search.examples import crash_finding
 from tokparity.search.properties import Subject, Test, UnfitError, ViolationError
 
 
@@ -29,6 +34,7 @@ class ChatTemplate(Subject):
         self._known: list[Case] = []
         self._seen: list[Fault] | None = None  # while a list, faults are gathered and not raised
         self._is_users_own = False
+        self._own_causes: dict[str, Finding] = {}  # by fault and forms, so that like conversations are shrunk once
 
     def render(self, chat: Chat) -> Prompt:
         return replace(prompt_of(self.model, chat), is_users_own=self._is_users_own)
@@ -63,19 +69,41 @@ class ChatTemplate(Subject):
 
     def finish(self, test: Test) -> None:
         """The user's own conversations, each just as it is written."""
-        lines: dict[str, list[int]] = defaultdict(list)
-        cases: dict[str, Case] = {}
-        causes: dict[str, str] = {}
         self._is_users_own = True
+        findings: dict[object, Finding] = {}
+        lines: dict[object, list[int]] = defaultdict(list)
+        unchecked: dict[int, str] = {}
         for line, chat in self.model.plan.own_chats.items():
             self.found.inputs += 1
-            for fault in self._faults(test, chat):
-                if (alike := repr((fault.code.name, fault.words, self._present(chat)))) not in causes:
-                    case = self._smallest(test, chat, fault)
-                    cases.setdefault(key := repr((fault.code.name, fault.words, case.needs)), case)
-                    causes[alike] = key
-                lines[causes[alike]] += [line] * (line not in lines[causes[alike]][-1:])
-        self.found.extend(on_own_lines(self.model, case, lines[key]) for key, case in cases.items())
+            try:
+                for finding in self._own_findings(test, chat):
+                    findings.setdefault((finding.identity, finding.status), finding)
+                    lines[finding.identity, finding.status].append(line)
+            except TemplateError as error:  # the template has rendered other chats, so a limit of the sandbox was met
+                unchecked[line] = error.finding.cause
+        path = self.model.plan.chats or Path()
+        self.found.extend(on_own_lines(item, PrivateSource.of(path, lines[key])) for key, item in findings.items())
+        if unchecked:
+            problem = f"{PrivateSource.of(path, unchecked)} could not be rendered: {next(iter(unchecked.values()))}"
+            raise TokparityError(f"{problem}. Shorten it or take it out. The other lines were checked.")
+
+    def _own_findings(self, test: Test, chat: Chat) -> Iterator[Finding]:
+        """A conversation that is itself at fault says nothing about the template."""
+        yield from (mistakes := data_faults(self.model, chat))
+        if any(mistake.status is FAIL for mistake in mistakes):
+            return
+        try:
+            faults = self._faults(test, chat)
+        except EngineError as error:
+            yield crash_finding(error).but(status=FAIL)
+            return
+        for fault in faults:
+            alike = repr((fault.code.name, fault.words, self._present(chat)))
+            if alike not in self._own_causes:
+                case = self._smallest(test, chat, fault)
+                # The user does send these forms, so none of them makes the fault milder.
+                self._own_causes[alike] = finding_of(self.model, case).but(status=case.fault.worst)
+            yield self._own_causes[alike]
 
     def _faults(self, test: Test, chat: Chat) -> list[Fault]:
         seen = self._seen = []

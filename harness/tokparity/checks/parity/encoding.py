@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tokparity.backends.backend import Backend, Capability, EngineError, Ids, LoadError
+from tokparity.backends.backend import Backend, Capability, EngineError, LoadError
 from tokparity.causes import ID_DIAGNOSES
 from tokparity.codes import FAIL, WARN, Code, Finding, Findings, Place
 from tokparity.errors import InapplicableError, TokparityError
@@ -13,6 +13,8 @@ from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs import counterexamples
 from tokparity.inputs.packing import Inputs
+from tokparity.inputs.user_files import Golden
+from tokparity.results import PrivateSource
 from tokparity.search.comparison import Comparison, id_comparison
 from tokparity.search.examples import ids_example, is_crash
 from tokparity.search.text_property import TextProperty
@@ -69,8 +71,8 @@ def _with_unseen_faults(comparison: Comparison, found: list[Finding]) -> list[Fi
     ]
 
 
-def corpus_differences(model: Model, backend: Backend, texts: list[str]) -> list[Finding]:
-    findings = id_differences(model, backend, Inputs(texts), all_ordinary=True)
+def corpus_differences(model: Model, backend: Backend, inputs: Inputs) -> list[Finding]:
+    findings, texts = id_differences(model, backend, inputs, all_ordinary=True), inputs.singles
     if not findings or any(map(is_crash, findings)):
         return findings
     differing = id_comparison(model, backend).differences(texts)
@@ -79,27 +81,30 @@ def corpus_differences(model: Model, backend: Backend, texts: list[str]) -> list
     return [finding.but(summary=f"{finding.summary}; in all, {share}") for finding in findings]
 
 
-def golden_differences(model: Model, backend: Backend, golden: list[tuple[str, Ids]]) -> Iterator[Finding]:
+def golden_differences(model: Model, backend: Backend, golden: list[Golden]) -> Iterator[Finding]:
     """Where the reference gives the pinned ids, the difference is diagnosed as any other."""
+    file, reference = Path(str(model.entry.golden)), model.marker_reference
     if not backend.can(Capability.MARKERS):
-        golden = [(text, ids) for text, ids in golden if not model.vocabulary.markers_in(text)]
-    texts = [text for text, _ in golden]
-    results = zip(golden, backend.encode(texts), model.marker_reference.encode(texts), strict=True)
-    wrong = [(text, ids, actual, by_reference) for (text, ids), actual, by_reference in results if actual != ids]
-    here_only = [text for text, ids, _, by_reference in wrong if by_reference == ids]
-    yield from id_differences(model, backend, Inputs(here_only), reference=model.marker_reference, all_ordinary=True)
-    if both := sorted((item for item in wrong if item[1] != item[3]), key=lambda item: len(item[0])):
-        text, ids, actual, _ = both[0]
-        words = {"count": len(both), "total": len(golden), "text": text, "source": model.marker_reference.label}
-        example = ids_example(
-            text, ids, actual, source=Path(str(model.entry.golden)).name, reference=backend, backend=backend
+        golden = [pinned for pinned in golden if not model.vocabulary.markers_in(pinned.text)]
+    texts = [pinned.text for pinned in golden]
+    results = zip(golden, backend.encode(texts), reference.encode(texts), strict=True)
+    wrong = [(pinned, actual, by_reference) for pinned, actual, by_reference in results if actual != pinned.ids]
+    here_only = {pinned.text: pinned.line for pinned, _, by_reference in wrong if by_reference == pinned.ids}
+    yield from id_differences(model, backend, Inputs.from_file(file, here_only), reference=reference, all_ordinary=True)
+    if both := [(pinned, actual) for pinned, actual, by_reference in wrong if by_reference != pinned.ids]:
+        (text, ids, _), actual = min(both, key=lambda pair: len(pair[0].text))
+        words = {"count": len(both), "total": len(golden), "text": text, "source": reference.label}
+        yield GOLDEN_DIFFERS.at(Place(str(model.entry.golden)), **words).but(
+            examples=(ids_example(text, ids, actual, source=file.name, reference=backend, backend=backend),),
+            private=PrivateSource.of(file, (pinned.line for pinned, _ in both)),
         )
-        yield GOLDEN_DIFFERS.at(Place(str(model.entry.golden)), **words).but(examples=(example,))
 
 
 def keep_counterexamples(model: Model, findings: list[Finding]) -> None:
+    """Later runs take these for tokparity's own inputs, so the user's private text is not kept."""
     if model.plan.profile == "deep":
-        counterexamples.remember(model.name, (example.text for finding in findings for example in finding.examples))
+        examples = (example for finding in findings if not finding.private for example in finding.examples)
+        counterexamples.remember(model.name, (example.text for example in examples))
 
 
 def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:

@@ -26,7 +26,7 @@ def own_embeddings(weights: Weights) -> dict[str, Matrix]:
 @dataclass(frozen=True)
 class Adapter:
     weights: Weights
-    base: str  # as adapter_config.json names it
+    base: str  # its hub id, or the name of its folder
     inherited: frozenset[str]  # the tokenizer and config files that are the base's
 
     saving_place = Place(hf.ADAPTER_CONFIG, ("modules_to_save",))

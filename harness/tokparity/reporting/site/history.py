@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 from tokparity.reporting import summary
-from tokparity.reporting.site.standing import Event, LatestRun
+from tokparity.reporting.site.standing import Event, LatestRun, word
+from tokparity.reporting.summary import MatrixEntry
 from tokparity.reporting.titles import title
-from tokparity.results import FILES, BackendInfo, Cell, Finding, Report, RunInfo, Status, worst
+from tokparity.results import FILES, BackendInfo, Cell, Finding, ModelInfo, Report, RunInfo, Status, worst
 from tokparity.wording import is_same
 
 
@@ -20,42 +21,90 @@ class History:
 
     def add(self, report: Report) -> None:
         versions = {name: summary.version(report, name) for name in summary.columns(report)}
-        latest = {
-            name: LatestRun(name, report.run, report.complete, report.models[name], versions, entries)
-            for name, entries in summary.matrix(report).items()
-        }
-        for name, now in latest.items():
+        latest = {}
+        for name, entries in summary.matrix(report).items():
+            now = LatestRun(name, report.run, report.complete, report.models[name], versions, entries)
+            backends = report.backends
             if before := self.models.pop(name, None):
-                places = {cell.place for cell in now.cells}
-                now.dropped = [cell for cell in before.cells if cell.status.ran and cell.place not in places]
+                now = _with_earlier_results(before, now)
                 now.events = _events(before, now) + before.events
+                backends = self._backends[name] | {key: info for key, info in backends.items() if info.version}
+                backends = report.backends | backends
             elif self.runs:
                 came = [cause.finding for cause in now.causes if cause.finding.status is Status.FAIL]
                 now.events = [Event(now.run.started, name, now.overall.status, came=came)]
-            self._backends[name] = report.backends
+            latest[name], self._backends[name] = now, backends
         self.models = latest | self.models
         self.rules |= report.checks
         self.runs.append((report.run, summary.tally(report) + ", cut short" * (not report.complete)))
 
     def as_report(self, last: Report) -> Report:
-        """The last run, with the latest results of every model that it lacks."""
-        older = [model for model in self.models.values() if model.name not in last.models]
+        """The last run, with the latest result of every model and check that it lacks."""
         backends: dict[str, list[BackendInfo]] = {name: [info] for name, info in last.backends.items()}
-        infos = dict(last.models)
-        for model in older:
-            used = {name: self._backends[model.name][name] for name in {cell.backend for cell in model.cells} - {FILES}}
-            for name in filter(used.__contains__, model.entries):
-                backends.setdefault(name, []).append(used[name])
-            versions = {name: model.versions[name] for name in sorted(used)}
-            infos[model.name] = model.info.model_copy(update={"started": model.run.started, "versions": versions})
+        infos = {}
+        for model in self.models.values():
+            is_older = model.name not in last.models
+            used = sorted({cell.backend for cell in model.cells if is_older or cell.started} - {FILES})
+            for name in used:
+                backends.setdefault(name, []).append(self._backends[model.name][name])
+            dated = {"started": model.run.started, "versions": {name: model.versions[name] for name in used}}
+            infos[model.name] = model.info.model_copy(update=dated) if is_older else model.info
         changes = {
-            "complete": last.complete and all(model.complete for model in older),
+            "complete": all(model.complete for model in self.models.values()) and last.complete,
             "backends": {name: BackendInfo.joined(all_of_them) for name, all_of_them in backends.items()},
             "models": infos,
             "checks": self.rules,
-            "results": (*last.results, *(cell for model in older for cell in model.cells)),
+            "results": tuple(cell for model in self.models.values() for cell in model.cells),
         }
         return last.model_copy(update=changes)
+
+
+def _with_earlier_results(before: LatestRun, now: LatestRun) -> LatestRun:
+    """A check that the later run did not make keeps its result and its date, until the release's files change."""
+    is_same_release = _is_same_release(before.info, now.info)
+    lacks_the_gguf = bool(before.info.gguf and not now.info.gguf)
+    cells = {cell.place: cell for cell in now.cells}
+    for old in before.cells:
+        new = cells.get(old.place)
+        is_open = new is None or new.status is Status.SKIPPED or (new.status is Status.INAPPLICABLE and lacks_the_gguf)
+        if not is_open:
+            continue
+        started = old.started or before.run.started
+        is_reminder = old.status is Status.SKIPPED and old.started is not None
+        if is_reminder or (is_same_release and old.status not in (Status.SKIPPED, Status.INAPPLICABLE)):
+            cells[old.place] = old.model_copy(update={"started": started})
+        elif old.status.rank > Status.PASS.rank:
+            reason = f"it was {word(old.status)} on {started[:10]}, and has not been checked since the files changed"
+            reminder = {"status": Status.SKIPPED, "reason": reason, "findings": (), "started": started}
+            cells[old.place] = old.model_copy(update=reminder)
+    entries = {name: MatrixEntry([]) for name in (*now.entries, *(cell.backend for cell in cells.values()))}
+    for cell in cells.values():
+        entries[cell.backend].cells.append(cell)
+    info = now.info
+    if is_same_release:
+        files = (before.info.files or {}) | (now.info.files or {})
+        info = _with_earlier_facts(before.info, now).model_copy(update={"files": files or None})
+        info = info.model_copy(update={"gguf": now.info.gguf or before.info.gguf})
+    versions = {name: now.versions.get(name) or before.versions.get(name, "") for name in entries}
+    return LatestRun(now.name, now.run, now.complete, info, versions, entries)
+
+
+def _with_earlier_facts(before: ModelInfo, now: LatestRun) -> ModelInfo:
+    """An engine that was checked again may need other settings than it did, or none."""
+    checked = {cell.backend for cell in now.cells if cell.status.ran}
+    settings = {name: lines for name, lines in (before.settings or {}).items() if name not in checked}
+    joined = now.info.joined(before.model_copy(update={"settings": settings}))
+    return joined.model_copy(update={"tokens": before.tokens | now.info.tokens})
+
+
+def _is_same_release(before: ModelInfo, now: ModelInfo) -> bool:
+    """Reports from before 0.3.0 have no digests of the files. With no sign of a change, a failure must stay."""
+    if before.use != now.use:
+        return False
+    if before.files and now.files:
+        return all(before.files[part] == now.files[part] for part in before.files.keys() & now.files.keys())
+    pairs = ((before.revision, now.revision), (before.fingerprints, now.fingerprints))
+    return not any(old and new and old != new for old, new in pairs)
 
 
 def _events(before: LatestRun, now: LatestRun) -> list[Event]:

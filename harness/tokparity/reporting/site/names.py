@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from tokparity.reporting.summary import Cause
-from tokparity.results import Status
+from tokparity.results import Finding, Status
 from tokparity.storage import digest
 from tokparity.wording import released_cause
 
@@ -19,10 +18,11 @@ def slugs(models: Collection[str]) -> dict[str, str]:
     return {name: name if name in plain else f"{_plain(name)}~{digest(name)[:10]}" for name in models}
 
 
-def anchor(cause: Cause) -> str:
-    finding = cause.finding
+def anchor(model: str, finding: Finding) -> str:
+    if finding.anchor:
+        return _plain(finding.anchor)
     words = released_cause(finding) or finding.identity  # so that links to a site of 0.1.0 keep working
-    return f"{_plain(finding.code)}-{digest(cause.cells[0].model, words, finding.status is Status.KNOWN)[:10]}"
+    return f"{_plain(finding.code)[: _LONGEST - 11]}-{digest(model, words, finding.status is Status.KNOWN)[:10]}"
 
 
 def _plain(name: str) -> str:

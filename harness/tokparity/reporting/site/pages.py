@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from tokparity.checks.conversations.features import MEANINGS
 from tokparity.reporting.catalogue import catalogue
+from tokparity.reporting.finding_text import own_lines
 from tokparity.reporting.site import names, pieces, verdict
 from tokparity.reporting.site.history import History
 from tokparity.reporting.site.standing import LatestRun, word
@@ -139,6 +140,7 @@ def _environment() -> jinja2.Environment:
         alike_cells=_alike,
         counted=counted,
         listing=listing,
+        own_lines=own_lines,
         as_json=functools.partial(json.dumps, ensure_ascii=False),
         codes=catalogue(),
         features=MEANINGS,

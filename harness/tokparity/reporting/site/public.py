@@ -1,22 +1,27 @@
-"""A report as strangers may see it: with no path of the publisher's disk, and with commands that they can run."""
+"""A report as strangers may see it: with no local path or private text, and with commands that they can run."""
 
+import json
 import re
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
+from tokparity.reporting.private_text import public_cells
 from tokparity.results import Cell, ModelInfo, Report
-from tokparity.storage import digest
+from tokparity.storage import digest, folder_of
 from tokparity.text import shell_word
 
 _WORD = re.compile(r"""(?:\$'(?:\\.|[^'\\])*'|'[^']*'|"'"|[^\s'])+""")
-# Beside the folders that a report names. Any slash would also take a server's routes and a model's own tokens.
-_ROOTS = "home|Users|root|tmp|private|var|mnt|media|Volumes|opt|srv|data|scratch|work|workspace"
-_FOLDERS = rf"""(?:file://|(?<![\w/.<-]))(?:~[\w.-]*|/(?:{_ROOTS}))/(?:[^\s/'"`]+/)*"""
+# A report records its folders, but an engine's message or an earlier release's report may name others.
+_ROUTES = r"v\d+/|api/"
+_ANY_FOLDER = re.compile(rf"""(?:file://|(?<![^\s'"`(\[=,+]))(?:~[\w.-]*/|/(?!{_ROUTES})[^\s/'"`]+/)(?:[^\s/'"`]+/)*""")
+_MODEL_TEXT = re.compile(r'("(?:[^"\\]|\\.)*")')
+_QUOTED_FILE = re.compile(r'"[/~].*\.\w+"')
+_SERVER = re.compile(r"""https?://[^\s/'"\\]+""")
 _LEFT_ALONE = ("backend", "check", "code", "examples", "chat", "edits", "tokens", "text", "reproduce")
 _NAME_THE_MODEL = ("--models", "--only")
-_TAKE_A_PATH = ("--models", "--gguf", "--corpus", "--checks")
+_TAKE_A_PATH = ("--models", "--gguf", "--corpus", "--chats", "--checks")
 _NEED_THE_ENTRY = ("special.expect", "parity.golden", "consumers.config", "against.")
 
 
@@ -27,7 +32,10 @@ def for_the_public(report: Report) -> Report:
     commands = (item.reproduce or "" for cell in report.results for item in cell.findings)
     given = (pair for command in commands for pair in pairwise(_WORD.findall(command)))
     paths = [word.strip("'") for option, word in given if _is_a_path(option, word)]
-    scrub = _Scrubber([*paths, *(path for sources in own.values() for path in sources.values())])
+    paths += [path for sources in own.values() for path in sources.values()]
+    paths += [item.place.file for cell in report.results for item in cell.findings if item.place]
+    outside = [folder_of(path) for path in paths if path.startswith(("/", "~", ".."))]
+    scrub = _Scrubber([*outside, *(report.folders or ())])
     # Files of one name may have lain in several folders.
     names = {name: name if scrub(name) == name else f"{scrub(name)} ({digest(name)[:6]})" for name in report.models}
     models = {
@@ -39,6 +47,8 @@ def for_the_public(report: Report) -> Report:
         if not (cell.findings or cell.reason):
             return cell.model_copy(update={"model": names[cell.model]})
         data = scrub(cell.model_dump())
+        if cell.backend == "endpoint":  # whose address is the publisher's own
+            data = json.loads(_SERVER.sub("URL", json.dumps(data)))
         for item in filter(lambda item: item["reproduce"], data["findings"]):
             is_here = "source" in own[cell.model]
             item["reproduce"] = _command(item["reproduce"], cell, models[cell.model], is_here) or scrub(
@@ -46,28 +56,33 @@ def for_the_public(report: Report) -> Report:
             )
         return Cell.model_validate(data | {"model": names[cell.model]})
 
-    rest = scrub(report.model_dump(by_alias=True, exclude={"models", "results"}))
-    results = tuple(map(public, report.results))
+    rest = scrub(report.model_dump(by_alias=True, exclude={"models", "results", "folders"}))
+    results = public_cells(map(public, report.results))
     return Report.model_validate(rest | {"models": {names[old]: models[old] for old in models}, "results": results})
 
 
 class _Scrubber:
-    def __init__(self, paths: Iterable[str]) -> None:
-        """The folders of these go even where they have spaces. Those below models.yaml are part of a cause."""
-        outside = {str(PurePosixPath(path).parent) for path in paths if path.startswith(("/", "~", ".."))}
-        folders = sorted(outside - {"/", "."}, key=len, reverse=True)
-        known = [rf"(?<![\w/.:-]){re.escape(folder)}/" for folder in folders]
-        self._pattern = re.compile("|".join([*known, _FOLDERS]))
+    def __init__(self, folders: Iterable[str]) -> None:
+        """These go wherever they stand, and even where they have spaces."""
+        longest_first = sorted(set(folders) - {"", "/", "./"}, key=len, reverse=True)
+        known = "|".join(map(re.escape, longest_first)) or "(?!)"
+        self._known = re.compile(rf"""(?:file://|(?<![\w/.:-]))(?:{known})(?:[^\s/'"`]+/)*""")
 
     def __call__(self, value: Any) -> Any:
         match value:
-            case str() if "/" in value:
-                return self._pattern.sub("", value)
+            case str() if "/" in value or "\\" in value:
+                return "".join(map(_without_folders, _MODEL_TEXT.split(self._known.sub("", value))))
             case dict():
                 return {key: item if key in _LEFT_ALONE else self(item) for key, item in value.items()}
             case list() | tuple():
                 return [self(item) for item in value]
         return value
+
+
+def _without_folders(part: str) -> str:
+    """What stands in double quotes is a model's own text, unless it is the path of a file."""
+    is_model_text = _MODEL_TEXT.fullmatch(part) and not _QUOTED_FILE.fullmatch(part)
+    return part if is_model_text else _ANY_FOLDER.sub("", part)
 
 
 def _local_sources(info: ModelInfo, *, was_read: bool) -> dict[str, str]:

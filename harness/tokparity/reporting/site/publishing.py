@@ -37,6 +37,9 @@ def publish(paths: list[Path], folder: Path, *, keep_history: bool, url: str, pr
     pages, report = site.pages(), history.as_report(last)
     _require_ours(folder, [name for name in pages if name.startswith((FEATURES, "engines")) and name not in earlier])
     _write_listing(listing, [*earlier, *pages])  # first, so that the next publish knows of what a killed one left
+    for path in folder.glob("runs/*.json"):  # whether or not they are in the history, they are published
+        if f"runs/{path.name}" not in runs and _is_a_report(path):
+            _keep_run(path, path)
     for name, path in runs.items():
         _keep_run(path, folder / name)
     for name, render in pages.items():
@@ -62,8 +65,16 @@ def _write_listing(path: Path, names: list[str]) -> None:
     write_atomically(path, "".join(f"{name}\n" for name in dict.fromkeys(names)))
 
 
+def _is_a_report(path: Path) -> bool:
+    try:
+        read_report(path)
+    except TokparityError:
+        return False
+    return True
+
+
 def _keep_run(source: Path, target: Path) -> None:
-    """One that 0.1.0 published loses its local paths too."""
+    """A run that an earlier release published loses its local paths and private text too."""
     text = report_json(for_the_public(read_report(source)))
     if not target.exists() or read_text(target) != text:
         write_atomically(target, text)

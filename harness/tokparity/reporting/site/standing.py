@@ -55,6 +55,11 @@ class Standing:
         return _LEFT_OUT.get("in part" if self.is_narrowed else self.entry.remark, "")
 
     @property
+    def as_of(self) -> str:
+        """The day of its oldest result, if some are from an earlier run."""
+        return min((cell.started[:10] for cell in self.entry.cells if cell.started and cell.status.ran), default="")
+
+    @property
     def tools(self) -> Status | None:
         """Whether tool calls came back as calls. None if none was tried."""
         found = worst(cell.status for cell in self.entry.cells if cell.check in _TOOL_CHECKS)
@@ -87,7 +92,6 @@ class LatestRun:
     versions: dict[str, str]
     entries: dict[str, MatrixEntry]
     events: list[Event] = field(default_factory=list)  # the latest first
-    dropped: list[Cell] = field(default_factory=list)  # what the run before had, and this one did not ask for
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -99,9 +103,7 @@ class LatestRun:
 
     @cached_property
     def overall(self) -> Standing:
-        return Standing(
-            MatrixEntry(self.cells), self.causes, [], self.complete, self._has_fewer_checks or bool(self.dropped)
-        )
+        return Standing(MatrixEntry(self.cells), self.causes, [], self.complete, self._has_fewer_checks)
 
     @cached_property
     def standings(self) -> dict[str, Standing]:
@@ -113,8 +115,8 @@ class LatestRun:
             own = [cause for cause in here if _key(cause.finding) not in keys]
             inherited = [cause for cause in here if cause not in own and name != FILES and _may_fail(cause.finding)]
             own = shared + own if name == FILES else own
-            is_narrowed = self._has_fewer_checks or any(cell.backend == name for cell in self.dropped)
-            if (one := Standing(entry, own, inherited, self.complete, is_narrowed)).status is not Status.INAPPLICABLE:
+            one = Standing(entry, own, inherited, self.complete, self._has_fewer_checks)
+            if one.status is not Status.INAPPLICABLE:
                 found[name] = one
         return found
 
@@ -142,7 +144,7 @@ class LatestRun:
 
     @cached_property
     def _anchors(self) -> dict[object, str]:
-        return {_key(cause.finding): names.anchor(cause) for cause in self.causes}
+        return {_key(cause.finding): names.anchor(self.name, cause.finding) for cause in self.causes}
 
     def _is_the_releases(self, cause: Cause) -> bool:
         """It is as grave with no engine, or it is no engine's fault and none that looked for it is spared."""

@@ -39,8 +39,10 @@ def sentences(model: LatestRun) -> Iterator[str]:
         yield "It was checked in no engine."
     if partial := [name for name, one in engines.items() if one.remark and not one.is_inherited]:
         yield f"Some checks did not run in {_and(partial)}."
-    if failed := {title(cell.backend): None for cell in model.dropped if cell.status is Status.FAIL}:
-        yield f"This run left out what failed before in {_and(list(failed))}."
+    if stale := {title(cell.backend): None for cell in model.cells if cell.started and cell.status is Status.SKIPPED}:
+        yield f"What went wrong in {_and(list(stale))} has not been checked since the files changed."
+    if older := [f"{title(name)} ({one.as_of})" for name, one in model.standings.items() if one.as_of]:
+        yield f"Some results are from earlier runs on the same files: {_and(older)}."
 
 
 def about_tools(model: LatestRun) -> str:
@@ -83,7 +85,9 @@ def _in_a_row(standing: Standing) -> str:
     causes = sorted((*standing.own, *standing.inherited), key=lambda cause: -cause.finding.status.rank)
     causes = [cause for cause in causes if cause.finding.status is not Status.NOTE]
     why = f" - {causes[0].finding.summary}" + f" (and {len(causes) - 1} more)" * (len(causes) > 1) if causes else ""
-    return standing.word + why + f" ({standing.remark})" * bool(standing.remark and not standing.is_inherited)
+    remarks = [standing.remark] if standing.remark and not standing.is_inherited else []
+    remarks += [f"as of {standing.as_of}"] if standing.as_of else []
+    return standing.word + why + (f" ({'; '.join(remarks)})" if remarks else "")
 
 
 def _and(words: list[str]) -> str:
