@@ -50,22 +50,23 @@ runs:
         # The job's own environment is left alone, so this Python must be told where its library is.
         export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         echo "libraries=$LD_LIBRARY_PATH" >> "$GITHUB_OUTPUT"
-        lists() { [ -z "$MODEL" ] && grep -Eqs "^[^#]*$1" models.yaml; }
-        is_gguf=
-        if [[ -f $MODEL || $MODEL == *://* || ($MODEL == *.[gG][gG][uU][fF] && ! -d $MODEL) ]]; then is_gguf=true; fi
-        echo "is_gguf=$is_gguf" >> "$GITHUB_OUTPUT"
-        needs_llama_cpp=
-        if [ -n "$GGUF$is_gguf" ] || lists "gguf[\"' ]*:"; then
-          needs_llama_cpp=true
-          EXTRAS="${EXTRAS:+$EXTRAS,}llama-cpp"
-          if [ "$GGUF" = convert ] || lists convert; then EXTRAS="$EXTRAS,torch"; fi
-        fi
         "$PYTHON" -m venv "$RUNNER_TEMP/tokparity"
-        # pip's cache would be a second copy of torch, on a small disk.
-        "$RUNNER_TEMP/tokparity/bin/python" -m pip install --quiet --no-cache-dir \
-          --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
-        # A build that does not load would only be skipped.
-        [ -z "$needs_llama_cpp" ] || "$RUNNER_TEMP/tokparity/bin/python" -c "import llama_cpp"
+        python="$RUNNER_TEMP/tokparity/bin/python"
+        install() {
+          # pip's cache would be a second copy of torch, on a small disk.
+          "$python" -m pip install --quiet --no-cache-dir \
+            --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH${1:+[$1]}"
+        }
+        install "$EXTRAS"
+        [ -n "$MODEL" ] || [ -f models.yaml ] || MODEL=.
+        for_ggufs=$("$python" -P -m tokparity.cli.needs "$MODEL" "$GGUF")
+        echo "for_ggufs=$for_ggufs" >> "$GITHUB_OUTPUT"
+        if [ -n "$for_ggufs" ]; then
+          install "$for_ggufs"
+          # A build that does not load would only be skipped.
+          "$python" -P -c "import llama_cpp"
+        fi
+
     - name: Check and gate
       shell: bash
       env:
@@ -75,20 +76,19 @@ runs:
         BASELINE: ${{ inputs.baseline }}
         PROFILE: ${{ inputs.profile }}
         OUT: ${{ inputs.out }}
-        IS_GGUF: ${{ steps.install.outputs.is_gguf }}
+        FOR_GGUFS: ${{ steps.install.outputs.for_ggufs }}
         LD_LIBRARY_PATH: ${{ steps.install.outputs.libraries }}
       run: |
         PATH="$RUNNER_TEMP/tokparity/bin:$PATH"
         [ -n "$MODEL" ] || [ -f models.yaml ] || MODEL=.
-        rm -f "$OUT/report.md" "$OUT/gate.md"
         code=0
-        tokparity check ${GGUF:+--gguf "$GGUF" --require gguf} ${IS_GGUF:+--require gguf} \
+        tokparity check ${GGUF:+--gguf "$GGUF"} ${FOR_GGUFS:+--require gguf} \
           ${AGAINST:+--against "$AGAINST"} --profile "$PROFILE" --out "$OUT" ${MODEL:+-- "$MODEL"} || code=$?
         if [ -n "$BASELINE" ] && [ "$code" -le 1 ]; then
           code=0
-          tokparity gate "$OUT/report.json" --baseline "$BASELINE" --markdown "$OUT/gate.md" || code=$?
+          gate=$(mktemp "$RUNNER_TEMP/gate.XXXXXX")
+          tokparity gate "$OUT/report.json" --baseline "$BASELINE" --markdown "$gate" || code=$?
+          cat "$gate" >> "$GITHUB_STEP_SUMMARY"
         fi
-        for summary in "$OUT/gate.md" "$OUT/report.md"; do
-          [ ! -f "$summary" ] || cat "$summary" >> "$GITHUB_STEP_SUMMARY"
-        done
+        if grep -qsx "# tokparity report" "$OUT/report.md"; then cat "$OUT/report.md" >> "$GITHUB_STEP_SUMMARY"; fi
         exit "$code"

@@ -17,7 +17,7 @@ SMOLLM2, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 
 
 def snapshot(repo: str) -> Path:
-    return Path(repo) if Path(repo).is_dir() else download(repo, None, FILE_PATTERNS, offline=False)
+    return Path(repo) if Path(repo).is_dir() else download(repo, None, FILE_PATTERNS, offline=False).path
 
 
 def ready_gguf(repo: str) -> Path:

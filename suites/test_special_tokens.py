@@ -13,7 +13,7 @@ def has_expectations(_: Plan, row: Row) -> bool:
     return row.entry.expect is not None
 
 
-@check("special.roles")
+@check("special.roles", reads=lambda model: [column.version for column in roles.config_id_readers(model)])
 def test_files_agree_on_roles(model: Model, found: Findings) -> None:
     """Every file and engine has the BOS, EOS, UNK and PAD that the model's tokenizer names, by text and by id."""
     found.inputs = len(model.release.declarations)

@@ -48,8 +48,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(status)
         if words := next((words for words in hub.limited if words in self.path), None):
             return self.answer(429, {"RateLimit": f'"api";r=0;t={hub.limited.pop(words)}'})
-        listing = re.fullmatch(r"/api/models/(\w+/\w+)(?:/revision/([^/]+))?()", self.path)
-        if not (match := listing or re.fullmatch(r"/(\w+/\w+)/resolve/([^/]+)/(.+)", self.path)):
+        listing = re.fullmatch(r"/api/models/([\w-]+/[\w-]+)(?:/revision/([^/]+))?()", self.path)
+        if not (match := listing or re.fullmatch(r"/([\w-]+/[\w-]+)/resolve/([^/]+)/(.+)", self.path)):
             return self.answer(404)
         repo, revision, name = match[1], unquote(match[2] or "main"), match[3]
         if (files := hub.commits.get(commit := hub.branches.get((repo, revision), revision))) is None:

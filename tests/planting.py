@@ -88,4 +88,5 @@ class Cases(list):
         self.write(folder)
         run = check(folder, *self.arguments, **self.variables)
         assert run.report, run.err
+        run.folder = folder
         return run

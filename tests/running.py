@@ -33,6 +33,7 @@ class Run:
     out: str
     err: str
     report: dict | None = None
+    folder: Path | None = None
 
     def cells(self, model=None, backend=None, check=None):
         wanted = {"model": model, "backend": backend, "check": check}

@@ -9,16 +9,17 @@ import sys
 import pytest
 import yaml
 
-from releases import byte_level
+from releases import byte_level, write_gguf
 from running import ROOT, tokparity, write_models
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 *_, INSTALL, CHECK = ACTION["runs"]["steps"]
 # Stands in for Python and for the environment that it makes, and records how it is called.
-PYTHON = """#!/bin/bash
+PYTHON = f"""#!/bin/bash
 echo "$LD_LIBRARY_PATH $*" >> calls
 if [ "$2" = venv ]; then mkdir -p "$3/bin" && cp "$0" "$3/bin/python"; fi
-[ "$1" != -c ] || [ -z "$BROKEN_BUILD" ]
+if [ "$3" = tokparity.cli.needs ]; then exec {shlex.quote(sys.executable)} "$@"; fi
+[ "$2" != -c ] || [ -z "$BROKEN_BUILD" ]
 """
 
 
@@ -61,7 +62,17 @@ def test_the_action_gates_a_model_repository(tmp_path):
     assert check(tmp_path, {"baseline": "my baseline.json", "model": "./no such folder"}).returncode == 2
 
 
-@pytest.mark.parametrize("inputs", [{"model": "m", "gguf": "m/model.gguf", "baseline": "b"}, {"model": "m/model.gguf"}])
+def test_the_action_leaves_the_users_own_files(tmp_path):
+    byte_level().write(tmp_path / "m")
+    (tmp_path / "docs").mkdir()
+    for name in ("report.md", "gate.md"):
+        (tmp_path / "docs" / name).write_text("mine")
+    assert check(tmp_path, {"model": "m", "out": "docs"}).returncode == 2
+    assert [path.read_text() for path in (tmp_path / "docs").iterdir()] == ["mine", "mine"]
+    assert not (tmp_path / "summary.md").exists()
+
+
+@pytest.mark.parametrize("inputs", [{"model": "m", "gguf": "m/model.gguf", "baseline": "b"}, {"model": "m/*.gguf"}])
 def test_a_gguf_that_llama_cpp_did_not_check_fails_the_job(tmp_path, inputs):
     byte_level().write(tmp_path / "m")
     (tmp_path / "broken").mkdir()
@@ -83,14 +94,22 @@ def test_a_gguf_that_llama_cpp_did_not_check_fails_the_job(tmp_path, inputs):
         ({"extras": ""}, "models: [{name: m, gguf: m.gguf}]", {"llama-cpp"}),
         ({"extras": ""}, "models:\n- name: m\n  hf: .\n  gguf:\n  - convert", {"torch", "llama-cpp"}),
         ({"model": "o/m", "extras": ""}, "models: [{name: m, gguf: m.gguf}]", set()),
+        ({"model": "o/quants", "extras": ""}, "", {"llama-cpp"}),
+        ({"model": "quants", "extras": ""}, "", {"llama-cpp"}),
+        ({"model": "quants/*Q4*", "extras": ""}, "", {"llama-cpp"}),
+        ({"extras": ""}, "models: [{name: m, hf: ./quants}]", {"llama-cpp"}),
+        ({"extras": ""}, "models: [{name: m, hf: ./quants, backends: [gguf-native]}]", set()),
     ],
 )
-def test_the_action_installs_what_a_gguf_needs(tmp_path, inputs, models, extras):
+def test_the_action_installs_what_a_gguf_needs(tmp_path, hub, inputs, models, extras):
     if models:
         (tmp_path / "models.yaml").write_text(models)
-    assert install(tmp_path, inputs).returncode == 0
+    (tmp_path / "tokenizer_config.json").write_text("{}")
+    (tmp_path / "quants").mkdir()
+    hub.push({"Q4.gguf": write_gguf(tmp_path / "quants/Q4.gguf", byte_level().gguf).read_bytes()}, "o/quants")
+    assert install(tmp_path, inputs, **hub.variables).returncode == 0
     calls = (tmp_path / "calls").read_text()
-    assert set(re.findall(r"[\w-]+", re.search(r" action(\[.*\]|)\n", calls)[1])) == extras
+    assert set(re.findall(r"[\w-]+", " ".join(re.findall(r" action(\[.*\]|)\n", calls)))) == extras
     assert all(line.startswith(f"{tmp_path}/tool/lib") for line in calls.splitlines())
 
 

@@ -38,7 +38,7 @@ def test_no_check_depends_on_which_engine_or_format_it_is():
     rules = [path for path, part in SOURCE.items() if part in ("checks", "facts", "search")]
     private = re.compile(r"tokparity\.(backends\.kinds|release\.(gguf|hf|rebuild|formats\.(?!base)))")
     found = []
-    for path in (*(path for path in rules if "consumers" not in path.parts), *SUITES.glob("*.py")):
+    for path in (*(path for path in rules if path.parent.name not in ("consumers", "files")), *SUITES.glob("*.py")):
         for node in ast.walk(ast.parse(path.read_text())):
             by_import = isinstance(node, ast.ImportFrom) and private.match(node.module)
             by_name = isinstance(node, ast.Constant) and node.value in (*kinds(), *READABLE)

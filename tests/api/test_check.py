@@ -125,11 +125,12 @@ def test_what_is_saved_of_a_processor_and_a_model(tokenizer, model, tmp_path):
     assert saved("b", tokenizer, model) - saved("c", tokenizer, model.to("meta")) == {"model.safetensors"}
 
 
-@pytest.mark.parametrize(("pad", "steps"), [(CLOSE, 0), ("<|spare|0|>", 1)])
+# A pad token that also ends the turn is sound with most collators, and a new one has no embedding row.
+@pytest.mark.parametrize(("pad", "steps"), [("<|new|>", 0), (CLOSE, 1), ("<|spare|0|>", 1)])
 def test_the_readme_stops_a_trainer_before_its_first_step(tokenizer, model, tmp_path, monkeypatch, pad, steps):
     from transformers import Trainer, TrainingArguments
 
-    tokenizer.pad_token = pad
+    tokenizer.add_special_tokens({"pad_token": pad})
     arguments = TrainingArguments(tmp_path / "run", max_steps=1, report_to=[], save_strategy="no", use_cpu=True)
     data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
     trainer = Trainer(model=model, args=arguments, train_dataset=data, processing_class=tokenizer)
@@ -138,7 +139,7 @@ def test_the_readme_stops_a_trainer_before_its_first_step(tokenizer, model, tmp_
     try:
         exec(recipe, {"trainer": trainer})
     except tokparity.CheckFailedError as error:
-        assert error.report.findings[0].code == "pad-masks-turn-end"
+        assert "no-embedding-row" in [finding.code for finding in error.report.findings]
     assert trainer.state.global_step == steps
 
 
@@ -160,3 +161,8 @@ def test_it_draws_no_random_number_and_takes_none_for_a_default(tmp_path):
 def test_a_keyword_of_the_wrong_type_is_named(tmp_path, keyword):
     with pytest.raises(tokparity.TokparityError, match=f"^{next(iter(keyword))}"):
         tokparity.check(tmp_path, **keyword)
+
+
+def test_a_tokenizer_without_its_model_has_no_stop_tokens_to_compare(tokenizer, model):
+    for options in ({"model": model, "against": tokenizer}, {"against": tokenizer.name_or_path}):
+        assert tokparity.check(tokenizer, k="against.special", **options, **LIGHT).findings == []

@@ -18,6 +18,7 @@ from tokparity.backends.memory import MAX_MEMORY, limit_memory
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import Column, kinds
 from tokparity.checks.parity.encoding import id_differences
+from tokparity.errors import TokparityError
 from tokparity.inputs.packing import Inputs
 
 FAKE = Column("fake", KINDS["fake"])
@@ -158,3 +159,10 @@ def test_the_limit_on_memory_is_beyond_what_the_system_maps(monkeypatch, mapped)
     monkeypatch.setattr(resource, "setrlimit", setrlimit)
     limit_memory()
     assert MAX_MEMORY <= taken[-1] - mapped < MAX_MEMORY * 1.2
+
+
+def test_a_mistake_in_our_own_code_is_an_error_and_no_finding(fake):
+    _, backend = fake
+    with pytest.raises(TokparityError, match=r"does not work with fake .*\(TypeError.*no fault of the model"):
+        backend._call("encode", ["a"], False, "one too many")
+    assert backend.encode(["the river"])

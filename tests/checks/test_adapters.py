@@ -1,67 +1,13 @@
-"""Adapters, each on top of a healthy base. The tensors have the names that PEFT gives them."""
+"""Adapters, each on top of a healthy base."""
 
-import numpy as np
 import pytest
-import safetensors.numpy
 
+from adapters import INPUT, NEW, OUTPUT, OnBases, adapter, append, base, drop_the_tokenizer, matrix, save
 from mock_hub import Hub, serving
-from planting import Cases
-from releases import CLOSE, EOS, byte_level
+from releases import CLOSE, EOS, SPARE
 from running import check, tokparity
 
-INPUT, OUTPUT = "base_model.model.model.embed_tokens", "base_model.model.lm_head"
-NEW = "<|done|>"
 ROWS = ("--backend", "files", "-k", "special.rows")
-
-
-def matrix(rows=607, zero=()):
-    values = np.random.default_rng(rows).normal(size=(rows, 8)).astype(np.float32)
-    values[list(zero)] = 0
-    return values
-
-
-def base(**options):
-    release = byte_level()
-    release.gguf = None
-    tensors = {"model.embed_tokens.weight": matrix(606, **options), "lm_head.weight": matrix(606)}
-    release.files["model.safetensors"] = safetensors.numpy.save(tensors)
-    return release
-
-
-def adapter():
-    release = byte_level()
-    release.gguf = None
-    del release.files["config.json"], release.files["generation_config.json"]
-    release.files["adapter_config.json"] = {"peft_type": "LORA", "base_model_name_or_path": "base", "revision": None}
-    save(release, {})
-    return release
-
-
-def save(r, tensors):
-    usual = {"base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight": matrix(2)}
-    r.files["adapter_model.safetensors"] = safetensors.numpy.save(usual | tensors)
-
-
-def append(r):
-    r.gguf = byte_level().gguf
-    r.append(NEW)
-    r.gguf = None
-
-
-def drop_the_tokenizer(r):
-    del r.files["tokenizer.json"], r.files["tokenizer_config.json"]
-
-
-class OnBases(Cases):
-    def write(self, folder):
-        base().write(folder / "base")
-        base(zero=[byte_level().id(CLOSE)]).write(folder / "untrained")
-        broken = base()
-        broken.tokenizer["truncation"] = {"max_length": 8, "strategy": "LongestFirst", "stride": 0}
-        broken.write(folder / "truncating")
-        super().write(folder)
-
-
 cases = OnBases("--backend", "hf", "-k", "(files and (loading or special)) or (eos.declared and stop)")
 
 
@@ -144,6 +90,37 @@ def fault_of_the_base(r):
     r.files["adapter_config.json"]["base_model_name_or_path"] = "truncating"
 
 
+@cases.fault({"no-embedding-row": "warn"}, "files special.rows", NEW, "under lm_head", base=adapter)
+def only_its_input_row_is_trainable(r):
+    append(r)
+    r.files["adapter_config.json"]["trainable_token_indices"] = [r.id(NEW)]
+    save(r, {f"{INPUT}.token_adapter.trainable_tokens_delta": matrix(1)})
+
+
+@cases.healthy(adapter)
+def both_of_its_rows_are_trainable(r):
+    only_its_input_row_is_trainable(r)
+    r.files["adapter_config.json"]["trainable_token_indices"] = {"embed_tokens": [r.id(NEW)], "lm_head": [r.id(NEW)]}
+
+
+@cases.healthy(adapter)
+def its_row_is_trainable_and_tied(r):
+    only_its_input_row_is_trainable(r)
+    r.files["adapter_config.json"]["base_model_name_or_path"] = "tied"
+
+
+@cases.fault({"no-embedding-row": "fail"}, "files special.rows", NEW, base=adapter)
+def another_row_is_trainable(r):
+    only_its_input_row_is_trainable(r)
+    r.files["adapter_config.json"]["trainable_token_indices"] = [5]
+
+
+@cases.fault({"reply-runs-on": "fail"}, "hf eos.declared", SPARE, base=adapter)
+def lone_template_ends_with_another_token(r):
+    r.files["chat_template.jinja"] = r.tokenizer_config["chat_template"].replace(CLOSE, SPARE)
+    drop_the_tokenizer(r)
+
+
 @cases.healthy(base)
 def whole_model_that_kept_its_adapter(r):
     r.files["adapter_config.json"] = {"base_model_name_or_path": "./gone"}
@@ -199,3 +176,12 @@ def test_an_adapter_is_not_rewritten(tmp_path, command):
     adapter().write(tmp_path / "m")
     run = tokparity(*command, "--out", "out", cwd=tmp_path)
     assert (run.code, "Merge it first" in run.err, (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_the_verdict_is_for_the_merged_model_and_fix_is_not_offered(tmp_path):
+    base().write(tmp_path / "base")
+    lone_template_ends_with_another_token(release := adapter())
+    release.write(tmp_path / "m")
+    run = check(tmp_path, "m", "--backend", "hf", "-k", "eos.declared or chat.copies")
+    assert run.alarms() == {"reply-runs-on": "fail"}
+    assert ("next: tokparity explain" in run.out, "once the adapter is merged" in run.out) == (True, True)

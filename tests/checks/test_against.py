@@ -2,6 +2,7 @@
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
 from releases import BOS, CLOSE, EOS, OPEN, OTHER_SPARE, SPARE, TEMPLATE, byte_level, sentence_piece
 from running import check, write_models
@@ -99,6 +100,31 @@ def stop_gained(release):
     release.generation_config["eos_token_id"].append(release.id(OPEN))
 
 
+def base_model():
+    release = byte_level()
+    del release.tokenizer_config["chat_template"], release.gguf["tokenizer.chat_template"]
+    release.tokenizer_config["eos_token"] = EOS
+    for settings in (release.config, release.generation_config):
+        settings["eos_token_id"] = release.id(EOS)
+    release.gguf["tokenizer.ggml.eos_token_id"] = release.id(EOS)
+    return release
+
+
+@cases.fault({"role-changed": "note"}, "files against.special", "keep it", base=base_model)
+def tuned_for_chat(release):
+    release.use_template(TEMPLATE)
+    release.tokenizer_config["eos_token"] = CLOSE
+    for settings in (release.config, release.generation_config):
+        settings["eos_token_id"] = [release.id(CLOSE), release.id(EOS)]
+    release.gguf["tokenizer.ggml.eos_token_id"] = release.id(CLOSE)
+
+
+@cases.fault({"stop-removed": "warn"}, "files against.special", "beside the stop tokens", base=base_model)
+def tuned_for_chat_without_its_old_stop(release):
+    tuned_for_chat(release)
+    release.generation_config["eos_token_id"] = release.id(CLOSE)
+
+
 @cases.fault({"wrapping-changed": "fail"}, "files against.special", "post_processor", BOS)
 def bos_no_longer_added(release):
     release.tokenizer["post_processor"] = None
@@ -155,3 +181,7 @@ def test_one_gguf_against_another_and_one_that_is_missing(tmp_path):
     assert f"--against {old}" in run.findings()[0]["reproduce"]
     run = check(tmp_path, new, "--against", "./gone", "-k", "against.", "--backend", "gguf")
     assert (run.code, {cell["status"] for cell in run.cells()}) == (2, {"error"})
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
 from releases import BOS, CLOSE, OPEN, SPARE, TEMPLATE, USER_DEFINED, byte_level, split_first, with_words
 
@@ -105,12 +106,12 @@ def with_three_pads():
     return r
 
 
-@cases.fault({"role-differs": "warn", "pad-masks-turn-end": "fail"}, "files special.roles", PAD, base=with_three_pads)
+@cases.fault({"role-differs": "warn", "pad-masks-turn-end": "warn"}, "files special.roles", PAD, base=with_three_pads)
 def only_the_configs_have_the_dedicated_pad(r):
     r.config["pad_token_id"] = r.generation_config["pad_token_id"] = r.id(PAD)
 
 
-@cases.fault({"role-differs": "warn", "pad-masks-turn-end": "fail"}, "files special.roles", PAD, base=with_three_pads)
+@cases.fault({"role-differs": "warn", "pad-masks-turn-end": "warn"}, "files special.roles", PAD, base=with_three_pads)
 def each_file_has_a_bad_pad(r):
     r.config["pad_token_id"], r.generation_config["pad_token_id"] = r.id("a"), r.id(CLOSE)
 
@@ -185,3 +186,7 @@ def test_every_finding_gives_every_file_the_same_pad(run, case, files):
 def test_each_token_that_decodes_otherwise_is_named(run):
     (finding,) = run.findings("two_tokens_decode_otherwise", "gguf", "parity.decode")
     assert {example["actual"] for example in finding["examples"]} >= {" river", " water"}
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

@@ -2,8 +2,10 @@ from unittest import mock
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
-from releases import BOS, CLOSE, OPEN, TEMPLATE
+from releases import BOS, CLOSE, OPEN, TEMPLATE, byte_level
+from running import check
 
 cases = Cases("-k", "chat.")
 IN_GGUF = "tokenizer.chat_template"
@@ -211,3 +213,14 @@ def test_examples_name_both_files(run):
     (finding,) = run.findings("stale_copy_in_the_folder", "files", "chat.copies")
     (example,) = finding["examples"]
     assert (example["expected_from"], example["actual_from"]) == ("chat_template.jinja", "tokenizer_config.json")
+
+
+def test_a_template_that_needs_a_variable_of_its_own_is_not_called_broken(tmp_path):
+    release = byte_level()
+    release.use_template("{{ 'Speak as ' + voice }}" + TEMPLATE)
+    run = check(tmp_path, release.write(tmp_path / "m")["hf"], "--backend", "files", "-k", "chat.")
+    assert (run.alarms(), "needs its own variable voice" in run.out) == ({}, True)
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

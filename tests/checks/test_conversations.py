@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from advice import harm_of_advice
 from agent import PIECES, agent, template
 from planting import Cases
 from releases import CLOSE, OPEN, SPARE, TEMPLATE, byte_level
@@ -363,3 +364,7 @@ def test_own_chats_are_named_by_line(tmp_path):
     assert failures == {DROP: "own.jsonl, lines 2, 4", "own-chat-refused": "own.jsonl, line 3"}
     (tmp_path / "own.jsonl").write_text(json.dumps(lines[0]) + '\n{"conversations": []}')
     assert "own.jsonl:2: messages: Field required" in check(tmp_path, *arguments, "--chats", "own.jsonl").err
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

@@ -134,6 +134,38 @@ def served_without_its_stop(r):
     r.served.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
 
 
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "goes past the end-of-turn token")
+def stops_only_at_a_later_token(r):
+    r.served.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
+    r.says = f"east{CLOSE} flows{EOS}"
+
+
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "goes past the end-of-turn token")
+def writes_a_next_turn_and_refuses_log_probabilities(r):
+    stops_only_at_a_later_token(r)
+    r.says, r.route = f"east{CLOSE}\n{OPEN}user\nAnd{EOS}", _without_log_probabilities
+
+
+@healthy
+def refuses_log_probabilities(r):
+    r.route = _without_log_probabilities
+
+
+def _without_log_probabilities(url, path, body):
+    return (400, {"error": "unknown key"}, {}) if "logprobs" in (body or {}) else as_it_is(url, path, body)
+
+
+def test_tokens_that_it_counts_and_does_not_show_are_no_pass(tmp_path):
+    engines.require("llama-server")
+    stops_only_at_a_later_token(r := deployed())
+    write_models(tmp_path, [r.write(tmp_path / "m")])
+    with (
+        llama_server(r.served, tmp_path / "served", r.says) as url,
+        gateway(partial(_without_log_probabilities, url)) as front,
+    ):
+        assert statuses(check(tmp_path, "--endpoint", front[0], *ALONE)) == ["pass", "pass", "skipped"]
+
+
 @fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "users see the end-of-turn token")
 def stop_shown(r):
     r.route = lambda url, path, body: _replying(f"east{CLOSE}", "stop", as_it_is(url, path, body))

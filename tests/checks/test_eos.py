@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
 from releases import BOS, CLOSE, EOS, OPEN, OTHER_SPARE, SPARE, TEMPLATE, USER_DEFINED, sentence_piece
 from running import NO_CUDA
@@ -324,3 +325,7 @@ def test_without_cuda_exllama_keeps_its_stop_set_check(run):
 def test_only_decoders_are_probed(run):
     assert run.cell("encoder_decoder_with_wrong_eos", "hf", "eos.generation")["status"] == "inapplicable"
     assert run.cell("encoder", "hf", "eos.declared")["status"] == "inapplicable"
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

@@ -8,6 +8,7 @@ from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import ValidationMode
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
+from advice import harm_of_advice
 from native_releases import (
     OTHER_PATTERN,
     PATTERN,
@@ -358,3 +359,7 @@ def test_mistrals_own_files_have_the_markers_that_its_chats_need(tmp_path, versi
 )
 def test_only_a_pattern_that_is_plain_data_is_taken_from_code(code, expected):
     assert patterns_in(code.encode()) == expected
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
 from releases import sentence_piece, unigram
 
@@ -157,3 +158,7 @@ def test_a_failed_load_gives_one_finding_and_no_pass(run):
     assert statuses[0] == "fail"
     assert set(statuses[1:]) == {"skipped", "inapplicable"}
     assert run.cell("token_twice", "hf", "parity.text")["status"] == "pass"
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

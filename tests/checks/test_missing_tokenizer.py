@@ -2,6 +2,7 @@
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
 from releases import MARKERS, byte_level, unigram, with_a_character_map, word_piece
 from running import check
@@ -126,3 +127,7 @@ def test_a_gguf_is_not_told_to_normalize_unlike_its_sentencepiece_model(tmp_path
     entry = release.write(tmp_path / "m")
     options = ("--backend", "gguf-native", "--profile", "quick", "-k", "parity.text")
     assert check(tmp_path, entry["hf"], "--gguf", entry["gguf"], *options).alarms() == {"normalizers-disagree": "warn"}
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

@@ -5,7 +5,7 @@ import pytest
 from agent import agent
 from modelfiles import AGENT, MESSAGES, modelfile
 from planting import Cases
-from releases import BOS, CLOSE, EOS, OPEN, SPARE, byte_level
+from releases import BOS, CLOSE, EOS, OPEN, SPARE, USER_DEFINED, byte_level
 from running import check
 
 cases = Cases("--backend", "files", "-k", "chat.modelfile")
@@ -132,16 +132,45 @@ def has_a_spare_stop(r):
     r.files["Modelfile"] = modelfile(stops=(CLOSE, "<|eot_id|>"))
 
 
-@cases.fault({"modelfile-runs-on": "fail"}, HERE, "Modelfile:6", CLOSE, "model.gguf")
+@cases.fault({"modelfile-runs-on": "fail"}, HERE, "Modelfile", CLOSE, "model.gguf")
 def nothing_stops_the_turn(r):
     r.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
     r.files["Modelfile"] = modelfile(stops=(EOS,))
 
 
-@cases.healthy()
-def its_stop_makes_up_for_the_eos(r):
+@cases.fault({"modelfile-runs-on": "fail"}, HERE, "since Ollama 0.30", "eot token id")
+def its_stop_string_is_a_special_token(r):
     r.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
     r.files["Modelfile"] = modelfile()
+
+
+@cases.healthy()
+def its_stop_makes_up_for_the_eos(r):
+    its_stop_string_is_a_special_token(r)
+    r.flag(CLOSE, special=False)
+    r.gguf["tokenizer.ggml.token_type"][r.id(CLOSE)] = USER_DEFINED
+
+
+@cases.healthy()
+def llama_cpp_knows_the_turns_end_by_name(r):
+    its_stop_string_is_a_special_token(r)
+    r.rename(CLOSE, "<|im_end|>")
+    r.files["Modelfile"] = r.files["Modelfile"].replace(CLOSE, "<|im_end|>")
+
+
+@cases.fault(REFUSED, HERE, "PARAMETER repetition_penalty", "write repeat_penalty")
+def has_a_parameter_of_transformers(r):
+    r.files["Modelfile"] = modelfile(more="PARAMETER repetition_penalty 1.1")
+
+
+@cases.fault(REFUSED, HERE, "PARAMETER temperature", "takes a number")
+def has_a_comment_after_a_number(r):
+    r.files["Modelfile"] = modelfile(more="PARAMETER temperature 0.7 # calm")
+
+
+@cases.fault(REFUSED, HERE, "Modelfile:2", "this range has no {{ end }}")
+def never_ends_its_range(r):
+    r.files["Modelfile"] = modelfile(MESSAGES.replace("{{ end }}", ""))
 
 
 @cases.fault(REFUSED, HERE, "Modelfile:3", "not an instruction")

@@ -15,6 +15,7 @@ from running import survivors_of_a_kill
 from tokparity.backends import web
 from tokparity.backends.kinds.ollama import KIND
 from tokparity.backends.runtimes import find_program
+from tokparity.checks.modelfile.faults import refusal
 from tokparity.errors import InapplicableError
 from tokparity.release.formats.for_ollama import create_request
 from tokparity.release.modelfile import parse
@@ -75,9 +76,9 @@ def modelfile_is_refused(r):
     r.files["Modelfile"] = modelfile(more="STOP here")
 
 
-@cases.fault({"load-refused": "fail"}, "ollama loading.engine", "unexpected")
+@cases.fault({"load-refused": "fail"}, "ollama loading.engine", "number")
 def template_does_not_parse(r):
-    r.files["Modelfile"] = modelfile("{{ .Prompt }")
+    r.files["Modelfile"] = modelfile(MESSAGES + "{{ 0x }}")  # only Go's own parser sees this
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +132,25 @@ def test_a_probe_that_cannot_stand_for_the_model_is_not_run(open_model):
         open_model(r).backend("ollama")
 
 
+DOUBTFUL = [
+    *(f"PARAMETER {name} 1" for name in ("repetition_penalty", "Temperature", "mirostat", "num_ctx", "use_mmap")),
+    *(f"PARAMETER temperature {value}" for value in ("0.7 # calm", "0,7", ".7", "1e-1", '"0.7"')),
+    *(f"PARAMETER {line}" for line in ("top_k 4.0", "top_k -1", "use_mmap yes", "num_ctx 8_192")),
+    *(
+        f'TEMPLATE """{template}"""'
+        for template in (
+            "{{ if .System }}a", "a{{ end }}", "{{ .Prompt }", "{{ .Prompt", "{{ else }}", "{{ if }}{{ end }}", "{{ }}",
+            "{{ tojson .Tools }}", "{{ json .Tools }}", "{{ $last }}", "{{ if .A }}{{ $x := 1 }}{{ end }}{{ $x }}",
+            "{{ range $i, $_ := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 -}}{{ $last }}{{ end }}",
+            "{{ if .A }}{{ else if .B }}{{ else }}{{ end }}", "{{ if .A }}{{ else }}{{ else }}{{ end }}",
+            '{{- /* }} {{ */ -}}{{ printf "%s}}" `{{` | print }}', "{{ (index .Messages 0).Role }}", "{{ (len .A }}",
+            '{{ if .Role == "user" }}{{ end }}', "{{ message.content }}", "{{ break }}", "{{ 'ab }}", "{{ endif }}",
+            "{{ range .Messages }}{{ continue }}{{ end }}", "{{ if and .A (not .B) }}{{ -1.5 }}{{ end }}",
+        )
+    ),
+]  # fmt: skip
+
+
 def test_a_modelfile_is_read_as_ollama_reads_it(tmp_path):
     engines.require("ollama")
     write_gguf(tmp_path / "model.gguf", byte_level().gguf)
@@ -154,6 +174,8 @@ def test_a_modelfile_is_read_as_ollama_reads_it(tmp_path):
             assert is_created(good)
             shown = web.post(f"http://{host}/api/show", {"model": "m"})
             assert [text for text in bad if is_created(text) or not parse("Modelfile", text).flaw] == []
+            files = [f"FROM ./model.gguf\n{text}\n" for text in DOUBTFUL]
+            assert [text for text in files if is_created(text) == bool(refusal(parse("Modelfile", text)))] == []
         finally:
             server.terminate()
     ours = create_request(parse("Modelfile", good.removeprefix("\ufeff")))

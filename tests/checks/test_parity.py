@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
 from releases import (
     CONTROL,
@@ -441,3 +442,7 @@ def test_it_takes_two_files_to_outvote_the_reference(run):
 def test_one_cause_is_printed_once(run):
     assert len([cell for cell in run.cells("printable_byte_missing") if cell["status"] == "fail"]) > 3
     assert len(re.findall(r"^FAIL.*\n(?:  .*\n)*?  where .*printable_byte_missing", run.out, re.MULTILINE)) == 1
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

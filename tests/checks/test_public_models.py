@@ -76,7 +76,9 @@ def test_new_code_points_are_a_note(tmp_path, monkeypatch):
 
 
 def test_a_copy_with_the_wrong_eos_runs_on(tmp_path):
-    copy = shutil.copytree(download(SMOLLM2["hf"], SMOLLM2["revision"], ["*.json"], offline=False), tmp_path / "copy")
+    copy = shutil.copytree(
+        download(SMOLLM2["hf"], SMOLLM2["revision"], ["*.json"], offline=False).path, tmp_path / "copy"
+    )
     (copy / "generation_config.json").write_text(json.dumps({"eos_token_id": 0}))
     run = check(tmp_path, copy, "--backend", "hf", "-k", "eos.generation")
     (finding,) = run.findings()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
 from releases import BOS, NORMAL, SPARE, TEMPLATE, sentence_piece, with_words, word_piece
 from running import check
@@ -160,3 +161,7 @@ def run(tmp_path_factory):
 @cases.each()
 def test_case(case, run):
     case.verify(run)
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

@@ -1,7 +1,21 @@
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
-from releases import BOS, CLOSE, EOS, NORMAL, OPEN, OTHER_SPARE, SPARE, UNUSED, sentence_piece, unigram
+from releases import (
+    BOS,
+    CLOSE,
+    EOS,
+    NORMAL,
+    OPEN,
+    OTHER_SPARE,
+    SPARE,
+    TEMPLATE,
+    UNUSED,
+    byte_level,
+    sentence_piece,
+    unigram,
+)
 from tokparity.checks.special_tokens.roles import declaration_conflicts
 
 cases = Cases("--profile", "quick", "-k", "special. or loading.")
@@ -30,7 +44,7 @@ def config_has_the_other_stop(r):
     r.config["eos_token_id"] = r.id(EOS)
 
 
-@cases.fault({"role-differs": "fail"}, "files special.roles", "text_config.bos_token_id")
+@cases.fault({"role-differs": "warn"}, "files special.roles", "text_config.bos_token_id")
 def nested_config_has_another_bos(r):
     r.config["text_config"] = {"bos_token_id": r.id(SPARE)}
 
@@ -41,6 +55,31 @@ def bos_that_is_never_inserted(r):
     r.gguf["tokenizer.ggml.add_bos_token"] = False
     r.use_template(r.gguf["tokenizer.chat_template"].replace("{{ bos_token }}", ""))
     r.config["bos_token_id"] = r.gguf["tokenizer.ggml.bos_token_id"] = r.id(SPARE)
+
+
+@cases.fault({"role-differs": "warn"}, "files special.roles", "config.json: eos_token_id")
+def config_has_another_eos_that_no_engine_reads(r):
+    config_has_another_eos(r)
+    r.config["architectures"] = ["UnknownToExLlamaForCausalLM"]
+
+
+@cases.fault({"role-differs": "fail"}, "files special.roles", "text_config.eos_token_id")
+def nested_config_has_another_eos_and_nothing_comes_before_it(r):
+    r.config["text_config"] = {"eos_token_id": r.id(SPARE)}
+    del r.files["generation_config.json"]
+
+
+@cases.fault({"role-differs": "warn"}, "files special.roles", "config.json: pad_token_id, generation_config.json: pad")
+def both_configs_have_another_pad(r):
+    r.tokenizer_config["pad_token"] = SPARE
+    r.config["pad_token_id"] = r.generation_config["pad_token_id"] = r.id(OTHER_SPARE)
+
+
+@cases.fault({"gguf-role-wrong": "warn"}, "files special.roles", "bos_token_id")
+def gguf_has_a_word_as_a_bos_that_is_never_inserted(r):
+    r.tokenizer["post_processor"], r.gguf["tokenizer.ggml.add_bos_token"] = None, False
+    r.use_template(TEMPLATE.replace("{{ bos_token }}", ""))
+    r.gguf["tokenizer.ggml.bos_token_id"] = r.id("Ġwater")
 
 
 @cases.fault({"role-differs": "warn"}, "files special.roles", "special_tokens_map.json: eos_token", CLOSE)
@@ -180,7 +219,7 @@ def unused_rows_are_untrained(r):
     r.add_weights(change=lambda matrix: matrix[r.id(SPARE) :].fill(0))
 
 
-@cases.fault({"pad-masks-turn-end": "fail"}, "files special.padding", "pad_token", EOS)
+@cases.fault({"pad-masks-turn-end": "warn"}, "files special.padding", "pad_token", EOS)
 def pad_is_the_turn_end_in_training(r):
     r.tokenizer_config["pad_token"] = CLOSE
     r.entry["use"] = "training"
@@ -258,3 +297,15 @@ def test_the_report_has_declared_and_effective_stops(run):
     tokens = run.report["models"]["untouched_sentencepiece"]["tokens"]
     assert [stop["text"] for stop in tokens["model.gguf"]["stops"]] == [CLOSE, EOS]
     assert [stop["text"] for stop in tokens["gguf"]["stops"]] == ["</s>", EOS, CLOSE]
+
+
+def test_an_id_that_two_configs_share_is_corrected_in_both(run):
+    (finding,) = run.findings("both_configs_have_another_pad", "files", "special.roles")
+    assert [(edit["file"], edit["value"]) for edit in finding["edits"]] == [
+        ("config.json", byte_level().id(SPARE)),
+        ("generation_config.json", byte_level().id(SPARE)),
+    ]
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from advice import harm_of_advice
 from planting import Cases
 from releases import BOS, CLOSE, EOS, OTHER_SPARE, SPARE, TEMPLATE, byte_level, word_piece
 from tokparity.cache.contents import ReleaseContents
@@ -272,3 +273,7 @@ def test_a_module_stays_inside_the_folder(tmp_path, path):
     folder = Folder(tmp_path)
     assert [problem.finding.place.file for problem in folder.problems] == ["modules.json"]
     assert folder.files() == ["modules.json"]
+
+
+def test_advice_does_no_harm(run):
+    assert harm_of_advice(run, run.folder) == {}

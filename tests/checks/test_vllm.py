@@ -1,11 +1,14 @@
 """vLLM's column, and the search for its parsers."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 import engines
+from adapters import NEW, OnBases, adapter, append
 from agent import JSON_CALL, agent, template
+from native_releases import tekken_and_json
 from planting import Cases
 from releases import CLOSE, EOS, SPARE
 from running import WORKERS, check, tokparity, write_models
@@ -112,6 +115,83 @@ def writes_a_call_whole(release):
     release.use_template(template(arguments="{{ c.function | tojson }}"))
 
 
+UNMERGED = OnBases("--backend", "vllm", "-k", "loading.adapter")
+NEEDS_MERGING = {"adapter-needs-merging": "fail"}
+
+
+def lora():
+    release = adapter()
+    release.files["adapter_config.json"] |= {"r": 256, "lora_alpha": 8, "target_modules": ["q_proj"]}
+    return release
+
+
+@UNMERGED.healthy(lora)
+def plain_lora(release):
+    pass
+
+
+@UNMERGED.fault(NEEDS_MERGING, "vllm loading.adapter", "modules_to_save", "merge_and_unload", base=lora)
+def saves_its_embeddings(release):
+    release.files["adapter_config.json"]["modules_to_save"] = ["embed_tokens", "lm_head"]
+
+
+@UNMERGED.fault(NEEDS_MERGING, "vllm loading.adapter", NEW, base=lora)
+def has_a_token_of_its_own(release):
+    append(release)
+
+
+@UNMERGED.fault({"adapter-needs-merging": "warn"}, "vllm loading.adapter", "--chat-template", base=lora)
+def has_a_template_of_its_own(release):
+    release.tokenizer_config["chat_template"] += "Hello"
+
+
+def test_an_adapter_that_is_not_merged(tmp_path):
+    run = UNMERGED.run(tmp_path)
+    for case in UNMERGED:
+        case.verify(run)
+
+
+def test_mistrals_format_is_chosen_for_a_hub_id_as_for_a_folder(tmp_path, hub):
+    release = tekken_and_json()
+    release.add_weights()
+    release.gguf, release.files["consolidated.safetensors"] = None, release.files.pop("model.safetensors")
+    release.write(tmp_path / "m")
+    hub.push(release.files)
+    arguments = ("--backend", "vllm", "-k", "vllm and (chat.rendering or chat.ids or special.markers)")
+    for model in ("m", "o/m"):
+        assert {cell["status"] for cell in check(tmp_path, model, *arguments, **hub.variables).cells()} == {
+            "inapplicable"
+        }
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "serving._NO_TEMPLATE['renamed'] = None",
+        "del serving._ScriptedEngine.check_admission",
+        "serving.check_stop = lambda: None",
+    ],
+)
+def test_a_version_that_our_code_does_not_fit_is_an_error(tmp_path, monkeypatch, change):
+    (tmp_path / "changed.py").write_text(
+        "from tokparity.backends.kinds import vllm\n"
+        "class Vllm(vllm.Vllm):\n"
+        "    @classmethod\n"
+        "    def prepare(cls):\n"
+        "        super().prepare()\n"
+        "        from tokparity.backends.kinds import vllm_serving as serving\n"
+        f"        {change}\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setitem(kinds(), "vllm", replace(COLUMN.kind, target="changed:Vllm"))
+    write_models(tmp_path, [caller().write(tmp_path / "model") | HERMES])
+    try:
+        run = check(tmp_path, "--backend", "vllm", "-k", "vllm and (chat.rendering or reply.plain)")
+    finally:
+        WORKERS.get("changed:Vllm", COLUMN.python, "vllm").stop()
+    assert (run.code, run.findings(), "no fault of the model" in run.out) == (2, [], True), run.out
+
+
 @pytest.fixture(scope="module", autouse=True)
 def installed():
     engines.require("vllm")
@@ -139,6 +219,7 @@ def test_no_idle_parser_is_advised(run):
 
 def test_the_column_says_what_ran(run):
     statuses = {cell["check"]: cell["status"] for cell in run.cells("named", "vllm")}
+    assert statuses.pop("loading.adapter") == "inapplicable"
     assert {name for name, status in statuses.items() if status != "pass"} == {"eos.generation", "eos.streaming"}
     assert {"reply.thought", "reply.parallel", "chat.ids", "eos.declared"} <= statuses.keys()
     assert "needs a GPU" in run.cell("named", "vllm", "eos.generation")["reason"]

@@ -45,7 +45,7 @@ def test_the_commands_of_the_readme(tmp_path):
     assert not (site / "torch").exists()
     environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.defpath}", "PYTHONPATH": ""}
     model = shutil.copytree(
-        download(SMOLLM2["hf"], SMOLLM2.get("revision"), FILE_PATTERNS, offline=False), tmp_path / "model"
+        download(SMOLLM2["hf"], SMOLLM2.get("revision"), FILE_PATTERNS, offline=False).path, tmp_path / "model"
     )
     first, *later = (
         subprocess.run(line, shell=True, cwd=model, env=environment, capture_output=True, text=True)

@@ -22,8 +22,8 @@ def test_use_is_the_key(tmp_path):
     padded_with_its_eos(tmp_path / "m")
     assert check(tmp_path, "m", *PADDING).alarms() == {}
     for typed in (["--use", "chat, training"], ["--use", "training", "--use", "chat"]):
-        assert (run := check(tmp_path, "m", *PADDING, *typed)).alarms() == {"pad-masks-turn-end": "fail"}
-    assert check(tmp_path, *run.findings()[0]["reproduce"].split()[2:]).code == 1
+        assert (run := check(tmp_path, "m", *PADDING, *typed)).alarms() == {"pad-masks-turn-end": "warn"}
+    assert check(tmp_path, *run.findings()[0]["reproduce"].split()[2:], "--strict").code == 1
     assert 'Did you mean "training"?' in check(tmp_path, "m", "--use", "train").err
 
 

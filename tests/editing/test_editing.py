@@ -221,7 +221,7 @@ def test_on_the_real_weights_of_smollm2(tmp_path):
     models = write_models(tmp_path, [{"name": "m", **SMOLLM2, "backends": ["sentencepiece"]}])
     run = tokparity("add-tokens", "m", "--models", models, "<|tool|>", "--multiple-of", "64", "--out", out)
     assert run.code == 0, run.err
-    source = download(SMOLLM2["hf"], SMOLLM2["revision"], ["*.json"], offline=False)
+    source = download(SMOLLM2["hf"], SMOLLM2["revision"], ["*.json"], offline=False).path
     old_ids, new_ids = (AutoTokenizer.from_pretrained(path)(fixed_corpus())["input_ids"] for path in (source, out))
     assert old_ids == new_ids
     old, new = (AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32) for path in (source, out))

@@ -190,3 +190,15 @@ def test_the_hubs_cache_stays_sound_for_other_programs(tmp_path, hub, gguf_file)
     assert check(tmp_path, "o/m", *ONE_CELL, **hub.variables).code == 0
     done = client("hf_hub_download('o/q', 'x.gguf', local_files_only=True); print(scan_cache_dir().warnings)")
     assert done.stdout == "[]\n", done.stderr
+
+
+def test_transformers_chooses_the_class_as_it_does_for_the_hub_id(tmp_path, hub):
+    auto = pytest.importorskip("transformers.models.auto.tokenization_auto")
+    if not (patterns := getattr(auto, "MODEL_IDS_TO_TOKENIZERS_BACKEND", None)):
+        pytest.skip("this version of transformers treats all hub ids alike")
+    release = byte_level()
+    release.config["model_type"] = "gpt2"
+    release.tokenizer_config.update(tokenizer_class="GPT2Tokenizer", unk_token=EOS)
+    for repo, alarms in (("o/m", {"class-overrides-pipeline": "fail"}), (patterns[0].replace("*", "x"), {})):
+        hub.push(release.files, repo)
+        assert check(tmp_path, repo, "--backend", "hf", "-k", "chat.ids", **hub.variables).alarms() == alarms

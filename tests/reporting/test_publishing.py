@@ -48,7 +48,7 @@ def test_no_local_path_is_published_and_the_commands_run_elsewhere(tmp_path, hub
     assert command.startswith(
         f"tokparity check o/m --revision {commit} --use training --backend files -k special.padding"
     )
-    assert tokparity(*shlex.split(command)[1:], cwd=tmp_path, **hub.variables).code == 1
+    assert tokparity(*shlex.split(command)[1:], "--strict", cwd=tmp_path, **hub.variables).code == 1
     assert "--only local --models ./models.yaml" in commands["local", "special.expect"][0]["reproduce"]
 
 

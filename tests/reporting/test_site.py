@@ -90,7 +90,7 @@ def test_it_explains_itself_and_reads_without_javascript(site, visit):
 def test_a_models_page_opens_with_a_verdict(tmp_path, visit):
     cells = [cell("m files chat.content", finding("part-dropped", "warn")), cell("m vllm reply.call")]
     cells += [cell("m mlx reply.call", finding("call-not-parsed")), cell("m gguf parity.text")]
-    assert texts(visit(site_of(tmp_path, *cells, info=INFO) / "models/m.html").locator(".verdict p")) == [
+    assert texts(visit(site_of(tmp_path, *cells, info=INFO) / "models/m.html").locator(".verdict p:not(.scope)")) == [
         "The release itself has 1 warning. It fails in mlx-lm. Nothing further was found in vLLM and llama.cpp.",
         "Its chat template handles tools. Tool calls come back as calls in vLLM. They go wrong in mlx-lm.",
     ]
@@ -276,7 +276,7 @@ def test_what_was_not_checked_is_no_pass(tmp_path, visit):
     for name in ("models/gated.html", "index.html"):
         words = visit(site / name).locator("main").inner_text()
         assert ("There are none" in words, "hecks are missing" in words) == (False, True)
-    assert texts(visit(site / "models/gated.html").locator(".verdict p")) == [
+    assert texts(visit(site / "models/gated.html").locator(".verdict p:not(.scope)")) == [
         "It could not be checked.",
         "error HTTP 403",
     ]

@@ -7,11 +7,13 @@ import pytest
 from rich.console import Console
 
 from releases import EOS, byte_level
-from reports import cell, finding, report
+from reports import cell, finding, publish, report
 from running import FAST, check, tokparity
+from tokparity import Report
 from tokparity.backends.registry import kinds
 from tokparity.cli import progress
 from tokparity.plugin.report_builder import ReportBuilder
+from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import print_report
 from tokparity.reporting.titles import title
@@ -33,11 +35,12 @@ def test_one_fault_is_shown_and_counted_once():
         "    tokenizer.json  1",
         "    transformers    2",
     ]
-    assert text.splitlines()[-5:] == [
+    assert text.splitlines()[-6:] == [
         "Verdict for m",
         "  model files       PASS",
         "  transformers 1.0  FAIL    replies never end",
         "  ExLlamaV2 1.0     FAIL    as for transformers; 1 check did not run, generation among them",
+        "  No engine was given the model's weights or architecture, so a pass does not show that it can run them.",
         "failed: 1 failure in 4 checks, 1 more skipped; 0 s, standard profile, seed 0",
     ]
 
@@ -51,7 +54,8 @@ def test_models_and_ggufs_that_share_a_cause_share_its_lines():
     models = {name: info.model_copy(update={"gguf": f"quants/{name}"}) for name, info in made.models.items()}
     text = printed(made.model_copy(update={"models": models}))
     assert (text.count("[gguf-pre-wrong]"), "where  a.gguf, bé.gguf in llama.cpp" in text) == (2, True)
-    assert "  llama.cpp 1.0  WARN    warns for a.gguf, bé.gguf, c.gguf\npassed: 2 warnings in 4 checks" in text
+    assert "  llama.cpp 1.0  WARN    warns for a.gguf, bé.gguf, c.gguf; tried tokenizing\n" in text
+    assert "passed: 2 warnings in 4 checks" in text
 
 
 def test_an_engine_does_not_plainly_pass_on_files_that_fail():
@@ -92,3 +96,13 @@ def test_long_work_says_what_it_is_doing(capsys, monkeypatch, is_terminal):
                 break
             time.sleep(0.01)
     assert ("a/b: loading in transformers" in said, "\x1b" in said) == (True, is_terminal)
+
+
+def test_a_pass_says_what_was_tried_and_claims_no_more(tmp_path):
+    cells = [cell("m mistralrs parity.text"), cell("m mistralrs eos.generation"), cell("m tokenizers roundtrip.text")]
+    write_reports(whole := report(*cells), tmp_path)
+    card = (publish(tmp_path, tmp_path / "report.json") / "models/m.md").read_text()
+    shown = str(Report.judged(whole, strict=False, require=()))
+    for text in (shown, card, *((tmp_path / name).read_text() for name in ("report.md", "index.html"))):
+        assert ("tokenizing, stop tokens" in text, "does not show that it can run them" in text) == (True, True)
+    assert "PASS    tried tokenizing\n" in shown

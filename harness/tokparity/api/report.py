@@ -13,7 +13,7 @@ from tokparity.errors import TokparityError
 from tokparity.reporting import summary
 from tokparity.reporting.finding_text import where
 from tokparity.reporting.terminal import LOG_WIDTH, print_report, remarks
-from tokparity.reporting.verdicts import engine_verdicts
+from tokparity.reporting.verdicts import engine_verdicts, scope
 from tokparity.text import visible
 
 _COLOURS = {"pass": "#1a7f37", "known": "#0969da", "warn": "#b07a00", "fail": "#e5353f", "error": "#8250df"}
@@ -84,6 +84,7 @@ class Report(results.Report):
             f"<p><b>{escape(visible(self._verdict.why))}</b>: {summary.tally(self)}</p>"
             + _table(["", "Finding", "Where", "Cause", "Fix", "Code"], findings)
             + _table(["", "Engine", ""], verdicts)
+            + f"<p>{escape(visible(' '.join(scope(self))))}</p>"
             + _table(["", "Left out"], [list(row) for row in left_out])
         )
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from tokparity.backends.kind import Capability
-from tokparity.backends.process import EngineError
+from tokparity.backends.process import BrokenAdapterError, EngineError
 from tokparity.backends.protocol import Answer, Chat, Description, Ids, Prompt, Reply, Request, Source, unpack
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workspace
@@ -62,6 +62,8 @@ class Backend:
         self._workspace, self._worker = workspace, workspace.workers.of(column)
         trusted = bool(self.release.folder and self.release.folder.trusted)
         source = Source(path=str(self.path), trust_remote_code=trusted, scratch=str(workspace.state))
+        source["hub_id"] = self.release.hub_id or ""
+        source["other_files"] = self.release.weights.names() if self.release.weights else []
         self._handle = self._worker.open(source, column.runtime)
         self._memo: dict[str, bytes] = {}
         self._memo_size = 0
@@ -207,6 +209,10 @@ class Backend:
     def _call(self, method: str, *arguments: object, blamed: object = None, timeout: float | None = None) -> Any:
         try:
             return self._worker.call(self._handle, method, *arguments, timeout=timeout)
+        except BrokenAdapterError as error:
+            problem = f"tokparity's own code does not work with {self.kind.title} {self.column.version} ({error})"
+            way_out = "This is no fault of the model. Update tokparity, or use the version that its manual names."
+            raise BrokenAdapterError(f"{problem}. {way_out}") from None
         except EngineError as error:
             if Capability.LIVE in self.kind.can:  # that it is down says nothing of the release
                 raise TokparityError(f"--endpoint: {re.sub('^[A-Za-z]+Error: ', '', error.detail)}") from None

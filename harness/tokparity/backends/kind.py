@@ -18,6 +18,7 @@ class Capability(Flag):
     ANSWER = auto()  # parses a reply into a message
     TEXT = auto()  # see Kind.tokenizes
     LIVE = auto()  # is the deployment that --endpoint names
+    ADAPTERS = auto()  # serves a PEFT adapter on top of its base, without merging the two
 
 
 TOKENIZES = Capability.MARKERS | Capability.WRAP
@@ -31,6 +32,7 @@ LACKS = {
     Capability.ANSWER: "{} does not parse replies",
     Capability.TEXT: "{} offers no way to tokenize text in bulk",
     Capability.LIVE: "{} is not a running deployment",
+    Capability.ADAPTERS: "{} is given an adapter only as if it were merged",
 }
 
 
@@ -49,6 +51,7 @@ class Kind:
     by_default: bool = False  # else it runs only when named
     family: str | None = None  # the engine that it is built on: their agreeing proves little
     reads_eot: bool = False  # whether it stops on a GGUF's eot and eom keys as well as on its EOS
+    reads_config_ids: bool = False  # whether it takes BOS and EOS from config.json when other files name them too
     tokenizes: bool = True  # else it gets only the checks that name one of its capabilities
     program: str = ""  # a library's command: where the library is not installed here, its interpreter is used
     stand_in: Kind | None = None  # the same engine in another form, which fills the column where this one is missing

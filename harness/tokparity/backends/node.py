@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tokparity.backends.protocol import AdapterError
 from tokparity.backends.runtimes import Runtime, find_program
 
 _MAX_HEAP = 4096  # MiB
@@ -56,7 +57,7 @@ class Script:
         if not (line := answers.readline()):
             os._exit(self._process.wait() % 256 or 1)  # so that this counts as a crash, and both are started again
         if "error" in (answer := json.loads(line)):
-            raise JavaScriptError(answer["error"])
+            raise (AdapterError if answer["ours"] else JavaScriptError)(answer["error"])
         return answer["result"]
 
     def close(self) -> None:

@@ -45,6 +45,10 @@ class EngineError(Exception):
         self.backend: Any = None
 
 
+class BrokenAdapterError(TokparityError):
+    """tokparity's own code failed in a worker, which says nothing about the model."""
+
+
 def call_timeout() -> float:
     text = os.environ.get(TIMEOUT_VARIABLE)
     with contextlib.suppress(ValueError):
@@ -117,7 +121,7 @@ class Worker:
         self._drop_posted()
         if handle in self._loaded:
             self._loaded.remove(handle)
-            with contextlib.suppress(EngineError):
+            with contextlib.suppress(EngineError, BrokenAdapterError):
                 self._exchange((handle, "close", ()), call_timeout())
 
     def call(self, handle: int, method: str, *arguments: object, timeout: float | None = None) -> Any:
@@ -170,7 +174,7 @@ class Worker:
 
     def _drop_posted(self) -> None:
         if self._posted is not None:
-            with contextlib.suppress(EngineError, InapplicableError):
+            with contextlib.suppress(EngineError, InapplicableError, BrokenAdapterError):
                 self._exchange(self._posted, call_timeout())
 
     def _await_import(self, *, may_retry: bool = True) -> None:
@@ -215,6 +219,9 @@ class Worker:
             raise
         if status == "unsupported":
             raise InapplicableError(result)
+        if status == "broke":
+            self.incidents += 1
+            raise BrokenAdapterError(one_line(result))
         if status == "raised":
             raise EngineError("raised", one_line(result))
         self._is_ahead = status == "ahead"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import marshal
 import struct
+import traceback
 from abc import ABC, abstractmethod
 from array import array
 from datetime import datetime
@@ -15,6 +16,8 @@ Ids = tuple[int, ...]
 # Templates that print the date see this time, so that two copies can be compared.
 CLOCK = datetime(2025, 3, 14, 9, 26, 53)
 
+# An adapter passes an engine's refusal on as a ValueError or a RuntimeError, and never as one of these.
+_MISTAKES = (TypeError, AttributeError, LookupError, NameError, ImportError, AssertionError, NotImplementedError)
 _LENGTH = struct.Struct("<Q")
 _MARSHAL_VERSION = 4  # read by every Python 3 that a worker may run under
 
@@ -25,6 +28,8 @@ _lazy_modules: list[_LazyModule] = []
 class Source(TypedDict, total=False):
     path: str  # a folder or a file, whichever the engine reads
     trust_remote_code: bool
+    hub_id: str  # by which users load the model, if it is from the hub
+    other_files: list[str]  # the names of its weights and the like, which are not in the folder unless it is local
     url: str  # of the server, where there is one
     scratch: str  # a folder for a server's state, which tokparity removes however the worker ends
     log: str  # the file that has the output of a server that tokparity started
@@ -42,6 +47,7 @@ class Description(TypedDict, total=False):
     tokenizer_class: str
     lacks: list[str]  # the capabilities of its kind that it does not have for this model, by name
     cannot_generate: str
+    adapter_refusal: str  # of one that serves PEFT adapters without merging them: why not this one, or else empty
     chat_refusal: str  # why only its tokenizer for plain text loaded
     device: str
     build: str  # of the engine itself, where the distribution only binds it
@@ -91,6 +97,7 @@ class Answer(TypedDict, total=False):
     finish: str
     error: str
     ids: Ids  # that were sampled, with the one that stopped it
+    tokens: list[str]  # the same as text, for a server that tells no ids
     count: int  # of those, for a server that does not tell which
     lacks_parser: str  # the engine's own sign that it knows no way to read this model's calls
     parser_settings: list[tuple[str, str, str]]  # each a file, a key and a value that may give it a way
@@ -111,6 +118,24 @@ class UnsupportedError(Exception):
 
 class MissingLibraryError(Exception):
     """The engine would load this model, with a library that is not installed."""
+
+
+class AdapterError(Exception):
+    """tokparity's own code does not fit this version of the engine."""
+
+
+def is_our_bug(error: BaseException) -> bool:
+    """Whether tokparity's own code raised this by mistake, as when an engine has changed its interface."""
+    if isinstance(error, AdapterError):
+        return True
+    if isinstance(error, AttributeError) and type(getattr(error, "obj", None)).__module__.startswith("tokparity."):
+        return True  # the engine looked for something on one of our stand-ins
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_raised_by_us = bool(modules) and modules[-1].partition(".")[0] in ("tokparity", "__main__")
+    is_unknown_route = isinstance(error, OSError) and getattr(error, "code", None) in (404, 405)
+    return (is_raised_by_us and isinstance(error, _MISTAKES)) or (
+        is_unknown_route and "tokparity.backends.web" in modules
+    )
 
 
 class Engine(ABC):

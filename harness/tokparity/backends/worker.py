@@ -28,7 +28,7 @@ def _serve(target: str) -> None:
     from tokparity.backends import runtimes
     from tokparity.backends.ahead import WorkingAhead
     from tokparity.backends.memory import collect_rarely
-    from tokparity.backends.protocol import UnsupportedError, receive, send
+    from tokparity.backends.protocol import UnsupportedError, is_our_bug, receive, send
 
     # Engines print, so the pipe moves off standard output.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -73,7 +73,7 @@ def _serve(target: str) -> None:
         except runtimes.StartError as error:
             send(replies, ("raised", str(error)))
         except BaseException as error:  # a panic in Rust is not an Exception
-            send(replies, ("raised", f"{type(error).__name__}: {error}"))
+            send(replies, ("broke" if is_our_bug(error) else "raised", f"{type(error).__name__}: {error}"))
 
 
 if __name__ == "__main__":

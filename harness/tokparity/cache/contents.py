@@ -56,7 +56,9 @@ class ReleaseContents:
             [folder and folder.digests for folder in self.folders],
             header and (header.name, header_digest(header), repr(header.tensors), header.missing_parts),
             repr(release.problems),  # a broken link is no file, and has no digest
-            release.has_weights,
+            release.hub_id,
+            [name for name in release.weights.names() if name.endswith(_WEIGHTS)] if release.weights else None,
+            release.adapter and FolderContents(release.adapter.base_folder).digests,
             repr(release.modelfiles),  # one may lie beside a GGUF
             repr(release.gguf_error),
             repr(release.exl2_error),

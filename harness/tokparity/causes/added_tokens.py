@@ -49,8 +49,8 @@ FLAG = Code("marker-flag", FAIL, "model", "An added token has a flag that not ev
     fix="set {flag} to false for it in tokenizer.json and tokenizer_config.json, unless the model was trained with it",
     values="flag tokens",
     hurts=effects.WORSE_IN_SOME,
-    advice="If the model was not trained with the flag, set it to false in tokenizer.json and tokenizer_config.json, "
-    "as `tokparity fix` does. If it was, keep the flag and send the other engines ids.",
+    advice="If the model was not trained with the flag, set it to false in tokenizer.json and tokenizer_config.json. "
+    "If it was, keep the flag and send the other engines ids.",
 )
 ID_WRONG = ID_IGNORED.says(
     case="renumbered",

@@ -20,7 +20,8 @@ def next_command(report: Report, plan: Plan, exit_code: int) -> str | None:
         return None
     alarms = [cause for cause in summary.causes(report) if cause.finding.status in (Status.FAIL, Status.WARN)]
     alarms = [cause for cause in alarms if cause.finding.status is alarms[0].finding.status]
-    fixes = (_fix(plan, cause.cells[0].model) for cause in alarms if is_fixable(cause.finding))
+    models = [cause.cells[0].model for cause in alarms if is_fixable(cause.finding)]
+    fixes = (_fix(plan, model) for model in models if not report.models[model].is_adapter)  # which `fix` refuses
     words = next(filter(None, fixes), None) or (["explain", alarms[0].finding.code] if alarms else _keep(plan))
     return " ".join(["tokparity", *map(shell_word, words)])
 

@@ -23,7 +23,8 @@ _EITHER = ("added-tokens-differ", "sentencepiece-pieces-differ", "sentencepiece-
 _AMBIGUOUS = {
     **dict.fromkeys((*_EITHER, "model-option-differs"), "either of the two files could be the right one"),
     "token-not-in-vocabulary": "the token may be meant to be added, not removed",
-    "whitespace-discarded": "the model may have been trained this way",
+    **dict.fromkeys(("whitespace-discarded", "marker-flag"), "the model may have been trained this way"),
+    **dict.fromkeys(("role-changed", "stop-added", "stop-removed"), "the change may be meant"),
     "gguf-name-changes-markers": "the model's name is yours to choose",
 }
 
@@ -91,7 +92,8 @@ def fix(
             for old, new in zip(before, now, strict=True):
                 output.require_no_worse(old, new)
     repair.left = [(finding, _why_left(finding)) for finding in _alarms(*now)]
-    repair.sound = [one.name for one, part in zip(ggufs, now, strict=False) if not (one.applied or _alarms(part))]
+    failing = [any(finding.status is Status.FAIL for finding in _alarms(part)) for part in now]
+    repair.sound = [one.name for one, fails in zip(ggufs, failing, strict=False) if not (one.applied or fails)]
     return repair
 
 

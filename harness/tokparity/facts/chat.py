@@ -1,5 +1,6 @@
 """Rendering the chat template, which is untrusted code, in a worker."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import cast
@@ -18,6 +19,7 @@ from tokparity.release.terms import Template
 
 _SANDBOX = "tokparity.backends.sandbox:Sandbox"
 _TIMEOUT = 10.0
+_NOT_THE_CALLERS = re.compile(r"\w+_token|messages?|tools|role|content|system_message|add_generation_prompt")
 
 BROKEN = Code("template-broken", FAIL, "model", values="detail roles").says(
     meaning="The chat template does not parse, or fails on a plain chat.",
@@ -204,10 +206,24 @@ def conversation(model: Model) -> Conversation:
             raise UnavailableError(
                 f"the chat template takes only content parts of its own types, and says: {error}"
             ) from None
+        if variable := _needed_variable(model, template, chat):
+            problem = f"the chat template needs its own variable {variable}, and tokparity does not know its values"
+            raise UnavailableError(problem) from None
         raise BlockedError(broken(template, str(error))) from None
     if QUESTION not in prompt or ANSWER not in chat.after_question(chat.reply):
         raise BlockedError(LOSES_TEXT.at(template.place).but(blame=template.place.blame))
     return chat
+
+
+def _needed_variable(model: Model, template: Template, chat: Conversation) -> str | None:
+    """A variable with which the template renders a question, such as a speech model's voice."""
+    question: Chat = {"messages": list(chat.opening), "add_generation_prompt": True}
+    # One such as bos_token is for the tokenizer to give, and one such as `message` is a mistake of the template.
+    own = (name for name in reading(model, template)["variables"] if not _NOT_THE_CALLERS.fullmatch(name))
+    for name in own:
+        if QUESTION in (rendered_or_refusal(model, template, cast(Chat, {**question, name: "value"})) or ""):
+            return name
+    return None
 
 
 @remembered

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.protocol import Chat
-from tokparity.errors import BlockedError, TokparityError
+from tokparity.errors import BlockedError, BrokenFileError, InapplicableError, UnavailableError
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.chat import rendered_or_refusal, template_for
 from tokparity.facts.model import Model
@@ -43,7 +43,7 @@ def fingerprints(model: Model) -> dict[str, str]:
     found["the vocabulary"] = sorted(item for item in vocabulary.tokens.items() if item[0] not in vocabulary.marker_ids)
     found["the added tokens"] = [(at, marker.text, marker.special, sorted(marker.flags)) for at, marker in markers]
     found["the merges or scores"] = model.release.source.ranking()
-    with suppress(TokparityError, BlockedError, LoadError, EngineError):
+    with suppress(BrokenFileError, InapplicableError, UnavailableError, BlockedError, LoadError, EngineError):
         found |= {f"the ids of {name}": model.reference.encode(texts) for name, texts in _TEXTS.items()}
         found["the ids around plain text"] = meant_ids(model)
     with suppress(BlockedError):

@@ -10,9 +10,10 @@ from pathlib import Path
 from tokparity.errors import TokparityError
 from tokparity.release.edits import edited_file
 from tokparity.release.hf import folder as hf
-from tokparity.release.hf.adapter import SETTINGS, Adapter, own_embeddings
+from tokparity.release.hf.adapter import SETTINGS, Adapter, own_embeddings, trainable_ids
 from tokparity.release.hf.folder import Folder
 from tokparity.release.hf.matrices import Weights
+from tokparity.results import Place
 
 BASE_KEY = "base_model_name_or_path"
 
@@ -38,6 +39,11 @@ def on_its_base(folder: Folder, weights: Weights, base: Folder, base_name: str) 
     owner = folder if folder.has_tokenizer else base
     links |= {path.name: path for path in owner.path.iterdir() if path.suffix != ".safetensors"}
     links |= {name: base.path / name for name in SETTINGS} | {hf.ADAPTER_CONFIG: folder.path / hf.ADAPTER_CONFIG}
+    has_lone_template = owner is base and folder.has(hf.TEMPLATE_FILE)
+    if has_lone_template:  # it takes the place of all of the base's copies
+        for name in (hf.TEMPLATE_JSON, Path(hf.NAMED_TEMPLATES).parent.name):
+            links.pop(name, None)
+        links[hf.TEMPLATE_FILE] = folder.path / hf.TEMPLATE_FILE
     scratch = tempfile.mkdtemp(prefix="tokparity-")
     merged = Folder(Path(scratch, folder.path.name), trusted=folder.trusted)
     weakref.finalize(merged, shutil.rmtree, scratch, ignore_errors=True)
@@ -45,11 +51,18 @@ def on_its_base(folder: Folder, weights: Weights, base: Folder, base_name: str) 
     if config := _resized_config(base, weights):
         (merged.path / hf.CONFIG).write_bytes(config)
         del links[hf.CONFIG]
+    if has_lone_template and "chat_template" in base.json(hf.TOKENIZER_CONFIG):
+        removal = Place(hf.TOKENIZER_CONFIG, ("chat_template",)).removed()
+        (merged.path / hf.TOKENIZER_CONFIG).write_bytes(edited_file(base, hf.TOKENIZER_CONFIG, [removal]))
+        del links[hf.TOKENIZER_CONFIG]
     for name, path in links.items():
         if os.path.lexists(path):
             (merged.path / name).symlink_to(path)
     inherited = {*SETTINGS, *((hf.TOKENIZER_CONFIG, *base.files()) if owner is base else ())}
-    return merged, Adapter(weights, base_name, frozenset(inherited))
+    if has_lone_template:
+        inherited.discard(hf.TEMPLATE_FILE)
+    trained = (trainable_ids(folder.json(hf.ADAPTER_CONFIG), side) for side in ("input", "output"))
+    return merged, Adapter(weights, base_name, base, frozenset(inherited), *trained)
 
 
 def _resized_config(base: Folder, weights: Weights) -> bytes | None:

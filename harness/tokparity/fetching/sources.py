@@ -65,7 +65,7 @@ def _fetch_model(entry: Entry, source: str, base: Path, offline: bool, known: hu
     weights, commit = _locate(source, entry.revision, base, entry.trust_remote_code, offline, known)
     folder = Folder(weights.path, trusted=entry.trust_remote_code)
     modelfiles = tuple(modelfile.read_modelfiles(folder.path))
-    release = Release(folder=folder, revision=commit, weights=weights, modelfiles=modelfiles)
+    release = Release(folder=folder, revision=commit, hub_id=commit and source, weights=weights, modelfiles=modelfiles)
     if adapters.is_adapter(folder, weights) and not folder.problems:
         try:
             release = _with_base(release, folder, weights, base, offline)

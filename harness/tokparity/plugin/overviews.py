@@ -4,6 +4,7 @@ from tokparity.cache.store import Overview
 from tokparity.checks.consumers.serving import parser_settings, stop_settings
 from tokparity.checks.conversations.features import features
 from tokparity.checks.loading import working_backend
+from tokparity.facts.chat import conversation
 from tokparity.facts.fingerprints import fingerprints
 from tokparity.facts.model import Model
 from tokparity.facts.overview import engine_view, file_views
@@ -16,6 +17,7 @@ def of_files(model: Model, _: str) -> Overview:
 
 
 def of_template(model: Model, _: str) -> Overview:
+    conversation(model)  # raises unless there is a template that renders a plain chat
     return Overview(features=features(model))
 
 

@@ -11,6 +11,7 @@ from tokparity.results import Finding
 from tokparity.text import public_url, shell_word
 
 _TEXT_CHECKS = ("parity.text", "parity.unicode", "roundtrip.text", "special.markers")
+_SET_CHECKS = ("chat.modelfile", "loading.siblings")
 _LONGEST_ARGUMENT = 300
 
 
@@ -19,11 +20,14 @@ def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
     if path:
         model, options = row.name, ["--models", str(path)]
     else:
-        # A set's Modelfile comes with the set, and not with one of its files.
-        reads_modelfile = key.check.id == "chat.modelfile" or (key.column and key.column.kind.reads == "gguf-modelfile")
-        gguf = row.member.of if row.member and reads_modelfile and not finding.chat else public_url(row.gguf or "")
+        # A set's Modelfile and its other quantisations come with the set, and not with one of its files.
+        reads_the_set = key.check.id in _SET_CHECKS or (key.column and key.column.kind.reads == "gguf-modelfile")
+        gguf = row.member.of if row.member and reads_the_set and not finding.chat else public_url(row.gguf or "")
         model, options = row.entry.hf or gguf, ["--gguf", gguf] if row.entry.hf and gguf else []
         options += ["--revision", row.entry.revision] if row.entry.revision else []
+        if key.check.id == "loading.siblings" and (plan.manifest.globbed or len(row.entry.gguf) > 1):
+            model, *others = map(public_url, row.entry.gguf)
+            options = [word for source in others for word in ("--gguf", source)]
     text = finding.examples[0].text if finding.examples else None
     can_diff = not (path and row.gguf and not row.entry.gguf)  # `diff` does not look for GGUFs in a folder
     named = ["--backend", key.backend] if key.column and not key.column.kind.by_default else []

@@ -20,6 +20,7 @@ from tokparity.release.terms import ROLES, Declaration, Purpose, Template, Vocab
 class Release:
     folder: Folder | None = None
     revision: str | None = None
+    hub_id: str | None = None
     weights: Weights | None = None
     adapter: Adapter | None = None  # with one, `folder` is the two together, and `weights` are the base's
     exl2: Folder | None = None

@@ -6,7 +6,7 @@ from tokparity.reporting import summary
 from tokparity.reporting.finding_text import finding_text
 from tokparity.reporting.terminal import remarks
 from tokparity.reporting.titles import title
-from tokparity.reporting.verdicts import engine_verdicts
+from tokparity.reporting.verdicts import engine_verdicts, scope
 from tokparity.results import Report
 from tokparity.text import visible
 
@@ -39,6 +39,7 @@ def render(report: Report) -> str:
         f"{summary.tally(report).capitalize()}. Profile {run.profile}, seed {run.seed}, started {run.started}."
         + ("" if report.complete else " **The run was cut short.**"),
         table(["engine", "verdict", ""], [[one.engine, one.status, one.why] for one in engine_verdicts(report)]),
+        escape(" ".join(scope(report))),
         *([matrix_table(report)] if len(report.models) > 1 else []),
     ]
     if causes := summary.distinct_causes(report):

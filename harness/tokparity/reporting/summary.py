@@ -12,6 +12,14 @@ from tokparity.text import counted, listing
 GENERATION = "eos.generation"
 NOUNS = {Status.FAIL: "failure", Status.WARN: "warning", Status.KNOWN: "accepted finding", Status.NOTE: "note"}
 NARROWED = "the checks that {} left out: run without it"
+NO_WEIGHTS = "No engine was given the model's weights or architecture, so a pass does not show that it can run them."
+_TRIALS = {
+    "tokenizing": ("parity.", "roundtrip.", "special.markers", "endpoint.ids"),
+    "chat prompts": ("chat.ids", "chat.rendering", "endpoint.prompt"),
+    "stop tokens": ("eos.", "endpoint.stop"),
+    "replies": ("reply.plain", "reply.thought"),
+    "tool calls": ("reply.call", "reply.parallel", "reply.arguments"),
+}
 OWN_CHECKS_ONLY = "everything but your own checks: run pytest with no path, or `tokparity check`"
 
 
@@ -38,6 +46,12 @@ class MatrixEntry:
                 else "tokenizer only"
             )
         return "" if self.status is Status.FAIL else "in part"
+
+    @property
+    def tried(self) -> list[str]:
+        """What the checks that ran have shown about the engine."""
+        ran = [cell.check for cell in self.cells if cell.status.ran]
+        return [what for what, checks in _TRIALS.items() if any(check.startswith(checks) for check in ran)]
 
     @property
     def word(self) -> str:

@@ -11,7 +11,7 @@ from tokparity.reporting import summary
 from tokparity.reporting.finding_text import STYLES, finding_text
 from tokparity.reporting.summary import Verdict
 from tokparity.reporting.titles import title
-from tokparity.reporting.verdicts import engine_verdicts
+from tokparity.reporting.verdicts import engine_verdicts, scope
 from tokparity.results import Report, Status
 from tokparity.text import counted, listing, visible
 
@@ -88,6 +88,8 @@ def _print_verdicts(console: Console, report: Report) -> None:
         line = Text.assemble(f"  {visible(one.engine):<{width}}  ", word, " ", visible(one.why))
         line.rstrip()
         console.print(line, soft_wrap=True)
+    for sentence in scope(report):
+        say(f"  {sentence}", "dim", console)
 
 
 def _line(console: Console, status: Status, text: str) -> None:

@@ -29,6 +29,9 @@ def engine_verdicts(report: Report) -> Iterator[EngineVerdict]:
         parts = list(_by_model(entries) if len(rows) > 1 else _by_finding(next(iter(entries.values())), told))
         if files_fail and status is Status.PASS:
             parts.append("nothing beyond what fails in the model files")
+        if name != FILES and status in (Status.PASS, Status.KNOWN, Status.WARN):
+            tried = MatrixEntry([cell for entry in entries.values() for cell in entry.cells]).tried
+            parts.append(f"tried {', '.join(tried)}" if tried else "tried only loading and settings")
         skipped = [cell for entry in entries.values() for cell in entry.cells if cell.status is Status.SKIPPED]
         if status is Status.SKIPPED:
             parts.append(skipped[0].reason or "")
@@ -37,6 +40,13 @@ def engine_verdicts(report: Report) -> Iterator[EngineVerdict]:
             parts.append(f"{counted(len(skipped), 'check')} did not run{among}")
         version = report.backends[name].version if name in report.backends else None
         yield EngineVerdict(f"{title(name)} {version or ''}".strip(), status, "; ".join(parts))
+
+
+def scope(report: Report) -> Iterator[str]:
+    """What the verdicts do not claim."""
+    if adapters := [name for name, info in report.models.items() if info.is_adapter]:
+        yield f"The verdict for {listing(adapters)} holds once the adapter is merged into its base."
+    yield summary.NO_WEIGHTS
 
 
 def _by_model(entries: dict[str, MatrixEntry]) -> Iterator[str]:

@@ -68,7 +68,19 @@ class Live(Engine):
         return self._counted(_CHAT, **_request(chat))
 
     def reply(self, chat: Chat, limit: int) -> Answer:
-        return joined([self._post(_CHAT, **_request(chat), max_tokens=limit, temperature=0)])
+        body = _request(chat) | {"max_tokens": limit, "temperature": 0}
+        try:
+            completion = self._post(_CHAT, **body, logprobs=True)
+        except RequestRefusedError:
+            completion = self._post(_CHAT, **body)
+        answer = joined([completion])
+        choices = completion.get("choices") or [{}]
+        steps = (choices[0].get("logprobs") or {}).get("content") or []
+        if steps and all("id" in step for step in steps):
+            answer["ids"] = tuple(step["id"] for step in steps)
+        elif len(steps) >= answer.get("count", 0) - 1 and all(step.get("token") for step in steps[:-1]):
+            answer["tokens"] = [step.get("token", "") for step in steps]
+        return answer
 
     def _listed(self) -> list[str]:
         way_out = "Give the URL of a running OpenAI-compatible server."

@@ -18,7 +18,7 @@ torch, library = lazy("torch"), lazy("exllamav2")
 KIND = Kind(
     name="exllamav2", title="ExLlamaV2", target=f"{__name__}:ExLlama", reads="exl2", can=EVERYTHING & ~Capability.WRAP,
     distribution="exllamav2", install=extra("exllamav2", "torch"), limits="generates only with CUDA", by_default=True,
-    family="tokenizers",
+    family="tokenizers", reads_config_ids=True,
 )  # fmt: skip
 _EXTENSION = "exllamav2_ext"
 _ATTENTION = "torch.nn.attention.bias"  # it imports torch's compiler, and ExLlamaV2 can do without it

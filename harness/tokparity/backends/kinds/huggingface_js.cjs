@@ -52,7 +52,9 @@ function answer(line) {
     const [method, ...given] = JSON.parse(line);
     return { result: methods[method](...given) };
   } catch (error) {
-    return { error: error.message };
+    const raisedAt = error.stack?.split("\n").find((frame) => frame.startsWith("    at ")) ?? "";
+    const isMistake = error instanceof TypeError || error instanceof ReferenceError;
+    return { error: error.message, ours: isMistake && raisedAt.includes(__filename) };
   }
 }
 

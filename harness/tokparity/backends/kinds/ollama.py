@@ -37,6 +37,7 @@ _ON_ITS_OWN_ENGINE = (
 )  # fmt: skip
 _PROBE, _OPTIONS = "probe", {"num_ctx": 8192, "num_thread": 1, "num_gpu": 0, "temperature": 0}
 _BARE, _WORD = "{{ .Prompt }}", "x"
+_HIDES_SPECIAL_TOKENS = (0, 30)  # from its stop strings, as the llama-server that it runs does
 _NAMED = re.compile(r"^(RENDERER|PARSER) (\S+)$", re.MULTILINE)
 _WHY = re.compile(r"error loading model.*|^(?:SIG[A-Z]+|panic): .*", re.MULTILINE)
 
@@ -93,6 +94,9 @@ class Ollama(Engine):
             },
         }
         log, markers = self.log.read_text(errors="replace"), self.settings["markers"]
+        version = tuple(map(int, re.findall(r"\d+", web.get(f"{self.url}/api/version")["version"])))
+        if version >= _HIDES_SPECIAL_TOKENS:
+            markers = {text: token_id for text, token_id in markers.items() if token_id not in self.settings["special"]}
         description["reads_eot"] = "--ollama-engine --model" not in log
         if ids := re.findall(r"EOG token += (\d+)", log) if description["reads_eot"] else self.settings["eos"]:
             by_text = (markers[text] for text in markers if any(stop in text for stop in self.stop_strings))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import operator
 from contextlib import suppress
+from fnmatch import fnmatch
 from functools import partial
 from importlib import import_module, util
 from pathlib import Path
@@ -24,6 +26,7 @@ from tokparity.backends.protocol import (
     Reply,
     Source,
     UnsupportedError,
+    is_our_bug,
     lazy,
 )
 
@@ -57,6 +60,14 @@ def load_with(loader: Any, path: str | Path, **options: Any) -> Any:
         raise
 
 
+def treat_as_hub_id(source: Source) -> None:
+    """transformers ignores the tokenizer class of a few hub ids. Have it do so for the folder that stands for one."""
+    auto = import_module("transformers.models.auto.tokenization_auto")
+    patterns = getattr(auto, "MODEL_IDS_TO_TOKENIZERS_BACKEND", [])
+    if any(fnmatch(source.get("hub_id", "").lower(), pattern) for pattern in patterns):
+        patterns.append(glob.escape(source["path"].lower()))
+
+
 def _is_about_protobuf(error: BaseException | None) -> bool:
     return error is not None and ("protobuf" in str(error) or _is_about_protobuf(error.__context__))
 
@@ -74,6 +85,7 @@ class Transformers(Engine):
 
     def __init__(self, source: Source) -> None:
         self.folder, trusted = Path(source["path"]), source["trust_remote_code"]
+        treat_as_hub_id(source)
         self.tokenizer = load_tokenizer(partial(load_with, _loader(self.folder)), self.folder, trusted=trusted)
 
     def describe(self) -> Description:
@@ -97,6 +109,8 @@ class Transformers(Engine):
             stops = self._generation_config().eos_token_id
             description["stops"] = list(map(operator.index, [stops] if isinstance(stops, int) else stops or []))
         except Exception as error:
+            if isinstance(error, AttributeError) and is_our_bug(error):  # a TypeError here is a stop id of a wrong type
+                raise
             description["stops_error"] = f"{type(error).__name__}: {error}"
         return description
 

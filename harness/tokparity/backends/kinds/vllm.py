@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from tokparity.backends.chat_api import chat_body, joined
 from tokparity.backends.kind import EVERYTHING, Capability, Kind
 from tokparity.backends.kinds.tokenizers import pipeline_of
-from tokparity.backends.kinds.transformers import Transformers
+from tokparity.backends.kinds.transformers import Transformers, treat_as_hub_id
 from tokparity.backends.protocol import (
     Answer,
     Chat,
@@ -25,7 +27,7 @@ from tokparity.backends.protocol import (
 serving = lazy("tokparity.backends.kinds.vllm_serving")
 KIND = Kind(
     name="vllm", title="vLLM", target=f"{__name__}:Vllm", reads="folder",
-    can=EVERYTHING | Capability.RENDER | Capability.ANSWER, distribution="vllm", program="vllm",
+    can=EVERYTHING | Capability.RENDER | Capability.ANSWER | Capability.ADAPTERS, distribution="vllm", program="vllm",
     install="install vLLM in an environment of its own, and put its vllm command on the PATH",
     limits="runs only when named; its loop needs a GPU, and is not run", family="tokenizers",
 )  # fmt: skip
@@ -33,7 +35,26 @@ _ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_TARGET_DEVICE": "cpu", "CUDA_V
 _FLAGS = {"tool_call_parser": "--enable-auto-tool-choice --tool-call-parser", "reasoning_parser": "--reasoning-parser"}
 # Many parsers read the commonest syntax, and these are the ones that other models borrow.
 _USUAL_PARSERS = ("hermes", "qwen3_coder", "llama3_json", "qwen3", "deepseek_r1")
+_NO_TENSORS = (2).to_bytes(8, "little") + b"{}"  # a safetensors file
 _RUN_ON = 8  # tokens that show a missed stop
+
+
+def _as_the_repository(source: Source) -> str:
+    """vLLM chooses Mistral's format by the names of the weights, so empty files stand for those on the hub."""
+    folder = Path(source["path"])
+    absent = [
+        name
+        for name in source.get("other_files", ())
+        if name.startswith("consolidated") and not (folder / name).exists()
+    ]
+    if not absent:
+        return str(folder)
+    copy = Path(tempfile.mkdtemp(dir=source["scratch"]))
+    for path in folder.iterdir():
+        (copy / path.name).symlink_to(path)
+    for name in absent:
+        (copy / name).write_bytes(_NO_TENSORS)
+    return str(copy)
 
 
 class Vllm(Transformers):
@@ -51,6 +72,8 @@ class Vllm(Transformers):
         self.folder = Path(source["path"])
         if not any((self.folder / name).is_file() for name in ("config.json", "params.json")):
             raise UnsupportedError("vLLM serves no folder without a config.json")
+        source = {**source, "path": _as_the_repository(source)}
+        treat_as_hub_id(source)
         try:
             self.server = serving.Server(source["path"], trusted=source["trust_remote_code"])
         except ModuleNotFoundError as error:
@@ -71,6 +94,8 @@ class Vllm(Transformers):
             description["pipeline"] = pipeline_of(backend)
             wrapped = (one for one in type(tokenizer).__mro__ if not one.__module__.startswith("vllm."))
             description["tokenizer_class"] = next(wrapped).__name__
+        if (adapter := self.folder / "adapter_config.json").is_file():
+            description["adapter_refusal"] = serving.adapter_refusal(json.loads(adapter.read_bytes()))
         if self.server.uses_mistral_common:
             description["lacks"] = ["MARKERS", "CHAT", "RENDER"]
         return description

@@ -6,10 +6,13 @@ A request goes through vLLM's own chat handler, renderer, grammar, stop rule, de
 from __future__ import annotations
 
 import asyncio
+import inspect
 import itertools
 import json
+import math
 import time
 from collections.abc import AsyncIterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,6 +22,7 @@ from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
 from vllm.entrypoints.openai.models.protocol import BaseModelPath
 from vllm.entrypoints.openai.models.serving import OpenAIServingModels
 from vllm.entrypoints.serve.utils.fingerprint import set_default_fingerprint_mode
+from vllm.lora.peft_helper import PEFTHelper
 from vllm.model_executor.models import ModelRegistry
 from vllm.platforms import current_platform
 from vllm.reasoning import ReasoningParserManager
@@ -37,12 +41,14 @@ from vllm.v1.request import Request
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from vllm.v1.structured_output import StructuredOutputManager
 
-from tokparity.backends.protocol import Ids
+from tokparity.backends.protocol import AdapterError, Ids, is_our_bug
 
 _NAME = "model"
 _CONTEXT = 32_768
 _OTHER_TOKEN = -1  # whichever a model would write where a grammar forbids the script's
-_NO_TEMPLATE: dict[str, Any] = {"request_logger": None, "chat_template": None, "chat_template_content_format": "auto"}
+_NO_TEMPLATE: dict[str, Any] = {"request_logger": None}
+if "chat_template" in inspect.signature(OnlineRenderer).parameters:  # before 0.36
+    _NO_TEMPLATE |= {"chat_template": None, "chat_template_content_format": "auto"}
 
 
 class _NoModel(torch.nn.Module):  # type: ignore[misc]
@@ -62,6 +68,15 @@ def prepare() -> None:
 def parsers() -> dict[str, list[str]]:
     managers = {"tool_call_parser": ToolParserManager, "reasoning_parser": ReasoningParserManager}
     return {key: manager.list_registered() for key, manager in managers.items()}
+
+
+def adapter_refusal(config: dict[str, Any]) -> str:
+    """Why vLLM does not load an adapter with this config, even when its rank is allowed. Empty if it does."""
+    try:
+        PEFTHelper.from_dict(config).validate_legal(SimpleNamespace(max_lora_rank=math.inf))
+    except ValueError as error:
+        return str(error)
+    return ""
 
 
 def _model_config(path: str, trusted: bool) -> Any:
@@ -89,11 +104,20 @@ class _ScriptedEngine:
         self.grammars = StructuredOutputManager(config)
         self.script: Ids = ()
         self.sampled: list[int] = []
+        self.bug: Exception | None = None
 
     def check_admission(self, count: int) -> None:
         """Nothing else is running."""
 
-    async def generate(self, prompt: Any, params: Any, request_id: str, **options: Any) -> AsyncIterator[Any]:
+    async def generate(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
+        try:
+            async for output in self._outputs(*arguments, **options):
+                yield output
+        except Exception as error:
+            self.bug = error if is_our_bug(error) else None  # vLLM would make it the answer to the request
+            raise
+
+    async def _outputs(self, prompt: Any, params: Any, request_id: str, **options: Any) -> AsyncIterator[Any]:
         given = self.input_processor.process_inputs(request_id, prompt, params, ("generate",))
         given.reasoning_ended = options["reasoning_ended"]
         given.reasoning_parser_kwargs = options["reasoning_parser_kwargs"]
@@ -147,11 +171,15 @@ class Server:
 
     def complete(self, body: dict[str, Any], script: Ids, parsers: dict[str, str]) -> tuple[list[Any], Ids]:
         """The JSON of the answer, or of each event, and the ids that were sampled."""
-        self._engine.script, self._engine.sampled = script, []
+        self._engine.script, self._engine.sampled, self._engine.bug = script, [], None
         try:
             pieces = self._loop.run_until_complete(self._complete(body, parsers))
         except Exception as error:  # the server answers with it, or does not start with these parsers
+            if is_our_bug(error):
+                raise
             pieces = [{"error": {"message": f"{type(error).__name__}: {error}"}}]
+        if bug := self._engine.bug:
+            raise AdapterError(f"{type(bug).__name__}: {bug}")
         sampled = tuple(self._engine.sampled)
         return [] if _OTHER_TOKEN in sampled else pieces, sampled
 

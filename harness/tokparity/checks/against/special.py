@@ -4,11 +4,13 @@ from collections import ChainMap
 from collections.abc import Iterator
 
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE
-from tokparity.codes import FAIL, SET, WARN, Code, Finding, Place
+from tokparity.codes import FAIL, NOTE, SET, WARN, Code, Finding, Place
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
+from tokparity.facts.turns import known_turn_end, turns
 from tokparity.release.terms import ROLES
+from tokparity.results import Edit
 
 ROLE_CHANGED = Code(
     "role-changed", FAIL, "model", "BOS, EOS, UNK or PAD is another token than in the earlier release, or is gone."
@@ -21,6 +23,11 @@ ROLE_CHANGED = Code(
     advice=RESTORE_OR_ACCEPT,
 )
 ROLE_GONE = ROLE_CHANGED.says(fix="restore {place}" + OR_ACCEPT)
+EOS_ENDS_THE_TURN = ROLE_CHANGED.says(
+    status=NOTE,
+    summary="EOS is now the chat template's end-of-turn token, and was {was}",
+    fix="none is needed: keep it, so that replies end",
+)
 ADDS_OTHERS = Code(
     "wrapping-changed",
     FAIL,
@@ -37,7 +44,7 @@ ADDS_OTHERS = Code(
 STOP_REMOVED = Code("stop-removed", FAIL, "model", "A stop token of the earlier release is no longer one.").says(
     summary="replies no longer stop at {tokens}",
     cause="{place} lacks {tokens}, which the earlier release had",
-    fix="put it back" + OR_ACCEPT,
+    fix="add it again, beside the stop tokens that are there now" + OR_ACCEPT,
     values="tokens",
     hurts="Users see a reply run on, where the model ends it with that token.",
     advice=RESTORE_OR_ACCEPT,
@@ -52,6 +59,11 @@ STOP_ADDED = Code("stop-added", WARN, "model", "There is a stop token that the e
 )
 
 
+def _turn_ends(model: Model) -> set[int]:
+    """The tokens with which the chat template ends a reply or a tool call. Replies are endless without these stops."""
+    return {turn.end.id for turn in turns(model)} if known_turn_end(model) else set()
+
+
 def role_changes(model: Model) -> Iterator[Finding]:
     old = earlier(model)
     same_format = old.release.source.converted == model.release.source.converted
@@ -60,9 +72,11 @@ def role_changes(model: Model) -> Iterator[Finding]:
         if not was or was.id is None:
             continue
         words = {"role": role, "was": old.vocabulary.token(was.id)}
-        if now and now.id != was.id:
+        if now and now.id != was.id and role == "eos" and now.id in _turn_ends(model):
+            yield EOS_ENDS_THE_TURN.at(now.place, now=now.text, **words)
+        elif now and now.id != was.id:
             present, meant = now.id if now.text is None else now.text, was.text if now.by_text else was.id
-            yield ROLE_CHANGED.at(now.place, now=present, to=meant, **words).but(edits=())
+            yield ROLE_CHANGED.at(now.place, now=present, to=meant, **words)
         elif not now and same_format:
             yield ROLE_GONE.at(was.place, now=None, **words)
 
@@ -79,10 +93,21 @@ def stop_changes(model: Model) -> Iterator[Finding]:
     """File by file, since each engine reads its own."""
     old = earlier(model)
     before, now = (ChainMap(*(files.stop_sets() for files in side.release.formats[::-1])) for side in (old, model))
+    if not before or (not now and "model" in before):
+        return  # one of the two is a tokenizer without its model, and has no stop tokens to compare
     for reader in sorted(before.keys() & now.keys()) or [""]:  # with none in common, one format stands beside another
         was = before[reader][1] if reader else {token_id for _, ids in before.values() for token_id in ids}
         place, present = now[reader] if reader else next(iter(now.values()), (Place("generation_config.json"), set()))
         if lost := sorted(was - present):
-            yield STOP_REMOVED.at(place, tokens=old.vocabulary.some(lost))
-        if gained := sorted(present - was):
-            yield STOP_ADDED.at(place, tokens=model.vocabulary.some(gained))
+            # A chat model may have been taught to end with its turn, and no longer with its base's end of text.
+            is_replaced = bool(present & _turn_ends(model)) and not was & _turn_ends(model) and not _turn_ends(old)
+            finding = STOP_REMOVED.at(place, tokens=old.vocabulary.some(lost))
+            yield finding.but(status=WARN if is_replaced else FAIL, edits=_as_stop_list(place, present | was))
+        if gained := sorted(present - was - _turn_ends(model)):
+            finding = STOP_ADDED.at(place, tokens=model.vocabulary.some(gained))
+            yield finding.but(edits=_as_stop_list(place, present.difference(gained) or was))
+
+
+def _as_stop_list(place: Place, ids: set[int]) -> tuple[Edit, ...]:
+    """A conversion has a key for each stop token, and no list."""
+    return () if place.converted or not place.key else (place.set_to(sorted(ids)),)

@@ -10,7 +10,7 @@ from tokparity.facts.roles import right_id, spare_pad
 from tokparity.facts.stops import other_terminators, terminator
 from tokparity.release.gguf.header import STOP_KEYS
 from tokparity.release.terms import ROLES
-from tokparity.text import quote
+from tokparity.text import listing, quote
 
 
 def stop_ids(model: Model) -> list[int]:
@@ -62,8 +62,17 @@ def _eole(model: Model) -> str:
 
 
 def _ollama(model: Model) -> str:
-    """Its stop strings see special tokens, and a backslash escapes nothing in a Modelfile."""
-    return "\n".join(f'PARAMETER stop "{model.vocabulary.tokens[token_id]}"' for token_id in stop_ids(model))
+    """A backslash escapes nothing in a Modelfile."""
+    vocabulary, header = model.vocabulary, model.release.gguf
+    lines = [f'PARAMETER stop "{vocabulary.tokens[token_id]}"' for token_id in stop_ids(model)]
+    in_gguf = [header.metadata.get(key) for key in STOP_KEYS] if header else [model.release.role_id("eos")]
+    special = {marker.id for marker in vocabulary.markers.values() if marker.special}
+    if unseen := [quote(vocabulary.tokens[at]) for at in stop_ids(model) if at in special and at not in in_gguf]:
+        lines += [
+            f"# Since Ollama 0.30 no stop string sees a special token, so the GGUF must stop at {listing(unseen)}.",
+            "# `tokparity fix` with that GGUF sets its stop ids.",
+        ]
+    return "\n".join(lines)
 
 
 def _llama_server(model: Model) -> str:

@@ -12,6 +12,7 @@ from tokparity.facts.chat import conversation, rendered_or_refusal
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import thinking_switches, thought_tags
 from tokparity.facts.turns import turn_end
+from tokparity.inputs.chats import ANSWER, FOLLOW_UP, USER_AGAIN
 
 REQUEST = "Answer with one word: which is wet, water or sand?"
 _LIMIT = 256
@@ -38,6 +39,13 @@ EMPTY = RUNS_ON.says(
 )
 
 
+RUNS_PAST = RUNS_ON.says(
+    case="runs-past",
+    summary="replies run on at the endpoint: it goes past the end-of-turn token {token}, and stops only later",
+    cause="it does not stop at {token}, and leaves that token out of the text",
+)
+
+
 def ending_faults(model: Model, backend: Backend) -> Iterator[Finding]:
     plain = conversation(model)
     chat: Any = {"messages": [*plain.opening[:-1], {"role": "user", "content": REQUEST}], "add_generation_prompt": True}
@@ -46,7 +54,10 @@ def ending_faults(model: Model, backend: Backend) -> Iterator[Finding]:
     said, finish = answer["thought"] + answer["content"], answer.get("finish")
     if end.text.strip() and end.text in said:
         code = LEAKS
+    elif finish == "stop" and _went_past_the_turn(model, answer):
+        code = RUNS_PAST
     elif finish == "stop" and answer["content"].strip():
+        _require_every_token_seen(model, answer)
         return
     elif finish == "stop":
         code = EMPTY
@@ -60,6 +71,27 @@ def ending_faults(model: Model, backend: Backend) -> Iterator[Finding]:
         code = RUNS_ON
     example = Example(text=without_key(said, api_key()))
     yield code.at(token=model.vocabulary.token(end.id), limit=_LIMIT).but(examples=(example,))
+
+
+def _went_past_the_turn(model: Model, answer: Answer) -> bool:
+    """Servers leave special tokens out of the text. Their log probabilities show them, and so does a next turn."""
+    end = turn_end(model)
+    if end.id in answer.get("ids", ())[:-1] or end.text in answer.get("tokens", ())[:-1]:
+        return True
+    chat = conversation(model)
+    between = chat.after_question(chat.reply, USER_AGAIN).rpartition(ANSWER)[2].partition(FOLLOW_UP)[0]
+    next_header = model.vocabulary.marker_pattern.sub("", between)
+    return bool(next_header.strip()) and next_header in answer["content"]
+
+
+def _require_every_token_seen(model: Model, answer: Answer) -> None:
+    """Without the tokens, their number must be that of the text and one stop token."""
+    if answer.get("ids") or answer.get("tokens"):
+        return
+    shown = sum(map(len, model.marker_reference.encode([answer["thought"], answer["content"]])))
+    if "count" not in answer or answer["count"] > shown + 1:
+        problem = "it gives no log probabilities, and its count of tokens does not show that it wrote only this text"
+        raise UnavailableError(f"the endpoint may have gone past a stop token: {problem}")
 
 
 def _is_thinking(model: Model, prompt: str, answer: Answer) -> bool:

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from tokparity.backends.backend import LoadError
 from tokparity.checks.modelfile.chat_format import chat_format, marker_pattern
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
+from tokparity.errors import UnavailableError
 from tokparity.facts.model import Model
 from tokparity.facts.turns import declared_stops, known_turn_end, turns
 from tokparity.inputs.corpus import CODE, PROSE
+from tokparity.release.formats.base import Format
 from tokparity.release.modelfile import Instruction, Modelfile
 from tokparity.release.terms import Marker
 
@@ -32,14 +35,22 @@ FOREIGN = Code("modelfile-stop-foreign", WARN, "model").says(
     advice="Replace the stop lines with those that `tokparity stops MODEL --format ollama` prints.",
 )
 RUNS_ON = Code("modelfile-runs-on", FAIL, "model").says(
-    meaning="Neither a Modelfile nor the GGUF stops at the end-of-turn token.",
+    meaning="The GGUF does not stop at the end-of-turn token, and no stop string of its Modelfile makes up for that.",
     summary="replies never end in Ollama unless it knows {token} by name: no stop string has it",
     cause="{place} has no stop for {token.text|quoted}, and <% if converted %>{converted} does not stop there either"
     "<% else %>a GGUF gets the tokenizer's EOS, {eos|quoted}<% endif %>",
     fix="add the stop {token.text|quoted} to {place.file}: `tokparity stops MODEL --format ollama` prints the lines",
     values="token",
     hurts="Ollama's users see the model go on past its answer.",
-    advice="Add the stop lines that `tokparity stops MODEL --format ollama` prints.",
+    advice="Give the GGUF the token as its eos or eot token id, as `tokparity fix` does. A stop string works only for "
+    "a token that is not special, and `tokparity stops MODEL --format ollama` prints those.",
+)
+RUNS_PAST_SPECIAL = RUNS_ON.says(
+    summary="replies never end in Ollama unless llama.cpp knows {token} by name: the GGUF does not stop there",
+    cause="<% if converted %>{converted} does not stop at {token.text|quoted}"
+    "<% else %>a GGUF gets the tokenizer's EOS, {eos|quoted}<% endif %>, "
+    "and since Ollama 0.30 no stop string in {place.file} sees a special token",
+    fix="give the GGUF {token.id} as its eos or eot token id, as `tokparity fix` does with the GGUF",
 )
 
 
@@ -47,7 +58,8 @@ def stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Finding]:
     yield from early_stops(model, modelfile)
     end, stops = known_turn_end(model), modelfile.stops
     is_listed = not end or any(one.value and one.value in end.text for one in stops)
-    if end and not is_listed and (stops or not modelfile.inherits) and (fault := _runs_on(model, modelfile, end)):
+    is_seen = is_listed and not (end and end.special)  # since Ollama 0.30, a special token is no text
+    if end and not is_seen and (stops or not modelfile.inherits) and (fault := _runs_on(model, modelfile, end)):
         yield fault
     if dead := [one for one in stops if _is_dead(model, one.value)]:
         words = {"texts": some(one.value for one in dead), "end": end and not is_listed and end.text}
@@ -81,13 +93,29 @@ def _is_dead(model: Model, text: str) -> bool:
     return not is_known and bool(markers) and (has_unknown or is_misquoted or text != text.rstrip())
 
 
+def stop_rule_version(model: Model) -> list[str | None]:
+    """That of the engine which `_stops_by_name` asks, for the key of a cached result."""
+    conversions = model.release.conversions if model.release.modelfiles else []
+    return [model.plan.columns[files.readers[-1]].version for files in conversions]
+
+
+def _stops_by_name(model: Model, conversion: Format, end: Marker) -> bool:
+    """Ollama has the stop rule of llama.cpp, which knows some tokens by their names."""
+    try:
+        return end.id in model.backend(conversion.readers[-1]).description["stops"]
+    except (UnavailableError, LoadError):
+        return False
+
+
 def _runs_on(model: Model, modelfile: Modelfile, end: Marker) -> Finding | None:
     conversion, eos = next(iter(model.release.conversions), None), model.release.roles.get("eos")
     sets = [ids for _, ids in conversion.stop_sets().values()] if conversion else [{eos and eos.id}]
-    if any(end.id in ids for ids in sets):
+    if any(end.id in ids for ids in sets) or (conversion and _stops_by_name(model, conversion, end)):
         return None
     place = Place(modelfile.stops[0].place.file, line=modelfile.stops[0].place.line) if modelfile.stops else None
     words = {"token": model.vocabulary.token(end.id), "converted": conversion and conversion.file}
-    finding = RUNS_ON.at(place or Place(modelfile.file), eos=eos and eos.text, **words)
+    finding = (RUNS_PAST_SPECIAL if end.special else RUNS_ON).at(
+        place or Place(modelfile.file), eos=eos and eos.text, **words
+    )
     # Some converters take the stops of generation_config.json along.
     return finding.but(status=WARN) if not conversion and end.id in declared_stops(model) else finding

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from tokparity.checks.special_tokens.roles import EVERYWHERE, given_everywhere
-from tokparity.codes import FAIL, Code, Finding
+from tokparity.codes import WARN, Code, Finding
 from tokparity.errors import InapplicableError
 from tokparity.facts.model import Model
 from tokparity.facts.roles import right_id
 from tokparity.facts.stops import terminator
 
-PAD_MASKS_END = Code("pad-masks-turn-end", FAIL, "model", values="token").says(
-    summary="training would never teach the model to stop: its end-of-turn token is the pad token, "
-    "which collators mask",
+PAD_MASKS_END = Code("pad-masks-turn-end", WARN, "model", values="token").says(
+    summary="the end-of-turn token is the pad token, so a collator that masks labels by the pad id, as transformers' "
+    "DataCollatorForLanguageModeling does, never teaches the model to stop. TRL's own collators are not harmed",
     cause="{place} is {token}, which also ends a reply",
     fix=EVERYWHERE,
     hurts="Users of a fine-tune whose collator masks labels by the pad id: its replies run on.",

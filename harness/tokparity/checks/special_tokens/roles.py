@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from tokparity.backends.backend import Backend
+from tokparity.backends.backend import Backend, LoadError
+from tokparity.backends.registry import Column, kinds
 from tokparity.codes import FAIL, NOTE, WARN, Code
+from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.facts.bos_eos import is_used, meant_ids
 from tokparity.facts.model import Model
 from tokparity.facts.roles import converted_id, right_id, role_edits
@@ -63,7 +65,8 @@ def declaration_conflicts(model: Model) -> Iterator[Finding]:
         if not item.by_text and item.text is None and release.vocabulary.tokens:
             yield _out_of_range(model, item)
         elif meant and meant.id is not None and item.id not in (None, meant.id) and (status := _grade(model, item)):
-            yield _conflict(model, item, meant).but(status=status)
+            is_unread = status is FAIL and item.purpose is Purpose.MODEL and not _may_be_read(model, item)
+            yield _conflict(model, item, meant).but(status=WARN if is_unread else status)
     for files in [] if release.source.converted else release.conversions:
         absent = (role for role in ROLES if not _declares(files, role))
         yield from (_wrong_in_conversion(model, role) for role in absent if _matters_in(model, files, role))
@@ -109,9 +112,32 @@ def _grade(model: Model, item: Declaration) -> Status | None:
         # Generation borrows any token to fill finished replies up with, and only a special one is not printed.
         marker = model.vocabulary.marker_ids.get(item.id or 0)
         return None if (marker and marker.special) or _is_legitimate_stop(model, item) else WARN
+    if item.place.converted and item.role == "bos" and item.id not in model.vocabulary.marker_ids:
+        return FAIL if is_used(model, "bos") else WARN  # decoding drops the space before a word that is the BOS
     grade = _GRADES.get((item.purpose, item.role), {"pad": NOTE, "unk": WARN}.get(item.role, FAIL))
     is_harmless = grade and (not is_used(model, item.role) or (item.role == "eos" and _is_legitimate_stop(model, item)))
     return None if is_harmless else grade
+
+
+def _may_be_read(model: Model, item: Declaration) -> bool:
+    """Whether some engine may take this id from config.json. One that is seen to take it fails in its own column."""
+    purposes = {other.purpose for other in model.release.declarations if other.role == item.role}
+    # transformers would take it in place of the first, and llama.cpp's converter in place of the second.
+    if model.release.architecture != "decoder" or not {Purpose.GENERATION, Purpose.TOKENIZER} <= purposes:
+        return True
+    for column in config_id_readers(model):
+        try:
+            if model.backend(column.name).description["roles"].get(item.role) == item.id:
+                return True
+        except InapplicableError:
+            continue
+        except (UnavailableError, LoadError):
+            return len(item.place.key) == 1  # it looks at the top level, and cannot be asked
+    return False
+
+
+def config_id_readers(model: Model) -> list[Column]:
+    return [Column(name, kind) for name, kind in kinds().items() if kind.reads_config_ids]
 
 
 def _wrong_in_conversion(model: Model, role: str) -> Finding:
@@ -149,7 +175,23 @@ def _conflict(model: Model, item: Declaration, meant: Declaration) -> Finding:
         return DIFFERS.at(item.place, role=item.role, target=meant.place, to=item.text, **words).but(edits=())
     if right_id(model, item.role) != meant.id:
         return given_everywhere(model, item.role, DIFFERS.says(fix=EVERYWHERE), item.place, **words)
+    if in_step := _unreported_twins(model, item):
+        places = [item.place, *in_step]
+        finding = DIFFERS.says(fix=EVERYWHERE).at(
+            item.place, role=item.role, right=words["meant"], places=places, **words
+        )
+        return finding.but(edits=tuple(place.set_to(meant.id) for place in places))
     return DIFFERS.at(item.place, role=item.role, to=meant.text if item.by_text else meant.id, **words)
+
+
+def _unreported_twins(model: Model, item: Declaration) -> list[Place]:
+    """The other configs that have the same wrong id, and no finding of their own to correct it."""
+    same_role = [other for other in model.release.declarations if other.role == item.role]
+    alone = [other for other in same_role if sum(another.place == other.place for another in same_role) == 1]
+    configs = [other for other in alone if other.purpose in (Purpose.MODEL, Purpose.GENERATION)]
+    if item not in configs:
+        return []
+    return [other.place for other in configs if other.id == item.id and other != item and not _grade(model, other)]
 
 
 def given_everywhere(model: Model, role: str, code: Code, place: Place, **words: object) -> Finding:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.codes import FAIL, WARN, Code, Finding, Place
 from tokparity.errors import InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
@@ -22,15 +22,23 @@ NO_ROW = Code("no-embedding-row", FAIL, "model", "A token's id is beyond the las
     values="tensor rows source last",
     hurts="Anyone whose prompt or training data holds such a token gets an index error or a CUDA assert.",
     advice="Call resize_token_embeddings and train the new rows, or remove the tokens. With LoRA, "
-    "list the input and output matrices in modules_to_save.",
+    "list the input and output matrices in modules_to_save, and merge the adapter before you serve it.",
 )
 NOT_SAVED = NO_ROW.says(
     case="adapter",
     cause="{source} has ids up to {last|number}, and the adapter saved no {matrix} to replace the {rows|number} rows "
     "of its base, {base}",
     fix="resize the embeddings before training, and list the input and output matrices (such as embed_tokens and "
-    "lm_head) in modules_to_save, or remove those tokens",
+    "lm_head) in modules_to_save, then merge the adapter, since vLLM refuses one that has them; or remove those tokens",
     values="rows source last",
+)
+NEVER_WRITTEN = NOT_SAVED.says(
+    case="adapter-output",
+    status=WARN,
+    summary="the model can read {tokens} and has not learnt to write {'it' if tokens.count == 1 else 'them'}",
+    cause="{place} trains only the input rows, and the base has an output matrix of its own",
+    fix="if replies should have such a token, list it under lm_head in trainable_token_indices too",
+    values="tokens",
 )
 UNTRAINED = Code(
     "marker-untrained",
@@ -41,11 +49,12 @@ UNTRAINED = Code(
     summary="the model may not understand its own chat template: "
     "{tokens} look{'s' if tokens.count == 1 else ''} untrained",
     cause="{place.file}: in {place.field}, the row of {tokens} is zero or a copy of another",
-    fix="train the embeddings and the output head too (with LoRA, list them in modules_to_save)",
+    fix="train the embeddings and the output head too (with LoRA, list them in modules_to_save, and merge the adapter "
+    "before you serve it)",
     values="tokens",
     hurts="Users of a chat get poor replies, or replies that do not end; training can get NaN gradients.",
-    advice="Train the embeddings and the output head too; with LoRA, list them in modules_to_save. "
-    "Or use a template whose tokens the model was trained with.",
+    advice="Train the embeddings and the output head too; with LoRA, list them in modules_to_save, and merge the "
+    "adapter before you serve it. Or use a template whose tokens the model was trained with.",
 )
 
 
@@ -53,7 +62,15 @@ def ids_without_rows(release: Release) -> Iterator[Finding]:
     for files in release.formats:
         yield from files.row_faults()
     rows, vocabulary, adapter = _fewest_rows(release), release.vocabulary, release.adapter
-    if beyond := sorted(token_id for token_id in vocabulary.tokens if token_id >= rows.count):
+    beyond = sorted(token_id for token_id in vocabulary.tokens if token_id >= rows.count)
+    if adapter and (trained := [token_id for token_id in beyond if token_id in adapter.trained_ids]):
+        # PEFT resizes the base to the tokenizer, and the adapter holds these rows.
+        beyond = [token_id for token_id in beyond if token_id not in adapter.trained_ids]
+        unwritten = [token_id for token_id in trained if token_id not in adapter.written_ids]
+        if unwritten and len(release.known_matrices) > 1:
+            place = Place(adapter.saving_place.file, ("trainable_token_indices",))
+            yield NEVER_WRITTEN.at(place, tokens=vocabulary.some(unwritten))
+    if beyond:
         words = {"tokens": vocabulary.some(beyond), "source": vocabulary.file, "last": beyond[-1]}
         if adapter and adapter.is_inherited(rows.place.file):
             matrix = "output matrix" if "input" in release.saved_matrices else "input matrix"  # raises if unknown

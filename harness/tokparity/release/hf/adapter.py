@@ -23,11 +23,22 @@ def own_embeddings(weights: Weights) -> dict[str, Matrix]:
     return embedding_matrices(weights, [_TENSORS] if _TENSORS in names else [])
 
 
+def trainable_ids(config: hf.Json, side: str) -> frozenset[int]:
+    """Those of `trainable_token_indices`, which is a list for the input matrix or has a list for each matrix."""
+    listed = config.get("trainable_token_indices")
+    by_matrix = listed if isinstance(listed, dict) else {NAMES["input"][0]: listed}
+    lists = [ids for name, ids in by_matrix.items() if name.endswith(NAMES[side]) and isinstance(ids, list)]
+    return frozenset(token_id for ids in lists for token_id in ids if isinstance(token_id, int))
+
+
 @dataclass(frozen=True)
 class Adapter:
     weights: Weights
     base: str  # its hub id, or the name of its folder
+    base_folder: hf.Folder
     inherited: frozenset[str]  # the tokenizer and config files that are the base's
+    trained_ids: frozenset[int]  # the tokens whose input rows it holds without the rest of the matrix
+    written_ids: frozenset[int]  # and those whose output rows it holds
 
     saving_place = Place(hf.ADAPTER_CONFIG, ("modules_to_save",))
 

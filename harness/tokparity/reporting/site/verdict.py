@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokparity.reporting import markdown
+from tokparity.reporting import markdown, summary
 from tokparity.reporting.site.standing import LatestRun, Standing
 from tokparity.reporting.titles import title
 from tokparity.results import FILES, Status, Support
@@ -45,6 +45,11 @@ def sentences(model: LatestRun) -> Iterator[str]:
         yield f"Some results are from earlier runs on the same files: {_and(older)}."
 
 
+def scope(model: LatestRun) -> str:
+    merged = "This holds once the adapter is merged into its base. " if model.info.is_adapter else ""
+    return merged + summary.NO_WEIGHTS
+
+
 def about_tools(model: LatestRun) -> str:
     support = (model.info.features or {}).get("tools")
     tried = {title(name): one.tools for name, one in model.standings.items() if one.tools}
@@ -58,7 +63,11 @@ def about_tools(model: LatestRun) -> str:
 
 def card(model: LatestRun, badge: str, page: str) -> str:
     rows = [
-        [f"{title(name)} {model.versions[name]}".strip(), _in_a_row(one)]
+        [
+            f"{title(name)} {model.versions[name]}".strip(),
+            _in_a_row(one),
+            ", ".join(one.entry.tried) if name != FILES else "",
+        ]
         for name, one in model.standings.items()
         if one.status is not Status.SKIPPED or not model.complete
     ]
@@ -67,7 +76,8 @@ def card(model: LatestRun, badge: str, page: str) -> str:
     return "\n\n".join(
         [
             f"[![Tokenizer parity]({badge})]({page})",
-            markdown.table(["Checked", "Result"], rows),
+            markdown.table(["Checked", "Result", "Tried"], rows),
+            markdown.escape(scope(model)),
             f"{markdown.escape(checked)} [Findings, and how to serve it]({page})",
         ]
     )

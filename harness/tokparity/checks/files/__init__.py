@@ -1,0 +1,1 @@
+"""Rules about one kind of file, which need no engine."""
