@@ -125,6 +125,35 @@ def tuned_for_chat_without_its_old_stop(release):
     release.generation_config["eos_token_id"] = release.id(CLOSE)
 
 
+def without_bos():
+    release = byte_level()
+    release.tokenizer["post_processor"] = None
+    release.gguf["tokenizer.ggml.add_bos_token"] = False
+    release.use_template(TEMPLATE.replace("{{ bos_token }}", ""))
+    return release
+
+
+@cases.fault({"role-changed": "note"}, "files against.special", "neither release inserts a BOS", base=without_bos)
+def other_unused_bos(release):
+    release.tokenizer_config["bos_token"] = OPEN
+
+
+@cases.fault({"role-changed": "fail", "chat-changed": "fail"}, "files against.special", "bos_token")
+def other_bos(release):
+    release.tokenizer_config["bos_token"] = OPEN
+
+
+def with_a_pad():
+    release = byte_level()
+    release.tokenizer_config["pad_token"] = OTHER_SPARE
+    return release
+
+
+@cases.fault({"role-changed": "warn"}, "files against.special", "tokenizer_config.json: pad_token", base=with_a_pad)
+def other_pad(release):
+    release.tokenizer_config["pad_token"] = SPARE
+
+
 @cases.fault({"wrapping-changed": "fail"}, "files against.special", "post_processor", BOS)
 def bos_no_longer_added(release):
     release.tokenizer["post_processor"] = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE
 from tokparity.codes import FAIL, NOTE, SET, WARN, Code, Finding, Place
-from tokparity.facts.bos_eos import meant_ids
+from tokparity.facts.bos_eos import is_used, meant_ids
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end, turns
@@ -27,6 +27,14 @@ EOS_ENDS_THE_TURN = ROLE_CHANGED.says(
     status=NOTE,
     summary="EOS is now the chat template's end-of-turn token, and was {was}",
     fix="none is needed: keep it, so that replies end",
+)
+UNUSED_BOS_CHANGED = ROLE_CHANGED.says(
+    status=NOTE,
+    summary="BOS was {was} in the earlier release, but neither release inserts a BOS, so prompts are unchanged",
+    fix="none is needed",
+)
+PAD_CHANGED = ROLE_CHANGED.says(
+    status=WARN, summary="batches are padded with another token than {was}, which matters only to code that has its id"
 )
 ADDS_OTHERS = Code(
     "wrapping-changed",
@@ -74,9 +82,12 @@ def role_changes(model: Model) -> Iterator[Finding]:
         words = {"role": role, "was": old.vocabulary.token(was.id)}
         if now and now.id != was.id and role == "eos" and now.id in _turn_ends(model):
             yield EOS_ENDS_THE_TURN.at(now.place, now=now.text, **words)
+        elif now and now.id != was.id and not is_used(old, role) and not is_used(model, role):
+            yield UNUSED_BOS_CHANGED.at(now.place, now=now.id if now.text is None else now.text, **words)
         elif now and now.id != was.id:
             present, meant = now.id if now.text is None else now.text, was.text if now.by_text else was.id
-            yield ROLE_CHANGED.at(now.place, now=present, to=meant, **words)
+            code = PAD_CHANGED if role == "pad" else ROLE_CHANGED
+            yield code.at(now.place, now=present, to=meant, **words)
         elif not now and same_format:
             yield ROLE_GONE.at(was.place, now=None, **words)
 
