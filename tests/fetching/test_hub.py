@@ -174,7 +174,7 @@ def test_a_certificate_of_ones_own(tmp_path, gguf_file, monkeypatch):
 
 def test_the_hubs_cache_stays_sound_for_other_programs(tmp_path, hub, gguf_file):
     def client(program):
-        command = [sys.executable, "-c", f"from huggingface_hub import *; {program}"]
+        command = [sys.executable, "-c", f"from huggingface_hub import hf_hub_download, scan_cache_dir; {program}"]
         return subprocess.run(command, env=os.environ | hub.variables, capture_output=True, text=True)
 
     hub.push(gguf_file, "o/q")
