@@ -5,9 +5,9 @@ import re
 import runpy
 from pathlib import Path
 
+from tokparity.core.results import Report
+from tokparity.core.storage import SUITES
 from tokparity.reporting.catalogue import catalogue
-from tokparity.results import Report
-from tokparity.storage import SUITES
 
 DOCS = Path(__file__).parent
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->)", re.DOTALL)

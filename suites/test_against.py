@@ -2,12 +2,12 @@
 
 from tokparity.cache import keys
 from tokparity.checks.against import encoding, special, tokens
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
 from tokparity.facts.earlier import earlier
 from tokparity.inputs.chats import CHATS
-from tokparity.plan import Plan
 from tokparity.plugin import Backend, Findings, Model, check
 from tokparity.release.terms import ROLES
-from tokparity.rows import Row
 
 
 def has_earlier(_: Plan, row: Row) -> bool:

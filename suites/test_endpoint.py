@@ -3,9 +3,9 @@
 from tokparity.checks.endpoint.ending import ending_faults
 from tokparity.checks.endpoint.prompts import prompt_faults, sightings
 from tokparity.checks.endpoint.texts import samples, text_faults
-from tokparity.plan import Plan
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
 from tokparity.plugin import Backend, Capability, Findings, Model, check
-from tokparity.rows import Row
 
 
 def is_given(plan: Plan, row: Row) -> bool:

@@ -5,13 +5,13 @@ from hypothesis import given
 from tokparity.cache import keys
 from tokparity.checks.parity import encoding
 from tokparity.checks.parity.decoding import decoding_differences, id_packs, id_sequences
+from tokparity.core.storage import local_path
 from tokparity.facts.texts import corpus_inputs
 from tokparity.inputs.packing import unicode_sweep
 from tokparity.inputs.strategies import texts
 from tokparity.inputs.user_files import read_golden
 from tokparity.plugin import Backend, Findings, Model, check
 from tokparity.search.text_property import TextProperty
-from tokparity.storage import local_path
 
 
 @check("parity.text", of_tokenizer=True)

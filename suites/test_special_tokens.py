@@ -3,10 +3,10 @@
 from tokparity.cache import keys
 from tokparity.checks.parity.encoding import require_other_than
 from tokparity.checks.special_tokens import around_text, expect, padding, roles, rows, single_ids
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
 from tokparity.facts.bos_eos import meant_ids
-from tokparity.plan import Plan
 from tokparity.plugin import Backend, Capability, Findings, InapplicableError, Model, check
-from tokparity.rows import Row
 
 
 def has_expectations(_: Plan, row: Row) -> bool:

@@ -6,12 +6,12 @@ from pathlib import Path
 import yaml
 
 from running import check, write_models
+from tokparity.core.results import GGUF, Edit
 from tokparity.editing.output import apply_to_folder, write_gguf
 from tokparity.release.edits import edited_header
 from tokparity.release.gguf.header import read_header
 from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
-from tokparity.results import GGUF, Edit
 
 
 def harm_of_advice(run, folder):

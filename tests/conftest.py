@@ -6,10 +6,10 @@ from mock_hub import Hub, serving
 from running import ROOT, WORKERS, write_models
 from tokparity.backends.memory import collect_rarely
 from tokparity.backends.registry import kinds
+from tokparity.config.manifest import load_manifest
+from tokparity.config.plan import Plan
+from tokparity.core.storage import cache_dir
 from tokparity.facts.model import Model
-from tokparity.manifest import load_manifest
-from tokparity.plan import Plan
-from tokparity.storage import cache_dir
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,9 +14,9 @@ from tokenizers import Tokenizer
 from tokparity.backends import web
 from tokparity.backends.runtimes import find_program
 from tokparity.backends.workspace import Workers
+from tokparity.config.manifest import single_model
+from tokparity.config.plan import Plan
 from tokparity.facts.model import Model
-from tokparity.manifest import single_model
-from tokparity.plan import Plan
 from tokparity.release.formats.gguf import Gguf
 from tokparity.release.probe import Probe, Script
 

@@ -8,9 +8,9 @@ import pytest
 
 from releases import byte_level
 from running import ROOT, check, write_models
+from tokparity.core.results import Finding, Identified
 from tokparity.reporting.baseline import cause_of
-from tokparity.results import Finding, Identified
-from tokparity.wording import is_same
+from tokparity.reporting.legacy import is_same
 
 # What 0.1.0 put in a baseline for each case's fault.
 RELEASED = json.loads((ROOT / "tests/stored/0.1.0/planted.json").read_text())

@@ -3,8 +3,8 @@
 import json
 
 from running import tokparity
+from tokparity.core.results import Cell, Finding, Report, Status, cell_status
 from tokparity.reporting.outputs import report_json
-from tokparity.results import Cell, Finding, Report, Status, cell_status
 
 
 def finding(code="reply-runs-on", status="fail", cause="generation_config.json: eos_token_id is 0", **more):

@@ -9,8 +9,8 @@ from planting import Cases
 from running import ROOT
 from tokparity import codes
 from tokparity.codes import FAIL, Code, Place, some
+from tokparity.core.results import Token
 from tokparity.reporting.catalogue import catalogue
-from tokparity.results import Token
 
 EXAMPLE = Code("example", FAIL, "model", summary="{engine} errs", cause="{place} is {stored|json}", values="stored")
 HERE = Place("config.json", ("eos_token_id",))

@@ -11,7 +11,7 @@ from running import ROOT, write_models
 from tokparity import check
 from tokparity.backends.registry import kinds
 from tokparity.cli import commands
-from tokparity.manifest import Entry, Known, load_manifest
+from tokparity.config.manifest import Entry, Known, load_manifest
 
 
 def page(name):

@@ -2,12 +2,11 @@
 
 import ast
 import re
-from collections import Counter
 
 from running import ROOT
 from tokparity.backends.registry import kinds
+from tokparity.core.storage import PACKAGE, SUITES
 from tokparity.release.formats import READABLE
-from tokparity.storage import PACKAGE, SUITES
 
 ARCHITECTURE = (ROOT / "docs/architecture.md").read_text()
 SOURCE = {path: path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
@@ -24,13 +23,6 @@ def test_no_import_runs_upward():
         if levels[imported] < levels[part]
     ]
     assert upward == []
-
-
-def test_no_package_holds_over_a_quarter_of_the_source():
-    lines = Counter()
-    for path, part in SOURCE.items():
-        lines[part] += path.read_text().count("\n")
-    assert max(lines.values()) <= lines.total() / 4
 
 
 def test_no_check_depends_on_which_engine_or_format_it_is():

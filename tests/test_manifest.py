@@ -2,10 +2,10 @@ import pytest
 
 from releases import byte_level
 from tokparity.backends.registry import kinds
-from tokparity.errors import TokparityError
+from tokparity.config.manifest import load_manifest
+from tokparity.config.plan import Plan
+from tokparity.core.errors import TokparityError
 from tokparity.fetching.sources import fetch_release
-from tokparity.manifest import load_manifest
-from tokparity.plan import Plan
 
 START = "models:\n  - name: m\n    hf: owner/repo\n"
 FULL = """\

@@ -15,8 +15,9 @@ import pytest
 
 from releases import EOS, byte_level
 from running import ROOT, check, tokparity
-from tokparity import cli, codes, manifest
+from tokparity import cli, codes
 from tokparity.backends.registry import kinds
+from tokparity.config import manifest
 from tokparity.reporting.baseline import baseline_json, read_baseline
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.outputs import report_json

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tokparity.api import check
     from tokparity.api.report import CheckFailedError, Report
-    from tokparity.errors import TokparityError
+    from tokparity.core.errors import TokparityError
 else:
 
     def __getattr__(name: str) -> object:
@@ -16,7 +16,7 @@ else:
 
         if name not in __all__:
             raise AttributeError(f"module 'tokparity' has no attribute {name!r}")
-        module = {"check": "api", "TokparityError": "errors"}.get(name, "api.report")
+        module = {"check": "api", "TokparityError": "core.errors"}.get(name, "api.report")
         return getattr(import_without_drawing(f"tokparity.{module}"), name)
 
     def __dir__() -> list[str]:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tokparity.results import Blame, Example, Finding, FindingPlace, Place, Status, Token
-from tokparity.text import counted, quote
+from tokparity.core.results import Blame, Example, Finding, FindingPlace, Place, Status, Token
+from tokparity.core.text import counted, quote
 
 __all__ = ["FAIL", "NOTE", "SET", "WARN", "Code", "Example", "Finding", "Findings", "Place", "sentence", "some"]
 

@@ -18,7 +18,7 @@ from tokparity.backends.memory import MAX_MEMORY, limit_memory
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import Column, kinds
 from tokparity.checks.parity.encoding import id_differences
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
 from tokparity.inputs.packing import Inputs
 
 FAKE = Column("fake", KINDS["fake"])

@@ -13,8 +13,8 @@ from releases import CLOSE, EOS, SPARE, byte_level
 from running import FAST, check, write_models
 from tokparity.cache import store
 from tokparity.cache.contents import ReleaseContents
+from tokparity.core.storage import PACKAGE, SUITES
 from tokparity.inputs import counterexamples
-from tokparity.storage import PACKAGE, SUITES
 
 ONE_CELL = (*FAST, "-k", "parity.text")
 

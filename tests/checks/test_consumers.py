@@ -8,8 +8,8 @@ from releases import BOS, CLOSE, EOS, SPARE, byte_level, sentence_piece
 from running import tokparity, write_models
 from tokparity.checks.consumers import consumer_faults
 from tokparity.checks.consumers.settings import FORMATS
-from tokparity.errors import TokparityError
-from tokparity.manifest import Consumer
+from tokparity.config.manifest import Consumer
+from tokparity.core.errors import TokparityError
 
 INI = "[settings]\nport = 1\n\n[chat]\nrepo = .\n"
 LOADER = "train_loader:\n  name: text\n  dataset:\n    split: train\n"

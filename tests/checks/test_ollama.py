@@ -16,7 +16,7 @@ from tokparity.backends import web
 from tokparity.backends.kinds.ollama import KIND
 from tokparity.backends.runtimes import find_program
 from tokparity.checks.modelfile.faults import refusal
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
 from tokparity.release.formats.for_ollama import create_request
 from tokparity.release.modelfile import parse
 from tokparity.release.probe import Probe, Script

@@ -11,7 +11,7 @@ from planting import Cases
 from releases import CLOSE, CONTROL, EOS, OPEN, TEMPLATE
 from tokparity.backends.registry import kinds
 from tokparity.checks.reply.writing import written
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
 from tokparity.inputs import replies
 
 cases = Cases("--backend=all", "-k", "reply.")

@@ -8,10 +8,10 @@ import yaml
 from releases import byte_level, remove_byte
 from reports import cell, finding, save
 from running import check, tokparity, write_models
-from tokparity.manifest import load_manifest
+from tokparity.config.manifest import load_manifest
+from tokparity.core.results import Status
 from tokparity.plugin.known import accepts
 from tokparity.reporting.catalogue import catalogue
-from tokparity.results import Status
 
 CODE = "reply-runs-on"
 ITEM = "{code: reply-runs-on, backend: [hf], place: {file: a.json}, values: {id: 2}, reason: 'no: #1, café'}"

@@ -17,12 +17,12 @@ from public_models import SMOLLM2
 from releases import CLOSE, EOS, NORMAL, OPEN, OTHER_SPARE, SPARE, TEMPLATE, byte_level, sentence_piece, write_gguf
 from running import WORKERS, check, tokparity, write_models
 from tokparity.cli import editing
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Edit
 from tokparity.editing import output
 from tokparity.editing.add_tokens import Request, add_tokens
-from tokparity.errors import TokparityError
 from tokparity.fetching.hub import download
 from tokparity.inputs.corpus import fixed_corpus
-from tokparity.results import Edit
 
 
 def contents(folder):

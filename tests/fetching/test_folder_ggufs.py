@@ -6,8 +6,8 @@ import pytest
 from releases import byte_level, write_gguf
 from running import FAST, check, tokparity, write_models
 from tokparity.backends.registry import kinds
-from tokparity.manifest import load_manifest, single_model
-from tokparity.plan import Plan
+from tokparity.config.manifest import load_manifest, single_model
+from tokparity.config.plan import Plan
 
 EMBEDDINGS = {"token_embd.weight": np.ones((606, 32), np.float32)}
 

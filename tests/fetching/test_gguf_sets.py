@@ -7,10 +7,10 @@ import pytest
 
 from releases import EOS, byte_level, write_gguf
 from running import FAST, check, tokparity, write_models
-from tokparity.errors import TokparityError
-from tokparity.manifest import single_model
-from tokparity.plan import Plan
-from tokparity.selection import chosen_manifest
+from tokparity.config.manifest import single_model
+from tokparity.config.plan import Plan
+from tokparity.config.selection import chosen_manifest
+from tokparity.core.errors import TokparityError
 
 FILES_ONLY = ("--backend", "files", "-k", "loading.files")
 NAMES = ["Q8/m-Q8-00001-of-00002.gguf", "m-Q4_0.gguf", "m-Q4_K.gguf"]

@@ -8,13 +8,13 @@ import regex
 
 from releases import OPEN, byte_level, sentence_piece
 from tokparity.checks.parity.encoding import id_differences
-from tokparity.errors import TokparityError
+from tokparity.config.plan import choose_seed
+from tokparity.core.errors import TokparityError
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs import corpus
 from tokparity.inputs.packing import SEPARATOR, Inputs, unicode_sweep
 from tokparity.inputs.rarity import Rarity, rarity
 from tokparity.inputs.user_files import read_corpus, read_golden
-from tokparity.plan import choose_seed
 from tokparity.search.shrink import shrink
 
 

@@ -7,9 +7,9 @@ import pytest
 from releases import byte_level
 from reports import cell, finding, load, report
 from running import FAST, check, tokparity, write_models
-from tokparity.errors import TokparityError
-from tokparity.manifest import Contents, Entry, Manifest
-from tokparity.plan import Plan, parse_shard
+from tokparity.config.manifest import Contents, Entry, Manifest
+from tokparity.config.plan import Plan, parse_shard
+from tokparity.core.errors import TokparityError
 from tokparity.reporting.merge import gaps, merged
 
 HERE = "m exllamav2 eos.generation"

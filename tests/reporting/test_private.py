@@ -11,8 +11,8 @@ import pytest
 from releases import CLOSE, OPEN, byte_level, remove_byte
 from reports import cell, finding, load, publish, save
 from running import check, tokparity, write_models
+from tokparity.core.results import Example
 from tokparity.reporting.site.names import anchor
-from tokparity.results import Example
 
 SECRET = "Zanzibar"
 # It loses a system message, and quotes the user's text in an error.

@@ -10,9 +10,9 @@ import pytest
 from releases import CLOSE, byte_level
 from reports import cell, finding, load, publish, report, save
 from running import FAST, ROOT, check, tokparity, write_models
+from tokparity.core.results import Example
 from tokparity.reporting.site import publishing
 from tokparity.reporting.site.public import for_the_public
-from tokparity.results import Example
 
 
 def test_the_snippet_for_a_model_card_and_every_link(tmp_path):

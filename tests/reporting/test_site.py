@@ -8,7 +8,7 @@ import pytest
 from releases import EOS, byte_level
 from reports import cell, finding, load, publish, save
 from running import FAST, check, tokparity, write_models
-from tokparity.results import Example
+from tokparity.core.results import Example
 
 HOSTILE = "../<script>window.owned=1</script><img src=x onerror=owned=1>'\"|`\x1b[31m\u202e\0\ud800{{1}}]]>"
 SPLIT = finding(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tokparity.api.report import Report
-    from tokparity.results import Profile
+    from tokparity.core.results import Profile
 
 File = str | PathLike[str]
 

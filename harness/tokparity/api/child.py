@@ -7,11 +7,11 @@ import sys
 from tokparity.api.running import PROBLEM
 from tokparity.backends.memory import collect_rarely
 from tokparity.cli.checking import run_plan
-from tokparity.errors import TokparityError
-from tokparity.plan import Plan
+from tokparity.config.plan import Plan
+from tokparity.core.errors import TokparityError
+from tokparity.core.storage import write_atomically
 from tokparity.reporting.folder import REPORT
 from tokparity.reporting.outputs import report_json
-from tokparity.storage import write_atomically
 
 if __name__ == "__main__":
     collect_rarely()

@@ -8,13 +8,13 @@ from html import escape
 
 from rich.console import Console
 
-from tokparity import results
-from tokparity.errors import TokparityError
+from tokparity.core import results
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import visible
 from tokparity.reporting import summary
 from tokparity.reporting.finding_text import where
 from tokparity.reporting.terminal import LOG_WIDTH, print_report, remarks
 from tokparity.reporting.verdicts import engine_verdicts, scope
-from tokparity.text import visible
 
 _COLOURS = {"pass": "#1a7f37", "known": "#0969da", "warn": "#b07a00", "fail": "#e5353f", "error": "#8250df"}
 

@@ -10,17 +10,17 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt
 
-from tokparity import results
 from tokparity.api import saving
 from tokparity.api.report import Report
-from tokparity.errors import TokparityError
-from tokparity.manifest import Entry
-from tokparity.plan import Plan, checking_options
+from tokparity.config.manifest import Entry
+from tokparity.config.plan import Plan, checking_options
+from tokparity.config.selection import plan_for, with_keys
+from tokparity.core import results
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import one_line
 from tokparity.reporting.folder import REPORT, retire_reports
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.reading import read_report
-from tokparity.selection import plan_for, with_keys
-from tokparity.text import one_line
 
 PROBLEM = "problem.txt"
 T = TypeVar("T")

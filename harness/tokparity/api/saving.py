@@ -4,7 +4,7 @@ import copy
 from pathlib import Path
 from typing import Any
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
 from tokparity.release.hf.folder import CONFIG, GENERATION_CONFIG
 
 

@@ -14,15 +14,15 @@ from tokparity.backends.process import BrokenAdapterError, EngineError
 from tokparity.backends.protocol import Answer, Chat, Description, Ids, Prompt, Reply, Request, Source, unpack
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workspace
-from tokparity.errors import InapplicableError, TokparityError, UnavailableError
-from tokparity.memo import forget, remembered
+from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
+from tokparity.core.memo import forget, remembered
+from tokparity.core.results import Edit
 from tokparity.release.byte_level import is_byte_level, spelled_out
 from tokparity.release.edits import edited
 from tokparity.release.formats.base import Format
 from tokparity.release.probe import Probe
 from tokparity.release.release import Release
 from tokparity.release.terms import Vocabulary
-from tokparity.results import Edit
 
 __all__ = ["Backend", "Capability", "EngineError", "Ids", "LoadError", "load"]
 

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from tokparity.backends.web import error_text
-from tokparity.errors import TokparityError
-from tokparity.text import public_url
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import public_url
 
 KEY_VARIABLE = "TOKPARITY_API_KEY"
 _LARGEST_ANSWER = 16 * 2**20

@@ -15,8 +15,8 @@ from typing import IO, Any, Literal
 
 from tokparity.backends.protocol import receive, send
 from tokparity.backends.runtimes import Runtime, last_line
-from tokparity.errors import InapplicableError, TokparityError, UnavailableError
-from tokparity.text import one_line
+from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
+from tokparity.core.text import one_line
 
 TIMEOUT_VARIABLE = "TOKPARITY_TIMEOUT"
 _DEFAULT_TIMEOUT = 60.0

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tokparity.backends.kind import Kind
 from tokparity.backends.runtimes import Runtime, Server, find_program
-from tokparity.errors import TokparityError, UnavailableError, suggest
+from tokparity.core.errors import TokparityError, UnavailableError, suggest
+from tokparity.core.results import FILES
 from tokparity.release.formats import READABLE
 from tokparity.release.formats.base import Format
 from tokparity.release.release import Release
-from tokparity.results import FILES
 
 ENTRY_POINTS = "tokparity.backends"
 # The modules of kinds/, in the order of their columns.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tokparity.backends.process import Worker, own_cores
 from tokparity.backends.registry import Column
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
 from tokparity.release.release import Release
 
 

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
+from tokparity.core.storage import digest
 from tokparity.release.gguf.header import GgufHeader
 from tokparity.release.hf.folder import MAX_FILE_BYTES, Folder
 from tokparity.release.release import Release
-from tokparity.storage import digest
 
 # No engine is given these. The checks that read weights say so, and a GGUF is read once, as its header.
 _WEIGHTS = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".onnx_data", ".ot")

@@ -16,14 +16,14 @@ from tokparity.backends.backend import Backend
 from tokparity.backends.registry import Column
 from tokparity.cache import installation
 from tokparity.cache.contents import ReleaseContents, header_digest, stamp
+from tokparity.core.memo import remembered
+from tokparity.core.storage import PACKAGE, SUITES, digest, local_path
 from tokparity.facts.earlier import unread_earlier
 from tokparity.facts.model import Model
 from tokparity.facts.texts import replayed_examples
 from tokparity.inputs.user_files import read_golden
-from tokparity.memo import remembered
 from tokparity.release.formats import FORMATS
 from tokparity.release.hf import folder as hf
-from tokparity.storage import PACKAGE, SUITES, digest, local_path
 
 # The files' content stands for where they are, and `known` is applied to a result after it is looked up.
 _NOT_OPTIONS = {"name", "hf", "revision", "gguf", "exl2", "known"}

@@ -10,12 +10,12 @@ from typing import Any
 
 from tokparity.cache.contents import header_digest
 from tokparity.cache.store import Result
+from tokparity.config.plan import Plan
+from tokparity.core.memo import remembered
+from tokparity.core.storage import digest
 from tokparity.facts.model import Model
 from tokparity.facts.texts import replayed_examples
-from tokparity.memo import remembered
-from tokparity.plan import Plan
 from tokparity.release.gguf.header import INT32, STRING, UINT32, GgufHeader
-from tokparity.storage import digest
 
 _UINT16 = 2
 # With another type, an engine may refuse the file.

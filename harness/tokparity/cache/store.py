@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tokparity.errors import TokparityError
-from tokparity.results import Finding, Frozen, Status, Support, TokenView
-from tokparity.storage import cache_dir, cache_path, write_atomically
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Finding, Frozen, Status, Support, TokenView
+from tokparity.core.storage import cache_dir, cache_path, write_atomically
 
 LIMIT_VARIABLE = "TOKPARITY_CACHE_MB"
 _DEFAULT_LIMIT = 2048

@@ -11,6 +11,7 @@ import regex
 
 from tokparity.causes.tokenizer_json import reference_json, reference_steps
 from tokparity.codes import FAIL, NOTE, WARN, Code, Place, some
+from tokparity.core.text import quote
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
 from tokparity.release.byte_level import LETTERS, is_byte_level
@@ -19,7 +20,6 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.release import Release
 from tokparity.search.comparison import Comparison, Difference, Explanation
-from tokparity.text import quote
 
 _RARE_WHITESPACE = regex.compile(r"[\x0b\x0c\x1c-\x1f\x85\u2028\u2029]")
 _NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}

@@ -7,7 +7,8 @@ from typing import Any
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.backends.kinds import llama_cpp
 from tokparity.codes import FAIL, SET, WARN, Code, Finding
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.text import kinds_of_character
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
 from tokparity.release.formats.gguf import Gguf
@@ -17,7 +18,6 @@ from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader
 from tokparity.search.comparison import Comparison, Difference, Explanation
-from tokparity.text import kinds_of_character
 
 # Values of tokenizer.ggml.pre to try, one for each split, commonest first. Each is tried on the engine itself.
 SPLIT_NAMES = (

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import FAIL, Code, Place
+from tokparity.core.text import kinds_of_character
 from tokparity.release import effects
 from tokparity.release.formats.ranked import Ranked
 from tokparity.release.formats.tiktoken import single_split
@@ -11,7 +12,6 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.rebuild.builders import byte_level_split, merges_from_scores
 from tokparity.search.comparison import Comparison, Difference, Explanation
-from tokparity.text import kinds_of_character
 
 _PRE_TOKENIZER, _MODEL = Place(hf.TOKENIZER, ("pre_tokenizer",)), Place(hf.TOKENIZER, ("model",))
 _SAME_SOURCE = "ship the {place} that {source} was made from, or make {source} again from it"

@@ -7,18 +7,18 @@ from tokparity.backends.backend import Backend, LoadError
 from tokparity.causes.gguf import SPLIT_NAMES, header_of
 from tokparity.causes.template_refusals import refused_template
 from tokparity.codes import FAIL, WARN, Code, Finding
-from tokparity.errors import BrokenFileError, InapplicableError, UnavailableError
+from tokparity.core.errors import BrokenFileError, InapplicableError, UnavailableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.rarity import Rarity, rarity
-from tokparity.memo import remembered
 from tokparity.release.formats.hf_folder import HfFolder
 from tokparity.release.formats.mistral import CHAT_MARKER_MISSING
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf import folder as hf
 from tokparity.release.release import Release
-from tokparity.results import Place
 from tokparity.search.comparison import id_comparison
 from tokparity.search.examples import DEATHS
 from tokparity.search.prove import prove

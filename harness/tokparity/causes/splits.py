@@ -9,21 +9,21 @@ from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import SPLIT_NAMES, at_key, suspect_header
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import FAIL, SET, Code, Place
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Edit
+from tokparity.core.text import kinds_of_character
 from tokparity.facts.bos_eos import added_by
 from tokparity.facts.model import Model
 from tokparity.facts.texts import vocabulary_words
-from tokparity.memo import remembered
 from tokparity.release import effects
 from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.rebuild.tokenizer import rebuilt_tokenizer
-from tokparity.results import Edit
 from tokparity.search.comparison import Comparison, Difference, Explanation
 from tokparity.search.prove import prove
-from tokparity.text import kinds_of_character
 
 _STAGE = Place(hf.TOKENIZER, ("pre_tokenizer",))
 _WHOLE_WORDS = Place(hf.TOKENIZER, ("model", "ignore_merges"))

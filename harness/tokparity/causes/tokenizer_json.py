@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
 from tokparity.codes import FAIL, Code, Finding, Place
+from tokparity.core.memo import remembered
 from tokparity.facts.tolerance import tolerance
-from tokparity.memo import remembered
 from tokparity.release import effects
 from tokparity.release.formats.gguf import RebuiltGguf
 from tokparity.release.formats.in_folder import InFolder

@@ -6,7 +6,8 @@ from typing import Any
 from tokparity.backends.backend import Backend
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import FAIL, WARN, Code, Example, Finding, Place
-from tokparity.memo import remembered
+from tokparity.core.memo import remembered
+from tokparity.core.text import kinds_of_character
 from tokparity.release import effects
 from tokparity.release.formats.hf_folder import HfFolder
 from tokparity.release.formats.tokenizer_json import cleanup_finding
@@ -14,7 +15,6 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.terms import Marker
 from tokparity.search.comparison import Comparison, Difference, Explanation
-from tokparity.text import kinds_of_character
 
 _CLASS = Place(hf.TOKENIZER_CONFIG, ("tokenizer_class",))
 _STAGES = ("normalizer", "pre_tokenizer", "decoder")

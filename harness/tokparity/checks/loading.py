@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.causes.refusals import FIRST_WORDS, require_vocabulary
 from tokparity.codes import Finding
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
-from tokparity.manifest import CONVERT
-from tokparity.memo import remembered
+from tokparity.fetching.sources import CONVERT
 from tokparity.release.release import Release
 
 

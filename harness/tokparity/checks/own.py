@@ -4,8 +4,8 @@ import traceback
 from pathlib import Path
 
 from tokparity.codes import FAIL, Code, Finding, Place
-from tokparity.storage import PACKAGE
-from tokparity.text import one_line
+from tokparity.core.storage import PACKAGE
+from tokparity.core.text import one_line
 
 FAILED = Code("assertion-failed", FAIL, "model", "An `assert` in a check of your own does not hold.").says(
     summary="your check {check} fails: {message}",

@@ -9,12 +9,12 @@ from tokparity.causes import ID_DIAGNOSES, TEXT_DIAGNOSES
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
 from tokparity.checks.parity.encoding import keep_counterexamples
 from tokparity.codes import Findings
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.results import Example, Finding, Status
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.packing import Inputs
-from tokparity.results import Example, Finding, Status
 from tokparity.search.comparison import Comparison, Difference, Explanation, id_comparison, marker_rewrites
 from tokparity.search.text_property import TextProperty
 from tokparity.search.text_search import Search

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tokparity.backends.backend import Backend, Capability
 from tokparity.backends.registry import Column
 from tokparity.codes import FAIL, WARN, Code, Finding, Place
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
 from tokparity.facts.model import Model
 from tokparity.release.release import Release
 

@@ -16,9 +16,9 @@ import click
 from tokparity import __version__
 from tokparity.backends.memory import collect_rarely
 from tokparity.cli import interrupts
-from tokparity.errors import TokparityError, explain
+from tokparity.core.errors import TokparityError, explain
+from tokparity.core.text import visible
 from tokparity.reporting.folder import retire_reports
-from tokparity.text import visible
 
 F = TypeVar("F", bound=Callable[..., Any])
 _STOP_FORMATS = ["exllama-ini", "llm-foundry", "eole", "generation-config", "json", "vllm", "llama-server", "ollama"]

@@ -17,8 +17,12 @@ from tokparity.cli.interrupts import raise_if_interrupted
 from tokparity.cli.next_step import next_command
 from tokparity.cli.progress import ProgressDisplay
 from tokparity.cli.selection import lent_workers
-from tokparity.errors import TokparityError
-from tokparity.plan import Plan
+from tokparity.config.plan import Plan
+from tokparity.config.selection import plan_for
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Report
+from tokparity.core.storage import SUITES
+from tokparity.core.text import one_line
 from tokparity.plugin.cells import LENT_WORKERS
 from tokparity.plugin.controller import LENT_BUILDER
 from tokparity.plugin.options import PLAN
@@ -26,10 +30,6 @@ from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import output_console, print_report, say
-from tokparity.results import Report
-from tokparity.selection import plan_for
-from tokparity.storage import SUITES
-from tokparity.text import one_line
 
 # pytest holds every test of a session, and some engines keep a little of each tokenizer that they have loaded.
 _MODELS_IN_A_SESSION = 100

@@ -10,11 +10,11 @@ from tokparity.backends.kind import LACKS, Capability
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Ids
 from tokparity.cli.selection import backends_or_reasons, one_model
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import quote, visible
 from tokparity.facts.tolerance import tolerance
 from tokparity.reporting.alignment import aligned
 from tokparity.reporting.titles import title
-from tokparity.text import quote, visible
 
 
 def run_diff(*, text: str, is_json: bool, **which: Any) -> int:

@@ -15,21 +15,21 @@ from tokparity.checks.consumers.settings import FORMATS
 from tokparity.cli.checking import run_plan
 from tokparity.cli.progress import waiting_for
 from tokparity.cli.selection import chosen_rows, lent_workers, one_model
+from tokparity.config.manifest import Contents, Entry, Manifest
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
+from tokparity.core.errors import BrokenFileError, TokparityError
+from tokparity.core.results import Report, Status
+from tokparity.core.storage import local_path
+from tokparity.core.text import listing, public_url, shell_word, visible
 from tokparity.editing.add_tokens import Request, add_tokens
 from tokparity.editing.fix import GgufFile, Repair, fix
 from tokparity.editing.output import require_usable_out
-from tokparity.errors import BrokenFileError, TokparityError
 from tokparity.facts.model import Model
 from tokparity.fetching import hub
 from tokparity.fetching.gguf_sets import first_part
-from tokparity.manifest import Contents, Entry, Manifest
-from tokparity.plan import Plan
 from tokparity.release.hf.matrices import INDEX
 from tokparity.release.release import Release
-from tokparity.results import Report, Status
-from tokparity.rows import Row
-from tokparity.storage import local_path
-from tokparity.text import listing, public_url, shell_word, visible
 
 
 def run_stops(*, form: str, **which: Any) -> int:

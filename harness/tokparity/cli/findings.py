@@ -8,9 +8,10 @@ from rich.padding import Padding
 from rich.text import Text
 
 from tokparity.backends.registry import kinds
+from tokparity.config.manifest import Entry, Known, load_manifest
+from tokparity.core.errors import TokparityError, suggest
+from tokparity.core.results import Cell, Status
 from tokparity.editing.known import add_known, as_yaml
-from tokparity.errors import TokparityError, suggest
-from tokparity.manifest import Entry, Known, load_manifest
 from tokparity.plugin.known import known_place, with_known
 from tokparity.reporting import summary
 from tokparity.reporting.catalogue import catalogue
@@ -19,7 +20,6 @@ from tokparity.reporting.folder import REPORT
 from tokparity.reporting.private_text import is_private
 from tokparity.reporting.reading import read_report
 from tokparity.reporting.terminal import output_console, say
-from tokparity.results import Cell, Status
 
 _WIDTH = 100
 _BLAMED = {

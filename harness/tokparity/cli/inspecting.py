@@ -8,13 +8,13 @@ from rich.text import Text
 from tokparity.backends.registry import Column, kinds
 from tokparity.checks.conversations.features import features
 from tokparity.cli.selection import backends_or_reasons, one_model
-from tokparity.errors import BlockedError, TokparityError
+from tokparity.core.errors import BlockedError, TokparityError
+from tokparity.core.results import Token
+from tokparity.core.text import quote, visible
 from tokparity.facts.overview import engine_view, file_views
 from tokparity.release.terms import ROLES
 from tokparity.reporting.terminal import output_console, plain_table, say
 from tokparity.reporting.titles import title
-from tokparity.results import Token
-from tokparity.text import quote, visible
 
 
 def run_inspect(**which: Any) -> int:

@@ -6,10 +6,10 @@ The GitHub action asks this before it installs them. An empty argument is one th
 import sys
 from contextlib import suppress
 
-from tokparity.errors import TokparityError
-from tokparity.manifest import CONVERT
-from tokparity.plan import Plan
-from tokparity.selection import chosen_manifest
+from tokparity.config.plan import Plan
+from tokparity.config.selection import chosen_manifest
+from tokparity.core.errors import TokparityError
+from tokparity.fetching.sources import CONVERT
 
 
 def extras_for_ggufs(model: str, gguf: str) -> list[str]:

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tokparity.config.plan import Plan
+from tokparity.core.results import Report, Status
+from tokparity.core.storage import local_path
+from tokparity.core.text import shell_word
 from tokparity.editing.fix import is_fixable
-from tokparity.manifest import CONVERT
-from tokparity.plan import Plan
+from tokparity.fetching.sources import CONVERT
 from tokparity.reporting import summary
 from tokparity.reporting.folder import REPORT
-from tokparity.results import Report, Status
-from tokparity.storage import local_path
-from tokparity.text import shell_word
 
 
 def next_command(report: Report, plan: Plan, exit_code: int) -> str | None:

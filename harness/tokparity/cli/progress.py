@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from tokparity.core.results import FILES
+from tokparity.core.text import visible
 from tokparity.plugin.declaring import model_of
 from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.terminal import say
 from tokparity.reporting.titles import title
-from tokparity.results import FILES
-from tokparity.text import visible
 
 QUIET_SECONDS = 20.0  # after which a log is told that the run is alive
 _LOADING = {"loading.files": "getting and reading the files", "loading.engine": "loading"}

@@ -12,8 +12,9 @@ from rich.text import Text
 from tokparity.backends.backend import Backend, Capability, EngineError
 from tokparity.backends.protocol import Chat
 from tokparity.cli.selection import backends_or_reasons, one_model
-from tokparity.documents import read_text
-from tokparity.errors import TokparityError
+from tokparity.core.documents import read_text
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import counted, quote, visible
 from tokparity.facts.chat import TemplateError, rendering, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import own_prompt, with_bos
@@ -21,7 +22,6 @@ from tokparity.inputs.user_files import as_chat
 from tokparity.release.terms import Template
 from tokparity.reporting.terminal import output_console, say
 from tokparity.reporting.titles import title
-from tokparity.text import counted, quote, visible
 
 _CONTEXT = 4  # units shown on each side of a difference
 _WORDS = re.compile(r"<[^<>\s]+>|\w+|.", re.DOTALL)

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Report, Status
+from tokparity.core.storage import write_atomically
+from tokparity.core.text import counted, shell_word
 from tokparity.reporting import gate, gate_output, merge, summary
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
 from tokparity.reporting.finding_text import STYLES
@@ -11,9 +14,6 @@ from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.reading import read_report, report_paths
 from tokparity.reporting.site.publishing import publish
 from tokparity.reporting.terminal import output_console, say
-from tokparity.results import Report, Status
-from tokparity.storage import write_atomically
-from tokparity.text import counted, shell_word
 
 
 def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdown: Path | None) -> int:

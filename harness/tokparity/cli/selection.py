@@ -10,11 +10,11 @@ import click
 from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.workspace import Workers
 from tokparity.cli.progress import waiting_for
-from tokparity.errors import BlockedError, InapplicableError, TokparityError
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
+from tokparity.config.selection import chosen_manifest
+from tokparity.core.errors import BlockedError, InapplicableError, TokparityError
 from tokparity.facts.model import Model
-from tokparity.plan import Plan
-from tokparity.rows import Row
-from tokparity.selection import chosen_manifest
 
 
 def lent_workers() -> Workers | None:

@@ -8,16 +8,16 @@ from pathlib import Path
 import yaml
 
 from tokparity.backends.workspace import Workers
-from tokparity.errors import TokparityError
+from tokparity.config.manifest import Contents, Entry, Manifest
+from tokparity.config.plan import Plan
+from tokparity.config.selection import MODELS
+from tokparity.core.errors import TokparityError
+from tokparity.core.storage import write_atomically
+from tokparity.core.text import counted, shell_word
 from tokparity.facts.model import Model
 from tokparity.fetching.gguf_sets import Finder
-from tokparity.manifest import Contents, Entry, Manifest
-from tokparity.plan import Plan
 from tokparity.release.hf.folder import ADAPTER_CONFIG, Folder
 from tokparity.reporting.terminal import say
-from tokparity.selection import MODELS
-from tokparity.storage import write_atomically
-from tokparity.text import counted, shell_word
 
 _HEAD = "# The models that `tokparity check` checks. Paths are relative to this file.\nmodels:\n"
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import counted, listing, quote
 from tokparity.editing import output
 from tokparity.editing.changes import diff_lines
 from tokparity.editing.vocabulary_edits import reserved_slots, stop_edits, token_edits
 from tokparity.editing.weights import Resize, update_index, write_resized
-from tokparity.errors import TokparityError
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder
 from tokparity.release.hf.matrices import INDEX, Weights, embedding_matrices
 from tokparity.release.release import Release
-from tokparity.text import counted, listing, quote
 
 _OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".h5", ".msgpack", ".onnx", ".ot", ".tflite", ".safetensors")
 

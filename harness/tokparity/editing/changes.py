@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tokparity.core.results import GGUF, Edit
 from tokparity.release.release import Release
-from tokparity.results import GGUF, Edit
 
 _LONGEST_VALUE = 160
 

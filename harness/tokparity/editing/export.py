@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from tokparity.errors import TokparityError, UnavailableError
+from tokparity.core.errors import TokparityError, UnavailableError
+from tokparity.core.storage import new_folder
+from tokparity.core.text import one_line
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader
 from tokparity.release.hf import folder as hf
 from tokparity.release.rebuild.tokenizer import rebuilt_tokenizer, role_ids
-from tokparity.storage import new_folder
-from tokparity.text import one_line
 
 
 def export_tokenizer(header: GgufHeader, out: Path) -> list[str]:

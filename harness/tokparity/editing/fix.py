@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
 
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import GGUF, Edit, Finding, Report, Status
 from tokparity.editing import output
 from tokparity.editing.changes import diff_lines
-from tokparity.errors import TokparityError
 from tokparity.release import modelfile
 from tokparity.release.edits import edited_header
 from tokparity.release.gguf.header import GgufHeader, later_parts
 from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
-from tokparity.results import GGUF, Edit, Finding, Report, Status
 
 _MOST_ROUNDS = 4  # one fix can uncover the next
 # These carry an edit that proves the cause, but the files do not say that it is the right one.

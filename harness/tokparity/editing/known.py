@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
-from tokparity.documents import parse_yaml, read_text
-from tokparity.errors import TokparityError
-from tokparity.manifest import Known
-from tokparity.storage import write_atomically
+from tokparity.config.manifest import Known
+from tokparity.core.documents import parse_yaml, read_text
+from tokparity.core.errors import TokparityError
+from tokparity.core.storage import write_atomically
 
 
 def as_yaml(known: Known) -> str:

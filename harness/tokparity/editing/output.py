@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import GGUF, Cell, Edit, Finding, Report, Status
+from tokparity.core.storage import new_folder, require_empty
+from tokparity.core.text import listing
 from tokparity.release.edits import edited_file
 from tokparity.release.gguf import writing as gguf_writing
 from tokparity.release.gguf.header import GgufHeader, later_parts
 from tokparity.release.hf.folder import Folder
 from tokparity.release.hf.matrices import Weights
-from tokparity.results import GGUF, Cell, Edit, Finding, Report, Status
-from tokparity.storage import new_folder, require_empty
-from tokparity.text import listing
 
 Checker = Callable[[Path | None, Sequence[Path]], Report]  # given a model's folder, and GGUFs or a folder of them
 

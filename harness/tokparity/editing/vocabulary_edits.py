@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 
+from tokparity.core.results import Edit, Place, as_ids
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
 from tokparity.release.terms import FLAGS, RESERVED
-from tokparity.results import Edit, Place, as_ids
 
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 _NAMING_FILES = (hf.TOKENIZER_CONFIG, hf.SPECIAL_TOKENS_MAP, hf.CONFIG, hf.GENERATION_CONFIG)

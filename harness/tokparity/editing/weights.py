@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
 from tokparity.release.hf.matrices import Matrix, Weights, is_indexed_by_token, read_tensor_header
 
 _ROWS_AT_ONCE = 2048

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from tokparity.backends.backend import Backend, Ids
+from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
-from tokparity.memo import remembered
 
 SAMPLE = "Hello"
 

@@ -9,12 +9,12 @@ from tokparity.backends.process import EngineError, call_timeout
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Operation, Reading, Rendering
 from tokparity.codes import FAIL, Code, Finding
-from tokparity.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.core.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, QUESTION, Message
 from tokparity.inputs.forms import MAPPING, NO_TOOLS, STRING, Form, without
-from tokparity.memo import remembered
 from tokparity.release.terms import Template
 
 _SANDBOX = "tokparity.backends.sandbox:Sandbox"

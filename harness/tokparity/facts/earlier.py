@@ -1,13 +1,13 @@
 """The release that `against:` names."""
 
 from tokparity.backends.backend import LoadError
-from tokparity.errors import BlockedError, TokparityError
+from tokparity.config.manifest import entry_for
+from tokparity.config.rows import Row
+from tokparity.core.errors import BlockedError, TokparityError
+from tokparity.core.memo import remembered
+from tokparity.core.storage import local_path
 from tokparity.facts.model import Model
 from tokparity.fetching.git import at_revision
-from tokparity.manifest import entry_for
-from tokparity.memo import remembered
-from tokparity.rows import Row
-from tokparity.storage import local_path
 
 
 @remembered

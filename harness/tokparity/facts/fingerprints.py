@@ -8,11 +8,11 @@ from typing import Any
 
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.protocol import Chat
-from tokparity.errors import BlockedError, BrokenFileError, InapplicableError, UnavailableError
+from tokparity.core.errors import BlockedError, BrokenFileError, InapplicableError, UnavailableError
+from tokparity.core.storage import digest
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.chat import rendered_or_refusal, template_for
 from tokparity.facts.model import Model
-from tokparity.storage import digest
 
 _TEXTS = {
     "prose": ["Yes, and no. It's the river's THIRD bend; we'll see!", "Größe, café, Việt", "Река 川の水 नदी نهر 강 🌊"],

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from tokparity.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.core.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.turns import turns
-from tokparity.memo import remembered
 
 
 @remembered

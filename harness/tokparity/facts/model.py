@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from tokparity.backends.backend import Backend, Capability, LoadError, load
 from tokparity.backends.workspace import Workers, Workspace
-from tokparity.errors import InapplicableError, TokparityError, UnavailableError
-from tokparity.memo import forget, remembered
-from tokparity.plan import Plan
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
+from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
+from tokparity.core.memo import forget, remembered
 from tokparity.release.release import Release
 from tokparity.release.terms import Vocabulary
-from tokparity.rows import Row
 
 
 class Model:

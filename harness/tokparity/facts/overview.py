@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tokparity.backends.backend import Backend
+from tokparity.core.results import Token, TokenView
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end
 from tokparity.release.terms import ROLES, STOP_ROLES, Declaration, Purpose
-from tokparity.results import Token, TokenView
 
 
 def file_views(model: Model) -> dict[str, TokenView]:

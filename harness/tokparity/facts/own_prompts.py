@@ -7,11 +7,11 @@ from functools import partial
 from tokparity.backends.backend import Backend, EngineError
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import WITHOUT_PYTHON
+from tokparity.core.results import Place
 from tokparity.facts.chat import without_python
 from tokparity.facts.model import Model
 from tokparity.facts.overview import engine_view
 from tokparity.release.terms import Template
-from tokparity.results import Place
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from tokparity.backends.backend import Backend
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
-from tokparity.memo import remembered
 
 _WHOLE_WORD = re.compile("[Ġ▁][a-z]{3,}")
 

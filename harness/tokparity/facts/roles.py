@@ -2,13 +2,13 @@
 
 import re
 
+from tokparity.core.memo import remembered
+from tokparity.core.results import Edit
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.markers import chat_markers
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end
-from tokparity.memo import remembered
 from tokparity.release.terms import RESERVED, Declaration, Purpose
-from tokparity.results import Edit
 
 # Not <|image_pad|> or <|fim_pad|>, which stand for something.
 _PAD_NAME = re.compile(r"\W*(?:[a-z]+_(?:left|right)_)?▁?pad(?:ding)?(?:_id|_token)?▁?\W*", re.IGNORECASE)

@@ -4,14 +4,14 @@ import re
 
 from tokparity.backends.backend import Backend, Ids
 from tokparity.codes import FAIL, Code
-from tokparity.errors import BlockedError, InapplicableError
+from tokparity.core.errors import BlockedError, InapplicableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Place, Setting
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.model import Model
 from tokparity.facts.turns import turn_end, turns
 from tokparity.inputs.chats import ANSWER
-from tokparity.memo import remembered
 from tokparity.release.terms import STOP_ROLES, Purpose
-from tokparity.results import Place, Setting
 
 NO_EOS = Code("eos-undeclared", FAIL, "model", "The model generates text, and has no usable EOS token.").says(
     summary="generation has nothing to stop on: the model has no usable EOS token",

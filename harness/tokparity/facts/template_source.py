@@ -3,11 +3,11 @@
 import re
 
 from tokparity.backends.protocol import Chat
+from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation, reading, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
 from tokparity.inputs.forms import OWN_KEYS, THOUGHT_KEYS
-from tokparity.memo import remembered
 
 _TAG = re.compile(r"<[^<>\s]*(?:think|thought)[^<>\s]*>|\[/?THINK\]", re.IGNORECASE)
 _CLOSING = re.compile(r"^.\W?/|end|close|stop", re.IGNORECASE)

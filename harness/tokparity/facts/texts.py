@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from tokparity.config.plan import EFFORTS
+from tokparity.core.memo import remembered
 from tokparity.facts.chat import TemplateError, rendered_or_refusal
 from tokparity.facts.model import Model
 from tokparity.inputs import corpus, counterexamples
@@ -12,8 +14,6 @@ from tokparity.inputs.added_token_frames import marker_inputs, plain_frames, rep
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.inputs.rarity import Rarity
-from tokparity.memo import remembered
-from tokparity.plan import EFFORTS
 
 _WORDS_FOR_STRATEGIES = 500
 _MOST_SUSPECTS = 300

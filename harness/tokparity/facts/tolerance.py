@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import regex
 
 from tokparity.backends.backend import Backend
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import as_ids
 from tokparity.facts.model import Model
-from tokparity.memo import remembered
-from tokparity.results import as_ids
 
 _INVALID = re.compile("\ufffd+")
 # A run of letters and digits, or any one other character. BERT parts ideographs as it does punctuation.

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tokparity.codes import FAIL, Code, Example, Finding
-from tokparity.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.core.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, FOLLOW_UP, THOUGHT
-from tokparity.memo import remembered
 from tokparity.release.terms import STOP_ROLES, Marker
 
 _OR_BASE = "; for a base model, set `use: completion` in models.yaml"

@@ -7,13 +7,13 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Place
 from tokparity.release.edits import edited_file
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.adapter import SETTINGS, Adapter, own_embeddings, trainable_ids
 from tokparity.release.hf.folder import Folder
 from tokparity.release.hf.matrices import Weights
-from tokparity.results import Place
 
 BASE_KEY = "base_model_name_or_path"
 

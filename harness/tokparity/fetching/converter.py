@@ -14,11 +14,11 @@ from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
-from tokparity.errors import TokparityError, UnavailableError
+from tokparity.core.errors import TokparityError, UnavailableError
+from tokparity.core.storage import cache_dir
+from tokparity.core.text import one_line
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder
-from tokparity.storage import cache_dir
-from tokparity.text import one_line
 
 CHECKOUT_VARIABLE = "TOKPARITY_LLAMA_CPP"
 SCRIPT = "convert_hf_to_gguf.py"

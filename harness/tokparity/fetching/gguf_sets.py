@@ -11,13 +11,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
-from tokparity.errors import TokparityError, naming
+from tokparity.core.errors import TokparityError, naming
+from tokparity.core.storage import cache_path, digest, local_path, write_atomically
 from tokparity.fetching import hub
 from tokparity.fetching.remote import RemoteFile
 from tokparity.release import modelfile
 from tokparity.release.gguf.header import parse_header
 from tokparity.release.hf import folder as hf
-from tokparity.storage import cache_path, digest, local_path, write_atomically
 
 LOOKS_LIKE_A_PATH = re.compile(r"[./~\\]|[A-Za-z]:")
 # Of a split model, only the first part holds the tokenizer.

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import one_line
 from tokparity.release.hf.folder import FILE_PATTERNS
-from tokparity.text import one_line
 
 
 def at_revision(path: Path, revision: str, scratch: Path) -> Path | None:

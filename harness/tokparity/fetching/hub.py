@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.storage import cache_path, digest, write_atomically
+from tokparity.core.text import one_line
 from tokparity.fetching import client
-from tokparity.storage import cache_path, digest, write_atomically
-from tokparity.text import one_line
 
 GO_ONLINE = "Run once without --offline, HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE."
 _TIMEOUT = 20.0

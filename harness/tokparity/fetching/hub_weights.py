@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tokparity.errors import TokparityError, UnavailableError
+from tokparity.core.errors import TokparityError, UnavailableError
+from tokparity.core.memo import remembered
+from tokparity.core.storage import cache_path, digest, write_atomically
 from tokparity.fetching import hub
 from tokparity.fetching.remote import RemoteFile
-from tokparity.memo import remembered
 from tokparity.release.hf.matrices import INDEX, MAX_HEADER_BYTES, Weights, embedding_names
-from tokparity.storage import cache_path, digest, write_atomically
 
 _SINGLE = "model.safetensors"
 _MOST_FILES = 8  # to search when no index says where the embeddings are

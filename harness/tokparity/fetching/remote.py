@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import public_url
 from tokparity.fetching import client
-from tokparity.text import public_url
 
 TIMEOUT = 30.0  # seconds without a byte
 _FIRST_RANGE = 2**20

@@ -5,14 +5,16 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 from urllib.parse import unquote
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.storage import cache_dir, digest, local_path, write_atomically
+from tokparity.core.text import public_url
 from tokparity.fetching import adapters, converter, hub
 from tokparity.fetching.gguf_sets import LOOKS_LIKE_A_PATH, Member, first_part
 from tokparity.fetching.hub_weights import HubWeights
 from tokparity.fetching.remote import RemoteFile
-from tokparity.manifest import CONVERT, Entry, split_revision
 from tokparity.release import modelfile
 from tokparity.release.gguf.header import GgufHeader, parse_header, read_header
 from tokparity.release.gguf.writing import serialize
@@ -21,14 +23,32 @@ from tokparity.release.hf.adapter import BASE
 from tokparity.release.hf.folder import Folder
 from tokparity.release.hf.matrices import Weights
 from tokparity.release.release import Release
-from tokparity.storage import cache_dir, digest, local_path, write_atomically
-from tokparity.text import public_url
 
+CONVERT = "convert"  # in place of a GGUF's name, it asks for llama.cpp's converter to make one
 _AT_A_COMMIT = re.compile(r"hf://[^@]+@[0-9a-f]{40}/")
 
 
+class Sources(Protocol):
+    """The keys of a models.yaml entry that say where the model's files are."""
+
+    @property
+    def hf(self) -> str | None: ...
+    @property
+    def revision(self) -> str | None: ...
+    @property
+    def exl2(self) -> str | None: ...
+    @property
+    def trust_remote_code(self) -> bool: ...
+
+
+def split_revision(source: str, base: Path) -> tuple[str, str | None]:
+    """Split `org/name@revision` into its two parts, unless a folder has that whole name."""
+    repo, _, revision = source.partition("@")
+    return (repo, revision) if repo and revision and not local_path(source, base).exists() else (source, None)
+
+
 def fetch_release(
-    entry: Entry, gguf: str | None, base: Path, *, offline: bool, member: Member | None = None,
+    entry: Sources, gguf: str | None, base: Path, *, offline: bool, member: Member | None = None,
     known: hub.Listings | None = None,
 ) -> Release:  # fmt: skip
     """A GGUF or an `exl2:` folder that cannot be had is recorded, not raised, so that the other backends still run."""
@@ -61,7 +81,7 @@ def _modelfiles_for(gguf: str, base: Path, home: Path | None) -> tuple[modelfile
     return tuple(one for folder, one in found if one.is_for(gguf) or (folder == home and not one.all("FROM")))
 
 
-def _fetch_model(entry: Entry, source: str, base: Path, offline: bool, known: hub.Listings | None) -> Release:
+def _fetch_model(entry: Sources, source: str, base: Path, offline: bool, known: hub.Listings | None) -> Release:
     weights, commit = _locate(source, entry.revision, base, entry.trust_remote_code, offline, known)
     folder = Folder(weights.path, trusted=entry.trust_remote_code)
     modelfiles = tuple(modelfile.read_modelfiles(folder.path))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokparity.storage import cache_path, digest, write_atomically
+from tokparity.core.storage import cache_path, digest, write_atomically
 
 
 def remembered(model: str) -> list[str]:

@@ -10,9 +10,9 @@ from typing import Any, cast
 
 from tokparity.backends.protocol import Chat
 from tokparity.codes import FAIL, NOTE, WARN
+from tokparity.core.results import Status
 from tokparity.inputs.chats import TOOLS as DEFINITIONS
 from tokparity.inputs.chats import Message
-from tokparity.results import Status
 
 THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 OWN_KEYS = ("messages", "tools", "add_generation_prompt")

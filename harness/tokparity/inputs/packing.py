@@ -8,8 +8,8 @@ from pathlib import Path
 
 import regex
 
+from tokparity.core.results import PrivateSource
 from tokparity.inputs.rarity import Rarity, rarity
-from tokparity.results import PrivateSource
 
 SEPARATOR = "\n"
 PACK_SIZE = 250

@@ -5,8 +5,8 @@ from enum import IntEnum
 
 import regex
 
+from tokparity.core.results import Status
 from tokparity.inputs import corpus
-from tokparity.results import Status
 
 
 class Rarity(IntEnum):

@@ -11,8 +11,8 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 
+from tokparity.core.storage import cache_path
 from tokparity.inputs import corpus
-from tokparity.storage import cache_path
 
 T = TypeVar("T")
 

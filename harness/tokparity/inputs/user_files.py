@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, cast
 from pydantic import BaseModel, Field, ValidationError
 
 from tokparity.backends.protocol import Chat, Ids
-from tokparity.documents import MAX_BYTES, read_text
-from tokparity.errors import TokparityError
+from tokparity.core.documents import MAX_BYTES, read_text
+from tokparity.core.errors import TokparityError
 from tokparity.inputs.forms import OWN_KEYS
 
 LONGEST_CHAT = 8_000_000  # characters, which is some two million tokens

@@ -4,10 +4,10 @@ import pytest
 
 from tokparity.backends.backend import Backend, Capability
 from tokparity.codes import Findings
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.results import Example, Finding, Status
 from tokparity.facts.model import Model
 from tokparity.plugin.declaring import check
-from tokparity.results import Example, Finding, Status
 
 __all__ = [
     "Backend", "Capability", "Example", "Finding", "Findings", "InapplicableError", "Model", "Status",

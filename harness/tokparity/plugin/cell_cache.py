@@ -9,11 +9,11 @@ from tokparity.cache import keys, quantisations, store
 from tokparity.cache.store import Result
 from tokparity.checks.loading import working_backend
 from tokparity.checks.parity.encoding import keep_counterexamples
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Status
+from tokparity.core.storage import digest
 from tokparity.facts.model import Model
 from tokparity.plugin.declaring import CellKey
-from tokparity.results import Status
-from tokparity.storage import digest
 
 
 class CellCache:

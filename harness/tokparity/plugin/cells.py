@@ -19,7 +19,9 @@ from tokparity.backends.workspace import Workers
 from tokparity.checks.loading import working_backend
 from tokparity.checks.modelfile.served import require_accepted, require_usable
 from tokparity.codes import Findings
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.results import Status
+from tokparity.core.storage import SUITES
 from tokparity.facts.model import Model
 from tokparity.plugin.ahead import work_ahead
 from tokparity.plugin.cell_cache import CellCache
@@ -29,8 +31,6 @@ from tokparity.plugin.outcome import EndedError, ModelRun, Outcome
 from tokparity.plugin.properties import call_check
 from tokparity.reporting.finding_text import finding_text
 from tokparity.reporting.private_text import public_cells
-from tokparity.results import Status
-from tokparity.storage import SUITES
 
 LENT_WORKERS = pytest.StashKey[Workers]()  # those of a command that checks more than once
 _WITH_SUITES = "tokparity.plugin.suites"

@@ -5,7 +5,8 @@ from typing import Any
 
 import pytest
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Report
 from tokparity.plugin.cells import key_of
 from tokparity.plugin.declaring import model_of
 from tokparity.plugin.options import PLAN, clear_report_folder, plan_of
@@ -14,7 +15,6 @@ from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import output_console, print_report
-from tokparity.results import Report
 
 LENT_BUILDER = pytest.StashKey[ReportBuilder]()  # that of a command which makes the report itself
 

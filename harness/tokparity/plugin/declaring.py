@@ -12,10 +12,10 @@ import pytest
 from tokparity.backends.kind import Capability
 from tokparity.backends.registry import Column
 from tokparity.cache.store import Overview
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
+from tokparity.core.results import FILES
 from tokparity.facts.model import Model
-from tokparity.plan import Plan
-from tokparity.results import FILES
-from tokparity.rows import Row
 
 Test = TypeVar("Test", bound=Callable[..., Any])
 MARK = "tokparity_check"

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from tokparity.manifest import Known, KnownPlace
-from tokparity.results import Finding, Status
-from tokparity.wording import released_cause
+from tokparity.config.manifest import Known, KnownPlace
+from tokparity.core.results import Finding, Status
+from tokparity.reporting.legacy import released_cause
 
 
 def with_known(findings: Sequence[Finding], entries: Iterable[Known]) -> list[Finding]:

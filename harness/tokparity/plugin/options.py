@@ -7,12 +7,12 @@ import pytest
 
 from tokparity.backends.memory import collect_rarely
 from tokparity.backends.registry import kinds
-from tokparity.errors import TokparityError
-from tokparity.manifest import load_manifest
-from tokparity.plan import Plan, checking_options, choose_seed, parse_shard
+from tokparity.config.manifest import load_manifest
+from tokparity.config.plan import Plan, checking_options, choose_seed, parse_shard
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Profile
 from tokparity.plugin.declaring import MARK
 from tokparity.reporting.folder import retire_reports
-from tokparity.results import Profile
 
 PLAN = pytest.StashKey[Plan]()
 _HANDOVER = "tokparity_plan"

@@ -16,15 +16,22 @@ from tokparity.cache.store import Overview, Result
 from tokparity.causes.refusals import require_vocabulary, why_refused
 from tokparity.checks.own import failed_assertion
 from tokparity.codes import Findings
-from tokparity.errors import BlockedError, BrokenFileError, InapplicableError, TokparityError, UnavailableError, explain
+from tokparity.core.errors import (
+    BlockedError,
+    BrokenFileError,
+    InapplicableError,
+    TokparityError,
+    UnavailableError,
+    explain,
+)
+from tokparity.core.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, cell_status
+from tokparity.core.text import one_line, public_url
 from tokparity.facts.model import Model
 from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import CellKey
 from tokparity.plugin.known import with_known
 from tokparity.plugin.reproduce import reproduce_command
-from tokparity.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, cell_status
 from tokparity.search.examples import crash_finding, is_crash
-from tokparity.text import one_line, public_url
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from tokparity.checks.conversations.template import ChatTemplate
 from tokparity.checks.parity.encoding import parity_of_text
 from tokparity.checks.round_trip import round_trip_of_text
 from tokparity.codes import Findings
+from tokparity.config.plan import EFFORTS, Plan
 from tokparity.facts.model import Model
-from tokparity.plan import EFFORTS, Plan
 from tokparity.search.properties import Subject, hold
 from tokparity.search.text_property import TextProperty
 

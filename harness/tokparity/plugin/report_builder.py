@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 from tokparity import __version__
 from tokparity.cache import store
-from tokparity.errors import TokparityError
-from tokparity.plan import Plan
+from tokparity.config.plan import Plan
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import FILES, BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
+from tokparity.core.storage import digest, folder_of
 from tokparity.plugin.outcome import Message
 from tokparity.plugin.unchecked import unchecked
 from tokparity.reporting.summary import OWN_CHECKS_ONLY
-from tokparity.results import FILES, BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
-from tokparity.storage import digest, folder_of
 
 
 class ReportBuilder:

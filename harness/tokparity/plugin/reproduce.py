@@ -5,10 +5,10 @@ import json
 from tokparity.backends.kind import Capability
 from tokparity.backends.rendering import WITHOUT_PYTHON
 from tokparity.cache import keys
-from tokparity.plan import Plan
+from tokparity.config.plan import Plan
+from tokparity.core.results import Finding
+from tokparity.core.text import public_url, shell_word
 from tokparity.plugin.declaring import CellKey
-from tokparity.results import Finding
-from tokparity.text import public_url, shell_word
 
 _TEXT_CHECKS = ("parity.text", "parity.unicode", "roundtrip.text", "special.markers")
 _SET_CHECKS = ("chat.modelfile", "loading.siblings")

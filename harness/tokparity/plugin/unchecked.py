@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from tokparity.backends.kind import Capability
-from tokparity.plan import Plan
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
+from tokparity.core.text import listing, shell_word
 from tokparity.reporting.summary import NARROWED
 from tokparity.reporting.titles import title
-from tokparity.rows import Row
-from tokparity.text import listing, shell_word
 
 
 def unchecked(plan: Plan, row: Row, selection: str) -> Iterator[str]:

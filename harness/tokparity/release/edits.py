@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tokparity.core.results import GGUF, Edit
 from tokparity.release.formats.exl2 import EXL2
 from tokparity.release.gguf import writing as gguf_writing
 from tokparity.release.gguf.header import GgufHeader
 from tokparity.release.gguf.source import source_value
 from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
-from tokparity.results import GGUF, Edit
 
 
 def edited(release: Release, edits: Sequence[Edit], scratch: Callable[[], Path]) -> Release:

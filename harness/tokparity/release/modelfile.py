@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
-from tokparity.errors import naming
-from tokparity.results import Place
+from tokparity.core.errors import naming
+from tokparity.core.results import Place
 
 _MAIN, _VARIANTS = ("Modelfile", "modelfile"), ("Modelfile.*", "*.Modelfile", "*.modelfile")
 _HUB_TEMPLATE, _HUB_SYSTEM, _HUB_PARAMETERS = _HUB_FILES = ("template", "system", "params")

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from tokparity.codes import some
-from tokparity.results import Place, Token
+from tokparity.core.results import Place, Token
 
 ROLES = ("bos", "eos", "unk", "pad")
 STOP_ROLES = ("eos", "eot", "eom")

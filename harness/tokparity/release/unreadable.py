@@ -1,7 +1,7 @@
 """The error for a file that cannot be read, and what a failed download leaves under a file's name."""
 
 from tokparity.codes import FAIL, Code, Place
-from tokparity.errors import BrokenFileError
+from tokparity.core.errors import BrokenFileError
 
 FILE_UNREADABLE = Code(
     "file-unreadable", FAIL, "model", "A file is empty, truncated, too large or of a wrong type."

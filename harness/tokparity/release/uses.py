@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from tokparity.core.results import Place, Setting
 from tokparity.release.terms import Template
-from tokparity.results import Place, Setting
 
 # The modes that take one token's state, each with the side of the text on which that token stands.
 POOLED_SIDES = {"cls": "bos", "lasttoken": "eos"}

@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from tokparity.core.results import Cell, Finding, FindingPlace, Frozen, Identified, Profile, Report, Status
 from tokparity.reporting.private_text import public_cells
 from tokparity.reporting.reading import read_stored
-from tokparity.results import Cell, Finding, FindingPlace, Frozen, Identified, Profile, Report, Status
 
 _CONFIG_PLACE = re.compile(r"^(?:[^\"]*?/)?([^/\"]+?):\d+\b")
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from tokparity.core.results import FILES, Cell, Example, Finding, Status
+from tokparity.core.text import listing, quote, visible
 from tokparity.reporting.titles import title
-from tokparity.results import FILES, Cell, Example, Finding, Status
-from tokparity.text import listing, quote, visible
 
 STYLES = {
     Status.PASS: "green",

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from tokparity.errors import TokparityError, naming
+from tokparity.core.errors import TokparityError, naming
 
 REPORT, MARKDOWN, JUNIT, PAGE = ("report.json", "report.md", "junit.xml", "index.html")
 LAST_COMPLETE = "report.last-complete.json"

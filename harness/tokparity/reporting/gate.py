@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from tokparity.core.results import FILES, Cell, Finding, Identified, Report, Status
+from tokparity.core.text import quote
 from tokparity.reporting.baseline import Baseline, CellEntry, cause_of
-from tokparity.results import FILES, Cell, Finding, Identified, Report, Status
-from tokparity.text import quote
-from tokparity.wording import is_same
+from tokparity.reporting.legacy import is_same
 
 CellPlace = tuple[str, str, str]  # model, backend and check
 _TAKEN_OVER = "is another fault than the one that `known:` accepted in the baseline"

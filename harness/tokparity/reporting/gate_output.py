@@ -5,14 +5,14 @@ from dataclasses import replace
 from rich.console import Console
 from rich.text import Text
 
+from tokparity.core.results import Cell, Status
+from tokparity.core.text import counted, listing, visible
 from tokparity.reporting.finding_text import STYLES, finding_text
 from tokparity.reporting.gate import CellPlace, Change, GateResult, Heading
 from tokparity.reporting.markdown import escape, fenced
 from tokparity.reporting.private_text import WITHHELD_CAUSE, is_private, public_cells
 from tokparity.reporting.terminal import say
 from tokparity.reporting.titles import title
-from tokparity.results import Cell, Status
-from tokparity.text import counted, listing, visible
 
 _VERSIONS = "Changed between the two runs"
 _MOST_CHARACTERS = 18_000  # under one heading: GitHub takes 65,536 in a comment

@@ -2,10 +2,10 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from tokparity.core.results import Cell, Report, Status
+from tokparity.core.text import visible
 from tokparity.reporting import summary
 from tokparity.reporting.finding_text import finding_text
-from tokparity.results import Cell, Report, Status
-from tokparity.text import visible
 
 _TAGS = {Status.FAIL: "failure", Status.ERROR: "error", Status.SKIPPED: "skipped", Status.INAPPLICABLE: "skipped"}
 

@@ -2,13 +2,13 @@
 
 import re
 
+from tokparity.core.results import Report
+from tokparity.core.text import visible
 from tokparity.reporting import summary
 from tokparity.reporting.finding_text import finding_text
 from tokparity.reporting.terminal import remarks
 from tokparity.reporting.titles import title
 from tokparity.reporting.verdicts import engine_verdicts, scope
-from tokparity.results import Report
-from tokparity.text import visible
 
 
 def escape(text: str) -> str:

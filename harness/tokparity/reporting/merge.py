@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import BackendInfo, Cell, ModelInfo, Report, Status
+from tokparity.core.storage import digest
+from tokparity.core.text import listing
 from tokparity.reporting.baseline import entry_of
+from tokparity.reporting.legacy import is_same
 from tokparity.reporting.reading import started
-from tokparity.results import BackendInfo, Cell, ModelInfo, Report, Status
-from tokparity.storage import digest
-from tokparity.text import listing
-from tokparity.wording import is_same
 
 
 def merged(parts: Mapping[Path, Report]) -> Report:

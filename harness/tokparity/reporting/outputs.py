@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
+from tokparity.core.results import Report
+from tokparity.core.storage import write_atomically
 from tokparity.reporting import junit, markdown
 from tokparity.reporting.folder import JUNIT, LAST_COMPLETE, MARKDOWN, PAGE, REPORT, retire_reports
 from tokparity.reporting.private_text import without_private_text
 from tokparity.reporting.site.pages import run_page
-from tokparity.results import Report
-from tokparity.storage import write_atomically
 
 
 def report_json(report: Report) -> str:

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from tokparity.core.results import WITHHELD, Cell, Finding, Identified, Place, Report
+from tokparity.core.text import counted, listing
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.site.names import anchor
-from tokparity.results import WITHHELD, Cell, Finding, Identified, Place, Report
-from tokparity.text import counted, listing
 
 WITHHELD_CAUSE = "the details quote your own text, so they are only in the terminal and in the run's report.json"
 _OF_PRIVATE_TEXT = ("parity.corpus", "roundtrip.corpus", "parity.golden")

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from tokparity.documents import read_text
-from tokparity.errors import TokparityError
+from tokparity.core.documents import read_text
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import FILES, Report, Status, cell_status
 from tokparity.reporting.folder import LAST_COMPLETE, REPORT
-from tokparity.results import FILES, Report, Status, cell_status
 
 T = TypeVar("T", bound=BaseModel)
 _SCHEMA = 1

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from tokparity.results import FILES, BackendInfo, Cell, Finding, Report, Status, worst
-from tokparity.text import counted, listing
+from tokparity.core.results import FILES, BackendInfo, Cell, Finding, Report, Status, worst
+from tokparity.core.text import counted, listing
 
 GENERATION = "eos.generation"
 NOUNS = {Status.FAIL: "failure", Status.WARN: "warning", Status.KNOWN: "accepted finding", Status.NOTE: "note"}

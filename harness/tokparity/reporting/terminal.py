@@ -7,13 +7,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from tokparity.core.results import Report, Status
+from tokparity.core.text import counted, listing, visible
 from tokparity.reporting import summary
 from tokparity.reporting.finding_text import STYLES, finding_text
 from tokparity.reporting.summary import Verdict
 from tokparity.reporting.titles import title
 from tokparity.reporting.verdicts import engine_verdicts, scope
-from tokparity.results import Report, Status
-from tokparity.text import counted, listing, visible
 
 LOG_WIDTH = 100_000  # a log has no width, and folding a name could put any part of it at the start of a line
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tokparity.results import FILES
+from tokparity.core.results import FILES
 
 # Those that people serve with come first.
 _TITLES = {

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tokparity.core.results import FILES, Report, Status, worst
+from tokparity.core.text import counted, listing
 from tokparity.reporting import summary
 from tokparity.reporting.summary import MatrixEntry
 from tokparity.reporting.titles import title
-from tokparity.results import FILES, Report, Status, worst
-from tokparity.text import counted, listing
 
 _ALARMS = {Status.ERROR: "could not check", Status.FAIL: "fails for", Status.WARN: "warns for"}
 

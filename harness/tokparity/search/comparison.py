@@ -6,8 +6,8 @@ from typing import Any, Literal, Self, TypeVar
 
 from tokparity.backends.backend import Backend, Capability
 from tokparity.codes import Code
+from tokparity.core.results import Edit, Example, Finding, Place
 from tokparity.facts.model import Model
-from tokparity.results import Edit, Example, Finding, Place
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
 

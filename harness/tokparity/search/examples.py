@@ -2,10 +2,10 @@
 
 from tokparity.backends.backend import Backend, EngineError, Ids
 from tokparity.codes import FAIL, WARN, Code
+from tokparity.core.results import Example, Finding, worst
+from tokparity.core.text import quote
 from tokparity.inputs.rarity import rarity
-from tokparity.results import Example, Finding, worst
 from tokparity.search.prove import prove
-from tokparity.text import quote
 
 _DEATH = {
     "cause": "{engine}: {detail}",

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tokparity.backends.backend import Backend, EngineError, LoadError
-from tokparity.errors import BrokenFileError, InapplicableError, UnavailableError
-from tokparity.results import Edit
+from tokparity.core.errors import BrokenFileError, InapplicableError, UnavailableError
+from tokparity.core.results import Edit
 
 T = TypeVar("T")
 

@@ -9,13 +9,13 @@ from functools import partial
 
 from tokparity.backends.process import EngineError
 from tokparity.codes import FAIL, WARN, Code, Example, Finding, Findings
+from tokparity.core.text import quote
 from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.inputs.rarity import Rarity, rarity
 from tokparity.search.comparison import Comparison, Diagnosis, Difference, Explanation
 from tokparity.search.examples import crash_finding
 from tokparity.search.shrink import shrink
-from tokparity.text import quote
 
 _CHUNK = 4000  # inputs in one comparison, which is what a crash makes us repeat
 _FEW = 70

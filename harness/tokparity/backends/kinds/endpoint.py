@@ -20,7 +20,7 @@ from tokparity.backends.deployment import (
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, Seen
 from tokparity.backends.runtimes import Endpoint
-from tokparity.text import listing
+from tokparity.core.text import listing
 
 KIND = Kind(
     name="endpoint", title="the endpoint", target=f"{__name__}:Live", reads="no-files", can=Capability.LIVE,

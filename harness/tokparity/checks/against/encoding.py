@@ -8,14 +8,14 @@ from functools import partial
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE, token_changes
 from tokparity.codes import FAIL, NOTE, Code, some
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.results import Edit, Example, Finding, Place
 from tokparity.facts.chat import TemplateError, rendered_or_refusal, template_for
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import Inputs
-from tokparity.results import Edit, Example, Finding, Place
 from tokparity.search.comparison import Comparison, Difference, Explanation, marker_rewrites
 from tokparity.search.examples import ids_example
 from tokparity.search.text_search import search

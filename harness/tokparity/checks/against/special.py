@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE
 from tokparity.codes import FAIL, NOTE, SET, WARN, Code, Finding, Place
+from tokparity.core.results import Edit
 from tokparity.facts.bos_eos import is_used, meant_ids
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end, turns
 from tokparity.release.terms import ROLES
-from tokparity.results import Edit
 
 ROLE_CHANGED = Code(
     "role-changed", FAIL, "model", "BOS, EOS, UNK or PAD is another token than in the earlier release, or is gone."

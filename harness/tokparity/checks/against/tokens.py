@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place
+from tokparity.core.memo import remembered
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
-from tokparity.memo import remembered
 from tokparity.release import effects
 from tokparity.release.release import Release
 from tokparity.release.terms import RESERVED

@@ -9,13 +9,13 @@ from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Operation
 from tokparity.checks.chat_template.trials import Trial
+from tokparity.core.text import quote
 from tokparity.facts.chat import traced
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Outcome, Renderer
 from tokparity.inputs import chats
 from tokparity.release.terms import Template
 from tokparity.search.template_lines import first_failing_line
-from tokparity.text import quote
 
 _MASK_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 _LINE = re.compile(r"\bline (\d+)")

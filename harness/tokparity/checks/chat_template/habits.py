@@ -10,13 +10,13 @@ from typing import Any, cast
 from tokparity.backends.protocol import CLOCK, Chat
 from tokparity.backends.rendering import UNDEFINED
 from tokparity.codes import FAIL, NOTE, WARN
+from tokparity.core.results import Status
+from tokparity.core.text import quote
 from tokparity.facts.chat import reading
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches
 from tokparity.inputs import forms
 from tokparity.release.terms import Template
-from tokparity.results import Status
-from tokparity.text import quote
 
 _DATES = ("%d %b %Y", "%b %d %Y", "%Y-%m-%d")
 _KEY_ORDERS = (("type", "name", "arguments", "function", "id"), ("id", "arguments", "name", "function", "type"))

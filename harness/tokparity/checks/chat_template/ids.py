@@ -9,7 +9,8 @@ from tokparity.checks.chat_template.copies import ONLY_FOR_PROCESSORS, copy_diff
 from tokparity.checks.parity.encoding import id_differences
 from tokparity.checks.special_tokens.around_text import other_ids_around_text
 from tokparity.codes import FAIL, WARN, Code, Finding
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.results import as_ids
 from tokparity.facts.bos_eos import added_by, meant_ids
 from tokparity.facts.chat import adapted, conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
@@ -17,7 +18,6 @@ from tokparity.facts.own_prompts import own_prompt, with_bos
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import Inputs
 from tokparity.release.terms import Template
-from tokparity.results import as_ids
 from tokparity.search.examples import ids_example
 
 BOS_DOUBLED = Code("chat-bos-doubled", FAIL, "model", values="token times").says(

@@ -12,7 +12,7 @@ from tokparity.checks.chat_template.constructs import without_mask_tags
 from tokparity.checks.chat_template.rendering import MASK_TAGS, faults
 from tokparity.checks.chat_template.trials import Trial, samples, tried
 from tokparity.codes import NOTE, WARN, Finding, Findings
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Renderer, renderer_without_python
 from tokparity.release.terms import Template

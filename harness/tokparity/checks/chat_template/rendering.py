@@ -15,7 +15,7 @@ from tokparity.checks.chat_template.constructs import (
 from tokparity.checks.chat_template.trials import Trial, described, grade, samples, smallest, tried_as_served
 from tokparity.checks.conversations.prompt import Prompt
 from tokparity.codes import FAIL, NOTE, Code, Example, Finding, Findings
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
 from tokparity.facts.chat import rendering_at
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Renderer, renderer_of

@@ -14,7 +14,9 @@ from tokparity.backends.rendering import Rendering
 from tokparity.checks.chat_template.habits import Given, Habit, habits
 from tokparity.checks.conversations.support import chat_of, support, takes
 from tokparity.codes import FAIL
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Status
 from tokparity.facts.chat import conversation, rendering, rendering_at
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Outcome, Renderer, with_bos
@@ -22,9 +24,7 @@ from tokparity.inputs import chats, forms
 from tokparity.inputs.conversations import PLAIN, SMALLEST, Outline
 from tokparity.inputs.forms import Form
 from tokparity.inputs.replies import Said
-from tokparity.memo import remembered
 from tokparity.release.terms import Template
-from tokparity.results import Status
 
 _OUTLINES = (
     PLAIN[0],

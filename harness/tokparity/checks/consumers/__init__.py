@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from tokparity.checks.consumers import eole, exllama_ini, llm_foundry
+from tokparity.config.manifest import Consumer
+from tokparity.core.results import Finding
+from tokparity.core.storage import local_path
 from tokparity.facts.model import Model
-from tokparity.manifest import Consumer
-from tokparity.results import Finding
-from tokparity.storage import local_path
 
 
 def consumer_faults(model: Model, consumer: Consumer) -> Iterator[Finding]:

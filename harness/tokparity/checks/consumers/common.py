@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokparity.codes import FAIL, WARN, Code
-from tokparity.errors import TokparityError, suggest
+from tokparity.core.errors import TokparityError, suggest
+from tokparity.core.results import Finding, Place, Status
 from tokparity.facts.model import Model
 from tokparity.facts.stops import is_word, reply_contents, terminator
-from tokparity.results import Finding, Place, Status
 
 PRINT_THE_LINES = "Replace the setting with what `tokparity stops MODEL --format KIND` prints for that program."
 

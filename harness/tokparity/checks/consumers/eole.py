@@ -11,10 +11,10 @@ from tokparity.checks.consumers.eole_files import DEFAULTS, Setup, setup_of
 from tokparity.checks.consumers.nodes import Node
 from tokparity.checks.consumers.settings import pad_stand_in, stop_ids
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
+from tokparity.core.text import quote
 from tokparity.facts.bos_eos import is_used
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
-from tokparity.text import quote
 
 _STATE = "{place} is {'' if given else 'absent, so it is '}{text|quoted}"
 

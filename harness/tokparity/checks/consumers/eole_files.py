@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tokparity.checks.consumers.common import chosen_section, encoding_faults
 from tokparity.checks.consumers.nodes import Node
-from tokparity.documents import read_json, read_yaml
-from tokparity.errors import TokparityError
+from tokparity.core.documents import read_json, read_yaml
+from tokparity.core.errors import TokparityError
+from tokparity.core.results import Finding, as_ids
 from tokparity.facts.model import Model
 from tokparity.release.hf import folder as hf
-from tokparity.results import Finding, as_ids
 
 DEFAULTS = {"bos": "<s>", "eos": "</s>", "unk": "<unk>", "pad": "<blank>"}
 

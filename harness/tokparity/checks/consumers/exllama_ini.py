@@ -15,12 +15,12 @@ from tokparity.checks.consumers.common import (
 )
 from tokparity.checks.consumers.settings import exllama_line
 from tokparity.codes import WARN, Code
-from tokparity.documents import read_text
+from tokparity.core.documents import read_text
+from tokparity.core.results import Finding, Place, as_ids
+from tokparity.core.text import one_line
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
 from tokparity.release.hf import folder as hf
-from tokparity.results import Finding, Place, as_ids
-from tokparity.text import one_line
 
 _IDS = "eos_token_ids"
 

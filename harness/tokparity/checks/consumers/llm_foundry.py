@@ -9,8 +9,8 @@ from tokparity.checks.consumers.common import ID_DIFFERS, bad_form, encoding_fau
 from tokparity.checks.consumers.nodes import Node
 from tokparity.checks.consumers.settings import marks_only_bos, sequence_marker
 from tokparity.codes import FAIL, WARN, Code, Finding
-from tokparity.documents import MAX_DEPTH, read_yaml
-from tokparity.errors import TokparityError
+from tokparity.core.documents import MAX_DEPTH, read_yaml
+from tokparity.core.errors import TokparityError
 from tokparity.facts.model import Model
 from tokparity.release.hf import folder as hf
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokparity.checks.consumers.common import bad_form
-from tokparity.documents import Document, Key
-from tokparity.results import Finding, Place, Status
+from tokparity.core.documents import Document, Key
+from tokparity.core.results import Finding, Place, Status
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Callable
 
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.text import listing, quote
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.model import Model
 from tokparity.facts.roles import right_id, spare_pad
 from tokparity.facts.stops import other_terminators, terminator
 from tokparity.release.gguf.header import STOP_KEYS
 from tokparity.release.terms import ROLES
-from tokparity.text import listing, quote
 
 
 def stop_ids(model: Model) -> list[int]:

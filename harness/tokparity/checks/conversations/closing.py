@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from tokparity.checks.conversations.prompt import ARGUMENT, Fault, Prompt
 from tokparity.codes import FAIL, Code
-from tokparity.errors import BlockedError
+from tokparity.core.errors import BlockedError
+from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import thought_tags
 from tokparity.facts.turns import common_prefix, declared_stops, markers_in, turns
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, FOLLOW_UP
-from tokparity.memo import remembered
 
 _END_OF = re.compile(r"\beo[a-z](?:_id)?\b")  # such as <|eom|>, after which the same speaker goes on
 

@@ -20,10 +20,10 @@ from tokparity.checks.conversations.prompt import (
     escaped,
 )
 from tokparity.codes import FAIL, WARN, Code
+from tokparity.core.results import Status
 from tokparity.facts.chat import is_refusal, rendering, template_for
 from tokparity.facts.template_source import lines_of_words, literal_text
 from tokparity.inputs import forms
-from tokparity.results import Status
 
 _PRINTOUT = re.compile(
     r"\bNone\b|\bUndefined\b|<(?:generator|built-in|bound|function|Namespace)\b|\{'(?:type|text|role)': "

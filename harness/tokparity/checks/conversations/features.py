@@ -5,12 +5,12 @@ import re
 from tokparity.checks.conversations import history, training
 from tokparity.checks.conversations.prompt import prompt_of
 from tokparity.checks.conversations.support import chat_of, support
+from tokparity.core.results import Support
 from tokparity.facts.chat import conversation, reading
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches
 from tokparity.inputs import forms
 from tokparity.inputs.conversations import PLAIN, SMALLEST, Outline
-from tokparity.results import Support
 
 _BY_FORM = {
     "system prompt": forms.SYSTEM,

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations.prompt import Fault, Prompt, prompt_of
 from tokparity.codes import FAIL, NOTE, WARN, Example, Finding
+from tokparity.core.results import PrivateSource, Status
 from tokparity.facts.chat import plain_crash, reading, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import lines_of_words
 from tokparity.inputs import forms
 from tokparity.inputs.forms import Form
-from tokparity.results import PrivateSource, Status
 
 _AROUND = 50  # characters of the prompt on each side of a fault
 # A part's own word is one of a finding's values, and cannot change.

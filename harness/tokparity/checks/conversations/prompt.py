@@ -11,10 +11,10 @@ from typing import Any
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Rendering
 from tokparity.codes import FAIL, Code
+from tokparity.core.results import Status
 from tokparity.facts.chat import rendering, template_for
 from tokparity.facts.model import Model
 from tokparity.inputs.forms import arguments_of, functions, text_of, without_thought
-from tokparity.results import Status
 
 INSTRUCTIONS = ("system message", "developer message")
 _KINDS = {"user": "question", "assistant": "answer", "tool": "result"}

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations import content
 from tokparity.checks.conversations.prompt import prompt_of
+from tokparity.core.memo import remembered
+from tokparity.core.results import Support
 from tokparity.facts.chat import conversation, dialect, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import lines_of_words, switches, thought_keys, thought_tags
 from tokparity.inputs import chats, forms
 from tokparity.inputs.conversations import SMALLEST, Outline, written
 from tokparity.inputs.forms import Form
-from tokparity.memo import remembered
-from tokparity.results import Support
 
 
 @dataclass(frozen=True)

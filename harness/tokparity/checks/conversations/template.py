@@ -14,15 +14,15 @@ from tokparity.checks.conversations.own_data import data_faults
 from tokparity.checks.conversations.prompt import Fault, Prompt, prompt_of
 from tokparity.checks.conversations.support import chat_of, support, takes
 from tokparity.codes import FAIL, NOTE, Finding, Findings
-from tokparity.errors import TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.memo import remembered
+from tokparity.core.results import PrivateSource, Support
 from tokparity.facts.chat import TemplateError, conversation, dialect, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches
 from tokparity.inputs import forms
 from tokparity.inputs.conversations import MIXED, PLAIN, SMALLEST, WITH_EACH_SWITCH, Outline
 from tokparity.inputs.forms import Form, forms_in
-from tokparity.memo import remembered
-from tokparity.results import PrivateSource, Support
 from tokparity.search.examples import crash_finding
 from tokparity.search.properties import Subject, Test, UnfitError, ViolationError
 

@@ -7,7 +7,7 @@ from tokparity.backends.backend import Backend
 from tokparity.backends.deployment import api_key, without_key
 from tokparity.backends.protocol import Answer
 from tokparity.codes import FAIL, Code, Example, Finding
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
 from tokparity.facts.chat import conversation, rendered_or_refusal
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import thinking_switches, thought_tags

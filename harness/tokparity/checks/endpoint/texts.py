@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tokparity.backends.backend import Backend, Ids
 from tokparity.backends.protocol import Seen
 from tokparity.codes import FAIL, NOTE, Code, Example, Finding
-from tokparity.errors import TokparityError, UnavailableError
+from tokparity.core.errors import TokparityError, UnavailableError
 from tokparity.facts.model import Model
 from tokparity.inputs.corpus import PROSE
 

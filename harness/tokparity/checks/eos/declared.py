@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
 from tokparity.codes import FAIL, WARN, Code
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.results import Finding, Setting
 from tokparity.facts import stops
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
-from tokparity.results import Finding, Setting
 
 _LACKING = {
     "cause": "{place} is {stored|json}<% if only %>, the only stop key that {only} reads"

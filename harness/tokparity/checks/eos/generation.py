@@ -9,13 +9,13 @@ from tokparity.causes.added_tokens import flag_finding
 from tokparity.checks.eos.declared import default_runs_on, runs_on, stops_early
 from tokparity.checks.eos.scripts import Scripts
 from tokparity.codes import FAIL, WARN, Code, Example, Finding, Place
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.text import one_line
 from tokparity.facts.stops import effective_stops, terminator
 from tokparity.facts.tolerance import tolerance
 from tokparity.release.probe import Script
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
-from tokparity.text import one_line
 
 DEFEATED = Code("setting-defeats-stopping", FAIL, "model", "A generation setting overrides the stop ids.").says(
     summary="<% if what == 'ran past' %>replies run on in {engine}: it goes past the stop token {token}"

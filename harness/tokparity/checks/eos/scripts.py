@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
 from tokparity.backends.protocol import Ids, Prompt, Reply
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.probing import probe_rows, require_probes, spare_words, suppressed, take
 from tokparity.facts.stops import effective_stops, ordinary_stops, other_terminators, replies, terminator
 from tokparity.inputs.chats import QUESTION
 from tokparity.inputs.corpus import CODE, PROSE
-from tokparity.memo import remembered
 from tokparity.release.probe import Probe, Script
 
 _FILLER_LENGTH = 6

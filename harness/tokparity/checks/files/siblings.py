@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokparity.codes import FAIL, WARN, Code, Finding, some
-from tokparity.errors import InapplicableError
+from tokparity.config.plan import Plan
+from tokparity.config.rows import Row
+from tokparity.core.errors import InapplicableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Edit
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end
-from tokparity.memo import remembered
-from tokparity.plan import Plan
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader
-from tokparity.results import Edit
-from tokparity.rows import Row
 
 _QUANTISATION = re.compile(r"(?:^|[-_.])(?:UD[-_])?(?:[IT]?Q\d\w*|B?FP?(?:16|32)|MXFP4\w*)(?=[-.]|$)", re.IGNORECASE)
 _SHAPE_KEYS = ("embedding_length", "block_count")

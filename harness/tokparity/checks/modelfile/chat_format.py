@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
+from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.markers import chat_markers
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import thought_tags
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, FOLLOW_UP, QUESTION
-from tokparity.memo import remembered
 
 BARRED = r"<[|｜][^\s<>]{1,60}>|<[^\s<>]{1,60}[|｜]>"
 SHAPE = rf"{BARRED}|</?[A-Za-z]+(?:_[A-Za-z]+)+>|\[/?[A-Z_]{{3,}}\]|<</?[A-Z]+>>|</?(?:s|bos|eos)>"

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from tokparity.checks.modelfile.stops import stop_faults
 from tokparity.checks.modelfile.template import template_faults
 from tokparity.codes import FAIL, Code, Finding
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.release.go_syntax import syntax_error
 from tokparity.release.modelfile import Modelfile
-from tokparity.results import Place
 
 _JINJA = re.compile(r"\{%[-+]?\s*(if|for|set|macro)\b")
 _MEANT_AS_A_STOP = re.compile("stop|eos", re.IGNORECASE)

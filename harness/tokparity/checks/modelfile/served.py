@@ -8,7 +8,7 @@ from tokparity.checks.modelfile.stops import early_stops
 from tokparity.checks.reply.messages import NOT_A_CALL, NOT_A_THOUGHT, REFUSED
 from tokparity.checks.reply.writing import prompt_text
 from tokparity.codes import FAIL, Code, Example, Finding, Place
-from tokparity.errors import BlockedError, UnavailableError
+from tokparity.core.errors import BlockedError, UnavailableError
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import thought_tags

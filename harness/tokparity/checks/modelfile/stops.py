@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tokparity.backends.backend import LoadError
 from tokparity.checks.modelfile.chat_format import chat_format, marker_pattern
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
 from tokparity.facts.model import Model
 from tokparity.facts.turns import declared_stops, known_turn_end, turns
 from tokparity.inputs.corpus import CODE, PROSE

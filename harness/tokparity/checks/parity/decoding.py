@@ -12,15 +12,15 @@ from tokparity.causes import DECODING_DIAGNOSES
 from tokparity.causes.added_tokens import visibility_faults
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
 from tokparity.codes import FAIL, Code
+from tokparity.config.plan import EFFORTS
+from tokparity.core.memo import remembered
+from tokparity.core.results import Example, Finding, Status
 from tokparity.facts.model import Model
 from tokparity.facts.texts import chosen_ids, vocabulary_words
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.packing import PACK_SIZE, WORD
 from tokparity.inputs.rarity import rarity
-from tokparity.memo import remembered
-from tokparity.plan import EFFORTS
 from tokparity.release.terms import Marker
-from tokparity.results import Example, Finding, Status
 from tokparity.search.comparison import Comparison, Difference
 from tokparity.search.shrink import shrink
 

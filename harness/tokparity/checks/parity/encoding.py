@@ -8,18 +8,18 @@ from pathlib import Path
 from tokparity.backends.backend import Backend, Capability, EngineError, LoadError
 from tokparity.causes import ID_DIAGNOSES
 from tokparity.codes import FAIL, WARN, Code, Finding, Findings, Place
-from tokparity.errors import InapplicableError, TokparityError
+from tokparity.core.errors import InapplicableError, TokparityError
+from tokparity.core.results import PrivateSource
+from tokparity.core.text import counted
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs import counterexamples
 from tokparity.inputs.packing import Inputs
 from tokparity.inputs.user_files import Golden
-from tokparity.results import PrivateSource
 from tokparity.search.comparison import Comparison, id_comparison
 from tokparity.search.examples import ids_example, is_crash
 from tokparity.search.text_property import TextProperty
 from tokparity.search.text_search import Search, search
-from tokparity.text import counted
 
 GOLDEN_DIFFERS = Code(
     "golden-differs", FAIL, "model", "The tokenizer does not give the ids that the `golden:` file pins."

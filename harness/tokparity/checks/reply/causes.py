@@ -21,18 +21,18 @@ from tokparity.checks.reply.messages import (
 )
 from tokparity.checks.reply.parsers import advice, parser_fault, parsers_for
 from tokparity.codes import WARN, Finding, some
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Edit, Place
+from tokparity.core.text import one_line, quote
 from tokparity.facts.chat import template_for
 from tokparity.facts.model import Model
 from tokparity.facts.probing import require_probes
 from tokparity.facts.stops import effective_stops
 from tokparity.facts.template_source import thinking_switches, thought_tags
 from tokparity.inputs.replies import Said
-from tokparity.memo import remembered
 from tokparity.release.terms import Marker
-from tokparity.results import Edit, Place
 from tokparity.search.prove import prove
-from tokparity.text import one_line, quote
 
 _HIDDEN = {
     "case": "token",

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from tokparity.backends.backend import Backend
 from tokparity.backends.protocol import Answer, Chat, Ids, Request
 from tokparity.checks.reply.writing import Written, prompt_text, written
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
 from tokparity.facts.probing import probe_rows, spare_words, take
 from tokparity.facts.stops import terminator
 from tokparity.inputs.chats import QUESTION
 from tokparity.inputs.replies import REPLIES, Said
-from tokparity.memo import remembered
 from tokparity.release.probe import Probe, Script
 
 Answers = tuple[Answer, Answer]  # whole, and streamed

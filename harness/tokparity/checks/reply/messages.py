@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from tokparity.backends.protocol import Answer
 from tokparity.checks.reply.exchanges import Answers, Exchange
 from tokparity.codes import FAIL, WARN, Code, Example
+from tokparity.core.text import one_line, quote
 from tokparity.inputs.replies import Said
-from tokparity.text import one_line, quote
 
 _IN = " in {engine}{' when it streams' if streamed else ' when it does not stream' if streamed is false else ''}"
 _FOLLOW_THE_CAUSE = (

@@ -9,9 +9,9 @@ from tokparity.backends.backend import Backend
 from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchanges
 from tokparity.checks.reply.messages import REFUSED, is_overruled, mismatches
 from tokparity.codes import NOTE, WARN, Code, Finding
-from tokparity.errors import TokparityError, suggest
+from tokparity.core.errors import TokparityError, suggest
+from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
-from tokparity.memo import remembered
 
 Parsers = dict[str, str]  # by the key of an entry
 _TOOLS, _THOUGHTS = "tool_call_parser", "reasoning_parser"

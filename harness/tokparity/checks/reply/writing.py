@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations.support import support, takes
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Support
 from tokparity.facts.chat import conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import thinking_switches, thought_keys, thought_tags
@@ -14,8 +16,6 @@ from tokparity.facts.turns import common_prefix, declared_stops, markers_in, tur
 from tokparity.inputs import forms
 from tokparity.inputs.chats import QUESTION, THOUGHT, Message
 from tokparity.inputs.replies import CALL, Said
-from tokparity.memo import remembered
-from tokparity.results import Support
 
 # How a template that writes no calls itself teaches them in its system prompt.
 _TAUGHT_CALL = re.compile(r'(<[^<>\s]+>\s*)\{"name": [^{}]*"(arguments|parameters)": [^{}]*\}(\s*</[^<>\s]+>)')

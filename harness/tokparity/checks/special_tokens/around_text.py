@@ -8,11 +8,11 @@ from itertools import combinations
 
 from tokparity.backends.backend import Backend, Ids, LoadError
 from tokparity.codes import FAIL, SET, Code, Finding
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.results import Setting
 from tokparity.facts.bos_eos import SAMPLE, added_by, meant_ids
 from tokparity.facts.model import Model
 from tokparity.release.formats.base import Format
-from tokparity.results import Setting
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
 

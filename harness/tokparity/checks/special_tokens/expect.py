@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
 from tokparity.codes import FAIL, Code, Finding, Place
-from tokparity.errors import InapplicableError
+from tokparity.config.manifest import Expect
+from tokparity.core.errors import InapplicableError
 from tokparity.facts.model import Model
-from tokparity.manifest import Expect
 from tokparity.release.terms import ROLES
 
 UNMET = Code(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tokparity.checks.special_tokens.roles import EVERYWHERE, given_everywhere
 from tokparity.codes import WARN, Code, Finding
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
 from tokparity.facts.model import Model
 from tokparity.facts.roles import right_id
 from tokparity.facts.stops import terminator

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.backends.registry import Column, kinds
 from tokparity.codes import FAIL, NOTE, WARN, Code
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.results import Finding, Place, Status
 from tokparity.facts.bos_eos import is_used, meant_ids
 from tokparity.facts.model import Model
 from tokparity.facts.roles import converted_id, right_id, role_edits
@@ -13,7 +14,6 @@ from tokparity.facts.turns import known_turn_end
 from tokparity.release import effects
 from tokparity.release.formats.base import Format
 from tokparity.release.terms import ROLES, STOP_ROLES, Declaration, Purpose
-from tokparity.results import Finding, Place, Status
 
 # How bad another token is, by what it is read for. Elsewhere PAD is a note, UNK a warning, and the others fail.
 _GRADES: dict[tuple[Purpose, str], Status | None] = {

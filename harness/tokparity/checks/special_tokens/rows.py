@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokparity.codes import FAIL, WARN, Code, Finding, Place
-from tokparity.errors import InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
 from tokparity.release.formats.base import Rows

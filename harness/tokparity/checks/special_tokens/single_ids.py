@@ -6,12 +6,12 @@ from functools import partial
 from tokparity.backends.backend import Backend, Ids
 from tokparity.causes.added_tokens import FLAG, ID_WRONG, flag_finding
 from tokparity.checks.parity.encoding import id_differences
+from tokparity.core.results import Finding, Place
 from tokparity.facts.model import Model
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.added_token_frames import plain_frames, singly_and_packed
 from tokparity.inputs.packing import Inputs
 from tokparity.release.terms import Marker
-from tokparity.results import Finding, Place
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
 from tokparity.codes import NOTE, WARN, Code, Finding
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
 from tokparity.facts.model import Model
 from tokparity.release.terms import Vocabulary
 from tokparity.search.prove import prove

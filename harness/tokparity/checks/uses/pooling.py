@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokparity.codes import FAIL, WARN, Code, Finding
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
 from tokparity.facts.bos_eos import meant_ids
 from tokparity.facts.model import Model
 from tokparity.release.formats.base import Format

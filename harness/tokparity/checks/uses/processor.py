@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from tokparity.checks.uses.media_prompts import Prompts, media_prompts
 from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.results import Setting
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.release.uses import Medium, Processor
-from tokparity.results import Setting
 
 _FRAME = re.compile(r"start|begin|end|[be]o[isav]\b|prefix|suffix|^./", re.IGNORECASE)
 # Some processors turn the placeholder into a token that only their code names.

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.results import Edit, Finding, Place, Setting
 from tokparity.release.modelfile import Modelfile
 from tokparity.release.probe import Probe
 from tokparity.release.terms import Declaration, Marker, Template, Vocabulary
 from tokparity.release.uses import Pooling, Processor
-from tokparity.results import Edit, Finding, Place, Setting
 
 if TYPE_CHECKING:
     from tokparity.release.release import Release

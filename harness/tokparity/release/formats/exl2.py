@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.results import Place, Setting
 from tokparity.release.formats.base import Rows
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.added_tokens import marker_names
 from tokparity.release.probe import Probe
 from tokparity.release.terms import Declaration, Template
-from tokparity.results import Place, Setting
 
 EXL2 = "exl2/"  # before the name of a file in the `exl2:` folder
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tokparity.errors import BlockedError, InapplicableError
+from tokparity.core.errors import BlockedError, InapplicableError
+from tokparity.core.results import Edit, Finding, Place, Setting
 from tokparity.release.formats.base import Architecture, Format, Ids, Rows
 from tokparity.release.gguf import defects, source, storage, writing
 from tokparity.release.gguf import header as gguf
@@ -17,7 +18,6 @@ from tokparity.release.probe import Probe
 from tokparity.release.rebuild.tokenizer import CONVENTIONAL_IDS, rebuilt_tokenizer
 from tokparity.release.terms import Declaration, Marker, Template, Vocabulary
 from tokparity.release.uses import Pooling
-from tokparity.results import Edit, Finding, Place, Setting
 
 if TYPE_CHECKING:
     from tokparity.release.release import Release

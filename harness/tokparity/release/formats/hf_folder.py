@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokparity.codes import FAIL, NOTE, WARN, Code
+from tokparity.core.results import Finding, Place, as_ids
 from tokparity.release.formats.base import Architecture, Rows
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import added_tokens, pipeline
@@ -12,7 +13,6 @@ from tokparity.release.hf.pooling import read_pooling
 from tokparity.release.hf.processor import read_processor
 from tokparity.release.terms import ROLES, Declaration, Purpose, Template, Vocabulary
 from tokparity.release.uses import Pooling, Processor
-from tokparity.results import Finding, Place, as_ids
 
 _DECODER_SUFFIXES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _ENCODER_SUFFIXES = ("ForMaskedLM", "Classification", "ForQuestionAnswering", "ForCTC")

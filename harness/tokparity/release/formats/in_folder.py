@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
+from tokparity.core.results import Edit, Place, Setting
 from tokparity.release.formats.base import Format, Ids
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
@@ -13,7 +14,6 @@ from tokparity.release.hf.added_tokens import flag_edits
 from tokparity.release.hf.folder import Folder
 from tokparity.release.probe import Probe
 from tokparity.release.terms import Declaration, Marker, Template
-from tokparity.results import Edit, Place, Setting
 
 _IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _FOR_PROCESSORS = (hf.TEMPLATE_JSON, hf.PROCESSOR_CONFIGS[0])

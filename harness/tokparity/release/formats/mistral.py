@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, some
-from tokparity.errors import BlockedError, BrokenFileError
-from tokparity.memo import remembered
+from tokparity.core.errors import BlockedError, BrokenFileError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Place
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.formats.ranked import Pattern, Ranked, in_letters
 from tokparity.release.formats.sentencepiece import SentencePieceModel
 from tokparity.release.hf import folder as hf
 from tokparity.release.terms import RESERVED, Declaration, Marker, Purpose, Vocabulary, with_markers
 from tokparity.release.unreadable import unreadable
-from tokparity.results import Place
 
 if TYPE_CHECKING:
     from tokparity.release.release import Release

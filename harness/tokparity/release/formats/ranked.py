@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from tokparity.core.results import Edit, Place
 from tokparity.release.byte_level import LETTERS
 from tokparity.release.formats.in_folder import InFolder
-from tokparity.results import Edit, Place
 
 
 @dataclass(frozen=True)

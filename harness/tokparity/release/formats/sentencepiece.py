@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tokparity.core.results import Place
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.gguf.header import MARKER_TYPES, TokenType  # SentencePiece numbers its types as GGUF does
 from tokparity.release.hf.added_tokens import with_listed_markers
 from tokparity.release.hf.folder import SENTENCEPIECE_FILES, Json
 from tokparity.release.terms import ROLES, Declaration, Marker, Purpose, Vocabulary
-from tokparity.results import Place
 
 
 class SentencePieceModel(InFolder):

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokparity.codes import FAIL, WARN, Finding
-from tokparity.errors import BlockedError, UnavailableError
-from tokparity.memo import remembered
+from tokparity.core.errors import BlockedError, UnavailableError
+from tokparity.core.memo import remembered
+from tokparity.core.results import Edit, Place
 from tokparity.release.formats.ranked import Pattern, Ranked, in_letters
 from tokparity.release.formats.split_in_code import patterns_in
 from tokparity.release.hf import folder as hf
@@ -18,7 +19,6 @@ from tokparity.release.hf.added_tokens import listed_markers
 from tokparity.release.rebuild.splits import GPT2
 from tokparity.release.terms import Marker, Vocabulary, with_markers
 from tokparity.release.unreadable import unreadable
-from tokparity.results import Edit, Place
 
 if TYPE_CHECKING:
     from tokparity.release.release import Release

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tokparity.codes import FAIL, WARN, Code, Finding, Place
+from tokparity.core.text import one_line, quote
 from tokparity.release import effects
 from tokparity.release.formats.base import Ids
 from tokparity.release.formats.in_folder import InFolder
@@ -12,7 +13,6 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.hf.added_tokens import listed_markers
 from tokparity.release.terms import Declaration, Purpose, Vocabulary, with_markers
-from tokparity.text import one_line, quote
 
 _MODEL = Place(hf.TOKENIZER, ("model",))
 _SAVED = {"summary": "{effect} in engines that load {place.file} directly", "cause": "{place} is {stored|json}"}

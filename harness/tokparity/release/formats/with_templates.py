@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from tokparity.errors import InapplicableError
+from tokparity.core.errors import InapplicableError
 from tokparity.release.formats.hf_folder import HfFolder
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.formats.tokenizer_json import TokenizerJson

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tokparity.codes import FAIL, WARN, Code
+from tokparity.core.results import GGUF, Edit, Finding
 from tokparity.release import effects
 from tokparity.release.formats.hf_folder import SIZE_DIFFERS
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader, TokenType
 from tokparity.release.gguf.source import CHARSMAP, differing_indexes, source_value
 from tokparity.release.gguf.storage import refused_types
-from tokparity.results import GGUF, Edit, Finding
 
 if TYPE_CHECKING:
     from tokparity.release.release import Release

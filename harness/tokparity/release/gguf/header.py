@@ -9,10 +9,10 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tokparity.errors import BrokenFileError, TokparityError, naming
+from tokparity.core.errors import BrokenFileError, TokparityError, naming
+from tokparity.core.results import Place, Setting
 from tokparity.release.terms import ROLES, Declaration, Marker, Purpose, Template, Vocabulary, with_markers
 from tokparity.release.unreadable import failed_download, unreadable
-from tokparity.results import Place, Setting
 
 MAGIC = b"GGUF"
 MAX_HEADER_BYTES = 512 * 2**20

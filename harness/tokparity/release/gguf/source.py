@@ -8,7 +8,7 @@ import re
 from array import array
 from typing import TYPE_CHECKING, Any
 
-from tokparity.memo import remembered
+from tokparity.core.memo import remembered
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import TokenType
 from tokparity.release.hf import folder as hf

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.results import Finding, Place
+from tokparity.core.text import listing
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.matrices import NAMES, Matrix, Weights, embedding_matrices, read_tensor_header
-from tokparity.results import Finding, Place
-from tokparity.text import listing
 
 BASE = "base/"  # before the name of a file of the base's weights
 SETTINGS = (hf.CONFIG, hf.GENERATION_CONFIG)  # PEFT and transformers read the base's, even if the adapter has its own

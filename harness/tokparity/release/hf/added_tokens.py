@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 
 from tokparity.codes import FAIL, WARN, Code, some
-from tokparity.memo import remembered
+from tokparity.core.memo import remembered
+from tokparity.core.results import Edit, Finding, Place
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder, named_tokens, token_text
 from tokparity.release.terms import FLAGS, Marker, Vocabulary, with_markers
-from tokparity.results import Edit, Finding, Place
 
 _DECODER = Place(hf.TOKENIZER_CONFIG, ("added_tokens_decoder",))
 _RECORDS = Place(hf.TOKENIZER, ("added_tokens",))

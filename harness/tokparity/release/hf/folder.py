@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tokparity.errors import BrokenFileError, naming
-from tokparity.memo import remembered
+from tokparity.core.errors import BrokenFileError, naming
+from tokparity.core.memo import remembered
+from tokparity.core.results import Place, Setting
 from tokparity.release.hf.ranks import FIRST_LINE, parse_ranks
 from tokparity.release.hf.shapes import require_shape
 from tokparity.release.unreadable import failed_download, unreadable
-from tokparity.results import Place, Setting
 
 Json = dict[str, Any]
 

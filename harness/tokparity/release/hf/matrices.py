@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tokparity.memo import remembered
+from tokparity.core.memo import remembered
+from tokparity.core.results import Place
 from tokparity.release.unreadable import failed_download, unreadable
-from tokparity.results import Place
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tokparity.core.results import Place
 from tokparity.release.hf.folder import TOKENIZER, Json
-from tokparity.results import Place
 
 _CHILDREN = ("normalizers", "pretokenizers", "processors", "decoders")
 

@@ -3,11 +3,11 @@
 from fnmatch import fnmatchcase
 
 from tokparity.codes import FAIL, Code
-from tokparity.errors import BlockedError, UnavailableError
+from tokparity.core.errors import BlockedError, UnavailableError
+from tokparity.core.results import Place
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder
 from tokparity.release.uses import Pooling
-from tokparity.results import Place
 
 _FLAGS = {
     "pooling_mode_cls_token": "cls",

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokparity.core.results import Place, Setting
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder
 from tokparity.release.terms import Template, Vocabulary
 from tokparity.release.uses import Medium, Processor
-from tokparity.results import Place, Setting
 
 _SPELLINGS = {"image": "(?:image|img)", "audio": "audio", "video": "video"}
 _PARTS = {"image": "image_processor", "audio": "feature_extractor", "video": "video_processor"}

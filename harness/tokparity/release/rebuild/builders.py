@@ -5,14 +5,14 @@ import codecs
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.text import quote
 from tokparity.release.byte_level import LETTERS, marker_guards
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import MARKER_TYPES, GgufHeader, TokenType
 from tokparity.release.gguf.source import CHARSMAP
 from tokparity.release.hf.folder import Json
 from tokparity.release.rebuild.splits import SPLITS, Split
-from tokparity.text import quote
 
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 _PREPEND_SCHEME = "tokenizer.ggml.metaspace.prepend_scheme"

@@ -1,12 +1,12 @@
 """A whole tokenizer.json: the steps of the GGUF's kind, its markers, and what it puts around text."""
 
-from tokparity.errors import UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.text import quote
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader
 from tokparity.release.hf.folder import Json
 from tokparity.release.rebuild.builders import BUILDERS, split_of
 from tokparity.release.terms import FLAGS
-from tokparity.text import quote
 
 # The ids that a kind's tokenizers have by convention, for files that do not store them.
 CONVENTIONAL_IDS = {"llama": {"bos": 1, "eos": 2}, "t5": {"eos": 1}, "bert": {"bos": 101, "eos": 102}}

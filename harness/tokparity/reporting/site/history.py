@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
+from tokparity.core.results import FILES, BackendInfo, Cell, Finding, ModelInfo, Report, RunInfo, Status, worst
 from tokparity.reporting import summary
+from tokparity.reporting.legacy import is_same
 from tokparity.reporting.site.standing import Event, LatestRun, word
 from tokparity.reporting.summary import MatrixEntry
 from tokparity.reporting.titles import title
-from tokparity.results import FILES, BackendInfo, Cell, Finding, ModelInfo, Report, RunInfo, Status, worst
-from tokparity.wording import is_same
 
 
 class History:

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from tokparity.results import Finding, Status
-from tokparity.storage import digest
-from tokparity.wording import released_cause
+from tokparity.core.results import Finding, Status
+from tokparity.core.storage import digest
+from tokparity.reporting.legacy import released_cause
 
 _LONGEST = 80
 

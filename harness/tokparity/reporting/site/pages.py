@@ -14,6 +14,8 @@ import jinja2
 from markupsafe import Markup
 
 from tokparity.checks.conversations.features import MEANINGS
+from tokparity.core.results import FILES, Cell, Report, Status
+from tokparity.core.text import counted, listing, visible
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.finding_text import own_lines
 from tokparity.reporting.site import names, pieces, verdict
@@ -22,8 +24,6 @@ from tokparity.reporting.site.standing import LatestRun, word
 from tokparity.reporting.summary import Cause
 from tokparity.reporting.terminal import remarks
 from tokparity.reporting.titles import description, in_order, title
-from tokparity.results import FILES, Cell, Report, Status
-from tokparity.text import counted, listing, visible
 
 INDEX, FEATURES = "index.html", "features.html"
 _MOST_EVENTS = 100

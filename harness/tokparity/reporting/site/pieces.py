@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tokparity.core.results import Example
+from tokparity.core.text import visible
 from tokparity.reporting.alignment import aligned
-from tokparity.results import Example
-from tokparity.text import visible
 
 _CONTEXT = 6  # pieces shown before the first that differs
 _MOST_PIECES = 40

@@ -7,10 +7,10 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
+from tokparity.core.results import Cell, ModelInfo, Report
+from tokparity.core.storage import digest, folder_of
+from tokparity.core.text import shell_word
 from tokparity.reporting.private_text import public_cells
-from tokparity.results import Cell, ModelInfo, Report
-from tokparity.storage import digest, folder_of
-from tokparity.text import shell_word
 
 _WORD = re.compile(r"""(?:\$'(?:\\.|[^'\\])*'|'[^']*'|"'"|[^\s'])+""")
 # A report records its folders, but an engine's message or an earlier release's report may name others.

@@ -5,8 +5,9 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from tokparity.documents import read_text
-from tokparity.errors import TokparityError
+from tokparity.core.documents import read_text
+from tokparity.core.errors import TokparityError
+from tokparity.core.storage import digest, write_atomically
 from tokparity.reporting import markdown
 from tokparity.reporting.folder import REPORT, SITE_LISTING
 from tokparity.reporting.outputs import report_json
@@ -14,7 +15,6 @@ from tokparity.reporting.reading import read_report, started
 from tokparity.reporting.site.history import History
 from tokparity.reporting.site.pages import FEATURES, INDEX, Site
 from tokparity.reporting.site.public import for_the_public
-from tokparity.storage import digest, write_atomically
 
 _PAGE = re.compile(r"(?:models|badges|engines)/[\w~-][\w.~-]*")
 _OWN_NAMES = (INDEX, REPORT, "matrix.md", "models", "badges", "runs")

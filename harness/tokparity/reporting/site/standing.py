@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tokparity.core.results import FILES, Cell, Finding, ModelInfo, RunInfo, Status, cell_status, worst
 from tokparity.reporting import summary
 from tokparity.reporting.site import names
 from tokparity.reporting.summary import Cause, MatrixEntry
 from tokparity.reporting.titles import in_order
-from tokparity.results import FILES, Cell, Finding, ModelInfo, RunInfo, Status, cell_status, worst
 
 _TOOL_CHECKS = ("reply.call", "reply.parallel", "reply.arguments")
 _WORDS: dict[str, str] = {Status.KNOWN: "known fault", Status.SKIPPED: "not run", Status.INAPPLICABLE: "n/a"}

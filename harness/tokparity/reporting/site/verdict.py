@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from tokparity.core.results import FILES, Status, Support
+from tokparity.core.text import counted
 from tokparity.reporting import markdown, summary
 from tokparity.reporting.site.standing import LatestRun, Standing
 from tokparity.reporting.titles import title
-from tokparity.results import FILES, Status, Support
-from tokparity.text import counted
 
 _IN_ENGINES = {
     Status.FAIL: "It fails in {}.",

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokparity.results import Finding
+    from tokparity.core.results import Finding
 
 
 class TokparityError(Exception):

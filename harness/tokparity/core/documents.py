@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from tokparity.errors import TokparityError, naming
-from tokparity.text import quote
+from tokparity.core.errors import TokparityError, naming
+from tokparity.core.text import quote
 
 Key = tuple[str | int, ...]
 

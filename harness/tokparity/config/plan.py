@@ -20,18 +20,18 @@ from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.kinds import endpoint as live
 from tokparity.backends.protocol import Chat
 from tokparity.backends.registry import Column, kinds
-from tokparity.errors import TokparityError, suggest
+from tokparity.config.manifest import Entry, Manifest
+from tokparity.config.rows import Row, identity, rows_of
+from tokparity.core.errors import TokparityError, suggest
+from tokparity.core.memo import remembered
+from tokparity.core.results import FILES, MOST_SHARDS, Profile, Shard
+from tokparity.core.storage import cache_path, digest, local_path
+from tokparity.core.text import listing, public_url
 from tokparity.fetching import hub
 from tokparity.fetching.gguf_sets import Finder
 from tokparity.fetching.sources import fetch_release
 from tokparity.inputs.user_files import read_chats, read_corpus
-from tokparity.manifest import Entry, Manifest
-from tokparity.memo import remembered
 from tokparity.release.release import Release
-from tokparity.results import FILES, MOST_SHARDS, Profile, Shard
-from tokparity.rows import Row, identity, rows_of
-from tokparity.storage import cache_path, digest, local_path
-from tokparity.text import listing, public_url
 
 ALL = "all"  # for --backend: the usual ones, and every other that is installed
 

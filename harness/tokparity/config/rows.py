@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokparity.backends.registry import Column
-from tokparity.errors import TokparityError
+from tokparity.config.manifest import Entry, Manifest
+from tokparity.core.errors import TokparityError
+from tokparity.core.storage import local_path
+from tokparity.core.text import public_url
 from tokparity.fetching.gguf_sets import Finder, Member, first_part
-from tokparity.manifest import CONVERT, Entry, Manifest
-from tokparity.storage import local_path
-from tokparity.text import public_url
+from tokparity.fetching.sources import CONVERT
 
 
 @dataclass(frozen=True)

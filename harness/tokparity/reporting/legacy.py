@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 
 from tokparity.codes import sentence
-from tokparity.results import WITHHELD, Identified, Place
+from tokparity.core.results import WITHHELD, Identified, Place
 
 
 def released_cause(finding: Identified) -> str:
@@ -28,4 +28,4 @@ def is_same(one: Identified, other: Identified) -> bool:
 
 @functools.cache
 def _templates() -> dict[str, str]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    return tomllib.loads(Path(__file__).with_name("wording.toml").read_text("utf-8"))

@@ -9,13 +9,12 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from tokparity.documents import Document, Key, read_yaml
-from tokparity.errors import TokparityError, suggest
-from tokparity.results import FILES
-from tokparity.storage import local_path
-from tokparity.text import public_url
-
-CONVERT = "convert"
+from tokparity.core.documents import Document, Key, read_yaml
+from tokparity.core.errors import TokparityError, suggest
+from tokparity.core.results import FILES
+from tokparity.core.storage import local_path
+from tokparity.core.text import public_url
+from tokparity.fetching.sources import CONVERT, split_revision
 
 T = TypeVar("T")
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -174,12 +173,6 @@ def entry_for(source: str, base: Path, name: str, pinned: bool = False) -> Entry
     is_gguf = "://" in source or path.is_file() or (source.lower().endswith(".gguf") and not path.is_dir())
     hf, revision = split_revision(source, base) if pinned else (source, None)
     return Entry(name=name, gguf=(source,)) if is_gguf else Entry(name=name, hf=hf, revision=revision)
-
-
-def split_revision(source: str, base: Path) -> tuple[str, str | None]:
-    """`org/name@revision`, unless a folder has that name."""
-    repo, _, revision = source.partition("@")
-    return (repo, revision) if repo and revision and not local_path(source, base).exists() else (source, None)
 
 
 def _at_revision(gguf: str, revision: str) -> str:

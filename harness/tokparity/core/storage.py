@@ -11,9 +11,9 @@ from pathlib import Path
 
 import platformdirs
 
-from tokparity.errors import TokparityError, naming
+from tokparity.core.errors import TokparityError, naming
 
-PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel has the suites inside the package, and a clone beside it.
 SUITES = PACKAGE / "suites" if (PACKAGE / "suites").is_dir() else PACKAGE.parent.parent / "suites"
 

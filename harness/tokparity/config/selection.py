@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 from tokparity.backends.registry import kinds
-from tokparity.documents import read_yaml
-from tokparity.errors import TokparityError, suggest
-from tokparity.manifest import CONVERT, Contents, Entry, Manifest, Use, load_manifest, single_model
-from tokparity.plan import Plan, choose_seed, parse_shard
-from tokparity.storage import local_path
+from tokparity.config.manifest import Contents, Entry, Manifest, Use, load_manifest, single_model
+from tokparity.config.plan import Plan, choose_seed, parse_shard
+from tokparity.core.documents import read_yaml
+from tokparity.core.errors import TokparityError, suggest
+from tokparity.core.storage import local_path
+from tokparity.fetching.sources import CONVERT
 
 MODELS = "models.yaml"
 _OF_A_MODEL = ("gguf", "revision", "against", "name", "use", "globbed")

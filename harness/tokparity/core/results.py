@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tokparity.storage import digest
+from tokparity.core.storage import digest
 
 FILES = "files"  # the column of the checks that need no engine
 GGUF = "gguf"  # stands for the converted file in an Edit, whatever it is called

@@ -1,0 +1,1 @@
+"""models.yaml, and what one run is asked to do."""

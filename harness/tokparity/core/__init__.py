@@ -1,0 +1,1 @@
+"""Findings, results, errors, text and storage. Nothing here imports the rest of tokparity."""
