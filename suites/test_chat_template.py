@@ -2,10 +2,10 @@
 
 from tokparity.checks.chat_template.copies import differing_copies
 from tokparity.checks.chat_template.ids import chat_id_faults
-from tokparity.checks.chat_template.markers import hidden_markers, split_markers, unclosed_last_turn
 from tokparity.checks.chat_template.portable import portability_faults
 from tokparity.checks.chat_template.prompt import generation_prompt_faults
 from tokparity.checks.chat_template.rendering import rendering_faults
+from tokparity.checks.chat_template.special_tokens import hidden_tokens, split_tokens, unclosed_last_turn
 from tokparity.inputs.chats import CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 
@@ -18,15 +18,15 @@ def test_copies_render_alike(model: Model, found: Findings) -> None:
 
 
 @check("chat.markers")
-def test_markers_are_tokens(model: Model, found: Findings) -> None:
+def test_special_tokens_are_in_the_vocabulary(model: Model, found: Findings) -> None:
     """The special tokens that the chat template writes are in the vocabulary, and one ends the assistant's turn."""
     found.inputs = 1
     if not model.release.template and (faults := model.release.source.built_in_chat_faults()) is not None:
         found.extend(faults)
         return
-    found.extend(split_markers(model))
+    found.extend(split_tokens(model))
     found.extend(unclosed_last_turn(model))
-    found.extend(hidden_markers(model))
+    found.extend(hidden_tokens(model))
 
 
 @check("chat.prompt")

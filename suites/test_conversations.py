@@ -37,7 +37,7 @@ def test_what_opens_is_closed(template: ChatTemplate, chat: Chat) -> None:
     """Every turn and block of reasoning that opens is closed."""
     prompt = template.prompt(chat)
     template.forbid(closing.open_turns(prompt))
-    template.forbid(closing.open_thoughts(prompt))
+    template.forbid(closing.unclosed_reasoning(prompt))
 
 
 @check("chat.history", reads=keys.chats)
@@ -55,4 +55,4 @@ def test_a_trainer_gets_the_whole_reply(template: ChatTemplate, chat: Chat) -> N
     """The assistant mask covers just the replies and their end-of-turn tokens, and the last keeps its reasoning."""
     prompt = template.prompt(chat)
     template.forbid(training.mask_faults(prompt))
-    template.forbid(training.lost_thought(prompt))
+    template.forbid(training.lost_reasoning(prompt))

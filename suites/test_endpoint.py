@@ -1,7 +1,7 @@
 """The server that --endpoint names serves this release. Someone pays for its requests, so they are few and small."""
 
 from tokparity.checks.endpoint.ending import ending_faults
-from tokparity.checks.endpoint.prompts import prompt_faults, sightings
+from tokparity.checks.endpoint.prompts import observed_prompts, prompt_faults
 from tokparity.checks.endpoint.texts import samples, text_faults
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
@@ -22,7 +22,7 @@ def test_text_has_the_releases_ids(model: Model, backend: Backend, found: Findin
 @check("endpoint.prompt", needs=Capability.LIVE, when=is_given, cached=False)
 def test_chats_become_the_releases_prompts(model: Model, backend: Backend, found: Findings) -> None:
     """The running server gives a chat the chat template's prompt: the same ids if it tells them, else as many."""
-    seen = sightings(model, backend)
+    seen = observed_prompts(model, backend)
     found.extend(prompt_faults(model, seen))
     found.inputs = len(seen)
 

@@ -18,7 +18,7 @@ def test_text_comes_back_as_content(model: Model, backend: Backend, found: Findi
 
 
 @check("reply.thought", needs=Capability.ANSWER)
-def test_a_thought_comes_back_in_its_field(model: Model, backend: Backend, found: Findings) -> None:
+def test_reasoning_comes_back_in_its_field(model: Model, backend: Backend, found: Findings) -> None:
     """Reasoning comes back in its own field, and the answer after it as clean content."""
     found.extend(reply_faults(model, backend, replies.THINKING))
     found.inputs = WAYS

@@ -5,7 +5,7 @@ from tokparity.checks.parity.encoding import require_other_than
 from tokparity.checks.special_tokens import around_text, expect, padding, roles, rows, single_ids
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
-from tokparity.facts.bos_eos import meant_ids
+from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.plugin import Backend, Capability, Findings, InapplicableError, Model, check
 
 
@@ -40,19 +40,19 @@ def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None
 
 
 @check("special.markers", needs=Capability.MARKERS, of_tokenizer=True)
-def test_each_marker_is_one_id(model: Model, backend: Backend, found: Findings) -> None:
+def test_each_added_token_is_one_id(model: Model, backend: Backend, found: Findings) -> None:
     """Each added token encodes to its one id, alone and beside letters, spaces and newlines."""
-    if not (cases := single_ids.marker_cases(model, backend)):
+    if not (cases := single_ids.added_token_cases(model, backend)):
         raise InapplicableError("the vocabulary has no added tokens")
     found.inputs = len(cases)
-    found.extend(single_ids.broken_markers(model, backend, cases))
+    found.extend(single_ids.broken_added_tokens(model, backend, cases))
 
 
 @check("special.wrapping")
 def test_flags_follow_the_post_processor(model: Model, found: Findings) -> None:
     """Every engine adds the same special tokens to plain text, and add_bos_token and add_eos_token say so."""
     found.inputs = 1
-    found.extend(model.release.source.bos_eos_faults(lambda: meant_ids(model)))
+    found.extend(model.release.source.bos_eos_faults(lambda: expected_bos_eos(model)))
 
 
 @check("special.wrapping", needs=Capability.WRAP)
@@ -71,10 +71,10 @@ def test_every_id_has_an_embedding_row(model: Model, found: Findings) -> None:
 
 
 @check("special.trained", reads=keys.weights)
-def test_chat_markers_were_trained(model: Model, found: Findings) -> None:
+def test_chat_tokens_were_trained(model: Model, found: Findings) -> None:
     """The special tokens that the chat template uses have trained embeddings."""
-    found.inputs = len(model.vocabulary.markers)
-    found.extend(rows.untrained_markers(model))
+    found.inputs = len(model.vocabulary.added_tokens)
+    found.extend(rows.untrained_tokens(model))
 
 
 @check("special.padding")

@@ -15,11 +15,11 @@ def test_each_picture_reaches_the_model(model: Model, found: Findings) -> None:
 
 
 @check("special.infill")
-def test_engine_knows_the_infill_markers(model: Model, backend: Backend, found: Findings) -> None:
+def test_engine_knows_the_infill_tokens(model: Model, backend: Backend, found: Findings) -> None:
     """An engine that builds fill-in-the-middle prompts knows the vocabulary's tokens for them."""
-    sets = infill.infill_markers(model, backend)
+    sets = infill.infill_tokens(model, backend)
     found.inputs = len(sets[0])
-    found.extend(infill.unknown_markers(model, backend, sets))
+    found.extend(infill.unknown_tokens(model, backend, sets))
 
 
 @check("special.pooling")

@@ -327,7 +327,7 @@ def test_without_mistral_common_nothing_fails_and_no_engine_passes(tmp_path, mon
 def test_unlisted_special_tokens_are_named_as_mistral_common_names_them(tmp_path):
     tekken_alone().write(tmp_path / "m")
     theirs = MistralTokenizer.from_file(tmp_path / "m/tekken.json").instruct_tokenizer.tokenizer
-    assert list(Release(Folder(tmp_path / "m")).vocabulary.markers) == theirs.vocab()[:SLOTS]
+    assert list(Release(Folder(tmp_path / "m")).vocabulary.added_tokens) == theirs.vocab()[:SLOTS]
 
 
 @pytest.mark.parametrize("version", ["v1", "v2", "v3", "v7"])

@@ -182,7 +182,7 @@ BEFORE_A_CALL = "{% if m.reasoning and m.tool_calls %}<|spare|0|>{{ m.reasoning 
 )
 def test_a_reply_goes_on_from_its_prompt(open_model, changes, said, expected):
     use(release := caller(), **changes)
-    text = expected.format(thought=replies.THINKING.thought, content=said.content)
+    text = expected.format(thought=replies.THINKING.reasoning, content=said.content)
     assert written(open_model(release), said).text == text + CLOSE
 
 

@@ -89,7 +89,7 @@ def _proto(release):
 class _Walker:
     def __init__(self, release, chance):
         self.chance, self.size = chance, release.config["vocab_size"]
-        self.markers = {record["content"]: record["id"] for record in release.tokenizer["added_tokens"]}
+        self.added_tokens = {record["content"]: record["id"] for record in release.tokenizer["added_tokens"]}
 
     def inside(self, holder, key):
         names = list(holder) if isinstance(holder, dict) else list(range(len(holder)))
@@ -111,7 +111,7 @@ class _Walker:
         if isinstance(value, int) and "tokenizer.ggml.token_type" in key:
             return [1, 3, 4, 5]
         if isinstance(value, int) and str(key[-1]).endswith("_id"):
-            return [self._other(self.markers.values(), value), self.word_id(), self.size + 7]
+            return [self._other(self.added_tokens.values(), value), self.word_id(), self.size + 7]
         if isinstance(value, int):
             return [value + 1, max(0, value - 1)]
         if isinstance(value, float):
@@ -120,7 +120,7 @@ class _Walker:
             parts = ("{{ bos_token }}", "<|close|>", "<|open|>", "{{ '\\n' }}")
             return [*(value.replace(part, "", 1) for part in parts), value + " ", "{# a comment #}" + value]
         if isinstance(value, str):
-            return [self._other(self.markers, value), "<|new|>"] if value in self.markers else [value + "q"]
+            return [self._other(self.added_tokens, value), "<|new|>"] if value in self.added_tokens else [value + "q"]
         return [None] if isinstance(value, dict) and len(key) == 1 else []
 
     def word_id(self):

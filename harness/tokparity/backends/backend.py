@@ -153,7 +153,7 @@ class Backend:
         return tuple(self._stored_vocabulary.tokens.get(token_id, "") for token_id in ids)
 
     def readable_pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
-        markers, pieces = self.release.vocabulary.markers, self.pieces(ids)
+        markers, pieces = self.release.vocabulary.added_tokens, self.pieces(ids)
         if not is_byte_level(self.release):
             return pieces
         return tuple(piece if piece in markers else spelled_out(piece) for piece in pieces)

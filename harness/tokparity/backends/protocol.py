@@ -103,7 +103,7 @@ class Answer(TypedDict, total=False):
     parser_settings: list[tuple[str, str, str]]  # each a file, a key and a value that may give it a way
 
 
-class Seen(TypedDict, total=False):
+class ServerTokens(TypedDict, total=False):
     """What a running deployment tells of a text or a chat. Empty if it tells nothing."""
 
     ids: Ids

@@ -9,8 +9,8 @@ from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import header_of
 from tokparity.causes.tokenizer_json import edited_everywhere, reads_json, reference_json
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
-from tokparity.facts.markers import chat_markers, framing_markers
 from tokparity.facts.model import Model
+from tokparity.facts.template_tokens import framing_tokens, tokens_in_templates
 from tokparity.release import effects
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.gguf import defects
@@ -18,7 +18,7 @@ from tokparity.release.gguf import header as gguf
 from tokparity.release.hf.added_tokens import ID_IGNORED
 from tokparity.release.hf.folder import TOKENIZER_CONFIG
 from tokparity.release.release import Release
-from tokparity.release.terms import FLAGS, Marker
+from tokparity.release.terms import FLAGS, AddedToken
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _EFFECTS = {
@@ -103,19 +103,21 @@ HIDDEN = Code("marker-hidden", WARN, "engine", "An engine hides an added token t
 
 def flag_finding(release: Release, flag: str, code: Code = FLAG, **words: object) -> Finding:
     """For a flag that some engine was seen not to follow, or that keeps a marker from being found."""
-    flagged = [marker for marker in release.vocabulary.markers.values() if flag in marker.flags]
+    flagged = [marker for marker in release.vocabulary.added_tokens.values() if flag in marker.flags]
     tokens = some(marker.text for marker in flagged)
     finding = code.at(Place(release.vocabulary.file), tokens=tokens, flag=flag, effect=_EFFECTS[flag], **words)
     return finding.but(edits=tuple(release.source.flag_edits(flagged, flag, False)))
 
 
-def marker_flags(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+def added_token_flags(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     if not reference_json(comparison):
         return
     release = comparison.reference.release
-    present = {flag for marker in release.vocabulary.markers.values() for flag in marker.flags}
+    present = {flag for marker in release.vocabulary.added_tokens.values() for flag in marker.flags}
     # A normalized marker also matches text that is not spelled like it.
-    here = {flag for marker in release.vocabulary.markers_in(difference.text) for flag in marker.flags} | {"normalized"}
+    here = {flag for marker in release.vocabulary.added_tokens_in(difference.text) for flag in marker.flags} | {
+        "normalized"
+    }
     yield from (edited_everywhere(comparison, flag_finding(release, flag)) for flag in FLAGS if flag in present & here)
 
 
@@ -130,7 +132,7 @@ def converted_from_other_lists(comparison: Comparison, difference: Difference) -
     release, backend = comparison.model.release, comparison.backend
     foreign = [at for at in difference.actual if at not in release.vocabulary.tokens] if header_of(backend) else []
     for text in filter(None, backend.pieces(foreign)):
-        for files in (files for files in release.formats if text in files.marker_names()):
+        for files in (files for files in release.formats if text in files.added_token_names()):
             for finding in files.added_token_faults():
                 yield Explanation(finding.but(edits=()), rewrite=methodcaller("replace", text, ""))
 
@@ -140,7 +142,9 @@ def renumbered(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     if not reference_json(comparison):
         return
     vocabulary = comparison.reference.release.vocabulary
-    pieces = zip(vocabulary.marker_ids.values(), comparison.reference.pieces(list(vocabulary.marker_ids)), strict=True)
+    pieces = zip(
+        vocabulary.added_by_id.values(), comparison.reference.pieces(list(vocabulary.added_by_id)), strict=True
+    )
     if wrong := [marker for marker, piece in pieces if piece != marker.text and "normalized" not in marker.flags]:
         finding = ID_WRONG.at(Place(vocabulary.file), count=len(wrong), text=wrong[0].text, id=wrong[0].id)
         pattern = re.compile("|".join(re.escape(marker.text) for marker in wrong))
@@ -151,7 +155,7 @@ def default_role(comparison: Comparison, difference: Difference) -> Iterator[Exp
     """An engine that has a default id for a role may make a marker of whichever token has that id."""
     backend, release = comparison.backend, comparison.backend.release
     for role, token_id in backend.description.get("roles", {}).items():
-        is_word = token_id in difference.actual and token_id not in release.vocabulary.marker_ids
+        is_word = token_id in difference.actual and token_id not in release.vocabulary.added_by_id
         if is_word and role not in release.roles and isinstance(files := backend.format, InFolder):
             place, token = files.setting(TOKENIZER_CONFIG, f"{role}_token").place, release.vocabulary.token(token_id)
             yield Explanation(comparison.finding(DEFAULT_ROLE, place, role=role, token=token, to=None))
@@ -161,8 +165,8 @@ def not_added(comparison: Comparison, difference: Difference) -> Iterator[Explan
     if not (tokenizer := reference_json(comparison)):
         return
     vocabulary = comparison.reference.release.vocabulary
-    names = (name for files in comparison.model.release.originals() for name in files.marker_names())
-    plain = [name for name in dict.fromkeys(names) if name in vocabulary.ids and name not in vocabulary.markers]
+    names = (name for files in comparison.model.release.originals() for name in files.added_token_names())
+    plain = [name for name in dict.fromkeys(names) if name in vocabulary.ids and name not in vocabulary.added_tokens]
     if any(name in difference.text for name in plain):
         place, flags = Place(vocabulary.file, ("added_tokens",)), dict.fromkeys(FLAGS, False)
         records = [{"id": vocabulary.ids[name], "content": name, "special": True, **flags} for name in plain]
@@ -170,15 +174,15 @@ def not_added(comparison: Comparison, difference: Difference) -> Iterator[Explan
         yield edited_everywhere(comparison, finding)
 
 
-def visibility_faults(model: Model, backend: Backend, misjudged: list[Marker]) -> Iterator[Finding]:
+def visibility_faults(model: Model, backend: Backend, misjudged: list[AddedToken]) -> Iterator[Finding]:
     """For the markers that one side hides and the other shows when special tokens are skipped."""
     header, file = header_of(backend), backend.release.vocabulary.file
-    if header and (untyped := [item for item in misjudged if header.token_type(item.id) not in gguf.MARKER_TYPES]):
+    if header and (untyped := [item for item in misjudged if header.token_type(item.id) not in gguf.ADDED_TYPES]):
         yield from (item for item in backend.format.copy_faults() if item.code == defects.TYPE_WRONG.name)
         misjudged = [marker for marker in misjudged if marker not in untyped]
     stops = {model.vocabulary.tokens.get(token_id) for token_id in backend.description.get("stops", [])}
-    in_chats, framing = chat_markers(model) - stops, framing_markers(model)  # a stop is never printed
-    groups: dict[tuple[bool, bool], list[Marker]] = defaultdict(list)
+    in_chats, framing = tokens_in_templates(model) - stops, framing_tokens(model)  # a stop is never printed
+    groups: dict[tuple[bool, bool], list[AddedToken]] = defaultdict(list)
     for marker in misjudged:
         # A server finds thoughts and tool calls by their markers, so it must be shown those.
         groups[marker.special, marker.text in (framing if marker.special else in_chats)].append(marker)

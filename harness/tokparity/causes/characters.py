@@ -140,7 +140,7 @@ def rare_whitespace(comparison: Comparison, _: Difference) -> Iterator[Explanati
 
 def literal_space_sign(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """An added token that is a run of spaces is written so too, and no text spells it that way."""
-    pattern = re.compile(f"▁|({comparison.model.vocabulary.marker_pattern.pattern})")
+    pattern = re.compile(f"▁|({comparison.model.vocabulary.added_token_pattern.pattern})")
     yield Explanation(comparison.finding(SPACE_SIGN), rewrite=lambda text: pattern.sub(r"\1", text))
 
 

@@ -8,7 +8,7 @@ from tokparity.causes.tokenizer_json import edited_everywhere, reference_json, r
 from tokparity.codes import FAIL, NOTE, Code, Place, some
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
-from tokparity.release.byte_level import marker_guards
+from tokparity.release.byte_level import added_token_guards
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
@@ -79,12 +79,12 @@ NOT_DECODED = Code(
 
 def swallowed_whitespace(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     model, vocabulary = comparison.model, comparison.model.vocabulary
-    if not (here := vocabulary.markers_in(difference.text)):
+    if not (here := vocabulary.added_tokens_in(difference.text)):
         return
-    flags = {marker.text: marker.flags for marker in vocabulary.markers.values()}
+    flags = {marker.text: marker.flags for marker in vocabulary.added_tokens.values()}
     if not release_json(comparison):  # a class of transformers may set flags that no file has
         for text in (marker.text for marker in here):
-            alone, *spaced = model.marker_reference.encode([text, f" {text}", f"{text} "])
+            alone, *spaced = model.special_reference.encode([text, f" {text}", f"{text} "])
             flags[text] |= {flag for flag, ids in zip(_SIDES, spaced, strict=True) if ids == alone}
     left, right = ("|".join(re.escape(text) for text in flags if flag in flags[text]) or "(?!)" for flag in _SIDES)
     finding = SWALLOWED.at(Place(vocabulary.file), tokens=some(text for text in flags if flags[text] & set(_SIDES)))
@@ -92,9 +92,9 @@ def swallowed_whitespace(comparison: Comparison, difference: Difference) -> Iter
     yield Explanation(finding, rewrite=lambda text: after.sub(r"\1", before.sub(r"\1", text)))
 
 
-def undecoded_markers(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+def undecoded_added_tokens(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     backend, vocabulary = comparison.backend, comparison.model.vocabulary
-    spaced = {marker.id: marker.text for marker in vocabulary.markers.values() if "▁" in marker.text}
+    spaced = {marker.id: marker.text for marker in vocabulary.added_tokens.values() if "▁" in marker.text}
     if not (shown := [at for at in backend.encode([difference.text])[0] if at in spaced]):
         return
     alone = [(shown[0],)]
@@ -122,9 +122,9 @@ def discarded_whitespace(comparison: Comparison, _: Difference) -> Iterator[Expl
             yield edited_everywhere(comparison, finding)
 
 
-def marker_read_as_bytes(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    tokenizer, markers = release_json(comparison), comparison.model.vocabulary.markers
-    if pipeline.has_step(tokenizer, "decoder", "ByteLevel") and (guards := marker_guards(markers)):
+def added_token_read_as_bytes(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
+    tokenizer, markers = release_json(comparison), comparison.model.vocabulary.added_tokens
+    if pipeline.has_step(tokenizer, "decoder", "ByteLevel") and (guards := added_token_guards(markers)):
         guarded = {"type": "Sequence", "decoders": [*guards, tokenizer["decoder"]]}
         yield edited_everywhere(comparison, READ_AS_BYTES.at(_DECODER, count=len(guards), to=guarded))
 

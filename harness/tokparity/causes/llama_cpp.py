@@ -101,10 +101,10 @@ def case_approximated(comparison: Comparison, difference: Difference) -> Iterato
         yield Explanation(CAPITALS.at(), rewrite=lambda text: _WORD_BEYOND_ASCII.sub(without_capitals, text))
 
 
-def name_changes_markers(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+def name_changes_added_tokens(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     """llama.cpp makes markers swallow whitespace in the families that it knows by general.name."""
     header = header_of(comparison.backend)
-    if header and header.metadata.get("general.name") and comparison.model.vocabulary.markers_in(difference.text):
+    if header and header.metadata.get("general.name") and comparison.model.vocabulary.added_tokens_in(difference.text):
         code = NAME_MAY_BE_MEANT if comparison.backend.release.source.converted else NAME_MATTERS
         yield Explanation(at_key(comparison, code, header, "general.name", to="model"))
 
@@ -113,14 +113,14 @@ def retyped_by_name(comparison: Comparison, difference: Difference) -> Iterator[
     """llama.cpp makes control tokens of some names, such as </s>, even where the GGUF has them as ordinary text."""
     header, vocabulary = header_of(comparison.backend), comparison.model.vocabulary
     for text in _TAG.findall(difference.text):
-        if header and (token_id := vocabulary.ids.get(text)) is not None and text not in vocabulary.markers:
+        if header and (token_id := vocabulary.ids.get(text)) is not None and text not in vocabulary.added_tokens:
             is_ordinary = header.token_type(token_id) == TokenType.NORMAL
-            if is_ordinary and _is_a_marker(comparison.backend, text, token_id):
+            if is_ordinary and _is_a_added_token(comparison.backend, text, token_id):
                 finding = comparison.finding(RETYPED, text=text)
                 yield Explanation(finding, rewrite=methodcaller("replace", text, ""), excuse=partial(_lacks, text))
 
 
-def _is_a_marker(backend: Backend, text: str, token_id: int) -> bool:
+def _is_a_added_token(backend: Backend, text: str, token_id: int) -> bool:
     if backend.description.get("always_shows_special"):  # then by its being found where no split would leave it whole
         return token_id in backend.encode([f"<{text}>"])[0]
     return backend.decode([(token_id,)], skip_special=True) == [""]

@@ -75,8 +75,8 @@ def other_ranks(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     if not isinstance(files, Ranked) or not tokenizer or pipeline.model_type(tokenizer) != "BPE":
         return
     vocabulary, place = comparison.reference.release.vocabulary, Place(str(files.file))
-    stored = {at: text for at, text in files.ordinary_tokens().items() if at not in vocabulary.marker_ids}
-    ids = (stored.keys() | vocabulary.tokens.keys()) - vocabulary.marker_ids.keys()
+    stored = {at: text for at, text in files.ordinary_tokens().items() if at not in vocabulary.added_by_id}
+    ids = (stored.keys() | vocabulary.tokens.keys()) - vocabulary.added_by_id.keys()
     if wrong := sorted(at for at in ids if stored.get(at) != vocabulary.tokens.get(at)):
         words = {"id": wrong[0], "stored": stored.get(wrong[0]), "meant": vocabulary.tokens.get(wrong[0])}
         finding = comparison.finding(TOKENS_DIFFER, place, count=len(wrong), **words)
@@ -84,6 +84,6 @@ def other_ranks(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
         finding = comparison.finding(MERGES_DIFFER, place)
     vocab = {text: at for at, text in stored.items()}
     merges = merges_from_scores({text: -at for text, at in vocab.items()})
-    vocab |= {marker.text: marker.id for marker in vocabulary.markers.values()}
+    vocab |= {marker.text: marker.id for marker in vocabulary.added_tokens.values()}
     edits = (_MODEL.child("vocab").set_to(vocab), _MODEL.child("merges").set_to(merges))
     yield Explanation(finding, imitating_edits=edits)

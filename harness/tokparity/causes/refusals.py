@@ -94,7 +94,7 @@ def _lost_vocabulary(model: Model) -> Finding | None:
     except (InapplicableError, UnavailableError):
         return None
     ids = [(token_id,) for token_id in range(min(backend.description["size"], _FIRST_IDS))]
-    texts, added = prove(lambda: backend.decode(ids, skip_special=True)), {"", *release.source.marker_names()}
+    texts, added = prove(lambda: backend.decode(ids, skip_special=True)), {"", *release.source.added_token_names()}
     if texts is None or any(text.strip() not in added for text in texts):
         return None
     if release.folder.problems:

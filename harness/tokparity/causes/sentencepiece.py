@@ -69,7 +69,7 @@ def other_pieces(comparison: Comparison, _: Difference) -> Iterator[Explanation]
         return
     backend, model = found
     vocabulary, place = backend.release.vocabulary, Place(backend.label)
-    ids = sorted(vocabulary.tokens.keys() - vocabulary.marker_ids.keys())
+    ids = sorted(vocabulary.tokens.keys() - vocabulary.added_by_id.keys())
     wrong = {at: piece for at, piece in zip(ids, backend.pieces(ids), strict=True) if piece != vocabulary.tokens[at]}
     if not wrong:
         return

@@ -83,7 +83,7 @@ def lost_from_the_source(comparison: Comparison, difference: Difference) -> Iter
     if only_in_source:
         return
     word, vocabulary = next(iter(only_in_gguf), None), comparison.model.vocabulary
-    if not word and any(_TWO_DIGITS.search(text) for text in vocabulary.ids if text not in vocabulary.markers):
+    if not word and any(_TWO_DIGITS.search(text) for text in vocabulary.ids if text not in vocabulary.added_tokens):
         return
     code = SOURCE_DAMAGED if written else SOURCE_MISSING
     finding = comparison.finding(code, _STAGE, what=kinds_of_character(difference.text), word=word)

@@ -138,7 +138,7 @@ def trailing_whitespace(comparison: Comparison, _: Difference) -> Iterator[Expla
     """SentencePiece trims the text when it collapses whitespace, and some conversions only collapse it."""
     is_converted = not isinstance(comparison.reference.format, SentencePieceModel)
     if is_converted and tolerance(comparison.model).collapses_whitespace:
-        markers = comparison.model.vocabulary.marker_pattern.pattern
+        markers = comparison.model.vocabulary.added_token_pattern.pattern
         ending = re.compile(rf"[\s▁\u200b-\u200f\ufeff\ufffd]+(?={markers}|\Z)")
         finding = comparison.finding(TRAILING_KEPT, Place(comparison.reference.label))
         yield Explanation(finding, imitation=lambda text: ending.sub("", text))
@@ -146,7 +146,7 @@ def trailing_whitespace(comparison: Comparison, _: Difference) -> Iterator[Expla
 
 def prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """Metaspace may add its space only at the very start, and never before a space. Other engines always add one."""
-    markers, reference = comparison.model.vocabulary.marker_pattern.pattern, comparison.reference
+    markers, reference = comparison.model.vocabulary.added_token_pattern.pattern, comparison.reference
     loaded = comparison.backend.description.get("pipeline", {})
     if isinstance(reference.format, SentencePieceModel) and pipeline.has_step(loaded, "pre_tokenizer", "Metaspace"):
         finding = comparison.finding(SPACE_NOT_DOUBLED, Place(reference.label))

@@ -13,7 +13,7 @@ from tokparity.release.formats.hf_folder import HfFolder
 from tokparity.release.formats.tokenizer_json import cleanup_finding
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
-from tokparity.release.terms import Marker
+from tokparity.release.terms import AddedToken
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _CLASS = Place(hf.TOKENIZER_CONFIG, ("tokenizer_class",))
@@ -99,7 +99,7 @@ def class_overrides(comparison: Comparison, difference: Difference) -> Iterator[
         defaults = [
             Place(hf.TOKENIZER_CONFIG, (f"{role}_token",)).set_to(vocabulary.tokens[token_id])
             for role, token_id in backend.description.get("roles", {}).items()
-            if f"{role}_token" not in config and token_id in vocabulary.marker_ids
+            if f"{role}_token" not in config and token_id in vocabulary.added_by_id
         ]
         finding = comparison.finding(CLASS_OVERRIDES, _CLASS, stored=stored, chosen=None if stored else chosen, **words)
         yield Explanation(finding.but(edits=(_CLASS.set_to(hf.PLAIN_CLASS), *defaults)))
@@ -115,22 +115,22 @@ def cleaned_spaces(comparison: Comparison, difference: Difference) -> Iterator[E
 
 
 @remembered
-def _removed_markers(backend: Backend) -> list[Marker]:
+def _removed_added_tokens(backend: Backend) -> list[AddedToken]:
     """Those that the class leaves out on purpose, even when special tokens are kept."""
     if not _folder_of(backend):
         return []
-    markers = [marker for marker in backend.release.vocabulary.markers.values() if marker.text.strip()]
+    markers = [marker for marker in backend.release.vocabulary.added_tokens.values() if marker.text.strip()]
     ids = [marker.id for marker in markers]
     results = zip(markers, backend.pieces(ids), backend.decode([(token_id,) for token_id in ids]), strict=True)
     return [marker for marker, piece, text in results if piece == marker.text and not text]
 
 
 def undecoded_ids(backend: Backend) -> set[int]:
-    return {*backend.description.get("never_decoded", []), *(marker.id for marker in _removed_markers(backend))}
+    return {*backend.description.get("never_decoded", []), *(marker.id for marker in _removed_added_tokens(backend))}
 
 
 def removed_by_class(backend: Backend) -> Iterator[Finding]:
-    if removed := _removed_markers(backend):
+    if removed := _removed_added_tokens(backend):
         text, chosen = removed[0].text, backend.description["tokenizer_class"]
         finding = REMOVES_MARKERS.at(_CLASS, count=len(removed), chosen=chosen, text=text)
         yield finding.but(examples=(Example(text=text, expected=text, actual=""),))

@@ -15,7 +15,7 @@ from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.packing import Inputs
-from tokparity.search.comparison import Comparison, Difference, Explanation, id_comparison, marker_rewrites
+from tokparity.search.comparison import Comparison, Difference, Explanation, added_token_rewrites, id_comparison
 from tokparity.search.text_property import TextProperty
 from tokparity.search.text_search import Search
 
@@ -71,13 +71,13 @@ def lost_own_text(model: Model, backend: Backend, inputs: Inputs) -> list[Findin
 def _search(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> Search:
     if _merges_repeats(model.reference):
         raise InapplicableError("the tokenizer decodes speech frames (CTC), and is not built to give text back")
-    markers = model.vocabulary.marker_ids
+    markers = model.vocabulary.added_by_id
     dropped = {markers[token_id].text for token_id in undecoded_ids(backend) if token_id in markers}
 
     def without_dropped(text: str) -> str:
-        return model.vocabulary.marker_pattern.sub(lambda match: "" if match[0] in dropped else match[0], text)
+        return model.vocabulary.added_token_pattern.sub(lambda match: "" if match[0] in dropped else match[0], text)
 
-    rewrites = marker_rewrites(model, backend) + ((without_dropped,) if dropped else ())
+    rewrites = added_token_rewrites(model, backend) + ((without_dropped,) if dropped else ())
     comparison = RoundTrip(model, model.reference, backend, rewrites)
     return Search(comparison, inputs, (_encoded_wrongly, *TEXT_DIAGNOSES), all_ordinary=all_ordinary)
 
@@ -96,7 +96,7 @@ def _merges_repeats(reference: Backend) -> bool:
 def _encoded_wrongly(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     """Text that got the wrong ids is lost for that reason, so it shares that finding."""
     model, backend = comparison.model, comparison.backend
-    reference = model.marker_reference if model.vocabulary.markers_in(difference.text) else model.reference
+    reference = model.special_reference if model.vocabulary.added_tokens_in(difference.text) else model.reference
     if backend.name == reference.name or RoundTrip(model, reference, reference).differences([difference.text]):
         return
     ids = id_comparison(model, backend, reference)

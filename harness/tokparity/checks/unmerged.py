@@ -49,5 +49,5 @@ def unmerged_faults(model: Model, backend: Backend) -> Iterator[Finding]:
     base = Release(folder=release.adapter.base_folder)
     if own := [at for at, text in release.vocabulary.tokens.items() if base.vocabulary.tokens.get(at) != text]:
         yield OTHER_TOKENS.at(Place(release.vocabulary.file), engine=engine, tokens=release.vocabulary.some(own))
-    elif release.template and release.template.meant != (base.template and base.template.meant):
+    elif release.template and release.template.text != (base.template and base.template.text):
         yield OTHER_TEMPLATE.at(release.template.place, engine=engine)

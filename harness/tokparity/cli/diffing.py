@@ -25,14 +25,14 @@ def run_diff(*, text: str, is_json: bool, **which: Any) -> int:
     remarks: list[str] = []
     died = False
     with one_model(**which) as model:
-        has_markers = bool(model.vocabulary.markers_in(text))
-        reference = model.marker_reference if has_markers else model.reference
+        has_added_tokens = bool(model.vocabulary.added_tokens_in(text))
+        reference = model.special_reference if has_added_tokens else model.reference
         for column, backend in ({reference.name: reference} | dict(backends_or_reasons(model))).items():
             is_tokenizer, name = model.plan.columns[column].kind.tokenizes, title(column)
             if not is_tokenizer:
                 remarks.append(f"{name}: {LACKS[Capability.TEXT].format('it')}")
                 continue
-            if isinstance(backend, str) or (has_markers and not backend.can(Capability.MARKERS)):
+            if isinstance(backend, str) or (has_added_tokens and not backend.can(Capability.MARKERS)):
                 remarks.append(f"{name}: {backend if isinstance(backend, str) else 'it has no special tokens'}")
                 continue
             try:

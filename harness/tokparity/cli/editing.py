@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tokparity.backends.workspace import Workers
-from tokparity.checks.chat_template.markers import markers_to_add
+from tokparity.checks.chat_template.special_tokens import tokens_to_add
 from tokparity.checks.consumers.settings import FORMATS
 from tokparity.cli.checking import run_plan
 from tokparity.cli.progress import waiting_for
@@ -99,7 +99,7 @@ def run_add_tokens(
             way_out = "Convert its result afterwards."
             raise TokparityError(f"add-tokens changes a folder or a hub model, not a GGUF. {way_out}")
         model.release.require_readable()
-        tokens += tuple(markers_to_add(model)) if from_template else ()
+        tokens += tuple(tokens_to_add(model)) if from_template else ()
         request = Request(tokens, stops, method, multiple_of, out, dry_run)
         check = partial(_check, model.plan, model.entry, model.workspace.workers)
         with waiting_for(f"{model.name}: adding the tokens, copying and checking"):

@@ -73,7 +73,7 @@ def _prompt(model: Model, template: Template, chat: Chat) -> tuple[str, str]:
 def _engines(model: Model, main: Template, chat: Chat) -> Iterator[bool]:
     """Each with its own copy of the template, against the reference's ids of the main copy's prompt."""
     prompt, error = _prompt(model, main, chat)
-    wanted = _tokens(model, model.marker_reference.encode([prompt])[0])
+    wanted = _tokens(model, model.special_reference.encode([prompt])[0])
     for name, backend in () if error else backends_or_reasons(model):
         if isinstance(backend, str):
             say(f"{title(name)}  {backend}", "dim")
@@ -100,7 +100,7 @@ def _has_the_same_prompt(model: Model, backend: Backend, main: Template, chat: C
 
 
 def _tokens(model: Model, ids: tuple[int, ...]) -> list[str]:
-    pieces = model.marker_reference.readable_pieces(ids)
+    pieces = model.special_reference.readable_pieces(ids)
     return [f" {token_id} {quote(piece)} " for token_id, piece in zip(ids, pieces, strict=True)]
 
 

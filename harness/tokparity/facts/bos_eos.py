@@ -21,7 +21,7 @@ def added_by(backend: Backend) -> AddedIds:
     return AddedIds(whole[:start], whole[start + len(bare) :])
 
 
-def meant_ids(model: Model) -> AddedIds:
+def expected_bos_eos(model: Model) -> AddedIds:
     return added_by(model.wrapping_reference)
 
 
@@ -30,4 +30,6 @@ def is_used(model: Model, role: str) -> bool:
     if role != "bos":
         return True
     bos, template = model.release.roles.get("bos"), model.release.template
-    return bos is not None and (bos.id in meant_ids(model).bos or bool(template and "bos_token" in template.source))
+    return bos is not None and (
+        bos.id in expected_bos_eos(model).bos or bool(template and "bos_token" in template.source)
+    )

@@ -13,8 +13,8 @@ from tokparity.core.errors import BlockedError, InapplicableError, UnavailableEr
 from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
+from tokparity.inputs.chat_features import MAPPING, NO_TOOLS, STRING, ChatFeature, without
 from tokparity.inputs.chats import ANSWER, QUESTION, Message
-from tokparity.inputs.forms import MAPPING, NO_TOOLS, STRING, Form, without
 from tokparity.release.terms import Template
 
 _SANDBOX = "tokparity.backends.sandbox:Sandbox"
@@ -102,10 +102,10 @@ def _answer(model: Model, handle: int, method: str, *arguments: object) -> objec
 
 def _handle(model: Model, template: Template) -> int:
     worker, handles = model.workspace.workers.get(_SANDBOX), _handles(model)
-    if template.meant not in handles:
-        handles[template.meant] = handle = worker.open(template.meant)
+    if template.text not in handles:
+        handles[template.text] = handle = worker.open(template.text)
         model.workspace.callback(worker.close, handle)
-    return handles[template.meant]
+    return handles[template.text]
 
 
 @remembered
@@ -115,15 +115,15 @@ def _handles(model: Model) -> dict[str, int]:
 
 
 @remembered
-def dialect(model: Model, template: Template) -> tuple[Form, ...]:
+def dialect(model: Model, template: Template) -> tuple[ChatFeature, ...]:
     """The usual forms that this template does not take. For most, none."""
 
-    def shows(unfit: tuple[Form, ...], text: str, *messages: Message) -> bool:
+    def shows(unfit: tuple[ChatFeature, ...], text: str, *messages: Message) -> bool:
         tried = (without(unfit, {"messages": [*opening, *messages]}) for opening in ((), (chats.SYSTEM,)))
         results = (rendering(model, template, chat) for chat in tried)
         return any(not result["error"] and text in result["text"] for result in results)
 
-    def takes_a_reply(unfit: tuple[Form, ...]) -> bool:
+    def takes_a_reply(unfit: tuple[ChatFeature, ...]) -> bool:
         replies = (shows(unfit, ANSWER, chats.USER, reply) for reply in (chats.ASSISTANT, chats.THINKING))
         return shows(unfit, QUESTION, chats.USER) and any(replies)
 

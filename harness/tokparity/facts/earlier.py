@@ -29,7 +29,7 @@ def earlier(model: Model) -> Model:
     old = unread_earlier(model)
     try:
         old.release.require_readable()
-        _ = old.reference, old.marker_reference
+        _ = old.reference, old.special_reference
     except (TokparityError, BlockedError, LoadError) as error:
         raise TokparityError(f"the earlier release cannot be read: {error}") from error
     return old

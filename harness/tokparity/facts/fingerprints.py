@@ -10,7 +10,7 @@ from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.protocol import Chat
 from tokparity.core.errors import BlockedError, BrokenFileError, InapplicableError, UnavailableError
 from tokparity.core.storage import digest
-from tokparity.facts.bos_eos import meant_ids
+from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.chat import rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 
@@ -39,13 +39,15 @@ _CHATS: dict[str, Chat] = {
 def fingerprints(model: Model) -> dict[str, str]:
     """One that cannot be worked out is left out, which the gate counts as a change."""
     vocabulary, found = model.vocabulary, dict[str, object]()
-    markers = sorted(vocabulary.marker_ids.items())
-    found["the vocabulary"] = sorted(item for item in vocabulary.tokens.items() if item[0] not in vocabulary.marker_ids)
+    markers = sorted(vocabulary.added_by_id.items())
+    found["the vocabulary"] = sorted(
+        item for item in vocabulary.tokens.items() if item[0] not in vocabulary.added_by_id
+    )
     found["the added tokens"] = [(at, marker.text, marker.special, sorted(marker.flags)) for at, marker in markers]
     found["the merges or scores"] = model.release.source.ranking()
     with suppress(BrokenFileError, InapplicableError, UnavailableError, BlockedError, LoadError, EngineError):
         found |= {f"the ids of {name}": model.reference.encode(texts) for name, texts in _TEXTS.items()}
-        found["the ids around plain text"] = meant_ids(model)
+        found["the ids around plain text"] = expected_bos_eos(model)
     with suppress(BlockedError):
         for name, chat in _CHATS.items() if model.release.template else ():
             found[f"the prompt of a chat with {name}"] = rendered_or_refusal(model, template_for(model, chat), chat)

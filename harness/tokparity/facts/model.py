@@ -50,7 +50,7 @@ class Model:
             raise TokparityError(f"`reference: {self.entry.reference}` cannot be used: {error}. Remove it.") from error
 
     @property
-    def marker_reference(self) -> Backend:
+    def special_reference(self) -> Backend:
         """The reference for text with markers, which not every engine can be."""
         return self.reference if self.reference.can(Capability.MARKERS) else self._publishers_own(Capability.MARKERS)
 
@@ -58,7 +58,7 @@ class Model:
     def wrapping_reference(self) -> Backend:
         """The reference for what is put around plain text, of which some formats say nothing."""
         if self.entry.reference:
-            return self.marker_reference
+            return self.special_reference
         source = self.release.source
         return self.backend(source.readers[0]) if source.reader_wraps else self._publishers_own(Capability.WRAP)
 

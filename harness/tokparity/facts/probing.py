@@ -29,7 +29,7 @@ def spare_words(model: Model, taken: Collection[int], *, rarest: bool = False) -
     """Whole words come first: they read best in a finding, and can be given as text to an engine that takes no ids."""
     unfit = {
         *taken,
-        *model.vocabulary.marker_ids,
+        *model.vocabulary.added_by_id,
         *suppressed(model),
         *(item.id for item in model.release.declarations),
     }

@@ -4,9 +4,9 @@ import re
 
 from tokparity.core.memo import remembered
 from tokparity.core.results import Edit
-from tokparity.facts.bos_eos import meant_ids
-from tokparity.facts.markers import chat_markers
+from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
+from tokparity.facts.template_tokens import tokens_in_templates
 from tokparity.facts.turns import known_turn_end
 from tokparity.release.terms import RESERVED, Declaration, Purpose
 
@@ -21,7 +21,7 @@ def right_id(model: Model, role: str) -> int | None:
     named = [item.id for item in _declarations(model, role) if item.text is not None and not item.place.converted]
     if role == "pad":
         return _right_pad(model, named) if named else declared
-    if role == "bos" and len(set(named)) > 1 and declared not in (added := meant_ids(model).bos):
+    if role == "bos" and len(set(named)) > 1 and declared not in (added := expected_bos_eos(model).bos):
         return next((token_id for token_id in named if token_id in added), declared)
     return declared
 
@@ -29,17 +29,17 @@ def right_id(model: Model, role: str) -> int | None:
 def converted_id(model: Model, role: str) -> int | None:
     """A conversion can append only its EOS, so a marker that the tokenizer appends takes that role there."""
     if role == "eos" and not model.release.source.converted:
-        appended = meant_ids(model).eos
-        if len(appended) == 1 and appended[0] in model.vocabulary.marker_ids:
+        appended = expected_bos_eos(model).eos
+        if len(appended) == 1 and appended[0] in model.vocabulary.added_by_id:
             return appended[0]
     return model.release.role_id(role)
 
 
 def spare_pad(model: Model) -> int | None:
     """A special token that padding can have: one made for it, a reserved slot, or one that ends no reply."""
-    release, in_chats = model.release, chat_markers(model)
+    release, in_chats = model.release, tokens_in_templates(model)
     taken = {_reply_end(model), release.role_id("bos")}
-    free = [item for item in model.vocabulary.markers.values() if item.special and item.text not in in_chats]
+    free = [item for item in model.vocabulary.added_tokens.values() if item.special and item.text not in in_chats]
     roles = {item.id for item in release.declarations}
     choices = [item.id for item in free if _PAD_NAME.fullmatch(item.text)]
     choices += [item.id for item in reversed(free) if RESERVED.fullmatch(item.text) and item.id not in roles]
@@ -56,9 +56,9 @@ def role_edits(model: Model, role: str, token_id: int) -> dict[str, Edit]:
 
 def _right_pad(model: Model, named: list[int | None]) -> int | None:
     """Collators mask the pad token, and config.json's has its embedding frozen. So it should have no other use."""
-    release, markers, end = model.release, model.vocabulary.marker_ids, _reply_end(model)
+    release, markers, end = model.release, model.vocabulary.added_by_id, _reply_end(model)
     used = {item.id for item in release.declarations if item.role != "pad"}
-    used |= {model.vocabulary.ids[text] for text in chat_markers(model)}
+    used |= {model.vocabulary.ids[text] for text in tokens_in_templates(model)}
     fit = [at for at in named if at == release.role_id("pad") or (at in markers and markers[at].special)]
     best = min(fit, key=lambda at: (at == end, at in used), default=end)
     return best if best != end or (spare := spare_pad(model)) is None else spare

@@ -7,7 +7,7 @@ from tokparity.codes import FAIL, Code
 from tokparity.core.errors import BlockedError, InapplicableError
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place, Setting
-from tokparity.facts.bos_eos import meant_ids
+from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
 from tokparity.facts.turns import turn_end, turns
 from tokparity.inputs.chats import ANSWER
@@ -48,7 +48,7 @@ def terminator(model: Model) -> int:
 @remembered
 def replies(model: Model) -> tuple[Ids, ...]:
     """Replies as the model would write them, each with its terminator last."""
-    end, reference = terminator(model), model.marker_reference
+    end, reference = terminator(model), model.special_reference
     if "chat" not in model.uses:
         return ((*reference.encode([ANSWER])[0], end),)
     return tuple((*reference.encode([turn.text])[0], turn.end.id) for turn in turns(model))
@@ -63,14 +63,14 @@ def other_terminators(model: Model, backend: Backend) -> dict[int, Place]:
     release, found = model.release, {}
     if release.template and "chat" in model.uses:
         found = {reply[-1]: release.template.place for reply in replies(model) if reply[-1] != terminator(model)}
-    not_these = {terminator(model), *reply_contents(model), *meant_ids(model).bos}
+    not_these = {terminator(model), *reply_contents(model), *expected_bos_eos(model).bos}
     stops = [item for item in reversed(release.declarations) if item.role in STOP_ROLES]
     # These are judged against the tokenizer's EOS instead, and may be stale.
     stale = {Purpose.LEGACY, Purpose.BASE, *(Purpose.MODEL for item in stops if item.purpose is Purpose.GENERATION)}
     for item in stops:
         # A converter gives its EOS key a default, while the other stop keys are set on purpose.
         is_default = item.place.converted and item.role == "eos" and not backend.format.converted
-        is_marker = item.id in release.vocabulary.marker_ids and item.id not in not_these
+        is_marker = item.id in release.vocabulary.added_by_id and item.id not in not_these
         if item.id is not None and is_marker and item.purpose not in stale and not is_default:
             found[item.id] = item.place
     return found
@@ -79,14 +79,14 @@ def other_terminators(model: Model, backend: Backend) -> dict[int, Place]:
 def ordinary_stops(model: Model, backend: Backend) -> list[int]:
     """Stop ids of this engine that are words of the vocabulary."""
     vocabulary, eos = model.vocabulary, model.release.role_id("eos")
-    stops = effective_stops(backend) - {terminator(model), *vocabulary.marker_ids}
+    stops = effective_stops(backend) - {terminator(model), *vocabulary.added_by_id}
     return sorted(at for at in stops if at in vocabulary.tokens and (at != eos or is_word(model, at)))
 
 
 def is_word(model: Model, token_id: int) -> bool:
     """An EOS need not be an added token: it may be whitespace, or a tag such as </s> in the plain vocabulary."""
-    text = model.marker_reference.decode([(token_id,)])[0].strip()
-    return token_id not in model.vocabulary.marker_ids and bool(text) and not re.fullmatch(r"[<\[].+[>\]]", text)
+    text = model.special_reference.decode([(token_id,)])[0].strip()
+    return token_id not in model.vocabulary.added_by_id and bool(text) and not re.fullmatch(r"[<\[].+[>\]]", text)
 
 
 def stop_settings(backend: Backend) -> list[Setting]:

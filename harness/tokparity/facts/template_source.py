@@ -7,7 +7,7 @@ from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation, reading, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
-from tokparity.inputs.forms import OWN_KEYS, THOUGHT_KEYS
+from tokparity.inputs.chat_features import OWN_KEYS, REASONING_KEYS
 
 _TAG = re.compile(r"<[^<>\s]*(?:think|thought)[^<>\s]*>|\[/?THINK\]", re.IGNORECASE)
 _CLOSING = re.compile(r"^.\W?/|end|close|stop", re.IGNORECASE)
@@ -28,13 +28,13 @@ def literal_text(model: Model) -> str:
     return "\n".join(text for chat in _SAMPLES for text in reading(model, template_for(model, chat))["literals"])
 
 
-def thought_keys(model: Model) -> list[str]:
+def reasoning_keys(model: Model) -> list[str]:
     """The fields of a message from which the template takes a thought."""
-    return [key for key in THOUGHT_KEYS if key in lines_of_words(model)]
+    return [key for key in REASONING_KEYS if key in lines_of_words(model)]
 
 
 @remembered
-def thought_tags(model: Model) -> tuple[str, str] | None:
+def reasoning_tags(model: Model) -> tuple[str, str] | None:
     tags = list(dict.fromkeys(_TAG.findall(literal_text(model))))
     for closing in filter(_CLOSING.search, tags):
         opening = (tag for tag in tags if not _CLOSING.search(tag))

@@ -10,7 +10,7 @@ from tokparity.core.memo import remembered
 from tokparity.facts.chat import TemplateError, rendered_or_refusal
 from tokparity.facts.model import Model
 from tokparity.inputs import corpus, counterexamples
-from tokparity.inputs.added_token_frames import marker_inputs, plain_frames, representatives, singly_and_packed
+from tokparity.inputs.added_token_frames import added_token_inputs, plain_frames, representatives, singly_and_packed
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.inputs.rarity import Rarity
@@ -24,17 +24,17 @@ def text_inputs(model: Model) -> Inputs:
     from tokparity.inputs.strategies import drawn_texts
 
     plan, effort = model.plan, EFFORTS[model.plan.profile]
-    markers, packs = singly_and_packed(model.vocabulary.markers.values())
+    markers, packs = singly_and_packed(model.vocabulary.added_tokens.values())
     words = vocabulary_words(model)
     sample = random.Random(plan.seed).sample(list(words.values()), min(len(words), _WORDS_FOR_STRATEGIES))
-    own_markers = tuple(marker.text for marker in representatives(markers))
+    own_added_tokens = tuple(marker.text for marker in representatives(markers))
     inputs = Inputs(list(replayed_examples(model)))
     inputs.singles += corpus.fixed_corpus()
-    inputs.singles += marker_inputs(markers, every=effort.vocabulary_sample is None)
+    inputs.singles += added_token_inputs(markers, every=effort.vocabulary_sample is None)
     inputs.singles += [text for name in _named_elsewhere(model) for text in plain_frames(name)]
     inputs.singles += _rendered_chats(model)
     inputs.singles += [words[token_id] for token_id in suspect_ids(model) if token_id in words]
-    drawn = drawn_texts(own_markers, tuple(sample), effort.random_texts, plan.seed)
+    drawn = drawn_texts(own_added_tokens, tuple(sample), effort.random_texts, plan.seed)
     inputs.random = frozenset(drawn).difference(inputs.singles)
     inputs.singles += drawn
     inputs.packs |= dict.fromkeys(packs, Rarity.ORDINARY)
@@ -63,7 +63,7 @@ def suspect_ids(model: Model) -> list[int]:
 def chosen_ids(model: Model) -> list[int]:
     """The ids of the ordinary tokens that this profile tries."""
     vocabulary = model.vocabulary
-    ids = sorted(vocabulary.tokens.keys() - vocabulary.marker_ids.keys() - vocabulary.unused_ids)
+    ids = sorted(vocabulary.tokens.keys() - vocabulary.added_by_id.keys() - vocabulary.unused_ids)
     count = EFFORTS[model.plan.profile].vocabulary_sample
     if count is None or count >= len(ids):
         return ids
@@ -88,8 +88,8 @@ def _stands_apart(model: Model, word: str) -> bool:
 
 def _named_elsewhere(model: Model) -> list[str]:
     """What other files take for markers, and the reference does not."""
-    names = dict.fromkeys(name for files in model.release.formats for name in files.marker_names())
-    return [name for name in names if name not in model.vocabulary.markers and name.isprintable()]
+    names = dict.fromkeys(name for files in model.release.formats for name in files.added_token_names())
+    return [name for name in names if name not in model.vocabulary.added_tokens and name.isprintable()]
 
 
 def _rendered_chats(model: Model) -> Iterator[str]:

@@ -21,7 +21,7 @@ class Tolerance:
     """Learned by asking the reference, so that a tokenizer is excused only what it is built to do."""
 
     reference: Backend
-    markers: re.Pattern[str]
+    added_tokens: re.Pattern[str]
     adds_prefix_space: bool
     collapses_whitespace: bool
     forgets_spacing: bool  # "a,b" and "a , b" get the same ids
@@ -33,8 +33,8 @@ class Tolerance:
             first, second = first.replace("▁", " "), second.replace("▁", " ")
         if self.forgets_spacing:
             return _words(first) == _words(second)
-        ours, theirs = self.markers.split(first), self.markers.split(second)
-        return len(ours) == len(theirs) and all(map(self._alike_between_markers, ours, theirs))
+        ours, theirs = self.added_tokens.split(first), self.added_tokens.split(second)
+        return len(ours) == len(theirs) and all(map(self._alike_between_added_tokens, ours, theirs))
 
     def alike_once_normalized(self, pairs: list[tuple[str, str]]) -> list[bool]:
         """Whether each pair differs only by a loss that the normalizer declares."""
@@ -47,7 +47,7 @@ class Tolerance:
             return [self.collapses_whitespace and ids[at] == ids[at + 1] for at in range(0, len(ids), 2)]
         return [self.alike(*forms[at : at + 2]) for at in range(0, len(forms), 2)]
 
-    def _alike_between_markers(self, first: str, second: str) -> bool:
+    def _alike_between_added_tokens(self, first: str, second: str) -> bool:
         if self.collapses_whitespace:
             return first.split() == second.split()
         return first == second or (self.adds_prefix_space and (first == f" {second}" or second == f" {first}"))
@@ -58,7 +58,7 @@ def tolerance(model: Model) -> Tolerance:
     reference, vocabulary = model.reference, model.vocabulary
     letter, one_space, two_spaces, tight, loose = reference.encode(["a", "a b", "a  b", "a,b", "a , b"])
     keeps_words_apart = len(reference.decode([one_space])[0].replace("▁", " ").split()) == 2
-    markers = vocabulary.marker_pattern.pattern
+    markers = vocabulary.added_token_pattern.pattern
     return Tolerance(
         reference=reference,
         markers=re.compile(f"({markers}|{markers.replace('▁', ' ')})"),

@@ -10,8 +10,8 @@ from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
-from tokparity.inputs.chats import ANSWER, FOLLOW_UP, THOUGHT
-from tokparity.release.terms import STOP_ROLES, Marker
+from tokparity.inputs.chats import ANSWER, FOLLOW_UP, REASONING
+from tokparity.release.terms import STOP_ROLES, AddedToken
 
 _OR_BASE = "; for a base model, set `use: completion` in models.yaml"
 _NO_STOP_HURTS = "Chat users see the model go on past its answer, often into a next turn that it makes up."
@@ -42,16 +42,16 @@ class Turn:
     """What the model writes, up to the marker that should stop it."""
 
     text: str
-    end: Marker
+    end: AddedToken
 
 
 @remembered
-def turn_end(model: Model) -> Marker:
+def turn_end(model: Model) -> AddedToken:
     chat, vocabulary = conversation(model), model.vocabulary
     declared = declared_stops(model)
     tail = chat.after_question(chat.reply).rpartition(ANSWER)[2]
     before_next = chat.after_question(chat.reply, chats.USER_AGAIN).rpartition(ANSWER)[2].partition(FOLLOW_UP)[0]
-    at_the_end, in_the_middle = markers_in(model, tail), markers_in(model, before_next)
+    at_the_end, in_the_middle = added_tokens_in(model, tail), added_tokens_in(model, before_next)
     # What follows only the last turn, such as a document's EOS, is not what the model writes after every turn.
     pairs = zip(at_the_end, in_the_middle, strict=False)
     shared = [marker for marker, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
@@ -63,9 +63,11 @@ def turn_end(model: Model) -> Marker:
         return in_the_middle[0]
     if not closing:
         raise BlockedError(_endless(model, tail, in_the_middle))
-    after_user = vocabulary.markers_in(chat.after_question())
+    after_user = vocabulary.added_tokens_in(chat.after_question())
     # What also parts a thought from its answer would cut replies short.
-    inside = vocabulary.markers_in(chat.after_question(chats.THINKING).partition(THOUGHT)[2].rpartition(ANSWER)[0])
+    inside = vocabulary.added_tokens_in(
+        chat.after_question(chats.THINKING).partition(REASONING)[2].rpartition(ANSWER)[0]
+    )
     return next((marker for marker in closing if marker in after_user and marker not in inside), closing[-1])
 
 
@@ -83,7 +85,7 @@ def turns(model: Model) -> tuple[Turn, ...]:
         # The question's own ending and the assistant's header are in the prompt, and the model does not write them.
         prompt = chat.after_question(prompt=True, tools=tools)
         before = before[len(common_prefix(model, prompt, before)) :].rpartition(end.text)[2]
-        if tools and not any(marker.id in stops for marker in markers_in(model, after)):
+        if tools and not any(marker.id in stops for marker in added_tokens_in(model, after)):
             after = _up_to_the_result(model) or after
         closer = _tool_call_end(model, after, stops) if tools else end
         if closer:
@@ -99,18 +101,18 @@ def _up_to_the_result(model: Model) -> str:
     return between if result else ""
 
 
-def _tool_call_end(model: Model, after: str, stops: set[int]) -> Marker | None:
+def _tool_call_end(model: Model, after: str, stops: set[int]) -> AddedToken | None:
     """A stop; else the special token that ends the call where it is last, or the first that comes with its result."""
-    chat, markers = conversation(model), markers_in(model, after)
+    chat, markers = conversation(model), added_tokens_in(model, after)
     if stop := next((marker for marker in markers if marker.id in stops), None):
         return stop
-    plain = markers_in(model, chat.after_question(chat.reply).rpartition(ANSWER)[2])
-    own = markers_in(model, chat.after_question(chats.TOOL_CALL, tools=True).rpartition(chats.ARGUMENT)[2])
+    plain = added_tokens_in(model, chat.after_question(chat.reply).rpartition(ANSWER)[2])
+    own = added_tokens_in(model, chat.after_question(chats.TOOL_CALL, tools=True).rpartition(chats.ARGUMENT)[2])
     choices = own[-1:] if plain else markers[len(own) :][:1]
     return next((marker for marker in choices if marker.special and marker not in plain), None)
 
 
-def known_turn_end(model: Model) -> Marker | None:
+def known_turn_end(model: Model) -> AddedToken | None:
     """For checks that can do without it. The chat and stopping checks report why there is none."""
     with suppress(BlockedError, InapplicableError, UnavailableError):
         return turn_end(model)
@@ -121,14 +123,14 @@ def common_prefix(model: Model, first: str, second: str) -> str:
     """It never ends inside a marker."""
     length = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
     for text in (first, second):
-        for match in model.vocabulary.marker_pattern.finditer(text):
+        for match in model.vocabulary.added_token_pattern.finditer(text):
             length = match.start() if match.start() < length < match.end() else length
     return first[:length]
 
 
-def markers_in(model: Model, text: str) -> list[Marker]:
+def added_tokens_in(model: Model, text: str) -> list[AddedToken]:
     """Some vocabularies add runs of whitespace as tokens, which end nothing unless they are declared to."""
-    markers, stops = model.vocabulary.markers_in(text), declared_stops(model)
+    markers, stops = model.vocabulary.added_tokens_in(text), declared_stops(model)
     return [marker for marker in markers if marker.text.strip() or marker.id in stops]
 
 
@@ -136,7 +138,7 @@ def declared_stops(model: Model) -> set[int]:
     return {item.id for item in model.release.declarations if item.role in STOP_ROLES and item.id is not None}
 
 
-def _endless(model: Model, tail: str, following: list[Marker]) -> Finding:
+def _endless(model: Model, tail: str, following: list[AddedToken]) -> Finding:
     code, eos = END_NOT_A_TOKEN if tail.strip() else NEVER_ENDS, model.release.roles.get("eos")
     words = {"text": tail.strip(), "eos": eos and eos.text, "following": following and following[0].text}
     return code.at(conversation(model).template.place, **words).but(examples=(Example(text=ANSWER + tail),))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from tokparity.inputs.corpus import WHITESPACE
 from tokparity.inputs.packing import SEPARATOR
-from tokparity.release.terms import Marker
+from tokparity.release.terms import AddedToken
 
 _MOST_REPRESENTATIVES = 32
 # An engine tries every added token on each text, so the time for a family goes with the square of its size.
@@ -19,17 +19,17 @@ def plain_frames(marker: str) -> list[str]:
     return [marker, f"a{marker}b", f"a {marker} b", f"a\n{marker}\nb"]
 
 
-def representatives(markers: Iterable[Marker]) -> list[Marker]:
+def representatives(markers: Iterable[AddedToken]) -> list[AddedToken]:
     """One of each numbered family, such as <extra_id_N>, and of each set of flags."""
-    families: dict[object, Marker] = {}
+    families: dict[object, AddedToken] = {}
     for marker in markers:
         families.setdefault(_family(marker), marker)
     return sorted(families.values(), key=lambda marker: not marker.flags)[:_MOST_REPRESENTATIVES]
 
 
-def singly_and_packed(markers: Iterable[Marker]) -> tuple[list[Marker], dict[str, list[Marker]]]:
+def singly_and_packed(markers: Iterable[AddedToken]) -> tuple[list[AddedToken], dict[str, list[AddedToken]]]:
     """The later ones of a large family share texts, in which each stands between letters and between spaces."""
-    seen, singly, rest = Counter[object](), list[Marker](), list[Marker]()
+    seen, singly, rest = Counter[object](), list[AddedToken](), list[AddedToken]()
     for marker in filter(lambda marker: marker.text, markers):
         seen[family := _family(marker)] += 1
         (singly if seen[family] <= _MOST_SINGLY else rest).append(marker)
@@ -39,11 +39,11 @@ def singly_and_packed(markers: Iterable[Marker]) -> tuple[list[Marker], dict[str
     }
 
 
-def _family(marker: Marker) -> object:
+def _family(marker: AddedToken) -> object:
     return re.sub(r"\d+", "", marker.text), marker.special, marker.flags
 
 
-def marker_inputs(markers: list[Marker], *, every: bool) -> list[str]:
+def added_token_inputs(markers: list[AddedToken], *, every: bool) -> list[str]:
     """Each kind of whitespace on both sides of a marker, and for representatives each pair of kinds too."""
     chosen = representatives(markers)
     spaces = ("", *WHITESPACE[:3], "  ", "\n\n")

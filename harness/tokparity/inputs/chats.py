@@ -9,7 +9,7 @@ Message = dict[str, Any]
 QUESTION = "Name one long river"
 ANSWER = "The Danube flows east"
 FOLLOW_UP = "Which sea does it reach"
-THOUGHT = "Recall some maps first"
+REASONING = "Recall some maps first"
 ARGUMENT = "Regensburg"
 
 SYSTEM: Message = {"role": "system", "content": "Keep every answer brief."}
@@ -17,7 +17,7 @@ USER: Message = {"role": "user", "content": QUESTION}
 ASSISTANT: Message = {"role": "assistant", "content": ANSWER}
 USER_AGAIN: Message = {"role": "user", "content": FOLLOW_UP}
 # Templates differ in the key that they read.
-THINKING: Message = ASSISTANT | {"reasoning_content": THOUGHT, "thinking": THOUGHT}
+THINKING: Message = ASSISTANT | {"reasoning_content": REASONING, "thinking": REASONING}
 TOOL_CALL: Message = {
     "role": "assistant",
     "content": "",

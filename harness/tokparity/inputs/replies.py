@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tokparity.inputs.chats import ANSWER, ARGUMENT, THOUGHT, Message
+from tokparity.inputs.chats import ANSWER, ARGUMENT, REASONING, Message
 
 
 @dataclass(frozen=True)
-class Said:
+class AssistantMessage:
     content: str = ""
-    thought: str = ""
+    reasoning: str = ""
     calls: tuple[tuple[str, dict[str, Any]], ...] = ()
 
-    def message(self, thought_keys: list[str]) -> Message:
+    def message(self, reasoning_keys: list[str]) -> Message:
         calls = [
             {"id": f"call0000{number}", "type": "function", "function": {"name": name, "arguments": arguments}}
             for number, (name, arguments) in enumerate(self.calls, 1)
         ]
-        thoughts = dict.fromkeys(thought_keys if self.thought else (), self.thought)
+        thoughts = dict.fromkeys(reasoning_keys if self.reasoning else (), self.reasoning)
         return {"role": "assistant", "content": self.content, **thoughts, **({"tool_calls": calls} if calls else {})}
 
     @property
@@ -46,9 +46,9 @@ _NOTE = {
 }
 
 # Some of its characters are split across tokens in every vocabulary.
-PLAIN = Said(content=f"Déjà vu: 鱻 🦜\n{ANSWER}")
-THINKING = Said(content=ANSWER, thought=THOUGHT)
-CALL = Said(thought=THOUGHT, calls=(_LEVEL,))
-PARALLEL = Said(calls=(_LEVEL, ("rainfall", {"region": "Bavaria"})))
-ARGUMENTS = Said(calls=(("write_note", _NOTE),))
+PLAIN = AssistantMessage(content=f"Déjà vu: 鱻 🦜\n{ANSWER}")
+THINKING = AssistantMessage(content=ANSWER, reasoning=REASONING)
+CALL = AssistantMessage(reasoning=REASONING, calls=(_LEVEL,))
+PARALLEL = AssistantMessage(calls=(_LEVEL, ("rainfall", {"region": "Bavaria"})))
+ARGUMENTS = AssistantMessage(calls=(("write_note", _NOTE),))
 REPLIES = (PLAIN, THINKING, CALL, PARALLEL, ARGUMENTS)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from tokparity.backends.protocol import Chat, Ids
 from tokparity.core.documents import MAX_BYTES, read_text
 from tokparity.core.errors import TokparityError
-from tokparity.inputs.forms import OWN_KEYS
+from tokparity.inputs.chat_features import OWN_KEYS
 
 LONGEST_CHAT = 8_000_000  # characters, which is some two million tokens
 _GOLDEN_SEPARATOR = "\n__ggml_vocab_test__\n"

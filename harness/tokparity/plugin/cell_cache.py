@@ -89,7 +89,7 @@ class CellCache:
         model = self.model
         if not (self._release_key and self.cell.check.of_tokenizer):
             return None
-        backends = [working_backend(model, self.cell.backend), model.reference, model.marker_reference]
+        backends = [working_backend(model, self.cell.backend), model.reference, model.special_reference]
         return self._with_check(base) if (base := keys.tokenizer_key(model, backends)) else None
 
     def _keep_counterexamples(self, result: Result) -> None:

@@ -27,7 +27,7 @@ def is_byte_level(release: Release) -> bool:
     return release.vocabulary.file in files and "Ġ" in release.vocabulary.ids
 
 
-def marker_guards(markers: Iterable[str]) -> list[hf.Json]:
+def added_token_guards(markers: Iterable[str]) -> list[hf.Json]:
     """Decoder steps for the added tokens that ByteLevel would take for bytes, such as "ÿ". They go before it."""
     taken = (text for text in markers if not text.isascii() and all(letter in _BYTES for letter in text))
     spelled = ((rf"\A{re.escape(text)}\z", "".join(LETTERS[byte] for byte in text.encode())) for text in taken)

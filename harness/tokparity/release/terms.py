@@ -22,7 +22,7 @@ RESERVED = re.compile(
 
 
 @dataclass(frozen=True)
-class Marker:
+class AddedToken:
     """An added or control token: one that is matched whole, before the text around it is split."""
 
     id: int
@@ -35,7 +35,7 @@ class Marker:
 class Vocabulary:
     file: str
     tokens: dict[int, str] = field(default_factory=dict)
-    markers: dict[str, Marker] = field(default_factory=dict)
+    added_tokens: dict[str, AddedToken] = field(default_factory=dict)
     unused_ids: frozenset[int] = frozenset()  # entries that only fill a gap
     unknown_ids: frozenset[int] = frozenset()  # those that their type makes an UNK
 
@@ -48,15 +48,15 @@ class Vocabulary:
         return max(self.tokens, default=-1) + 1
 
     @cached_property
-    def marker_ids(self) -> dict[int, Marker]:
-        return {marker.id: marker for marker in self.markers.values()}
+    def added_by_id(self) -> dict[int, AddedToken]:
+        return {marker.id: marker for marker in self.added_tokens.values()}
 
     @cached_property
-    def marker_pattern(self) -> re.Pattern[str]:
-        return re.compile(_longest_of(sorted(filter(None, self.markers))) or "(?!)")
+    def added_token_pattern(self) -> re.Pattern[str]:
+        return re.compile(_longest_of(sorted(filter(None, self.added_tokens))) or "(?!)")
 
-    def markers_in(self, text: str) -> list[Marker]:
-        return [self.markers[found] for found in self.marker_pattern.findall(text)]
+    def added_tokens_in(self, text: str) -> list[AddedToken]:
+        return [self.added_tokens[found] for found in self.added_token_pattern.findall(text)]
 
     def token(self, token_id: int | None) -> Token | None:
         return None if token_id is None else Token(id=token_id, text=self.tokens.get(token_id))
@@ -75,7 +75,7 @@ def _longest_of(texts: list[str], depth: int = 10) -> str:
     return f"{re.escape(texts[0][:shared])}(?:{'|'.join(reversed(branches))})"  # an empty one comes last
 
 
-def with_markers(file: str, tokens: dict[int, str], markers: list[Marker]) -> Vocabulary:
+def with_added_tokens(file: str, tokens: dict[int, str], markers: list[AddedToken]) -> Vocabulary:
     by_id = {marker.id: marker.text for marker in markers}
     return Vocabulary(file, tokens | by_id, {marker.text: marker for marker in markers})
 
@@ -117,6 +117,6 @@ class Template:
         return self.source.startswith("\ufeff")
 
     @property
-    def meant(self) -> str:
+    def text(self) -> str:
         """Without such a mark, which is reported once and copied nowhere."""
         return self.source.lstrip("\ufeff")

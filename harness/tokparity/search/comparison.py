@@ -103,14 +103,14 @@ Diagnosis = Callable[[Comparison, Difference], Iterable[Explanation]]
 
 def id_comparison(model: Model, backend: Backend, reference: Backend | None = None) -> Comparison:
     reference = reference or model.reference
-    return Comparison(model, reference, backend, rewrites=marker_rewrites(model, reference, backend))
+    return Comparison(model, reference, backend, rewrites=added_token_rewrites(model, reference, backend))
 
 
-def marker_rewrites(model: Model, *backends: Backend) -> tuple[Rewrite, ...]:
+def added_token_rewrites(model: Model, *backends: Backend) -> tuple[Rewrite, ...]:
     """Markers are taken out of the text when an engine that does not know them is involved."""
     if all(backend.can(Capability.MARKERS) for backend in backends):
         return ()
-    pattern = model.vocabulary.marker_pattern
+    pattern = model.vocabulary.added_token_pattern
     return (lambda text: pattern.sub("", text),)
 
 

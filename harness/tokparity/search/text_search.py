@@ -104,7 +104,7 @@ class Search:
             return Rarity.ORDINARY
         if text not in self.rarities:
             # A model's own markers are ordinary, whatever characters they are made of.
-            plain = self.original.model.vocabulary.marker_pattern.sub("M", text) if text not in self.packs else ""
+            plain = self.original.model.vocabulary.added_token_pattern.sub("M", text) if text not in self.packs else ""
             self.rarities[text] = self.packs.get(text, rarity(plain))
         return self.rarities[text]
 
@@ -155,7 +155,7 @@ class Search:
             found.update(differing)
             return [texts[text] for text in differing]
 
-        pattern = self.original.model.vocabulary.marker_pattern.pattern
+        pattern = self.original.model.vocabulary.added_token_pattern.pattern
         return found["".join(shrink(re.findall(f"{pattern}|.", difference.text, re.DOTALL), still_differing))]
 
     def explain(self, minimal: Difference) -> tuple[Explanation, Comparison] | None:

@@ -18,7 +18,7 @@ from tokparity.backends.deployment import (
     root_url,
 )
 from tokparity.backends.kind import Capability, Kind
-from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, Seen
+from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, ServerTokens
 from tokparity.backends.runtimes import Endpoint
 from tokparity.core.text import listing
 
@@ -47,14 +47,14 @@ class Live(Engine):
     def describe(self) -> Description:
         return {"build": self.server.shown(self.name)}
 
-    def text_seen(self, text: str) -> Seen:
+    def text_seen(self, text: str) -> ServerTokens:
         ids = self._tokenize(text, wrap=False)
         return {} if ids is None else {"ids": ids}
 
-    def text_counted(self, text: str) -> Seen:
+    def text_counted(self, text: str) -> ServerTokens:
         return self._counted("/v1/completions", prompt=text)
 
-    def chat_seen(self, chat: Chat) -> Seen:
+    def chat_seen(self, chat: Chat) -> ServerTokens:
         """llama-server tells the prompt and vLLM its ids. Any other may tell how many it has."""
         body = chat_body(chat)
         prompt = self._offered("prompt", "/apply-template", body, lambda value: isinstance(value, str))
@@ -64,7 +64,7 @@ class Live(Engine):
             return {"ids": tuple(ids)}
         return self.chat_counted(chat)
 
-    def chat_counted(self, chat: Chat) -> Seen:
+    def chat_counted(self, chat: Chat) -> ServerTokens:
         return self._counted(_CHAT, **_request(chat))
 
     def reply(self, chat: Chat, limit: int) -> Answer:
@@ -119,7 +119,7 @@ class Live(Engine):
             self.absent.add(path + way)
         return None
 
-    def _counted(self, path: str, **body: Any) -> Seen:
+    def _counted(self, path: str, **body: Any) -> ServerTokens:
         try:
             count = (self._post(path, **body, max_tokens=1).get("usage") or {}).get("prompt_tokens")
         except RequestRefusedError as refusal:

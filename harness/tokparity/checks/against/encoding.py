@@ -16,7 +16,7 @@ from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import Inputs
-from tokparity.search.comparison import Comparison, Difference, Explanation, marker_rewrites
+from tokparity.search.comparison import Comparison, Difference, Explanation, added_token_rewrites
 from tokparity.search.examples import ids_example
 from tokparity.search.text_search import search
 
@@ -100,7 +100,7 @@ def earlier_inputs(model: Model) -> Inputs:
 def text_changes(model: Model, old: Backend, new: Backend, inputs: Inputs) -> list[Finding]:
     added, given_up = _harmless_changes(model)
     excused = [text for text in (*added, *given_up) if text and not _WORDS.fullmatch(text)]
-    rewrites = marker_rewrites(model, old, new) + marker_rewrites(earlier(model), old, new)
+    rewrites = added_token_rewrites(model, old, new) + added_token_rewrites(earlier(model), old, new)
     if excused:
         pattern = re.compile("|".join(map(re.escape, sorted(excused, key=len, reverse=True))))
         rewrites += (lambda text: pattern.sub("", text),)
@@ -114,7 +114,7 @@ def chat_changes(model: Model) -> Iterator[Finding]:
     if not model.release.template:
         yield TEMPLATE_GONE.at(old.release.template.place)
         return
-    reference, backend = old.marker_reference, model.marker_reference
+    reference, backend = old.special_reference, model.special_reference
     for chat in CHATS:
         was, now = (template_for(item, chat) for item in (old, model))
         try:
@@ -141,7 +141,7 @@ def chat_changes(model: Model) -> Iterator[Finding]:
 def _harmless_changes(model: Model) -> tuple[list[str], list[str]]:
     """The added tokens that are new, and the names of the reserved slots that some of them took."""
     ids = [token_id for finding, own in token_changes(model) if finding.status is NOTE for token_id in own]
-    new, old = model.vocabulary.marker_ids, earlier(model).vocabulary.tokens
+    new, old = model.vocabulary.added_by_id, earlier(model).vocabulary.tokens
     return [new[at].text for at in ids if at in new], [old[at] for at in ids if at in old]
 
 

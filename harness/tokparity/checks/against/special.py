@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE
 from tokparity.codes import FAIL, NOTE, SET, WARN, Code, Finding, Place
 from tokparity.core.results import Edit
-from tokparity.facts.bos_eos import is_used, meant_ids
+from tokparity.facts.bos_eos import expected_bos_eos, is_used
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end, turns
@@ -94,9 +94,11 @@ def role_changes(model: Model) -> Iterator[Finding]:
 
 def bos_eos_changes(model: Model) -> Iterator[Finding]:
     old = earlier(model)
-    for role, side, was, now in zip(("bos", "eos"), ("before", "after"), meant_ids(old), meant_ids(model), strict=True):
+    for role, side, was, now in zip(
+        ("bos", "eos"), ("before", "after"), expected_bos_eos(old), expected_bos_eos(model), strict=True
+    ):
         if was != now:
-            place = model.marker_reference.format.bos_eos_place(role)
+            place = model.special_reference.format.bos_eos_place(role)
             yield ADDS_OTHERS.at(place, side=side, now=model.vocabulary.some(now), was=old.vocabulary.some(was))
 
 

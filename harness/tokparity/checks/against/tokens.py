@@ -94,8 +94,8 @@ def flag_changes(model: Model) -> Iterator[Finding]:
     old = earlier(model)
     if old.release.source.converted != model.release.source.converted:
         return  # a converter decides this by rules of its own
-    for text, was in old.vocabulary.markers.items():
-        if (now := model.vocabulary.markers.get(text)) and now.special != was.special:
+    for text, was in old.vocabulary.added_tokens.items():
+        if (now := model.vocabulary.added_tokens.get(text)) and now.special != was.special:
             yield KIND_CHANGED.at(Place(model.vocabulary.file), text=text, special=now.special, was=was.special)
             return
 

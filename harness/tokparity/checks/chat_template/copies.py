@@ -93,12 +93,12 @@ def differing_copies(model: Model) -> Iterator[Finding]:
 
 
 def marked(template: Template) -> Finding:
-    return MARKED.at(template.place, to=template.meant).but(blame=template.place.blame)
+    return MARKED.at(template.place, to=template.text).but(blame=template.place.blame)
 
 
 def not_converted(files: Format, template: Template) -> Finding:
     place = files.template_setting(template.name).place
-    return NOT_CONVERTED.at(place, format=files.title, name=template.name, original=template.place, to=template.meant)
+    return NOT_CONVERTED.at(place, format=files.title, name=template.name, original=template.place, to=template.text)
 
 
 def copy_difference(model: Model, original: Template, copy: Template) -> Iterator[Finding]:
@@ -117,7 +117,7 @@ def copy_difference(model: Model, original: Template, copy: Template) -> Iterato
             finding = _other_tokens(model, original, copy)
         else:
             # Engines read only the first copy in a folder, so a stale one there is a trap for other readers.
-            finding = COPIES_DIFFER.at(copy.place, original=original.place, to=original.meant)
+            finding = COPIES_DIFFER.at(copy.place, original=original.place, to=original.text)
             finding = finding.but(status=FAIL if copy.has_own_reader else WARN, blame=copy.place.blame)
             if copy.for_processor:
                 finding = finding.but(fix=_KEEP_PICTURES, edits=())

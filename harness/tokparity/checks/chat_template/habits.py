@@ -15,7 +15,7 @@ from tokparity.core.text import quote
 from tokparity.facts.chat import reading
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches
-from tokparity.inputs import forms
+from tokparity.inputs import chat_features
 from tokparity.release.terms import Template
 
 _DATES = ("%d %b %Y", "%b %d %Y", "%Y-%m-%d")
@@ -46,17 +46,17 @@ def habits(model: Model, template: Template, times: tuple[datetime, ...], tokens
             for pattern in _DATES:
                 yield Habit(f"passes today's date as {name}", partial(_with, {name: time.strftime(pattern)}))
     for name, value in switches(model):
-        yield Habit(f"passes {forms.switch(name, value).name} unasked", partial(_with, {name: value}))
+        yield Habit(f"passes {chat_features.switch(name, value).name} unasked", partial(_with, {name: value}))
     for name in ("tools", "documents"):
         yield Habit(f"leaves {name} undefined, where transformers passes none", partial(_with, {name: UNDEFINED}), WARN)
     for name in sorted(variables.keys() & {*template.tokens, *tokens}):
         if name in tokens:
             yield Habit(f"passes {quote(tokens[name])} as {name}", partial(_with, {name: tokens[name]}), FAIL)
         yield Habit(f"leaves {name} undefined", partial(_with, {name: UNDEFINED}), FAIL)
-    yield Habit("passes content as a list of parts", partial(_changed, forms.STRING.without))
-    yield Habit("passes content as one string", partial(_changed, forms.PARTS.without))
-    yield Habit("passes arguments as JSON text", partial(_changed, forms.MAPPING.without))
-    yield Habit("passes arguments as a mapping", partial(_changed, forms.TEXT_ARGUMENTS.without))
+    yield Habit("passes content as a list of parts", partial(_changed, chat_features.STRING.without))
+    yield Habit("passes content as one string", partial(_changed, chat_features.PARTS.without))
+    yield Habit("passes arguments as JSON text", partial(_changed, chat_features.MAPPING.without))
+    yield Habit("passes arguments as a mapping", partial(_changed, chat_features.TEXT_ARGUMENTS.without))
     yield Habit("passes a thought only as reasoning_content", partial(_changed, partial(_each, _one_thought)))
     yield Habit("passes a tool's result as one string", partial(_changed, partial(_each, _result_as_text)))
     for keys in _KEY_ORDERS:
@@ -79,11 +79,11 @@ def _each(change: Callable[[dict[str, Any]], dict[str, Any]], chat: Chat) -> Cha
 
 
 def _one_thought(message: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in message.items() if key not in forms.THOUGHT_KEYS[1:]}
+    return {key: value for key, value in message.items() if key not in chat_features.REASONING_KEYS[1:]}
 
 
 def _result_as_text(message: dict[str, Any]) -> dict[str, Any]:
-    return message | {"content": forms.text_of(message)} if message["role"] == "tool" else message
+    return message | {"content": chat_features.text_of(message)} if message["role"] == "tool" else message
 
 
 def _sorted(keys: tuple[str, ...], message: dict[str, Any]) -> dict[str, Any]:

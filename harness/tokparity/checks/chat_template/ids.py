@@ -11,7 +11,7 @@ from tokparity.checks.special_tokens.around_text import other_ids_around_text
 from tokparity.codes import FAIL, WARN, Code, Finding
 from tokparity.core.errors import UnavailableError
 from tokparity.core.results import as_ids
-from tokparity.facts.bos_eos import added_by, meant_ids
+from tokparity.facts.bos_eos import added_by, expected_bos_eos
 from tokparity.facts.chat import adapted, conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import own_prompt, with_bos
@@ -68,7 +68,7 @@ IDS_DIFFER = Code("chat-ids-differ", FAIL, "unknown", values="engine").says(
 
 def chat_id_faults(model: Model, backend: Backend) -> Iterator[Finding]:
     """Each layer in turn: the prompt's text, then its ids, then what the engine adds."""
-    main, reference = conversation(model).template, model.marker_reference
+    main, reference = conversation(model).template, model.special_reference
     if faults := list(_prompt_faults(model, backend, main)):
         yield from faults
         return
@@ -115,13 +115,13 @@ def _prompt_faults(model: Model, backend: Backend, main: Template) -> Iterator[F
 
 def _bos_fault(model: Model, backend: Backend, template: Template, plain: Ids, ids: Ids) -> Finding | None:
     # The post-processor may add a BOS that no file gives that role.
-    if (bos := next(iter([*as_ids(model.release.role_id("bos")), *meant_ids(model).bos]), None)) is None:
+    if (bos := next(iter([*as_ids(model.release.role_id("bos")), *expected_bos_eos(model).bos]), None)) is None:
         return None
     words = {"token": model.vocabulary.token(bos), "engine": backend.kind.title}
     written, given = (_leading_count(backend, sequence, bos) for sequence in (plain, ids))
     if max(written, given) > 1:
         return (BOS_DOUBLED if written > 1 else BOS_ADDED_AGAIN).at(template.place, times=written, **words)
-    if not written and bos in meant_ids(model).bos:
+    if not written and bos in expected_bos_eos(model).bos:
         # Where the engine adds it, the same chat has other ids than in engines that do not.
         return BOS_MISSING.at(template.place, count=given, **words).but(status=FAIL if given else WARN)
     return None
@@ -132,7 +132,7 @@ def _leading_count(backend: Backend, ids: Ids, bos: int) -> int:
     start = ids[:16]
     texts = backend.decode([(token_id,) for token_id in start])
     leading = itertools.takewhile(
-        lambda pair: pair[0] == bos or (pair[0] not in backend.release.vocabulary.marker_ids and not pair[1].strip()),
+        lambda pair: pair[0] == bos or (pair[0] not in backend.release.vocabulary.added_by_id and not pair[1].strip()),
         zip(start, texts, strict=True),
     )
     return sum(token_id == bos for token_id, _ in leading)

@@ -28,7 +28,7 @@ def portability_faults(model: Model, found: Findings) -> None:
             # A folder's copy is the one that trainers read, so the tags belong there.
             masks = (one for one in _refusals(model, own, chats, found) if _is_about_the_mask(one))
             found.extend(one if is_converted else one.but(status=NOTE) for one in masks)
-        if not earlier.issuperset(sources := {one.meant for one in unmasked}):
+        if not earlier.issuperset(sources := {one.text for one in unmasked}):
             found.extend(_refusals(model, unmasked, chats, found))
         earlier |= sources
 

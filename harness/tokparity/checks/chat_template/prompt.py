@@ -59,7 +59,7 @@ def generation_prompt_faults(model: Model) -> Iterator[Finding]:
         return  # the model writes its own first space
     elif asked == not_asked and lacking.strip():
         # A header of markers alone is one that the model can write unseen.
-        status = FAIL if model.vocabulary.marker_pattern.sub("", lacking).strip() else WARN
+        status = FAIL if model.vocabulary.added_token_pattern.sub("", lacking).strip() else WARN
         yield MISSING.at(place, text=lacking).but(status=status, examples=examples)
     elif extra or not lacking.strip() or not shared.removeprefix(not_asked).strip():
         header = opening.removeprefix(not_asked)

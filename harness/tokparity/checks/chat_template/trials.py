@@ -20,22 +20,24 @@ from tokparity.core.results import Status
 from tokparity.facts.chat import conversation, rendering, rendering_at
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Outcome, Renderer, with_bos
-from tokparity.inputs import chats, forms
+from tokparity.inputs import chat_features, chats
+from tokparity.inputs.chat_features import ChatFeature
 from tokparity.inputs.conversations import PLAIN, SMALLEST, Outline
-from tokparity.inputs.forms import Form
-from tokparity.inputs.replies import Said
+from tokparity.inputs.replies import AssistantMessage
 from tokparity.release.terms import Template
 
 _OUTLINES = (
     PLAIN[0],
-    SMALLEST[forms.TOOLS],
-    Outline(("question", "answer", "question"), frozenset([forms.THOUGHT])),
-    Outline(("question", "answer", "question"), frozenset([forms.INLINE_THOUGHT])),
-    Outline(("system", "question", "call", "answer", "question"), frozenset([forms.SPECIAL, forms.NESTED])),
-    Outline(("question", "call"), frozenset([forms.THOUGHT])),
+    SMALLEST[chat_features.TOOLS],
+    Outline(("question", "answer", "question"), frozenset([chat_features.REASONING])),
+    Outline(("question", "answer", "question"), frozenset([chat_features.INLINE_REASONING])),
+    Outline(
+        ("system", "question", "call", "answer", "question"), frozenset([chat_features.SPECIAL, chat_features.NESTED])
+    ),
+    Outline(("question", "call"), frozenset([chat_features.REASONING])),
 )
 # JavaScript cannot tell 2.0 from 2, so no float is whole.
-_TYPED = Said(calls=(("water_level", {"days": 2, "exact": True, "scale": 0.5, "town": chats.ARGUMENT}),))
+_TYPED = AssistantMessage(calls=(("water_level", {"days": 2, "exact": True, "scale": 0.5, "town": chats.ARGUMENT}),))
 _INDENTED = chats.ASSISTANT | {"content": f"\n    {chats.ANSWER} \n"}
 _CHATS: tuple[Chat, ...] = (
     *chats.CHATS,  # chat.ids leaves it to these to show a difference in the text
@@ -89,7 +91,7 @@ def samples(model: Model) -> list[Chat]:
     """From the smallest up."""
     conversation(model)  # raises unless there is a template that renders a plain chat
     found = [*(chat_of(model, outline) for outline in _OUTLINES), *(takes(model, chat) for chat in _CHATS)]
-    found = [chat for chat in found if "tools" not in chat or support(model)[forms.TOOLS].is_claimed]
+    found = [chat for chat in found if "tools" not in chat or support(model)[chat_features.TOOLS].is_claimed]
     return sorted(found, key=lambda chat: ("tools" in chat, len(chat["messages"])))
 
 
@@ -147,10 +149,10 @@ def _nearer(model: Model, trial: Trial, usual: list[Habit]) -> Iterator[Trial]:
             yield replace(trial, given=given, python=python, habits=(*trial.habits, habit))
 
 
-def smallest(model: Model, trial: Trial, attempt: Callable[[Chat], Trial | None]) -> tuple[Trial, list[Form]]:
+def smallest(model: Model, trial: Trial, attempt: Callable[[Chat], Trial | None]) -> tuple[Trial, list[ChatFeature]]:
     """With the forms without which the symptom goes."""
     needs = []
-    for form in forms.forms_in(trial.chat):
+    for form in chat_features.features_in(trial.chat):
         if (smaller := takes(model, form.without(trial.chat))) == trial.chat:
             continue
         if (again := attempt(smaller)) and again.symptom == trial.symptom:
@@ -160,10 +162,10 @@ def smallest(model: Model, trial: Trial, attempt: Callable[[Chat], Trial | None]
     return trial, needs
 
 
-def grade(needs: list[Form]) -> Status:
+def grade(needs: list[ChatFeature]) -> Status:
     return min([FAIL, *(form.grade for form in needs)], key=lambda status: status.rank)
 
 
-def described(needs: list[Form]) -> str:
-    named = [form.name for form in needs if form is not forms.TOOLS or forms.CALLS not in needs]
+def described(needs: list[ChatFeature]) -> str:
+    named = [form.name for form in needs if form is not chat_features.TOOLS or chat_features.CALLS not in needs]
     return f"a chat with {' and '.join(named)}" if named else "a plain chat"

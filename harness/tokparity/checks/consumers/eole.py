@@ -86,7 +86,7 @@ def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
         if role != "eos":
             yield from _special_faults(model, role, node, known)
     yield from _stop_faults(model, setup, known)
-    if setup.vocabulary and (lacking := [text for text in model.vocabulary.markers if text not in known]):
+    if setup.vocabulary and (lacking := [text for text in model.vocabulary.added_tokens if text not in known]):
         yield VOCABULARY_SHORT.at(setup.vocabulary.place, tokens=some(lacking))
     yield from slips
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tokparity.core.errors import TokparityError
 from tokparity.core.text import listing, quote
-from tokparity.facts.bos_eos import meant_ids
+from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
 from tokparity.facts.roles import right_id, spare_pad
 from tokparity.facts.stops import other_terminators, terminator
@@ -15,7 +15,7 @@ from tokparity.release.terms import ROLES
 
 def stop_ids(model: Model) -> list[int]:
     """The turn's end first."""
-    return [terminator(model), *sorted(other_terminators(model, model.marker_reference))]
+    return [terminator(model), *sorted(other_terminators(model, model.special_reference))]
 
 
 def sequence_marker(model: Model) -> tuple[str, int] | None:
@@ -25,7 +25,7 @@ def sequence_marker(model: Model) -> tuple[str, int] | None:
 
 
 def marks_only_bos(model: Model) -> bool:
-    return model.release.role_id("bos") in meant_ids(model).bos and not meant_ids(model).eos
+    return model.release.role_id("bos") in expected_bos_eos(model).bos and not expected_bos_eos(model).eos
 
 
 def pad_stand_in(model: Model) -> str:
@@ -66,7 +66,7 @@ def _ollama(model: Model) -> str:
     vocabulary, header = model.vocabulary, model.release.gguf
     lines = [f'PARAMETER stop "{vocabulary.tokens[token_id]}"' for token_id in stop_ids(model)]
     in_gguf = [header.metadata.get(key) for key in STOP_KEYS] if header else [model.release.role_id("eos")]
-    special = {marker.id for marker in vocabulary.markers.values() if marker.special}
+    special = {marker.id for marker in vocabulary.added_tokens.values() if marker.special}
     if unseen := [quote(vocabulary.tokens[at]) for at in stop_ids(model) if at in special and at not in in_gguf]:
         lines += [
             f"# Since Ollama 0.30 no stop string sees a special token, so the GGUF must stop at {listing(unseen)}.",

@@ -11,8 +11,8 @@ from tokparity.core.errors import BlockedError
 from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import thought_tags
-from tokparity.facts.turns import common_prefix, declared_stops, markers_in, turns
+from tokparity.facts.template_source import reasoning_tags
+from tokparity.facts.turns import added_tokens_in, common_prefix, declared_stops, turns
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, FOLLOW_UP
 
@@ -53,7 +53,7 @@ def open_turns(prompt: Prompt) -> Iterator[Fault]:
     frame, text = _frame(prompt.model), prompt.text
     spans = {at: span for at in range(len(prompt.chat["messages"])) if (span := prompt.span_of(at))}
     opened = None
-    for marker in prompt.model.vocabulary.marker_pattern.finditer(text):
+    for marker in prompt.model.vocabulary.added_token_pattern.finditer(text):
         if marker[0] in frame.openers and not any(start <= marker.start() < end for start, end in spans.values()):
             if opened is not None and not text[: marker.start()].rstrip().endswith(tuple(frame.closers)):
                 inside = [at for at, (start, _) in spans.items() if opened < start < marker.start()]
@@ -71,9 +71,9 @@ def open_turns(prompt: Prompt) -> Iterator[Fault]:
                 yield Fault(TURN_OPEN, {"role": "assistant", "closer": frame.of_answer}, end)
 
 
-def open_thoughts(prompt: Prompt) -> Iterator[Fault]:
+def unclosed_reasoning(prompt: Prompt) -> Iterator[Fault]:
     """Only the text since the message before is read, as instructions may speak of the tags."""
-    if not (tags := thought_tags(prompt.model)):
+    if not (tags := reasoning_tags(prompt.model)):
         return
     for part, (start, _) in prompt.spans.items():
         earlier = prompt.span_of(part.message - 1)
@@ -91,10 +91,10 @@ def _frame(model: Model) -> _Frame:
     gap = chat.after_question(chat.reply, chats.USER_AGAIN).rpartition(ANSWER)[2].partition(FOLLOW_UP)[0]
     shared = common_prefix(model, unasked, asked)
     ending, header, between = (
-        [one.text for one in markers_in(model, text)] for text in (shared, asked[len(shared) :], gap)
+        [one.text for one in added_tokens_in(model, text)] for text in (shared, asked[len(shared) :], gap)
     )
     closers = {model.vocabulary.tokens.get(token_id, "") for token_id in declared_stops(model)} - {""}
-    closers |= set(filter(_END_OF.search, model.vocabulary.markers))
+    closers |= set(filter(_END_OF.search, model.vocabulary.added_tokens))
     with suppress(BlockedError):
         closers |= {turn.end.text for turn in turns(model)}
     # The marker that opens a question is the one that opens a reply too, or else follows the question's own closer.

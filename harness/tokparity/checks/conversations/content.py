@@ -23,7 +23,7 @@ from tokparity.codes import FAIL, WARN, Code
 from tokparity.core.results import Status
 from tokparity.facts.chat import is_refusal, rendering, template_for
 from tokparity.facts.template_source import lines_of_words, literal_text
-from tokparity.inputs import forms
+from tokparity.inputs import chat_features
 
 _PRINTOUT = re.compile(
     r"\bNone\b|\bUndefined\b|<(?:generator|built-in|bound|function|Namespace)\b|\{'(?:type|text|role)': "
@@ -115,7 +115,7 @@ def lost_or_altered(prompt: Prompt) -> Iterator[Fault]:
             yield Fault(ALTERED, {"part": part.kind, "how": "quoted"}, start, WARN)
     for tool in prompt.chat.get("tools") or ():
         name = str(tool.get("function", tool).get("name", ""))
-        if name not in prompt.text and forms.TOOLS.word in lines_of_words(prompt.model):
+        if name not in prompt.text and chat_features.TOOLS.word in lines_of_words(prompt.model):
             yield Fault(DROPPED, {"part": "definition of a tool"})
 
 
@@ -125,8 +125,8 @@ def garbled_arguments(prompt: Prompt) -> Iterator[Fault]:
             continue
         start = max(0, span[0] - 3)
         written = prompt.text[start : span[1] + 3]
-        for function in forms.functions(message):
-            arguments = forms.arguments_of(function)
+        for function in chat_features.functions(message):
+            arguments = chat_features.arguments_of(function)
             is_python = f"{function.get('name')}(" in written  # some models are trained to call so
             for key in _keys(arguments):
                 for text, how in {f'\\"{key}\\"': "quoted", **({} if is_python else {f"'{key}': ": "python"})}.items():
@@ -174,7 +174,9 @@ def _for_the_tools(prompt: Prompt) -> str:
 
 
 def _arguments(prompt: Prompt) -> str:
-    return json.dumps([forms.arguments_of(one) for item in prompt.chat["messages"] for one in forms.functions(item)])
+    return json.dumps(
+        [chat_features.arguments_of(one) for item in prompt.chat["messages"] for one in chat_features.functions(item)]
+    )
 
 
 def _altered(prompt: Prompt, part: Part) -> Fault | None:
@@ -193,7 +195,7 @@ def _altered(prompt: Prompt, part: Part) -> Fault | None:
 
 def _grade_of_loss(prompt: Prompt, part: Part) -> Status:
     """A template that knows no system message cannot be said to claim one."""
-    is_unclaimed = part.kind == INSTRUCTIONS[0] and forms.SYSTEM.word not in lines_of_words(prompt.model)
+    is_unclaimed = part.kind == INSTRUCTIONS[0] and chat_features.SYSTEM.word not in lines_of_words(prompt.model)
     return WARN if is_unclaimed else FAIL
 
 

@@ -9,19 +9,19 @@ from tokparity.core.results import Support
 from tokparity.facts.chat import conversation, reading
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches
-from tokparity.inputs import forms
+from tokparity.inputs import chat_features
 from tokparity.inputs.conversations import PLAIN, SMALLEST, Outline
 
 _BY_FORM = {
-    "system prompt": forms.SYSTEM,
-    "later system message": forms.LATER_SYSTEM,
-    "developer role": forms.DEVELOPER,
-    "text parts": forms.PARTS,
-    "pictures": forms.PICTURES,
-    "tools": forms.CALLS,
-    "parallel calls": forms.PARALLEL,
-    "null content": forms.NULL,
-    "arguments as text": forms.TEXT_ARGUMENTS,
+    "system prompt": chat_features.SYSTEM,
+    "later system message": chat_features.LATER_SYSTEM,
+    "developer role": chat_features.DEVELOPER,
+    "text parts": chat_features.PARTS,
+    "pictures": chat_features.PICTURES,
+    "tools": chat_features.CALLS,
+    "parallel calls": chat_features.PARALLEL,
+    "null content": chat_features.NULL,
+    "arguments as text": chat_features.TEXT_ARGUMENTS,
 }
 MEANINGS = {
     "tools": "Tool definitions, calls and their results.",
@@ -62,8 +62,8 @@ def _thinking(model: Model) -> Support:
 
 def _prefix(model: Model) -> Support:
     """With no switch set, over answers, thoughts and the tool calls that work."""
-    outlines = [PLAIN[1], Outline(PLAIN[1].steps, frozenset({forms.THOUGHT}))]
-    outlines += [SMALLEST[forms.CALLS]] * (support(model)[forms.CALLS].support is Support.WORKS)
+    outlines = [PLAIN[1], Outline(PLAIN[1].steps, frozenset({chat_features.REASONING}))]
+    outlines += [SMALLEST[chat_features.CALLS]] * (support(model)[chat_features.CALLS].support is Support.WORKS)
     prompts = (prompt_of(model, chat_of(model, outline)) for outline in outlines)
     return Support.WRONG if any(next(history.broken_prefixes(prompt), None) for prompt in prompts) else Support.WORKS
 

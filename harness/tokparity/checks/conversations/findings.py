@@ -10,8 +10,8 @@ from tokparity.core.results import PrivateSource, Status
 from tokparity.facts.chat import plain_crash, reading, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import lines_of_words
-from tokparity.inputs import forms
-from tokparity.inputs.forms import Form
+from tokparity.inputs import chat_features
+from tokparity.inputs.chat_features import ChatFeature
 
 _AROUND = 50  # characters of the prompt on each side of a fault
 # A part's own word is one of a finding's values, and cannot change.
@@ -28,7 +28,7 @@ _PART_NAMES = {
 class Case(NamedTuple):
     chat: Chat
     fault: Fault
-    needs: tuple[Form, ...]
+    needs: tuple[ChatFeature, ...]
 
 
 def finding_of(model: Model, case: Case) -> Finding:
@@ -36,8 +36,8 @@ def finding_of(model: Model, case: Case) -> Finding:
     if (plain := plain_crash(model)) and plain.values and plain.values["detail"] == fault.words.get("error"):
         return plain  # as chat.copies reports it
     prompt, place = prompt_of(model, chat), template_for(model, chat).place
-    implied = {forms.TOOLS} if forms.CALLS in needs else set()
-    implied |= {forms.CALLS} if set(needs) & {*forms.OF_CALLS, forms.MAPPING} else set()
+    implied = {chat_features.TOOLS} if chat_features.CALLS in needs else set()
+    implied |= {chat_features.CALLS} if set(needs) & {*chat_features.OF_CALLS, chat_features.MAPPING} else set()
     named = [form for form in needs if form not in implied]
     words = {"chat": f"a chat with {' and '.join(form.name for form in named)}" if named else "a plain chat"}
     part = str({**fault.words, **fault.shown}.get("part"))
@@ -61,14 +61,14 @@ def on_own_lines(finding: Finding, source: PrivateSource) -> Finding:
     return finding.but(summary=f"{source}: {finding.summary}", values=values, private=source)
 
 
-def _grade(model: Model, form: Form) -> Status:
+def _grade(model: Model, form: ChatFeature) -> Status:
     words = lines_of_words(model)
-    if form is forms.FINISHED and "training" in model.uses:
+    if form is chat_features.FINISHED and "training" in model.uses:
         return FAIL
-    if form is forms.STRING and forms.PICTURES.word in words:
+    if form is chat_features.STRING and chat_features.PICTURES.word in words:
         return NOTE  # callers of a template for pictures send parts
     # A template that writes calls, and cannot be told of any tool, only half claims them.
-    return WARN if form is forms.CALLS and forms.TOOLS.word not in words else form.grade
+    return WARN if form is chat_features.CALLS and chat_features.TOOLS.word not in words else form.grade
 
 
 def _gap(prompt: Prompt) -> int:
@@ -78,7 +78,7 @@ def _gap(prompt: Prompt) -> int:
     return min(len(prompt.text), before[1] + _AROUND // 2) if before else 0 if lost else len(prompt.text)
 
 
-def _line(prompt: Prompt, at: int, missing: list[Form]) -> int | None:
+def _line(prompt: Prompt, at: int, missing: list[ChatFeature]) -> int | None:
     """The first that names what is missing, or else the one that wrote this place of the prompt."""
     words, lines = reading(prompt.model, template_for(prompt.model, prompt.chat))["lines"], prompt.rendering["lines"]
     if named := next((words[form.word] for form in missing if form.word and form.word in words), None):

@@ -46,7 +46,7 @@ def broken_prefixes(prompt: Prompt) -> Iterator[Fault]:
             shown = {"earlier": earlier[same:][:40], "later": later[same:][:40]}
             yield Fault(REWRITTEN, at=same if prompt.text.startswith(later) else None, worst=NOTE, shown={**shown})
             continue
-        first, second = model.marker_reference.encode([earlier, later])
+        first, second = model.special_reference.encode([earlier, later])
         if second[: len(first)] != first:
             # Whitespace that joins whitespace, as around an empty thought, changes no word.
             worst = NOTE if later[same:][:1].isspace() else WARN

@@ -6,7 +6,7 @@ from tokparity.backends.protocol import Chat
 from tokparity.codes import FAIL, WARN, Code, Finding
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import lines_of_words
-from tokparity.inputs import forms
+from tokparity.inputs import chat_features
 from tokparity.inputs.chats import Message
 
 _USUAL_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -85,5 +85,7 @@ def _stray_text_keys(message: Message) -> Iterator[str]:
 def _says_something(message: Message) -> bool:
     content = message.get("content")
     has_media = isinstance(content, list) and any(part.get("type", "text") != "text" for part in content)
-    has_reasoning = any(message.get(key) for key in forms.THOUGHT_KEYS)
-    return bool(forms.text_of(message).strip() or has_media or has_reasoning or forms.functions(message))
+    has_reasoning = any(message.get(key) for key in chat_features.REASONING_KEYS)
+    return bool(
+        chat_features.text_of(message).strip() or has_media or has_reasoning or chat_features.functions(message)
+    )

@@ -14,7 +14,7 @@ from tokparity.codes import FAIL, Code
 from tokparity.core.results import Status
 from tokparity.facts.chat import rendering, template_for
 from tokparity.facts.model import Model
-from tokparity.inputs.forms import arguments_of, functions, text_of, without_thought
+from tokparity.inputs.chat_features import arguments_of, functions, text_of, without_reasoning
 
 INSTRUCTIONS = ("system message", "developer message")
 _KINDS = {"user": "question", "assistant": "answer", "tool": "result"}
@@ -109,7 +109,7 @@ def _parts(message: dict[str, Any], at: int) -> Iterator[Part]:
     kind = REMARK if calls else _KINDS.get(role, f"{role} message")
     content = message.get("content")
     texts = [part.get("text", "") for part in content] if isinstance(content, list) else [text_of(message)]
-    yield from (Part(kind, (without_thought(text) if role == "assistant" else text).strip(), at) for text in texts)
+    yield from (Part(kind, (without_reasoning(text) if role == "assistant" else text).strip(), at) for text in texts)
     for function in calls:
         yield from (Part(ARGUMENT, text.strip(), at) for text in _leaves(arguments_of(function)))
         yield Part(NAME, str(function.get("name") or ""), at)

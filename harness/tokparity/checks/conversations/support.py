@@ -10,10 +10,10 @@ from tokparity.core.memo import remembered
 from tokparity.core.results import Support
 from tokparity.facts.chat import conversation, dialect, template_for
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import lines_of_words, switches, thought_keys, thought_tags
-from tokparity.inputs import chats, forms
+from tokparity.facts.template_source import lines_of_words, reasoning_keys, reasoning_tags, switches
+from tokparity.inputs import chat_features, chats
+from tokparity.inputs.chat_features import ChatFeature
 from tokparity.inputs.conversations import SMALLEST, Outline, written
-from tokparity.inputs.forms import Form
 
 
 @dataclass(frozen=True)
@@ -22,48 +22,48 @@ class Verdict:
     is_claimed: bool = True  # and so held to the rules
 
 
-def chat_of(model: Model, outline: Outline, *, but: Sequence[Form] = ()) -> Chat:
-    chat, own = written(outline, thought_keys(model), thought_tags(model)), switches(model)
+def chat_of(model: Model, outline: Outline, *, but: Sequence[ChatFeature] = ()) -> Chat:
+    chat, own = written(outline, reasoning_keys(model), reasoning_tags(model)), switches(model)
     chat.update(dict(own[at % len(own)] for at in outline.switches if own))  # type: ignore[typeddict-item]
     return takes(model, chat, but=but)
 
 
-def takes(model: Model, chat: Chat, *, but: Sequence[Form] = ()) -> Chat:
+def takes(model: Model, chat: Chat, *, but: Sequence[ChatFeature] = ()) -> Chat:
     """With whatever the template insists on, `but` for the usual forms that are being tried on it."""
     plain, messages = conversation(model), chat["messages"]
     if chats.SYSTEM in plain.opening and messages[0]["role"] != "system":
         messages = [chats.SYSTEM, *messages]
     if plain.reply is chats.THINKING:
-        thought = dict.fromkeys(thought_keys(model), chats.THOUGHT)
+        thought = dict.fromkeys(reasoning_keys(model), chats.REASONING)
         messages = [thought | one if one["role"] == "assistant" else one for one in messages]
     unfit = (form for form in dialect(model, template_for(model, chat)) if form not in but)
-    return forms.without(unfit, {**chat, "messages": messages})
+    return chat_features.without(unfit, {**chat, "messages": messages})
 
 
 @remembered
-def support(model: Model) -> dict[Form, Verdict]:
-    found: dict[Form, Verdict] = {}
+def support(model: Model) -> dict[ChatFeature, Verdict]:
+    found: dict[ChatFeature, Verdict] = {}
     for form, outline in SMALLEST.items():
         chat = chat_of(model, outline)
-        if form in forms.OF_CALLS and found[forms.CALLS].support is not Support.WORKS:
-            found[form] = Verdict(found[forms.CALLS].support, is_claimed=False)
+        if form in chat_features.OF_CALLS and found[chat_features.CALLS].support is not Support.WORKS:
+            found[form] = Verdict(found[chat_features.CALLS].support, is_claimed=False)
         else:
             found[form] = _verdict(model, form, chat)
     return found
 
 
-def _verdict(model: Model, form: Form, chat: Chat) -> Verdict:
+def _verdict(model: Model, form: ChatFeature, chat: Chat) -> Verdict:
     words, prompt = lines_of_words(model), prompt_of(model, chat)
     claims = {
-        forms.PICTURES: forms.PICTURES.word in words or "image_url" in words,
-        forms.TOOLS: forms.TOOLS.word in words or forms.CALLS.word in words,
-        forms.CALLS: forms.TOOLS.word in words or forms.CALLS.word in words,
+        chat_features.PICTURES: chat_features.PICTURES.word in words or "image_url" in words,
+        chat_features.TOOLS: chat_features.TOOLS.word in words or chat_features.CALLS.word in words,
+        chat_features.CALLS: chat_features.TOOLS.word in words or chat_features.CALLS.word in words,
     }
     if not claims.get(form, True):
         return Verdict(Support.NOT_OFFERED, is_claimed=False)
     if prompt.rendering["error"]:  # a crash is a finding, and the caller is at least told
         return Verdict(Support.REFUSED)
-    if form is forms.PICTURES and prompt.text == prompt_of(model, takes(model, form.without(chat))).text:
+    if form is chat_features.PICTURES and prompt.text == prompt_of(model, takes(model, form.without(chat))).text:
         return Verdict(Support.WRONG)
     rules = (content.lost_or_altered, content.garbled_arguments, content.printouts)
     return Verdict(Support.WRONG if any(next(rule(prompt), None) for rule in rules) else Support.WORKS)

@@ -20,9 +20,9 @@ from tokparity.core.results import PrivateSource, Support
 from tokparity.facts.chat import TemplateError, conversation, dialect, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches
-from tokparity.inputs import forms
+from tokparity.inputs import chat_features
+from tokparity.inputs.chat_features import ChatFeature, features_in
 from tokparity.inputs.conversations import MIXED, PLAIN, SMALLEST, WITH_EACH_SWITCH, Outline
-from tokparity.inputs.forms import Form, forms_in
 from tokparity.search.examples import crash_finding
 from tokparity.search.properties import Subject, Test, UnfitError, ViolationError
 
@@ -118,21 +118,21 @@ class ChatTemplate(Subject):
     def _covers(self, known: Case, fault: Fault) -> bool:
         """A harmless fault is said once, and so is all that follows from a usual form that is not taken."""
         present = set(self._present(self._chat))
-        present |= {forms.SYSTEM} if forms.LATER_SYSTEM in present else set()
+        present |= {chat_features.SYSTEM} if chat_features.LATER_SYSTEM in present else set()
         if fault != known.fault:
             return not set(known.needs).isdisjoint(self._unfit(self._chat))
         return known.fault.worst is NOTE or set(known.needs) <= present
 
-    def _present(self, chat: Chat) -> list[Form]:
-        return [*forms_in(chat), *self._unfit(chat)]
+    def _present(self, chat: Chat) -> list[ChatFeature]:
+        return [*features_in(chat), *self._unfit(chat)]
 
-    def _unfit(self, chat: Chat) -> list[Form]:
+    def _unfit(self, chat: Chat) -> list[ChatFeature]:
         return [form for form in dialect(self.model, template_for(self.model, chat)) if form.without(chat) != chat]
 
     def _smallest(self, test: Test, chat: Chat, fault: Fault) -> Case:
         """A form is needed if the fault goes without it."""
         unfit, needs = self._unfit(chat), []
-        for form in forms_in(chat):
+        for form in features_in(chat):
             if (smaller := takes(self.model, form.without(chat), but=unfit)) == chat:
                 continue
             if again := next((other for other in self._faults(test, smaller) if other == fault), None):
@@ -160,9 +160,9 @@ def _examples(model: Model) -> list[Chat]:
 def _usual_forms(model: Model) -> Iterator[Chat]:
     """One for each that the template does not take. All other conversations do without those."""
     for form, outline in {
-        forms.STRING: PLAIN[1],
-        forms.NO_TOOLS: PLAIN[0],
-        forms.MAPPING: SMALLEST[forms.CALLS],
+        chat_features.STRING: PLAIN[1],
+        chat_features.NO_TOOLS: PLAIN[0],
+        chat_features.MAPPING: SMALLEST[chat_features.CALLS],
     }.items():
         if (chat := chat_of(model, outline, but=[form])) != chat_of(model, outline):
             yield chat
@@ -172,5 +172,7 @@ def _usual_forms(model: Model) -> Iterator[Chat]:
 def _working(model: Model, outline: Outline) -> Chat:
     """Without the forms that are known not to work, each of which would hide all else."""
     supported = support(model)
-    unfit = [form for form in forms.FORMS if form in supported and supported[form].support is not Support.WORKS]
-    return takes(model, forms.without(unfit, chat_of(model, outline)))
+    unfit = [
+        form for form in chat_features.FEATURES if form in supported and supported[form].support is not Support.WORKS
+    ]
+    return takes(model, chat_features.without(unfit, chat_of(model, outline)))

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from tokparity.checks.conversations.prompt import Fault, Prompt
 from tokparity.codes import FAIL, NOTE, WARN, Code
 from tokparity.facts.chat import conversation, reading, template_for
-from tokparity.facts.template_source import thought_keys, thought_tags
+from tokparity.facts.template_source import reasoning_keys, reasoning_tags
 from tokparity.facts.turns import declared_stops, known_turn_end
-from tokparity.inputs import forms
+from tokparity.inputs import chat_features
 
 THOUGHT_LOST = Code("last-thought-dropped", WARN, "model", "Training text lacks the last reply's reasoning.").says(
     summary="training on reasoning data teaches only the answers: the chat template drops the reasoning",
@@ -36,12 +36,14 @@ MASK_LONG = Code("mask-too-long", FAIL, "model", "The assistant mask covers more
 )
 
 
-def lost_thought(prompt: Prompt) -> Iterator[Fault]:
+def lost_reasoning(prompt: Prompt) -> Iterator[Fault]:
     """A template that has a field for thoughts may drop one that is written in the content."""
     model, last = prompt.model, prompt.chat["messages"][-1]
-    text, tags = forms.text_of(last), thought_tags(model)
+    text, tags = chat_features.text_of(last), reasoning_tags(model)
     inline = text.partition(tags[1])[0].replace(tags[0], "") if tags and tags[1] in text else None
-    thought = next((last[key] for key in forms.THOUGHT_KEYS if last.get(key)), None if thought_keys(model) else inline)
+    thought = next(
+        (last[key] for key in chat_features.REASONING_KEYS if last.get(key)), None if reasoning_keys(model) else inline
+    )
     if (
         "training" in model.uses
         and last["role"] == "assistant"
@@ -72,7 +74,7 @@ def mask_faults(prompt: Prompt) -> Iterator[Fault]:
         if prompt.role(at) != "assistant" or not (span := prompt.span_of(at)):
             continue
         limit = (following := prompt.span_of(at + 1)) and following[0]
-        markers = model.vocabulary.marker_pattern.finditer(prompt.text, span[1], limit or len(prompt.text))
+        markers = model.vocabulary.added_token_pattern.finditer(prompt.text, span[1], limit or len(prompt.text))
         if stop := next((found for found in markers if model.vocabulary.ids[found[0]] in stops), None):
             if not is_masked(stop.start()):
                 yield Fault(MASK_SHORT, {"part": stop[0]}, stop.start(), worst)
@@ -88,4 +90,4 @@ def _header(prompt: Prompt) -> str:
     """The first marker of the generation prompt, which the model is given and never writes."""
     chat = conversation(prompt.model)
     added = chat.after_question(prompt=True).removeprefix(chat.after_question())
-    return next((marker.text for marker in prompt.model.vocabulary.markers_in(added)), "")
+    return next((marker.text for marker in prompt.model.vocabulary.added_tokens_in(added)), "")

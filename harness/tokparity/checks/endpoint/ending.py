@@ -10,7 +10,7 @@ from tokparity.codes import FAIL, Code, Example, Finding
 from tokparity.core.errors import UnavailableError
 from tokparity.facts.chat import conversation, rendered_or_refusal
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import thinking_switches, thought_tags
+from tokparity.facts.template_source import reasoning_tags, thinking_switches
 from tokparity.facts.turns import turn_end
 from tokparity.inputs.chats import ANSWER, FOLLOW_UP, USER_AGAIN
 
@@ -80,7 +80,7 @@ def _went_past_the_turn(model: Model, answer: Answer) -> bool:
         return True
     chat = conversation(model)
     between = chat.after_question(chat.reply, USER_AGAIN).rpartition(ANSWER)[2].partition(FOLLOW_UP)[0]
-    next_header = model.vocabulary.marker_pattern.sub("", between)
+    next_header = model.vocabulary.added_token_pattern.sub("", between)
     return bool(next_header.strip()) and next_header in answer["content"]
 
 
@@ -88,7 +88,7 @@ def _require_every_token_seen(model: Model, answer: Answer) -> None:
     """Without the tokens, their number must be that of the text and one stop token."""
     if answer.get("ids") or answer.get("tokens"):
         return
-    shown = sum(map(len, model.marker_reference.encode([answer["thought"], answer["content"]])))
+    shown = sum(map(len, model.special_reference.encode([answer["thought"], answer["content"]])))
     if "count" not in answer or answer["count"] > shown + 1:
         problem = "it gives no log probabilities, and its count of tokens does not show that it wrote only this text"
         raise UnavailableError(f"the endpoint may have gone past a stop token: {problem}")
@@ -96,7 +96,7 @@ def _require_every_token_seen(model: Model, answer: Answer) -> None:
 
 def _is_thinking(model: Model, prompt: str, answer: Answer) -> bool:
     """A server without a parser leaves the thought in the content, where the prompt may have opened it."""
-    if answer["thought"] or not (tags := thought_tags(model)):
+    if answer["thought"] or not (tags := reasoning_tags(model)):
         return bool(answer["thought"]) and not answer["content"].strip()
     text = prompt.rpartition(REQUEST)[2] + answer["content"]
     return text.rfind(tags[0]) > text.rfind(tags[1])

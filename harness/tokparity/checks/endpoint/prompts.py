@@ -6,7 +6,7 @@ from typing import Any
 
 from tokparity.backends.backend import Backend
 from tokparity.backends.deployment import api_key, without_key
-from tokparity.backends.protocol import Chat, Seen
+from tokparity.backends.protocol import Chat, ServerTokens
 from tokparity.checks.endpoint.renderings import renderings
 from tokparity.checks.endpoint.texts import ONLY_COUNTED, count_example, ids_example, nothing_told
 from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding
@@ -72,10 +72,10 @@ _CHATS: tuple[Chat, ...] = (
 @dataclass(frozen=True)
 class Sighting:
     chat: Chat
-    seen: Seen
+    seen: ServerTokens
 
 
-def sightings(model: Model, backend: Backend) -> list[Sighting]:
+def observed_prompts(model: Model, backend: Backend) -> list[Sighting]:
     opening, found = conversation(model).opening[:-1], []
     for chat in _CHATS:
         chat = chat if chat["messages"][0] is chats.SYSTEM else {**chat, "messages": [*opening, *chat["messages"]]}
@@ -106,7 +106,7 @@ def _misfits(
     model: Model, seen: list[Sighting], default: dict[str, bool], copy: Template | None = None
 ) -> list[Sighting]:
     def fits(one: Sighting) -> bool:
-        encoded = model.marker_reference.encode(_candidates(model, one, default, copy))
+        encoded = model.special_reference.encode(_candidates(model, one, default, copy))
         return one.seen.get("ids") in encoded or one.seen.get("count", -1) in map(len, encoded)
 
     return sorted((one for one in seen if not fits(one)), key=lambda one: "tools" in one.chat)
@@ -117,9 +117,9 @@ def _candidates(model: Model, one: Sighting, default: dict[str, bool], copy: Tem
     return renderings(model, copy or template_for(model, chat), chat, _their_prompt(model, one.seen))
 
 
-def _their_prompt(model: Model, seen: Seen) -> str:
+def _their_prompt(model: Model, seen: ServerTokens) -> str:
     known = tuple(token_id for token_id in seen.get("ids", ()) if token_id in model.vocabulary.tokens)
-    return seen.get("prompt") or model.marker_reference.decode([known])[0]
+    return seen.get("prompt") or model.special_reference.decode([known])[0]
 
 
 def _explained(model: Model, one: Sighting, default: dict[str, bool], copy: Template | None) -> Finding:
@@ -127,7 +127,7 @@ def _explained(model: Model, one: Sighting, default: dict[str, bool], copy: Temp
     bos = role.text or "" if (role := model.release.roles.get("bos")) else ""
     candidates = _candidates(model, one, default)
     same = next((text for text in candidates if text.removeprefix(bos) == theirs.removeprefix(bos)), None)
-    (ids,) = model.marker_reference.encode([text := same or next(iter(candidates), "")])
+    (ids,) = model.special_reference.encode([text := same or next(iter(candidates), "")])
     asked = " / ".join(f"{message['role']}: {message['content']}" for message in one.chat["messages"])
     if "error" in seen:
         code, example = REFUSES, Example(text=asked)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, Ids
-from tokparity.backends.protocol import Seen
+from tokparity.backends.protocol import ServerTokens
 from tokparity.codes import FAIL, NOTE, Code, Example, Finding
 from tokparity.core.errors import TokparityError, UnavailableError
 from tokparity.facts.model import Model
@@ -35,16 +35,16 @@ ONLY_COUNTED = Code("endpoint-only-counted", NOTE, "engine", "A running server t
 
 def samples(model: Model) -> list[str]:
     """A fine-tune adds its tokens last, or renames reserved ones among the first."""
-    markers = [marker.text for marker in sorted(model.vocabulary.markers.values(), key=lambda marker: marker.id)]
+    markers = [marker.text for marker in sorted(model.vocabulary.added_tokens.values(), key=lambda marker: marker.id)]
     chosen = dict.fromkeys([*markers[:_MARKERS], *markers[-_MARKERS:]])
     texts = [PROSE["English"], PROSE["Russian"] + PROSE["Chinese"], "def f(x):\n    return x[12345] * 2.5  # 🙂"]
     return [*texts, *filter(None, ["".join(chosen)])]
 
 
 def text_faults(model: Model, backend: Backend) -> Iterator[Finding]:
-    reference, texts = model.marker_reference, samples(model)
+    reference, texts = model.special_reference, samples(model)
     for text, ids in zip(texts, reference.encode(texts), strict=True):
-        seen: Seen = backend.live("text_seen", text)
+        seen: ServerTokens = backend.live("text_seen", text)
         if "ids" not in seen:
             yield from _count_faults(model, backend, texts)
             return
@@ -54,7 +54,7 @@ def text_faults(model: Model, backend: Backend) -> Iterator[Finding]:
 
 def ids_example(model: Model, text: str, expected: Ids, actual: Ids) -> Example:
     """The server's ids have no pieces, since its vocabulary may be another."""
-    reference = model.marker_reference
+    reference = model.special_reference
     pieces = reference.readable_pieces(expected)
     return Example(text=text, expected=expected, actual=actual, expected_pieces=pieces, expected_from=reference.label)
 
@@ -68,9 +68,9 @@ def _count_faults(model: Model, backend: Backend, texts: list[str]) -> Iterator[
         raise UnavailableError(
             "the endpoint has no /tokenize, so the ids of text cannot be compared: see endpoint.prompt"
         )
-    reference = model.marker_reference
+    reference = model.special_reference
     for text, ids in zip(texts, model.wrapping_reference.encode(texts, wrap=True), strict=True):
-        seen: Seen = backend.live("text_counted", text)
+        seen: ServerTokens = backend.live("text_counted", text)
         if "count" not in seen:
             raise nothing_told(seen)
         if seen["count"] != len(ids):
@@ -79,7 +79,7 @@ def _count_faults(model: Model, backend: Backend, texts: list[str]) -> Iterator[
     yield ONLY_COUNTED.at(what="text")
 
 
-def nothing_told(seen: Seen) -> TokparityError:
+def nothing_told(seen: ServerTokens) -> TokparityError:
     """A skip would let the run pass with its question open."""
     told = "the endpoint tells neither ids nor usage.prompt_tokens, so nothing shows which files it serves"
     return TokparityError(seen.get("error", told))

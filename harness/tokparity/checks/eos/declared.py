@@ -114,7 +114,7 @@ def stops_early(model: Model, backend: Backend, token_id: int) -> Finding:
     if token_id not in main.ids:
         main = Setting(next((item for item in settings if token_id in item.ids), settings[-1]).place, token_id)
     kept = [other for other in main.ids if other != token_id] or terminator(model)
-    is_marker = token_id in model.vocabulary.marker_ids
+    is_marker = token_id in model.vocabulary.added_by_id
     return CUT_SHORT.at(main.place, stored=main.stored, marker=is_marker, to=kept, **words)
 
 
@@ -129,6 +129,6 @@ def _free_key(model: Model, main: Setting, others: list[Setting], token_id: int)
     is_main = token_id == terminator(model)
     if not others:
         return main if is_main else None
-    if token_id == model.release.role_id("eos") or main.stored not in model.vocabulary.marker_ids:
+    if token_id == model.release.role_id("eos") or main.stored not in model.vocabulary.added_by_id:
         return main
     return next((item for item in others if not item.ids), others[0] if is_main else None)

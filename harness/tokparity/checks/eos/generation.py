@@ -76,17 +76,17 @@ def streaming_faults(scripts: Scripts) -> Iterator[Finding]:
         raise InapplicableError(f"{engine} does not stream these replies")
     if reply["ids"] != script.reply:
         raise UnavailableError("the reply does not end where it should: see eos.generation")
-    expected, streamed = model.marker_reference.decode([script.reply[:-1]])[0], "".join(reply["chunks"])
+    expected, streamed = model.special_reference.decode([script.reply[:-1]])[0], "".join(reply["chunks"])
     examples = (Example(text=expected, expected=expected, actual=streamed),)
     end = model.vocabulary.tokens[script.reply[-1]]
-    marker, leaks = model.vocabulary.markers.get(end), bool(end.strip()) and end in streamed
+    marker, leaks = model.vocabulary.added_tokens.get(end), bool(end.strip()) and end in streamed
     if leaks and marker and marker.special and "normalized" in marker.flags:
         yield flag_finding(model.release, "normalized").but(examples=examples)
     elif leaks:
         edits = tuple(model.release.source.flag_edits([marker], "special", True)) if marker else ()
         yield LEAKS.at(Place(model.vocabulary.file), engine=engine, text=end).but(examples=examples, edits=edits)
     elif not tolerance(model).alike(expected, streamed):
-        yield GARBLED.at(engine=engine, source=model.marker_reference.label).but(examples=examples)
+        yield GARBLED.at(engine=engine, source=model.special_reference.label).but(examples=examples)
 
 
 def _fault(script: Script, ids: Ids) -> tuple[str, int]:
@@ -136,7 +136,7 @@ def _removals(backend: Backend, token_id: int, words: dict[str, Any]) -> Iterato
 
 
 def _shown(finding: Finding, scripts: Scripts, script: Script, actual: Ids) -> Finding:
-    reference = scripts.model.marker_reference
+    reference = scripts.model.special_reference
     text = reference.decode([script.reply])[0]
     example = ids_example(text, script.reply, actual, source="expected reply", reference=reference, backend=reference)
     return finding.but(examples=(example,))

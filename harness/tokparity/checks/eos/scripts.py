@@ -37,7 +37,7 @@ class Scripts:
 
     def __init__(self, model: Model, backend: Backend) -> None:
         self.model, self.backend = model, backend
-        end, reference = terminator(model), model.marker_reference
+        end, reference = terminator(model), model.special_reference
         prompt = conversation(model).render(prompt=True) if "chat" in model.uses else QUESTION
         self.prompt = reference.encode([prompt])[0][-_LONGEST_PROMPT:]
         self._spare = self._spare_tokens()
@@ -63,7 +63,7 @@ class Scripts:
 
     def _spare_tokens(self) -> Iterator[int]:
         taken = {*self.prompt, *self.backend.description.get("stops", []), *self._streamed_ids()}
-        texts = self.model.marker_reference.encode(self._common_stop_strings())
+        texts = self.model.special_reference.encode(self._common_stop_strings())
         taken |= {token for ids in (*replies(self.model), *texts) for token in ids}
         return filter(self._can_cue, spare_words(self.model, taken))
 
@@ -82,8 +82,12 @@ class Scripts:
         return [text for text in listed if isinstance(text, str) and text and text in ordinary]
 
     def _streamed_ids(self) -> Ids:
-        reference = self.model.marker_reference
-        unfit = {*self.model.vocabulary.marker_ids, *self.backend.description.get("stops", []), *suppressed(self.model)}
+        reference = self.model.special_reference
+        unfit = {
+            *self.model.vocabulary.added_by_id,
+            *self.backend.description.get("stops", []),
+            *suppressed(self.model),
+        }
         text = ""
         best: Ids = ()
         for word in _STREAMED_WORDS:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation, plain_prompts
-from tokparity.facts.markers import chat_markers
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import thought_tags
+from tokparity.facts.template_source import reasoning_tags
+from tokparity.facts.template_tokens import tokens_in_templates
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, FOLLOW_UP, QUESTION
 
@@ -32,7 +32,7 @@ def chat_format(model: Model) -> ChatFormat:
     to_question, (opening, _, asking) = rest.partition(FOLLOW_UP)[0], chat.render(prompt=True).rpartition(QUESTION)
     # Ollama's tokenizer adds the BOS, and whether to open a thought is the publisher's choice.
     left_out = {
-        *(thought_tags(model) or ()),
+        *(reasoning_tags(model) or ()),
         *(role.text for name, role in model.release.roles.items() if name == "bos"),
     }
     needed = (
@@ -41,7 +41,11 @@ def chat_format(model: Model) -> ChatFormat:
         for part in parts(model, later)
         if part in parts(model, first) and part not in left_out
     )
-    texts = [*(template.source for template in model.release.templates), *plain_prompts(model), *chat_markers(model)]
+    texts = [
+        *(template.source for template in model.release.templates),
+        *plain_prompts(model),
+        *tokens_in_templates(model),
+    ]
     return ChatFormat("\0".join(texts), f"{to_reply}\0{to_question}\0{asking}", tuple(dict.fromkeys(needed)))
 
 
@@ -50,11 +54,11 @@ def parts(model: Model, text: str) -> list[str]:
     return [part for part in _pattern(model, r"[^\W\d_]+").findall(text) if part.strip()]
 
 
-def marker_pattern(model: Model) -> re.Pattern[str]:
+def added_token_pattern(model: Model) -> re.Pattern[str]:
     """Of the added tokens, and of text that looks like one."""
     return _pattern(model, "(?!)")
 
 
 @remembered
 def _pattern(model: Model, more: str) -> re.Pattern[str]:
-    return re.compile(f"{model.vocabulary.marker_pattern.pattern}|{SHAPE}|{more}")
+    return re.compile(f"{model.vocabulary.added_token_pattern.pattern}|{SHAPE}|{more}")

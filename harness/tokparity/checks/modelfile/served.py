@@ -5,13 +5,13 @@ from typing import Any
 from tokparity.backends.backend import Backend, Capability
 from tokparity.checks.modelfile.faults import refusal
 from tokparity.checks.modelfile.stops import early_stops
-from tokparity.checks.reply.messages import NOT_A_CALL, NOT_A_THOUGHT, REFUSED
+from tokparity.checks.reply.messages import NOT_A_CALL, REASONING_NOT_PARSED, REFUSED
 from tokparity.checks.reply.writing import prompt_text
 from tokparity.codes import FAIL, Code, Example, Finding, Place
 from tokparity.core.errors import BlockedError, UnavailableError
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import thought_tags
+from tokparity.facts.template_source import reasoning_tags
 from tokparity.inputs.chats import PLAIN_CHATS, QUESTION
 
 BARE = Code("chat-sent-bare", FAIL, "engine", "The engine uses no chat template, and does not say so.").says(
@@ -57,8 +57,8 @@ def require_accepted(model: Model, name: str) -> None:
 
 def unread_by_own_template(backend: Backend, code: Code, has_calls: bool, words: dict[str, Any]) -> Finding | None:
     own = backend.description.get("own_template")
-    modelfile, is_call = backend.format.modelfile(), code is not NOT_A_THOUGHT
-    if not own or code not in (NOT_A_CALL, NOT_A_THOUGHT, REFUSED):
+    modelfile, is_call = backend.format.modelfile(), code is not REASONING_NOT_PARSED
+    if not own or code not in (NOT_A_CALL, REASONING_NOT_PARSED, REFUSED):
         return None
     is_offered = own["has_calls"] if is_call else own["has_thoughts"]
     if (code is REFUSED and (is_offered or not has_calls)) or (is_offered and own["has_parser"]):
@@ -84,7 +84,7 @@ def _bare(model: Model, backend: Backend) -> Finding:
 def _require_same_opening(model: Model, backend: Backend) -> None:
     """The probe's replies follow the chat template's prompt."""
     conversation(model)
-    if tags := thought_tags(model):
+    if tags := reasoning_tags(model):
         prompts = prompt_text(model, PLAIN_CHATS[0]), backend.render(PLAIN_CHATS[0])
         if len({prompt.rstrip().endswith(tags[0]) for prompt in prompts}) > 1:
             problem = f"only one of {backend.kind.title}'s prompt and the chat template's opens the reasoning"

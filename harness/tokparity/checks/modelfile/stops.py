@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tokparity.backends.backend import LoadError
-from tokparity.checks.modelfile.chat_format import chat_format, marker_pattern
+from tokparity.checks.modelfile.chat_format import added_token_pattern, chat_format
 from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
 from tokparity.core.errors import UnavailableError
 from tokparity.facts.model import Model
@@ -12,7 +12,7 @@ from tokparity.facts.turns import declared_stops, known_turn_end, turns
 from tokparity.inputs.corpus import CODE, PROSE
 from tokparity.release.formats.base import Format
 from tokparity.release.modelfile import Instruction, Modelfile
-from tokparity.release.terms import Marker
+from tokparity.release.terms import AddedToken
 
 _ORDINARY = " ".join([PROSE["English"], *CODE, "\n\n\n```\n### \n---\n"])
 
@@ -87,8 +87,8 @@ def _cuts_short(model: Model, stop: Instruction, replies: list[str]) -> Finding 
 def _is_dead(model: Model, text: str) -> bool:
     """Plain text, such as a speaker's name, may be meant."""
     is_known = text in chat_format(model).text or text in model.vocabulary.ids
-    markers = marker_pattern(model).findall(text)
-    is_misquoted = bool(re.search(r"""['",#]|\\n""", marker_pattern(model).sub("", text)))
+    markers = added_token_pattern(model).findall(text)
+    is_misquoted = bool(re.search(r"""['",#]|\\n""", added_token_pattern(model).sub("", text)))
     has_unknown = any(one not in model.vocabulary.ids and one not in chat_format(model).text for one in markers)
     return not is_known and bool(markers) and (has_unknown or is_misquoted or text != text.rstrip())
 
@@ -99,7 +99,7 @@ def stop_rule_version(model: Model) -> list[str | None]:
     return [model.plan.columns[files.readers[-1]].version for files in conversions]
 
 
-def _stops_by_name(model: Model, conversion: Format, end: Marker) -> bool:
+def _stops_by_name(model: Model, conversion: Format, end: AddedToken) -> bool:
     """Ollama has the stop rule of llama.cpp, which knows some tokens by their names."""
     try:
         return end.id in model.backend(conversion.readers[-1]).description["stops"]
@@ -107,7 +107,7 @@ def _stops_by_name(model: Model, conversion: Format, end: Marker) -> bool:
         return False
 
 
-def _runs_on(model: Model, modelfile: Modelfile, end: Marker) -> Finding | None:
+def _runs_on(model: Model, modelfile: Modelfile, end: AddedToken) -> Finding | None:
     conversion, eos = next(iter(model.release.conversions), None), model.release.roles.get("eos")
     sets = [ids for _, ids in conversion.stop_sets().values()] if conversion else [{eos and eos.id}]
     if any(end.id in ids for ids in sets) or (conversion and _stops_by_name(model, conversion, end)):

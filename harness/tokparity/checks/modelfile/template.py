@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from tokparity.checks.modelfile.chat_format import BARRED, chat_format, marker_pattern, parts
+from tokparity.checks.modelfile.chat_format import BARRED, added_token_pattern, chat_format, parts
 from tokparity.codes import FAIL, WARN, Code, Finding, Place, some
-from tokparity.facts.bos_eos import meant_ids
+from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end
@@ -76,7 +76,7 @@ BOS_DOUBLED = Code("modelfile-bos-doubled", WARN, "model", values="text").says(
 def template_faults(model: Model, template: Instruction) -> Iterator[Finding]:
     pieces, known = list(go_template.pieces(template.value)), chat_format(model)
     prompt = known.text and conversation(model).render(prompt=True)
-    yield from (foreign := list(_foreign_markers(model, template, pieces, prompt)))
+    yield from (foreign := list(_foreign_added_tokens(model, template, pieces, prompt)))
     if backslash := next((one for one in pieces if one.is_plain and _BACKSLASH_N.search(one.text)), None):
         yield BACKSLASH.at(_place(template, backslash, "\\n"))
     if go_template.fields(template.value).isdisjoint(("Prompt", "Messages")):
@@ -89,23 +89,23 @@ def template_faults(model: Model, template: Instruction) -> Iterator[Finding]:
     elif end and end.text in parts(model, known.between) and end.text not in written:
         yield TURN_OPEN.at(template.place, text=end.text)
     bos, first = model.release.roles.get("bos"), next((one.text.strip() for one in pieces if one.text.strip()), "")
-    if bos and bos.text and first.startswith(bos.text) and bos.id in meant_ids(model).bos:
+    if bos and bos.text and first.startswith(bos.text) and bos.id in expected_bos_eos(model).bos:
         yield BOS_DOUBLED.at(template.place, text=bos.text)
 
 
-def _foreign_markers(model: Model, template: Instruction, pieces: list[Piece], prompt: str) -> Iterator[Finding]:
+def _foreign_added_tokens(model: Model, template: Instruction, pieces: list[Piece], prompt: str) -> Iterator[Finding]:
     vocabulary, known = model.vocabulary, chat_format(model).text
     bos = [role.text for name, role in model.release.roles.items() if name == "bos"]
     unknown: dict[str, Piece] = {}
     unused: dict[str, Piece] = {}
     for piece in sorted(pieces, key=lambda piece: not piece.is_plain):
-        for text in marker_pattern(model).findall(piece.text):
+        for text in added_token_pattern(model).findall(piece.text):
             frames_a_chat = piece.is_plain and not _SPOKEN_OF.search(text)
             if text in known or text in bos:
                 continue
             if text not in vocabulary.ids and (frames_a_chat or re.fullmatch(BARRED, text)):
                 unknown.setdefault(text, piece)
-            elif known and frames_a_chat and text in vocabulary.markers and vocabulary.markers[text].special:
+            elif known and frames_a_chat and text in vocabulary.added_tokens and vocabulary.added_tokens[text].special:
                 unused.setdefault(text, piece)
     for code, found in ((FOREIGN, unknown), (UNUSED, unused)):
         if found:

@@ -20,7 +20,7 @@ from tokparity.facts.texts import chosen_ids, vocabulary_words
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.packing import PACK_SIZE, WORD
 from tokparity.inputs.rarity import rarity
-from tokparity.release.terms import Marker
+from tokparity.release.terms import AddedToken
 from tokparity.search.comparison import Comparison, Difference
 from tokparity.search.shrink import shrink
 
@@ -55,7 +55,7 @@ _Unexplained = defaultdict[Status, list[_Mismatch]]
 @remembered
 def id_sequences(model: Model) -> list[Ids]:
     """Every id that is in no pack alone, each marker before a word, then random sequences, rich in markers."""
-    ordinary, markers = chosen_ids(model), sorted(model.vocabulary.marker_ids)
+    ordinary, markers = chosen_ids(model), sorted(model.vocabulary.added_by_id)
     packed = {token_id for members in id_packs(model).values() for token_id in members}
     chance = random.Random(model.plan.seed)
     lengths = (chance.randint(2, 8) for _ in range(EFFORTS[model.plan.profile].random_sequences if ordinary else 0))
@@ -85,16 +85,16 @@ def _of_differing_packs(model: Model, backend: Backend) -> list[Ids]:
 
 
 def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -> Iterator[Finding]:
-    reference, markers = model.reference, model.vocabulary.marker_ids
-    knows_markers = backend.can(Capability.MARKERS) and reference.can(Capability.MARKERS)
-    left_out = undecoded_ids(backend) | (set() if knows_markers else set(markers))
+    reference, markers = model.reference, model.vocabulary.added_by_id
+    knows_added_tokens = backend.can(Capability.MARKERS) and reference.can(Capability.MARKERS)
+    left_out = undecoded_ids(backend) | (set() if knows_added_tokens else set(markers))
     sequences = [ids for ids in (*_of_differing_packs(model, backend), *sequences) if left_out.isdisjoint(ids)]
     yield from removed_by_class(backend)
     comparison, unexplained = Comparison(model, reference, backend), _Unexplained(list)
     comparison = yield from _explained(comparison, sequences, unexplained, skip_special=False)
-    if knows_markers and not backend.description.get("always_shows_special"):
+    if knows_added_tokens and not backend.description.get("always_shows_special"):
         alone = [markers[ids[0]] for ids in sequences if ids[1:] == () and ids[0] in markers]
-        misjudged = _misjudged_markers(comparison, alone)
+        misjudged = _misjudged_added_tokens(comparison, alone)
         yield from visibility_faults(model, backend, misjudged)
         wrong = {marker.id for marker in misjudged}.union(*(one.ids for some in unexplained.values() for one in some))
         mixed = [ids for ids in sequences if len(ids) > 1 and wrong.isdisjoint(ids)]
@@ -157,7 +157,7 @@ def _examples(comparison: Comparison, mismatches: list[_Mismatch]) -> tuple[Exam
 
 
 def _grade(model: Model, mismatch: _Mismatch) -> Status:
-    return rarity(model.vocabulary.marker_pattern.sub("M", mismatch.expected)).status
+    return rarity(model.vocabulary.added_token_pattern.sub("M", mismatch.expected)).status
 
 
 def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) -> tuple[Finding, Comparison] | None:
@@ -173,7 +173,7 @@ def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) ->
     return None
 
 
-def _misjudged_markers(comparison: Comparison, markers: list[Marker]) -> list[Marker]:
+def _misjudged_added_tokens(comparison: Comparison, markers: list[AddedToken]) -> list[AddedToken]:
     """Those that one side hides and the other shows when special tokens are skipped."""
     sequences = [(marker.id,) for marker in markers]
     expected = comparison.reference.decode(sequences, skip_special=True)

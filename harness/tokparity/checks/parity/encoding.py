@@ -66,7 +66,7 @@ def _with_unseen_faults(comparison: Comparison, found: list[Finding]) -> list[Fi
     codes = {finding.code for finding in found}
     return _concluded(comparison, found) + [
         finding.but(status=WARN, summary=f"{finding.summary}, though no input that was tried shows it")
-        for finding in comparison.backend.format.unseen_copy_faults()
+        for finding in comparison.backend.format.latent_copy_faults()
         if finding.code not in codes
     ]
 
@@ -83,9 +83,9 @@ def corpus_differences(model: Model, backend: Backend, inputs: Inputs) -> list[F
 
 def golden_differences(model: Model, backend: Backend, golden: list[Golden]) -> Iterator[Finding]:
     """Where the reference gives the pinned ids, the difference is diagnosed as any other."""
-    file, reference = Path(str(model.entry.golden)), model.marker_reference
+    file, reference = Path(str(model.entry.golden)), model.special_reference
     if not backend.can(Capability.MARKERS):
-        golden = [pinned for pinned in golden if not model.vocabulary.markers_in(pinned.text)]
+        golden = [pinned for pinned in golden if not model.vocabulary.added_tokens_in(pinned.text)]
     texts = [pinned.text for pinned in golden]
     results = zip(golden, backend.encode(texts), reference.encode(texts), strict=True)
     wrong = [(pinned, actual, by_reference) for pinned, actual, by_reference in results if actual != pinned.ids]
@@ -113,10 +113,10 @@ def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
     if not finding.examples or (example := finding.examples[0]).actual is None:
         return finding
     model, reference, backend = comparison.model, comparison.reference, comparison.backend
-    has_markers = bool(model.vocabulary.markers_in(example.text))
+    has_added_tokens = bool(model.vocabulary.added_tokens_in(example.text))
     with_backend, with_reference = [backend], []
     for column in model.row.columns:
-        can_vote = column.kind.tokenizes and (Capability.MARKERS in column.kind.can or not has_markers)
+        can_vote = column.kind.tokenizes and (Capability.MARKERS in column.kind.can or not has_added_tokens)
         if can_vote and column.name not in (reference.name, backend.name):
             with suppress(TokparityError, LoadError, EngineError):
                 ids = (voter := model.backend(column.name)).encode([example.text])[0]

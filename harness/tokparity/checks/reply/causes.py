@@ -13,7 +13,7 @@ from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchange_fo
 from tokparity.checks.reply.messages import (
     CALL_ALTERED,
     NOT_A_CALL,
-    NOT_A_THOUGHT,
+    REASONING_NOT_PARSED,
     REFUSED,
     Mismatch,
     is_overruled,
@@ -29,9 +29,9 @@ from tokparity.facts.chat import template_for
 from tokparity.facts.model import Model
 from tokparity.facts.probing import require_probes
 from tokparity.facts.stops import effective_stops
-from tokparity.facts.template_source import thinking_switches, thought_tags
-from tokparity.inputs.replies import Said
-from tokparity.release.terms import Marker
+from tokparity.facts.template_source import reasoning_tags, thinking_switches
+from tokparity.inputs.replies import AssistantMessage
+from tokparity.release.terms import AddedToken
 from tokparity.search.prove import prove
 
 _HIDDEN = {
@@ -88,7 +88,7 @@ _PARSER = {
 }
 
 
-def reply_faults(model: Model, backend: Backend, said: Said) -> Iterator[Finding]:
+def reply_faults(model: Model, backend: Backend, said: AssistantMessage) -> Iterator[Finding]:
     require_probes(model, backend)
     exchange = exchange_for(model, said)
     try:
@@ -104,10 +104,10 @@ def reply_faults(model: Model, backend: Backend, said: Said) -> Iterator[Finding
     for mismatch in mismatches(exchange, answers):
         finding = _explained(model, backend, exchange, answers, mismatch).but(examples=(mismatch.example,))
         # Where thinking cannot be turned off, the model may never write a reply without a thought.
-        is_doubtful = mismatch.difference.code is NOT_A_THOUGHT and not exchange.written.said.thought
+        is_doubtful = mismatch.difference.code is REASONING_NOT_PARSED and not exchange.written.said.reasoning
         yield (
             finding.but(status=WARN)
-            if is_doubtful and thought_tags(model) and not thinking_switches(model)
+            if is_doubtful and reasoning_tags(model) and not thinking_switches(model)
             else finding
         )
         if finding.proved:  # its edit brings the whole message back
@@ -126,7 +126,7 @@ def _overruled(model: Model, backend: Backend, exchange: Exchange, answers: Answ
         return (
             f"{backend.kind.title} did not sample the test model's {len(script)} tokens, so its answer proves nothing"
         )
-    before, meant = map(quote, model.marker_reference.decode([script[max(0, at - 4) : at], script[at : at + 3]]))
+    before, meant = map(quote, model.special_reference.decode([script[max(0, at - 4) : at], script[at : at + 3]]))
     return f"{backend.kind.title} did not let the test model write {meant} after {before}, as the template does"
 
 
@@ -146,8 +146,8 @@ def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answ
         return finding
     goes_with = partial(_goes_with, model, backend, exchange, mismatch)
     own = next((one for one in backend.format.templates() if one.name == template.name), template)
-    if own.place.converted and own.meant != template.meant and goes_with([own.place.set_to(template.meant)]):
-        return code.says(**_STALE).at(own.place, original=template.place, to=template.meant, **words).but(proved=True)
+    if own.place.converted and own.text != template.text and goes_with([own.place.set_to(template.text)]):
+        return code.says(**_STALE).at(own.place, original=template.place, to=template.text, **words).but(proved=True)
     for file, key, value in answers[0].get("parser_settings", ()) if code is NOT_A_CALL else ():
         if goes_with([(place := Place(file, (key,))).set_to(value)]):
             return code.says(**_UNNAMED).at(place, to=value, **words).but(proved=True)
@@ -155,7 +155,7 @@ def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answ
         return code.says(**_UNWRITTEN).at(template.place, **words)
     if code is NOT_A_CALL and sign:
         return code.says(**_NO_PARSER).at(**words)
-    if hidden := _hidden_markers(model, backend, exchange, goes_with):
+    if hidden := _hidden_added_tokens(model, backend, exchange, goes_with):
         place, edits = backend.format.flag_place(hidden[0]), tuple(_shown(backend, hidden))
         finding = code.says(**_HIDDEN).at(place, tokens=some(marker.text for marker in hidden), **words)
         return finding.but(edits=edits, proved=True, blame=place.blame)
@@ -176,12 +176,12 @@ def _goes_with(model: Model, backend: Backend, exchange: Exchange, mismatch: Mis
     return bool(edits and prove(comes_back, (backend, edits)))
 
 
-def _hidden_markers(
+def _hidden_added_tokens(
     model: Model, backend: Backend, exchange: Exchange, goes_with: Callable[[Sequence[Edit]], bool]
-) -> list[Marker]:
+) -> list[AddedToken]:
     """The fewest special tokens of the reply that the parser has to see."""
     vocabulary = (backend.format.converted and backend.format.vocabulary()) or model.vocabulary
-    needed = [one for one in vocabulary.markers.values() if one.special and one.id in exchange.script.reply[:-1]]
+    needed = [one for one in vocabulary.added_tokens.values() if one.special and one.id in exchange.script.reply[:-1]]
     if not goes_with(_shown(backend, needed)):
         return []
     for marker in list(needed):
@@ -190,7 +190,7 @@ def _hidden_markers(
     return needed
 
 
-def _shown(backend: Backend, markers: list[Marker]) -> list[Edit]:
+def _shown(backend: Backend, markers: list[AddedToken]) -> list[Edit]:
     return list(backend.format.flag_edits(markers, "special", False)) if markers else []
 
 

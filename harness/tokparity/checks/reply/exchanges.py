@@ -16,7 +16,7 @@ from tokparity.facts.model import Model
 from tokparity.facts.probing import probe_rows, spare_words, take
 from tokparity.facts.stops import terminator
 from tokparity.inputs.chats import QUESTION
-from tokparity.inputs.replies import REPLIES, Said
+from tokparity.inputs.replies import REPLIES, AssistantMessage
 from tokparity.release.probe import Probe, Script
 
 Answers = tuple[Answer, Answer]  # whole, and streamed
@@ -29,7 +29,7 @@ class Exchange:
     script: Script
 
 
-def exchange_for(model: Model, said: Said) -> Exchange:
+def exchange_for(model: Model, said: AssistantMessage) -> Exchange:
     own = written(model, said)
     return next(exchange for exchange in exchanges(model) if exchange.written is own)
 
@@ -64,7 +64,7 @@ def _all_written(model: Model) -> Iterator[Written]:
 @remembered
 def _taken(model: Model) -> set[int]:
     texts = [prompt_text(model, one.chat) + one.text for one in _all_written(model)]
-    return {token_id for ids in model.marker_reference.encode(texts) for token_id in ids}
+    return {token_id for ids in model.special_reference.encode(texts) for token_id in ids}
 
 
 @remembered
@@ -78,7 +78,7 @@ def _cues(model: Model) -> Iterator[int]:
 
 
 def _exchange(model: Model, one: Written, cues: Iterator[int]) -> Exchange:
-    reference = model.marker_reference
+    reference = model.special_reference
     while True:
         word = reference.decode([(cue := take(cues),)])[0].strip()
         chat = json.loads(json.dumps(one.chat).replace(QUESTION, f"{QUESTION} {word}"))
@@ -88,5 +88,5 @@ def _exchange(model: Model, one: Written, cues: Iterator[int]) -> Exchange:
 
 def _reply_ids(model: Model, prompt_text: str, prompt: Ids, text: str) -> Ids:
     """Encoded after its prompt where that stays as it is, or some tokenizers would put a space first."""
-    together, alone = model.marker_reference.encode([prompt_text + text, text])
+    together, alone = model.special_reference.encode([prompt_text + text, text])
     return together[len(prompt) :] if together[: len(prompt)] == prompt else alone

@@ -9,7 +9,7 @@ from tokparity.backends.protocol import Answer
 from tokparity.checks.reply.exchanges import Answers, Exchange
 from tokparity.codes import FAIL, WARN, Code, Example
 from tokparity.core.text import one_line, quote
-from tokparity.inputs.replies import Said
+from tokparity.inputs.replies import AssistantMessage
 
 _IN = " in {engine}{' when it streams' if streamed else ' when it does not stream' if streamed is false else ''}"
 _FOLLOW_THE_CAUSE = (
@@ -27,7 +27,9 @@ CALL_ALTERED = Code("call-altered", FAIL, "engine", "A server changes a tool cal
     hurts="Agents run other calls than the model wrote, or fail to read them.",
     advice=_FOLLOW_THE_CAUSE,
 )
-NOT_A_THOUGHT = Code("thought-not-parsed", FAIL, "engine", "A server does not part reasoning from the answer.").says(
+REASONING_NOT_PARSED = Code(
+    "thought-not-parsed", FAIL, "engine", "A server does not part reasoning from the answer."
+).says(
     summary="{effect}" + _IN,
     hurts="Users see reasoning in the answer, or miss part of either.",
     advice=_FOLLOW_THE_CAUSE,
@@ -80,14 +82,14 @@ def mismatches(exchange: Exchange, answers: Answers) -> list[Mismatch]:
     results: dict[Code, Mismatch] = {}
     for streamed, answer, own, other in zip((False, True), answers, found, reversed(found), strict=True):
         for difference in own:
-            meant, actual = _shown(said.content, said.thought, list(said.calls)), _shown_answer(answer)
+            meant, actual = _shown(said.content, said.reasoning, list(said.calls)), _shown_answer(answer)
             example = Example(text=exchange.written.text, expected=meant, actual=actual, expected_from="expected reply")
             is_both = difference.code in (one.code for one in other)
             results.setdefault(difference.code, Mismatch(difference, None if is_both else streamed, example))
     return list(results.values())
 
 
-def _differences(said: Said, answer: Answer) -> Iterator[Difference]:
+def _differences(said: AssistantMessage, answer: Answer) -> Iterator[Difference]:
     """What follows from an earlier one is left out."""
     if "error" in answer:
         yield Difference(REFUSED, "a chat with tools" if said.calls else "a plain chat")
@@ -100,14 +102,18 @@ def _differences(said: Said, answer: Answer) -> Iterator[Difference]:
         same_names = [name for name, _ in calls] == [name for name, _ in said.calls]
         what = "the arguments of a call" if same_names else "the name of a call"
         yield Difference(CALL_ALTERED, what if len(calls) == len(said.calls) else "the number of calls")
-    if said.thought and said.thought in content:
-        yield Difference(NOT_A_THOUGHT, "leaves a thought in the reply's content", "reasoning comes back as content")
+    if said.reasoning and said.reasoning in content:
+        yield Difference(
+            REASONING_NOT_PARSED, "leaves a thought in the reply's content", "reasoning comes back as content"
+        )
     elif said.calls and not calls:
         return
-    elif said.thought not in thought:
-        yield Difference(NOT_A_THOUGHT, "loses a thought", "reasoning is lost or changed")
-    elif thought != said.thought:
-        yield Difference(NOT_A_THOUGHT, "takes more for the thought than it is", "other text comes back as reasoning")
+    elif said.reasoning not in thought:
+        yield Difference(REASONING_NOT_PARSED, "loses a thought", "reasoning is lost or changed")
+    elif thought != said.reasoning:
+        yield Difference(
+            REASONING_NOT_PARSED, "takes more for the thought than it is", "other text comes back as reasoning"
+        )
     elif content != said.content:
         stray = content.replace(said.content, "", 1).strip() if said.content in content else None
         what = (

@@ -166,7 +166,7 @@ def _candidates(model: Model, backend: Backend, key: str) -> list[str]:
 
 def _sample(model: Model, key: str) -> Exchange | None:
     """The reply that depends most on this parser, and least on the other."""
-    said = [(one, bool(one.written.said.thought), bool(one.written.said.calls)) for one in exchanges(model)]
+    said = [(one, bool(one.written.said.reasoning), bool(one.written.said.calls)) for one in exchanges(model)]
     if key == _TOOLS:
         return next(
             (one for wanted in (False, True) for one, thinks, calls in said if calls and thinks == wanted), None

@@ -10,7 +10,7 @@ from tokparity.backends.backend import Backend, Ids, LoadError
 from tokparity.codes import FAIL, SET, Code, Finding
 from tokparity.core.errors import UnavailableError
 from tokparity.core.results import Setting
-from tokparity.facts.bos_eos import SAMPLE, added_by, meant_ids
+from tokparity.facts.bos_eos import SAMPLE, added_by, expected_bos_eos
 from tokparity.facts.model import Model
 from tokparity.release.formats.base import Format
 from tokparity.search.examples import ids_example
@@ -46,7 +46,7 @@ UNEXPLAINED = NOT_FOLLOWED.says(
 
 def other_ids_around_text(model: Model, backend: Backend) -> Iterator[Finding]:
     reference = model.wrapping_reference
-    for role, meant, actual in zip(("bos", "eos"), meant_ids(model), added_by(backend), strict=True):
+    for role, meant, actual in zip(("bos", "eos"), expected_bos_eos(model), added_by(backend), strict=True):
         if meant != actual:
             expected, got = (engine.encode([SAMPLE], wrap=True)[0] for engine in (reference, backend))
             example = ids_example(SAMPLE, expected, got, source=reference.label, reference=reference, backend=backend)

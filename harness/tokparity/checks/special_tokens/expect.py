@@ -62,6 +62,6 @@ def _expectations(model: Model) -> tuple[Expect, list[str]]:
 
 def _id_of(model: Model, token: str) -> int:
     """Digits are an id, unless they are the text of an added token. -1 matches nothing."""
-    if token.isdecimal() and token not in model.vocabulary.markers:
+    if token.isdecimal() and token not in model.vocabulary.added_tokens:
         return int(token)
     return model.vocabulary.ids.get(token, -1)

@@ -7,7 +7,7 @@ from tokparity.backends.registry import Column, kinds
 from tokparity.codes import FAIL, NOTE, WARN, Code
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.results import Finding, Place, Status
-from tokparity.facts.bos_eos import is_used, meant_ids
+from tokparity.facts.bos_eos import expected_bos_eos, is_used
 from tokparity.facts.model import Model
 from tokparity.facts.roles import converted_id, right_id, role_edits
 from tokparity.facts.turns import known_turn_end
@@ -110,9 +110,9 @@ def _grade(model: Model, item: Declaration) -> Status | None:
         return None if item.role != "unk" else WARN if len(fallbacks) > 1 and all(fallbacks) else FAIL
     if (item.purpose, item.role) == (Purpose.GENERATION, "pad"):
         # Generation borrows any token to fill finished replies up with, and only a special one is not printed.
-        marker = model.vocabulary.marker_ids.get(item.id or 0)
+        marker = model.vocabulary.added_by_id.get(item.id or 0)
         return None if (marker and marker.special) or _is_legitimate_stop(model, item) else WARN
-    if item.place.converted and item.role == "bos" and item.id not in model.vocabulary.marker_ids:
+    if item.place.converted and item.role == "bos" and item.id not in model.vocabulary.added_by_id:
         return FAIL if is_used(model, "bos") else WARN  # decoding drops the space before a word that is the BOS
     grade = _GRADES.get((item.purpose, item.role), {"pad": NOTE, "unk": WARN}.get(item.role, FAIL))
     is_harmless = grade and (not is_used(model, item.role) or (item.role == "eos" and _is_legitimate_stop(model, item)))
@@ -163,7 +163,7 @@ def _is_legitimate_stop(model: Model, item: Declaration) -> bool:
     stops = [other for other in model.release.declarations if other.role in STOP_ROLES]
     listed = [other.id for other in stops if other.place == item.place]
     vouched = any(other.id == item.id and other.purpose is Purpose.GENERATION for other in stops)
-    return (vouched or eos in listed) and item.id not in set(meant_ids(model).bos) - {eos}
+    return (vouched or eos in listed) and item.id not in set(expected_bos_eos(model).bos) - {eos}
 
 
 def _conflict(model: Model, item: Declaration, meant: Declaration) -> Finding:

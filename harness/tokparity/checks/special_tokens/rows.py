@@ -95,7 +95,7 @@ def _fewest_rows(release: Release) -> Rows:
     return rows
 
 
-def untrained_markers(model: Model) -> Iterator[Finding]:
+def untrained_tokens(model: Model) -> Iterator[Finding]:
     import numpy as np
 
     conversation(model)  # raises unless there is a chat template
@@ -104,11 +104,11 @@ def untrained_markers(model: Model) -> Iterator[Finding]:
         raise InapplicableError("no safetensors file holds the embeddings")
     if not all(matrix.readable for matrix in matrices.values()):
         raise UnavailableError("the embeddings are quantized, so their rows cannot be read")
-    written = vocabulary.markers_in("".join(plain_prompts(model)))
+    written = vocabulary.added_tokens_in("".join(plain_prompts(model)))
     for matrix in matrices.values():
         used = sorted({marker.id for marker in written if marker.id < matrix.rows})
         # Rows that were never trained tend to be zero, or the same as each other.
-        others = [token_id for token_id in sorted(vocabulary.marker_ids) if token_id < matrix.rows][-_MARKERS:]
+        others = [token_id for token_id in sorted(vocabulary.added_by_id) if token_id < matrix.rows][-_MARKERS:]
         others = sorted({*others, *used, matrix.rows - 1})
         rows, ordinary = np.split(matrix.read([*others, *_sample(min(matrix.rows, vocabulary.size))]), [len(others)])
         usual = float(np.median(np.linalg.norm(ordinary, axis=1)))

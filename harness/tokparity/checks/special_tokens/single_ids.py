@@ -11,7 +11,7 @@ from tokparity.facts.model import Model
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.added_token_frames import plain_frames, singly_and_packed
 from tokparity.inputs.packing import Inputs
-from tokparity.release.terms import Marker
+from tokparity.release.terms import AddedToken
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import prove
 
@@ -20,9 +20,9 @@ FALLS_APART = FLAG.says(
 )
 
 
-def marker_cases(model: Model, backend: Backend) -> list[tuple[Marker, str]]:
+def added_token_cases(model: Model, backend: Backend) -> list[tuple[AddedToken, str]]:
     """Left out are those that are right in their pack, and frames with another added token, as whitespace may be."""
-    markers, packs = singly_and_packed(model.vocabulary.markers.values())
+    markers, packs = singly_and_packed(model.vocabulary.added_tokens.values())
     for pack, ids in zip(packs.values(), backend.encode(list(packs)), strict=True):
         wanted = [marker.id for marker in pack for _ in range(2)]
         markers += pack if list(filter(set(wanted).__contains__, ids)) != wanted else []
@@ -30,12 +30,12 @@ def marker_cases(model: Model, backend: Backend) -> list[tuple[Marker, str]]:
         (marker, text)
         for marker in markers
         for text in plain_frames(marker.text)
-        if model.vocabulary.markers_in(text) == [marker]
+        if model.vocabulary.added_tokens_in(text) == [marker]
     ]
 
 
-def broken_markers(model: Model, backend: Backend, cases: list[tuple[Marker, str]]) -> Iterator[Finding]:
-    reference, texts = model.marker_reference, [text for _, text in cases]
+def broken_added_tokens(model: Model, backend: Backend, cases: list[tuple[AddedToken, str]]) -> Iterator[Finding]:
+    reference, texts = model.special_reference, [text for _, text in cases]
     results = list(zip(cases, backend.encode(texts), reference.encode(texts), strict=True))
     broken = [(*case, case[0].id in wanted) for case, ids, wanted in results if not _is_once(model, case[0], ids)]
     here_only = [text for _, text, found_by_reference in broken if found_by_reference and backend is not reference]
@@ -57,17 +57,17 @@ def broken_markers(model: Model, backend: Backend, cases: list[tuple[Marker, str
         yield _shown(finding, model, backend, marker, text)
 
 
-def _found_in(cases: list[tuple[Marker, str]], backend: Backend) -> list[tuple[Marker, str]]:
+def _found_in(cases: list[tuple[AddedToken, str]], backend: Backend) -> list[tuple[AddedToken, str]]:
     encoded = backend.encode([text for _, text in cases])
     return [case for case, ids in zip(cases, encoded, strict=True) if case[0].id in ids]
 
 
-def _is_once(model: Model, marker: Marker, ids: Ids) -> bool:
+def _is_once(model: Model, marker: AddedToken, ids: Ids) -> bool:
     """The frame may have UNKs of its own."""
     return marker.id in ids if marker.id in tolerance(model).unknown_ids else ids.count(marker.id) == 1
 
 
-def _shown(finding: Finding, model: Model, backend: Backend, marker: Marker, text: str) -> Finding:
+def _shown(finding: Finding, model: Model, backend: Backend, marker: AddedToken, text: str) -> Finding:
     actual = backend.encode([text])[0]
     source = model.vocabulary.file
     example = ids_example(text, (marker.id,), actual, source=source, reference=backend, backend=backend)

@@ -32,7 +32,7 @@ MAYBE_UNUSED = UNKNOWN.says(
 )
 
 
-def infill_markers(model: Model, backend: Backend) -> list[Markers]:
+def infill_tokens(model: Model, backend: Backend) -> list[Markers]:
     """Each set that the engine's file has, the likeliest first."""
     if "infill" not in backend.description:
         raise InapplicableError(f"{backend.kind.title} leaves infill prompts to its caller")
@@ -43,7 +43,7 @@ def infill_markers(model: Model, backend: Backend) -> list[Markers]:
     return found
 
 
-def unknown_markers(model: Model, backend: Backend, sets: list[Markers]) -> Iterator[Finding]:
+def unknown_tokens(model: Model, backend: Backend, sets: list[Markers]) -> Iterator[Finding]:
     if (known := backend.description["infill"]) in sets:
         return
     meant = max(sets, key=lambda markers: len(set(markers.values()) & set(known.values())))
@@ -53,7 +53,9 @@ def unknown_markers(model: Model, backend: Backend, sets: list[Markers]) -> Iter
     words: dict[str, object] = {"engine": backend.kind.title, "markers": vocabulary.some(meant.values()), "role": role}
     words |= {"stored": first.stored, "taken": vocabulary.token(known.get(role))}
     words |= {"changes": [f"{edit.key[0]} to {edit.value}" for edit in edits]}
-    is_reserved = vocabulary.ids.get(_RESERVED_PREFIX) == meant["prefix"] and _RESERVED_BESIDE_IT in vocabulary.markers
+    is_reserved = (
+        vocabulary.ids.get(_RESERVED_PREFIX) == meant["prefix"] and _RESERVED_BESIDE_IT in vocabulary.added_tokens
+    )
     if is_reserved and set(known.values()) == {None}:
         yield MAYBE_UNUSED.at(first.place, **words).but(status=WARN if "completion" in model.uses else NOTE)
         return
@@ -63,7 +65,7 @@ def unknown_markers(model: Model, backend: Backend, sets: list[Markers]) -> Iter
 
 def _named_sets(vocabulary: Vocabulary) -> Iterator[Markers]:
     tags = {text: at for at, text in vocabulary.tokens.items() if text.endswith((">", "]")) and len(text) > 4}
-    tags |= {text: marker.id for text, marker in vocabulary.markers.items()}
+    tags |= {text: marker.id for text, marker in vocabulary.added_tokens.items()}
     ids = {text.lower(): token_id for text, token_id in tags.items()}
     for words in _WORDS:
         for text in (text for text in ids if words[0] in text):

@@ -29,7 +29,7 @@ def media_prompts(model: Model, template: Template, medium: str) -> Prompts:
     for opening in ([], [_in_parts(chats.SYSTEM)]):
         prompts = {counts: _render(model, template, opening, medium, counts) for counts in _PARTS_BY_QUESTION}
         if (one := prompts[1,]) is not None:
-            tag = re.compile(f"{model.vocabulary.marker_pattern.pattern}|{_TAG}")
+            tag = re.compile(f"{model.vocabulary.added_token_pattern.pattern}|{_TAG}")
             # A template that has no chat without a picture shows what a picture brings by a second one.
             more, fewer = (one, prompts[0,]) if prompts[0,] is not None else (prompts[2,] or one, prompts[2,] and one)
             added = Counter(tag.findall(more)) - Counter(tag.findall(fewer or ""))

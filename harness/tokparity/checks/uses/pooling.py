@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tokparity.codes import FAIL, WARN, Code, Finding
 from tokparity.core.errors import InapplicableError
-from tokparity.facts.bos_eos import meant_ids
+from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
 from tokparity.release.formats.base import Format
 from tokparity.release.uses import POOLED_SIDES, Pooling
@@ -45,7 +45,7 @@ def pooled_tokens(pooling: Pooling) -> list[str]:
 
 def absent_token(model: Model, pooling: Pooling, mode: str) -> Iterator[Finding]:
     role, setting, reference = POOLED_SIDES[mode], pooling.modes[mode], model.wrapping_reference
-    if not getattr(meant_ids(model), role):
+    if not getattr(expected_bos_eos(model), role):
         words = {"end": "first", "side": "before"} if role == "bos" else {"end": "last", "side": "after"}
         target = reference.format.bos_eos_place(role)
         finding = TOKEN_ABSENT.at(setting.place, stored=setting.stored, source=reference.label, target=target, **words)

@@ -118,7 +118,7 @@ def _miscounts(prompts: Prompts, medium: Medium, placeholder: Setting | None, *,
 def _token_faults(model: Model, medium: Medium, placeholder: Setting, wrong_id: Code) -> Iterator[Finding]:
     vocabulary, text = model.vocabulary, placeholder.stored
     named = vocabulary.tokens.get(medium.ids[0].stored, "") if medium.ids else ""
-    if named in vocabulary.markers and _PATCH.search(named) and not (medium.patch or _PATCH.search(text)):
+    if named in vocabulary.added_tokens and _PATCH.search(named) and not (medium.patch or _PATCH.search(text)):
         placeholder = Setting(medium.ids[0].place, text := named)
     if not _is_one_token(model, text):
         yield SPLIT.at(placeholder.place, medium=medium.name, text=text, source=vocabulary.file)
@@ -135,5 +135,5 @@ def _token_faults(model: Model, medium: Medium, placeholder: Setting, wrong_id: 
 
 def _is_one_token(model: Model, text: str) -> bool:
     """Processors repeat it, with nothing between."""
-    (ids,) = model.marker_reference.encode([f"a{text * 3}b"])
+    (ids,) = model.special_reference.encode([f"a{text * 3}b"])
     return ids.count(model.vocabulary.ids.get(text, -1)) == 3

@@ -11,7 +11,7 @@ from tokparity.core.errors import InapplicableError
 from tokparity.core.results import Edit, Finding, Place, Setting
 from tokparity.release.modelfile import Modelfile
 from tokparity.release.probe import Probe
-from tokparity.release.terms import Declaration, Marker, Template, Vocabulary
+from tokparity.release.terms import AddedToken, Declaration, Template, Vocabulary
 from tokparity.release.uses import Pooling, Processor
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Format:
         """By what reads each."""
         return {}
 
-    def marker_names(self) -> Iterable[str]:
+    def added_token_names(self) -> Iterable[str]:
         """All that it takes for added tokens, whether or not the vocabulary does."""
         return ()
 
@@ -114,7 +114,7 @@ class Format:
     # For a conversion.
 
     copy_faults = _none  # where it differs from its source, each with the edits that restore it
-    unseen_copy_faults = _none  # those that change some text, even if no input shows it
+    latent_copy_faults = _none  # those that change some text, even if no input shows it
 
     def differing_ids(self) -> Iterable[int]:
         return ()
@@ -127,7 +127,7 @@ class Format:
         """`meant` is for a role that a conversion rightly gives to another token than its source does."""
         raise NotImplementedError
 
-    def untyped_marker(self, text: str) -> Finding:
+    def untyped_added_token(self, text: str) -> Finding:
         raise NotImplementedError
 
     def template_setting(self, name: str) -> Setting:
@@ -184,10 +184,10 @@ class Format:
         """Settings, each with a value that may make an engine add `meant` where it adds `actual`."""
         return ()
 
-    def flag_edits(self, markers: list[Marker], flag: str, value: bool) -> Iterable[Edit]:
+    def flag_edits(self, markers: list[AddedToken], flag: str, value: bool) -> Iterable[Edit]:
         return ()
 
-    def flag_place(self, marker: Marker) -> Place:
+    def flag_place(self, marker: AddedToken) -> Place:
         """What says whether it is special."""
         return Place(self.release.vocabulary.file)
 

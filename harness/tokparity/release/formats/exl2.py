@@ -10,7 +10,7 @@ from tokparity.core.results import Place, Setting
 from tokparity.release.formats.base import Rows
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import folder as hf
-from tokparity.release.hf.added_tokens import marker_names
+from tokparity.release.hf.added_tokens import added_token_names
 from tokparity.release.probe import Probe
 from tokparity.release.terms import Declaration, Template
 
@@ -41,8 +41,8 @@ class Exl2Folder(InFolder):
         if (stated := self.folder.model_setting("vocab_size")) is not None:
             yield Rows(self.setting(hf.CONFIG, "vocab_size").place, stated)
 
-    def marker_names(self) -> list[str]:
-        return marker_names(self.folder)
+    def added_token_names(self) -> list[str]:
+        return added_token_names(self.folder)
 
     def require(self) -> None:
         if self.release.exl2_error:

@@ -30,8 +30,8 @@ class GgufForOllama(GgufModel):
             "tokenizer": header.kind,
             "eot": header.token(header.metadata.get(gguf.STOP_KEYS[1])),
             "eos": [*header.setting(gguf.ROLE_KEYS["eos"]).ids, *header.array("tokenizer.ggml.eos_token_ids")],
-            "markers": {text: marker.id for text, marker in self.vocabulary().markers.items()},
-            "special": [marker.id for marker in self.vocabulary().markers.values() if marker.special],
+            "markers": {text: marker.id for text, marker in self.vocabulary().added_tokens.items()},
+            "special": [marker.id for marker in self.vocabulary().added_tokens.values() if marker.special],
         }
         (scratch / "settings.json").write_text(json.dumps(settings))
         return super().write_probe(probe, scratch)

@@ -16,7 +16,7 @@ from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader, TensorInfo
 from tokparity.release.probe import Probe
 from tokparity.release.rebuild.tokenizer import CONVENTIONAL_IDS, rebuilt_tokenizer
-from tokparity.release.terms import Declaration, Marker, Template, Vocabulary
+from tokparity.release.terms import AddedToken, Declaration, Template, Vocabulary
 from tokparity.release.uses import Pooling
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ class Gguf(Format):
         settings = self.stop_settings()
         return {"gguf": (settings[0].place, {token_id for item in settings for token_id in item.ids})}
 
-    def marker_names(self) -> list[str]:
-        return list(self.vocabulary().markers)
+    def added_token_names(self) -> list[str]:
+        return list(self.vocabulary().added_tokens)
 
     def ranking(self) -> list[Any]:
         return self.header.array(gguf.MERGES) or self.header.array(gguf.SCORES)
@@ -96,7 +96,7 @@ class Gguf(Format):
     def copy_faults(self) -> Iterator[Finding]:
         return defects.copy_faults(self.release, self.header)
 
-    def unseen_copy_faults(self) -> list[Finding]:
+    def latent_copy_faults(self) -> list[Finding]:
         codes = [defects.MERGES_DIFFER.name, *[defects.SCORES_DIFFER.name] * source.has_exact_scores(self.release)]
         return [finding for finding in self.copy_faults() if finding.code in codes]
 
@@ -110,7 +110,7 @@ class Gguf(Format):
     def wrong_role(self, role: str, meant: int | None = None) -> Finding:
         return defects.wrong_role(self.release, self.header, role, meant)
 
-    def untyped_marker(self, text: str) -> Finding:
+    def untyped_added_token(self, text: str) -> Finding:
         place = self.header.place(gguf.TOKEN_TYPES, token_id := self.release.vocabulary.ids[text])
         stored, meant = self.header.token_type(token_id), int(gguf.TokenType.CONTROL)
         finding = defects.MARKER_UNTYPED.at(place, text=text, stored=stored, to=meant)
@@ -164,11 +164,11 @@ class Gguf(Format):
         changes |= dict.fromkeys((gguf.ROLE_KEYS[role], gguf.SEPARATOR), meant[0]) if meant else {}
         return [(self.header.setting(key), value) for key, value in changes.items()]
 
-    def flag_edits(self, markers: list[Marker], flag: str, value: bool) -> list[Edit]:
+    def flag_edits(self, markers: list[AddedToken], flag: str, value: bool) -> list[Edit]:
         kind = int(gguf.TokenType.CONTROL if value else gguf.TokenType.USER_DEFINED)
         return [self.flag_place(marker).set_to(kind) for marker in markers if flag == "special"]
 
-    def flag_place(self, marker: Marker) -> Place:
+    def flag_place(self, marker: AddedToken) -> Place:
         return self.header.place(gguf.TOKEN_TYPES, marker.id)
 
     def tokenizer_fields(self) -> dict[Place, dict[str, Any]]:

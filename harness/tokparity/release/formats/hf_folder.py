@@ -58,10 +58,10 @@ class HfFolder(InFolder):
     def vocabulary(self) -> Vocabulary | None:
         if stored := self.folder.json(hf.VOCAB_JSON):
             tokens = {token_id: text for text, token_id in stored.items() if isinstance(token_id, int)}
-            return added_tokens.with_listed_markers(self.folder, hf.VOCAB_JSON, tokens, [])
+            return added_tokens.with_listed_tokens(self.folder, hf.VOCAB_JSON, tokens, [])
         if lines := self.folder.text(hf.VOCAB_TEXT):
             tokens = dict(enumerate(lines.removesuffix("\n").split("\n")))
-            return added_tokens.with_listed_markers(self.folder, hf.VOCAB_TEXT, tokens, [])
+            return added_tokens.with_listed_tokens(self.folder, hf.VOCAB_TEXT, tokens, [])
         return None
 
     def declarations(self) -> Iterator[Declaration]:
@@ -121,8 +121,8 @@ class HfFolder(InFolder):
             if self.folder.has(place.file)
         }
 
-    def marker_names(self) -> list[str]:
-        return added_tokens.marker_names(self.folder)
+    def added_token_names(self) -> list[str]:
+        return added_tokens.added_token_names(self.folder)
 
     def defects(self) -> Iterator[Finding]:
         """A folder of tokenizer files alone needs no config. Without these keys, checks would quietly not apply."""

@@ -13,7 +13,7 @@ from tokparity.release.hf import pipeline
 from tokparity.release.hf.added_tokens import flag_edits
 from tokparity.release.hf.folder import Folder
 from tokparity.release.probe import Probe
-from tokparity.release.terms import Declaration, Marker, Template
+from tokparity.release.terms import AddedToken, Declaration, Template
 
 _IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _FOR_PROCESSORS = (hf.TEMPLATE_JSON, hf.PROCESSOR_CONFIGS[0])
@@ -110,7 +110,7 @@ class InFolder(Format):
             yield self.setting(hf.TOKENIZER_CONFIG, f"{role}_token"), self.release.vocabulary.tokens.get(meant[0])
         yield self.setting(hf.TOKENIZER_CONFIG, "tokenizer_class"), hf.PLAIN_CLASS
 
-    def flag_edits(self, markers: list[Marker], flag: str, value: bool) -> Iterable[Edit]:
+    def flag_edits(self, markers: list[AddedToken], flag: str, value: bool) -> Iterable[Edit]:
         return flag_edits(self.folder, markers, flag, value)
 
     def patterns(self) -> Iterator[tuple[Setting, Edit]]:

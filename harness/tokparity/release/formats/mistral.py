@@ -15,7 +15,7 @@ from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.formats.ranked import Pattern, Ranked, in_letters
 from tokparity.release.formats.sentencepiece import SentencePieceModel
 from tokparity.release.hf import folder as hf
-from tokparity.release.terms import RESERVED, Declaration, Marker, Purpose, Vocabulary, with_markers
+from tokparity.release.terms import RESERVED, AddedToken, Declaration, Purpose, Vocabulary, with_added_tokens
 from tokparity.release.unreadable import unreadable
 
 if TYPE_CHECKING:
@@ -94,9 +94,11 @@ class MistralFile(InFolder):
         if not own or vocabulary.file == self.file:
             return
         stored = (self.vocabulary() or vocabulary).tokens | own
-        ids = sorted(at for at in {*own, *vocabulary.marker_ids} if stored.get(at) != vocabulary.tokens.get(at))
+        ids = sorted(at for at in {*own, *vocabulary.added_by_id} if stored.get(at) != vocabulary.tokens.get(at))
         in_use = {item.id for item in release.declarations if item.role in _ROLES}
-        in_use |= {marker.id for template in release.templates for marker in vocabulary.markers_in(template.source)}
+        in_use |= {
+            marker.id for template in release.templates for marker in vocabulary.added_tokens_in(template.source)
+        }
         # Publishers fill reserved slots in one file and not in the other, which harms nothing until one is used.
         names = {at: (stored.get(at), vocabulary.tokens.get(at)) for at in ids} if self.lists_special_tokens() else {}
         renamed = [at for at, pair in names.items() if all(text and not RESERVED.fullmatch(text) for text in pair)]
@@ -128,7 +130,7 @@ class VersionedModel(MistralFile, SentencePieceModel):
         return str(self.file).rpartition(".")[2]
 
     def special_tokens(self) -> dict[int, str]:
-        return {marker.id: marker.text for marker in self.own_markers() if marker.special}
+        return {marker.id: marker.text for marker in self.own_added_tokens() if marker.special}
 
     def declarations(self) -> Iterator[Declaration]:
         yield from super().declarations()
@@ -168,8 +170,8 @@ class Tekken(MistralFile, Ranked):
         return Pattern(Place(hf.TEKKEN, ("config", "pattern")), self._config["pattern"])
 
     def vocabulary(self) -> Vocabulary | None:
-        markers = [Marker(*item) for item in self.special_tokens().items()]
-        return with_markers(hf.TEKKEN, self.ordinary_tokens(), markers) if self._config else None
+        markers = [AddedToken(*item) for item in self.special_tokens().items()]
+        return with_added_tokens(hf.TEKKEN, self.ordinary_tokens(), markers) if self._config else None
 
     def defects(self) -> Iterator[Finding]:
         size = len(self.special_tokens()) + len(self.ordinary_tokens())

@@ -6,10 +6,10 @@ from typing import Any
 
 from tokparity.core.results import Place
 from tokparity.release.formats.in_folder import InFolder
-from tokparity.release.gguf.header import MARKER_TYPES, TokenType  # SentencePiece numbers its types as GGUF does
-from tokparity.release.hf.added_tokens import with_listed_markers
+from tokparity.release.gguf.header import ADDED_TYPES, TokenType  # SentencePiece numbers its types as GGUF does
+from tokparity.release.hf.added_tokens import with_listed_tokens
 from tokparity.release.hf.folder import SENTENCEPIECE_FILES, Json
-from tokparity.release.terms import ROLES, Declaration, Marker, Purpose, Vocabulary
+from tokparity.release.terms import ROLES, AddedToken, Declaration, Purpose, Vocabulary
 
 
 class SentencePieceModel(InFolder):
@@ -25,22 +25,22 @@ class SentencePieceModel(InFolder):
     def proto(self) -> Any:
         return self.folder.proto(self.file)
 
-    def own_markers(self) -> list[Marker]:
+    def own_added_tokens(self) -> list[AddedToken]:
         return [
-            Marker(token_id, piece.piece, special=piece.type != TokenType.USER_DEFINED)
+            AddedToken(token_id, piece.piece, special=piece.type != TokenType.USER_DEFINED)
             for token_id, piece in enumerate(self.proto.pieces if self.proto is not None else ())
-            if piece.type in MARKER_TYPES
+            if piece.type in ADDED_TYPES
         ]
 
     def vocabulary(self) -> Vocabulary | None:
         if (model := self.proto) is None:
             return None
-        pieces, markers = [item.piece for item in model.pieces], self.own_markers()
+        pieces, markers = [item.piece for item in model.pieces], self.own_added_tokens()
         if self._has_fairseq_ids():
             unknown, bos, eos, *rest = pieces
             pieces = [bos, "<pad>", eos, unknown, *rest]
-            markers = [Marker(1, "<pad>"), *(replace(item, id=pieces.index(item.text)) for item in markers)]
-        return with_listed_markers(self.folder, str(self.file), dict(enumerate(pieces)), markers)
+            markers = [AddedToken(1, "<pad>"), *(replace(item, id=pieces.index(item.text)) for item in markers)]
+        return with_listed_tokens(self.folder, str(self.file), dict(enumerate(pieces)), markers)
 
     def _has_fairseq_ids(self) -> bool:
         """Models from fairseq begin with BOS, PAD, EOS and UNK, so each later id is one more than in the file."""

@@ -15,9 +15,9 @@ from tokparity.release.formats.ranked import Pattern, Ranked, in_letters
 from tokparity.release.formats.split_in_code import patterns_in
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
-from tokparity.release.hf.added_tokens import listed_markers
+from tokparity.release.hf.added_tokens import listed_tokens
 from tokparity.release.rebuild.splits import GPT2
-from tokparity.release.terms import Marker, Vocabulary, with_markers
+from tokparity.release.terms import AddedToken, Vocabulary, with_added_tokens
 from tokparity.release.unreadable import unreadable
 
 if TYPE_CHECKING:
@@ -56,21 +56,21 @@ class Tiktoken(Ranked):
     def pattern_edit(self, text: str) -> Edit:
         return Place(self.pattern().place.file).set_to(f"Encoding(pat_str={text!r})")
 
-    def markers(self) -> list[Marker]:
-        listed = listed_markers(self.folder)
+    def added_tokens(self) -> list[AddedToken]:
+        listed = listed_tokens(self.folder)
         lists = [hf.TOKENIZER] if self.folder.has(hf.TOKENIZER) else [hf.ADDED_TOKENS, hf.TOKENIZER_CONFIG]
         return list({marker.id: marker for name in lists for marker in listed[name] if marker.text}.values())
 
     def vocabulary(self) -> Vocabulary | None:
         """Without the special tokens, the ids that the configs give would all seem to be out of range."""
-        if not self.folder.ranks or not (markers := self.markers()):
+        if not self.folder.ranks or not (markers := self.added_tokens()):
             return None
-        return with_markers(str(self.file), self.ordinary_tokens(), markers)
+        return with_added_tokens(str(self.file), self.ordinary_tokens(), markers)
 
     def defects(self) -> Iterator[Finding]:
         """A file that was cut at the end of a line still parses, and shows only in the ids that it leaves out."""
         end = max(self.folder.ranks, default=-1) + 1
-        following = min((marker.id for marker in self.markers() if marker.id >= end), default=end)
+        following = min((marker.id for marker in self.added_tokens() if marker.id >= end), default=end)
         if end and following - end > 1:  # OpenAI's own leave one id free
             problem = "it seems truncated: the ranks end at {last}, and the special tokens start at {following}"
             finding = unreadable(str(self.file), "ranks-end", problem, last=end - 1, following=following).finding
@@ -90,11 +90,11 @@ class Tiktoken(Ranked):
 
     def _require_the_rest(self) -> None:
         self.pattern()
-        if not self.markers():
+        if not self.added_tokens():
             raise UnavailableError(f"{self.file} holds no special tokens, and no JSON file lists them with their ids")
 
     def stage(self, scratch: Callable[[], Path]) -> Path:
-        markers = self.markers()
+        markers = self.added_tokens()
         encoding = {
             "ranks": str(super().stage(scratch)),
             "pattern": self.pattern().text,

@@ -11,8 +11,8 @@ from tokparity.release.formats.base import Ids
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
-from tokparity.release.hf.added_tokens import listed_markers
-from tokparity.release.terms import Declaration, Purpose, Vocabulary, with_markers
+from tokparity.release.hf.added_tokens import listed_tokens
+from tokparity.release.terms import Declaration, Purpose, Vocabulary, with_added_tokens
 
 _MODEL = Place(hf.TOKENIZER, ("model",))
 _SAVED = {"summary": "{effect} in engines that load {place.file} directly", "cause": "{place} is {stored|json}"}
@@ -108,7 +108,7 @@ class TokenizerJson(InFolder):
             tokens = {token_id: text for text, token_id in stored.items()}
         else:
             tokens = {token_id: str(entry[0]) for token_id, entry in enumerate(stored) if entry}
-        return with_markers(hf.TOKENIZER, tokens, listed_markers(self.folder)[hf.TOKENIZER])
+        return with_added_tokens(hf.TOKENIZER, tokens, listed_tokens(self.folder)[hf.TOKENIZER])
 
     def declarations(self) -> Iterator[Declaration]:
         ids, tokens = self.release.vocabulary.ids, self.release.vocabulary.tokens

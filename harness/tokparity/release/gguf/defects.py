@@ -250,11 +250,11 @@ def copy_faults(release: Release, header: GgufHeader) -> Iterator[Finding]:
 
     renamed, retyped = differing_indexes(release, gguf.TOKENS), set(differing_indexes(release, gguf.TOKEN_TYPES))
     # A few words are a fault of their own, so that accepting the markers that a converter loses does not cover them.
-    words = [token_id for token_id in renamed if token_id not in vocabulary.marker_ids]
-    lost = [token_id for token_id in renamed if token_id in vocabulary.marker_ids]
+    words = [token_id for token_id in renamed if token_id not in vocabulary.added_by_id]
+    lost = [token_id for token_id in renamed if token_id in vocabulary.added_by_id]
     is_apart = len(words) <= _MOST_SINGLE_EDITS and all(header.token(at) not in vocabulary.ids for at in lost)
     for ids in filter(None, [words, lost] if is_apart else [renamed]):
-        at = max(ids, key=lambda token_id: (token_id in vocabulary.marker_ids, token_id))  # a marker tells most
+        at = max(ids, key=lambda token_id: (token_id in vocabulary.added_by_id, token_id))  # a marker tells most
         edits = restored(gguf.TOKENS, ids) + restored(gguf.TOKEN_TYPES, sorted(retyped.intersection(ids)))
         if max(ids) >= size:
             edits = tuple(map(_rebuild, filter(header.metadata.get, (gguf.TOKENS, gguf.TOKEN_TYPES, gguf.SCORES))))

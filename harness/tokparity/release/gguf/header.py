@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from tokparity.core.errors import BrokenFileError, TokparityError, naming
 from tokparity.core.results import Place, Setting
-from tokparity.release.terms import ROLES, Declaration, Marker, Purpose, Template, Vocabulary, with_markers
+from tokparity.release.terms import ROLES, AddedToken, Declaration, Purpose, Template, Vocabulary, with_added_tokens
 from tokparity.release.unreadable import failed_download, unreadable
 
 MAGIC = b"GGUF"
@@ -60,7 +60,7 @@ class TokenType(IntEnum):
     BYTE = 6
 
 
-MARKER_TYPES = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)
+ADDED_TYPES = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)
 
 # Each key's Python type and, for an array, that of its items.
 _SHAPES: dict[str, tuple[type, type | tuple[type, ...] | None]] = {
@@ -128,10 +128,10 @@ class GgufHeader:
         tokens = dict(enumerate(self.tokens))
         types = zip(tokens, self.array(TOKEN_TYPES), strict=False)
         typed = {at: kind for at, kind in types if kind != TokenType.NORMAL}
-        marked = (at for at in typed if typed[at] in MARKER_TYPES)
-        markers = [Marker(at, tokens[at], typed[at] != TokenType.USER_DEFINED) for at in marked]
+        marked = (at for at in typed if typed[at] in ADDED_TYPES)
+        markers = [AddedToken(at, tokens[at], typed[at] != TokenType.USER_DEFINED) for at in marked]
         return replace(
-            with_markers(self.name, tokens, markers),
+            with_added_tokens(self.name, tokens, markers),
             unused_ids=frozenset(at for at, kind in typed.items() if kind == TokenType.UNUSED),
             unknown_ids=frozenset(at for at, kind in typed.items() if kind == TokenType.UNKNOWN),
         )

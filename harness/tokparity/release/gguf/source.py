@@ -102,9 +102,9 @@ def _tokens(release: Release) -> list[str]:
         if text is None:
             is_padding = token_id < len(stored) and stored[token_id] not in vocabulary.ids
             text = stored[token_id] if is_padding else f"[PAD{token_id}]"
-        elif token_id in vocabulary.marker_ids:
+        elif token_id in vocabulary.added_by_id:
             # The converter stores the spaces of a user-defined token as spaces.
-            text = text if vocabulary.marker_ids[token_id].special else text.replace("▁", " ")
+            text = text if vocabulary.added_by_id[token_id].special else text.replace("▁", " ")
         elif is_wordpiece and not (_bracketed(text) and stored[token_id : token_id + 1] == [text]):
             text = text.removeprefix("##") if text.startswith("##") else f"▁{text}"
         tokens.append(text)
@@ -122,12 +122,12 @@ def _token_types(release: Release) -> list[int]:
     types = []
     for token_id in _rows(release):
         stored = header.token_type(token_id) if header else TokenType.NORMAL
-        text, marker = vocabulary.tokens.get(token_id), vocabulary.marker_ids.get(token_id)
+        text, marker = vocabulary.tokens.get(token_id), vocabulary.added_by_id.get(token_id)
         if marker:
             meant = TokenType.CONTROL if marker.special else TokenType.USER_DEFINED
-            types.append(int(stored if stored in gguf.MARKER_TYPES else meant))
+            types.append(int(stored if stored in gguf.ADDED_TYPES else meant))
         elif text is None:
-            types.append(int(TokenType.UNUSED if stored in gguf.MARKER_TYPES else stored))
+            types.append(int(TokenType.UNUSED if stored in gguf.ADDED_TYPES else stored))
         else:
             types.append(int(TokenType.BYTE if has_byte_tokens and _BYTE_TOKEN.fullmatch(text) else TokenType.NORMAL))
     return types
@@ -147,7 +147,7 @@ def _scores(release: Release) -> list[float] | None:
     stored, vocabulary = release.gguf.array(gguf.SCORES) if release.gguf else [], release.vocabulary
     return [
         float(scores[text])
-        if (text := vocabulary.tokens.get(token_id)) in scores and token_id not in vocabulary.marker_ids
+        if (text := vocabulary.tokens.get(token_id)) in scores and token_id not in vocabulary.added_by_id
         else float(stored[token_id] if token_id < len(stored) else _FILLER_SCORE)
         for token_id in _rows(release)
     ]

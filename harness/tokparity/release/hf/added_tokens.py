@@ -8,7 +8,7 @@ from tokparity.core.memo import remembered
 from tokparity.core.results import Edit, Finding, Place
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder, named_tokens, token_text
-from tokparity.release.terms import FLAGS, Marker, Vocabulary, with_markers
+from tokparity.release.terms import FLAGS, AddedToken, Vocabulary, with_added_tokens
 
 _DECODER = Place(hf.TOKENIZER_CONFIG, ("added_tokens_decoder",))
 _RECORDS = Place(hf.TOKENIZER, ("added_tokens",))
@@ -54,33 +54,33 @@ NOT_IN_VOCABULARY = Code(
 
 
 @remembered
-def listed_markers(folder: Folder) -> dict[str, list[Marker]]:
+def listed_tokens(folder: Folder) -> dict[str, list[AddedToken]]:
     """By the file that lists them."""
     decoder = folder.json(hf.TOKENIZER_CONFIG).get(_DECODER.field, {})
     records, real_ids = folder.json(hf.TOKENIZER).get(_RECORDS.field, []), _misnumbered(folder)
     return {
         hf.TOKENIZER: [_marker(real_ids.get(at, record["id"]), record) for at, record in enumerate(records)],
         hf.TOKENIZER_CONFIG: [_marker(int(token_id), record) for token_id, record in decoder.items()],
-        hf.ADDED_TOKENS: [Marker(token_id, text) for text, token_id in folder.json(hf.ADDED_TOKENS).items()],
+        hf.ADDED_TOKENS: [AddedToken(token_id, text) for text, token_id in folder.json(hf.ADDED_TOKENS).items()],
     }
 
 
-def marker_names(folder: Folder) -> list[str]:
-    listed = [marker.text for markers in listed_markers(folder).values() for marker in markers]
+def added_token_names(folder: Folder) -> list[str]:
+    listed = [marker.text for markers in listed_tokens(folder).values() for marker in markers]
     return [*listed, *named_tokens(folder.json(hf.TOKENIZER_CONFIG)).values()]
 
 
-def with_listed_markers(folder: Folder, file: str, tokens: dict[int, str], markers: list[Marker]) -> Vocabulary:
+def with_listed_tokens(folder: Folder, file: str, tokens: dict[int, str], markers: list[AddedToken]) -> Vocabulary:
     """A vocabulary other than tokenizer.json gets its added tokens from the config files."""
     named = named_tokens(folder.json(hf.SPECIAL_TOKENS_MAP) | folder.json(hf.TOKENIZER_CONFIG)).values()
-    listed = [item for name in (hf.ADDED_TOKENS, hf.TOKENIZER_CONFIG) for item in listed_markers(folder)[name]]
-    with_roles = [Marker(token_id, text) for token_id, text in tokens.items() if text in named]
-    return with_markers(file, tokens, [*markers, *with_roles, *(item for item in listed if item.text)])
+    listed = [item for name in (hf.ADDED_TOKENS, hf.TOKENIZER_CONFIG) for item in listed_tokens(folder)[name]]
+    with_roles = [AddedToken(token_id, text) for token_id, text in tokens.items() if text in named]
+    return with_added_tokens(file, tokens, [*markers, *with_roles, *(item for item in listed if item.text)])
 
 
 def list_conflicts(folder: Folder, vocabulary: Vocabulary) -> Iterator[Finding]:
     """tokenizer_config.json and added_tokens.json against the vocabulary, which is taken to be right."""
-    listed = listed_markers(folder)
+    listed = listed_tokens(folder)
     for file in (hf.TOKENIZER_CONFIG, hf.ADDED_TOKENS) if vocabulary.tokens else ():  # else it is in a class's code
         if wrong := [marker for marker in listed[file] if vocabulary.tokens.get(marker.id) != marker.text]:
             # Engines go by the text, so an entry with none, or with one that is listed rightly too, may do no harm.
@@ -95,7 +95,7 @@ def list_conflicts(folder: Folder, vocabulary: Vocabulary) -> Iterator[Finding]:
     same_token = [
         (marker, meant)
         for marker in listed[hf.TOKENIZER_CONFIG]
-        if (meant := vocabulary.markers.get(marker.text)) and meant.id == marker.id
+        if (meant := vocabulary.added_tokens.get(marker.text)) and meant.id == marker.id
     ]
     for flag in (*FLAGS, "special"):
         if wrong := [meant for marker, meant in same_token if _has(marker, flag) != _has(meant, flag)]:
@@ -108,7 +108,7 @@ def list_conflicts(folder: Folder, vocabulary: Vocabulary) -> Iterator[Finding]:
 
 def roles_outside_vocabulary(folder: Folder, vocabulary: Vocabulary) -> Iterator[Finding]:
     """transformers gives a special token that it cannot find a new id, after the last."""
-    listed = {marker.text for markers in listed_markers(folder).values() for marker in markers}
+    listed = {marker.text for markers in listed_tokens(folder).values() for marker in markers}
     missing: dict[str, list[Place]] = {}
     for file in (hf.TOKENIZER_CONFIG, hf.SPECIAL_TOKENS_MAP) if folder.has(hf.TOKENIZER) else ():
         config = folder.json(file)
@@ -122,8 +122,8 @@ def roles_outside_vocabulary(folder: Folder, vocabulary: Vocabulary) -> Iterator
         yield finding.but(edits=tuple(place.removed() for place in places))
 
 
-def flag_edits(folder: Folder, markers: list[Marker], flag: str, value: bool) -> list[Edit]:
-    ids, listed = {marker.id for marker in markers}, listed_markers(folder)
+def flag_edits(folder: Folder, markers: list[AddedToken], flag: str, value: bool) -> list[Edit]:
+    ids, listed = {marker.id for marker in markers}, listed_tokens(folder)
     places = [_RECORDS.child(at) for at, item in enumerate(listed[hf.TOKENIZER]) if item.id in ids]
     places += [_DECODER.child(str(item.id)) for item in listed[hf.TOKENIZER_CONFIG] if item.id in ids]
     return [place.child(flag).set_to(value) for place in places]
@@ -148,8 +148,8 @@ def _misnumbered(folder: Folder) -> dict[int, int]:
     return slips
 
 
-def _other_tokens(vocabulary: Vocabulary, file: str, wrong: list[Marker]) -> Finding:
-    def corrected(marker: Marker) -> Edit:
+def _other_tokens(vocabulary: Vocabulary, file: str, wrong: list[AddedToken]) -> Finding:
+    def corrected(marker: AddedToken) -> Edit:
         if file == hf.ADDED_TOKENS:
             place, right = Place(file, (marker.text,)), vocabulary.ids.get(marker.text)
             return place.removed() if right is None else place.set_to(right)
@@ -161,10 +161,10 @@ def _other_tokens(vocabulary: Vocabulary, file: str, wrong: list[Marker]) -> Fin
     return LISTS_DIFFER.at(place, source=vocabulary.file, **words).but(edits=tuple(map(corrected, wrong)))
 
 
-def _marker(token_id: int, record: hf.Json) -> Marker:
+def _marker(token_id: int, record: hf.Json) -> AddedToken:
     flags = frozenset(flag for flag in FLAGS if record.get(flag))
-    return Marker(token_id, record.get("content", ""), bool(record.get("special")), flags)
+    return AddedToken(token_id, record.get("content", ""), bool(record.get("special")), flags)
 
 
-def _has(marker: Marker, flag: str) -> bool:
+def _has(marker: AddedToken, flag: str) -> bool:
     return marker.special if flag == "special" else flag in marker.flags

@@ -7,9 +7,9 @@ from typing import Any
 
 from tokparity.core.errors import UnavailableError
 from tokparity.core.text import quote
-from tokparity.release.byte_level import LETTERS, marker_guards
+from tokparity.release.byte_level import LETTERS, added_token_guards
 from tokparity.release.gguf import header as gguf
-from tokparity.release.gguf.header import MARKER_TYPES, GgufHeader, TokenType
+from tokparity.release.gguf.header import ADDED_TYPES, GgufHeader, TokenType
 from tokparity.release.gguf.source import CHARSMAP
 from tokparity.release.hf.folder import Json
 from tokparity.release.rebuild.splits import SPLITS, Split
@@ -110,7 +110,7 @@ def _sentencepiece(header: GgufHeader, model: Json, *, has_prefix: bool) -> Json
 def _bert(header: GgufHeader) -> Json:
     def wordpiece(token_id: int, token: str) -> str:
         """GGUF marks the start of a word, where WordPiece marks what continues one."""
-        is_whole = header.token_type(token_id) in MARKER_TYPES or (token.startswith("[") and token.endswith("]"))
+        is_whole = header.token_type(token_id) in ADDED_TYPES or (token.startswith("[") and token.endswith("]"))
         return token if is_whole else token[1:] if token.startswith("▁") else f"##{token}"
 
     tokens = [wordpiece(*entry) for entry in enumerate(header.tokens)]
@@ -140,7 +140,7 @@ def _rwkv(header: GgufHeader) -> Json:
     """Greedy longest match, as one pattern over byte letters. WordPiece matches so too, but in cubic time."""
 
     def spelled(token_id: int, token: str) -> str:
-        if header.token_type(token_id) in MARKER_TYPES:
+        if header.token_type(token_id) in ADDED_TYPES:
             return token
         return "".join(LETTERS[ord(char)] for char in codecs.decode(token.encode(), "unicode_escape"))
 
@@ -169,7 +169,7 @@ def _longest_of(words: Iterable[str]) -> str:
 
 
 def _byte_decoder(header: GgufHeader) -> Json:
-    guards = marker_guards(token for at, token in enumerate(header.tokens) if header.token_type(at) in MARKER_TYPES)
+    guards = added_token_guards(token for at, token in enumerate(header.tokens) if header.token_type(at) in ADDED_TYPES)
     return {"type": "Sequence", "decoders": [*guards, _BYTE_LEVEL]} if guards else _BYTE_LEVEL
 
 

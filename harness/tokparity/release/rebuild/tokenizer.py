@@ -31,7 +31,7 @@ def rebuilt_tokenizer(header: GgufHeader) -> Json:
         raise UnavailableError(f"{gguf.TOKENS} {problem}") from error
     added = [
         {"id": marker.id, "content": marker.text, "special": marker.special, **dict.fromkeys(FLAGS, False)}
-        for marker in header.vocabulary().markers.values()
+        for marker in header.vocabulary().added_tokens.values()
         if marker.text
     ]
     steps = {**BUILDERS[kind](header), "post_processor": _post_processor(header)}

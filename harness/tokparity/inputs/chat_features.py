@@ -14,7 +14,7 @@ from tokparity.core.results import Status
 from tokparity.inputs.chats import TOOLS as DEFINITIONS
 from tokparity.inputs.chats import Message
 
-THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 OWN_KEYS = ("messages", "tools", "add_generation_prompt")
 _SPECIAL = re.compile(r"[^\x20-\x7e]|[<>&\"'\\]")
 _INLINE = re.compile(
@@ -23,7 +23,7 @@ _INLINE = re.compile(
 
 
 @dataclass(frozen=True)
-class Form:
+class ChatFeature:
     key: str  # in the identity of findings
     name: str
     grade: Status  # of a fault that needs this form, by who sends it
@@ -35,7 +35,7 @@ class Form:
         return cast(Chat, changed) if changed["messages"] else chat
 
 
-def without(unwanted: Iterable[Form], chat: Chat) -> Chat:
+def without(unwanted: Iterable[ChatFeature], chat: Chat) -> Chat:
     return functools.reduce(lambda rest, form: form.without(rest), unwanted, chat)
 
 
@@ -48,7 +48,7 @@ def text_of(message: Message) -> str:
     return "".join(part.get("text", "") for part in content) if isinstance(content, list) else str(content)
 
 
-def without_thought(text: str) -> str:
+def without_reasoning(text: str) -> str:
     return _INLINE.sub("", text)
 
 
@@ -59,14 +59,14 @@ def arguments_of(function: dict[str, Any]) -> Any:
     return arguments
 
 
-def switch(name: str, value: object) -> Form:
+def switch(name: str, value: object) -> ChatFeature:
     grade = FAIL if re.search("think|reason", name) else WARN
-    return Form(key := f"{name}={json.dumps(value)}", key, grade, lambda chat: _drop_keys(chat, name), name)
+    return ChatFeature(key := f"{name}={json.dumps(value)}", key, grade, lambda chat: _drop_keys(chat, name), name)
 
 
-def forms_in(chat: Chat) -> list[Form]:
+def features_in(chat: Chat) -> list[ChatFeature]:
     own = [switch(name, value) for name, value in chat.items() if name not in OWN_KEYS]
-    return [form for form in FORMS if form.without(chat) != chat] + own
+    return [form for form in FEATURES if form.without(chat) != chat] + own
 
 
 def _in_parts(chat: Chat) -> None:
@@ -206,7 +206,7 @@ def _no_special_characters(chat: Chat) -> None:
 def _no_inline_thought(message: Message) -> None:
     if message["role"] == "assistant" and _INLINE.match(text := text_of(message)):
         is_text = isinstance(message["content"], str)
-        message["content"] = without_thought(text) if is_text else [{"type": "text", "text": without_thought(text)}]
+        message["content"] = without_reasoning(text) if is_text else [{"type": "text", "text": without_reasoning(text)}]
 
 
 def _flat(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -229,34 +229,38 @@ def _no_remark(message: Message) -> None:
     message.update({"content": ""} if functions(message) and text_of(message) else {})
 
 
-SYSTEM = Form("system", "a system prompt", FAIL, _has_role("system", first=True), "system")
-LATER_SYSTEM = Form("later-system", "a later system message", WARN, _has_role("system", first=False), "system")
-DEVELOPER = Form("developer", "the developer role", NOTE, _has_role("developer"), "developer")
-PARTS = Form("parts", "content as a list of text parts", NOTE, _each(_no_parts))
-PICTURES = Form("picture", "a picture", NOTE, _each(_no_pictures), "image")
-TOOLS = Form("tools", "tools", FAIL, _no_tools, "tools")
-CALLS = Form("call", "a tool call (tool_calls)", FAIL, _no_calls, "tool_calls")
-PARALLEL = Form("parallel", "parallel tool calls", WARN, _one_call)
-NULL = Form("null", "a tool call whose content is null", WARN, _each(_empty_for_null))
-TEXT_ARGUMENTS = Form("text-arguments", "arguments as JSON text", NOTE, _as_mapping)
-NESTED = Form("nested", "nested arguments", FAIL, _changing_arguments(_flat))
-UNNAMED = Form("unnamed", "a tool's result with no name", WARN, _each(_name_it))
-SPOKEN_CALL = Form("remark", "text beside a tool call", NOTE, _each(_no_remark))
-INTERRUPTED = Form("interrupted", "a user message after a tool's result", WARN, _follows("user", "tool"))
-REPEATED_ROLE = Form("two-questions", "two user messages in a row", WARN, _follows("user", "user"))
-THOUGHT = Form("thought", "reasoning in its own field", FAIL, _each(lambda one: _drop_keys(one, *THOUGHT_KEYS)))
-INLINE_THOUGHT = Form("inline-thought", "reasoning in the content", FAIL, _each(_no_inline_thought))
-SPECIAL = Form("special", "quotes, brackets, line ends or accents", FAIL, _no_special_characters)
-FINISHED = Form(
+SYSTEM = ChatFeature("system", "a system prompt", FAIL, _has_role("system", first=True), "system")
+LATER_SYSTEM = ChatFeature("later-system", "a later system message", WARN, _has_role("system", first=False), "system")
+DEVELOPER = ChatFeature("developer", "the developer role", NOTE, _has_role("developer"), "developer")
+PARTS = ChatFeature("parts", "content as a list of text parts", NOTE, _each(_no_parts))
+PICTURES = ChatFeature("picture", "a picture", NOTE, _each(_no_pictures), "image")
+TOOLS = ChatFeature("tools", "tools", FAIL, _no_tools, "tools")
+CALLS = ChatFeature("call", "a tool call (tool_calls)", FAIL, _no_calls, "tool_calls")
+PARALLEL = ChatFeature("parallel", "parallel tool calls", WARN, _one_call)
+NULL = ChatFeature("null", "a tool call whose content is null", WARN, _each(_empty_for_null))
+TEXT_ARGUMENTS = ChatFeature("text-arguments", "arguments as JSON text", NOTE, _as_mapping)
+NESTED = ChatFeature("nested", "nested arguments", FAIL, _changing_arguments(_flat))
+UNNAMED = ChatFeature("unnamed", "a tool's result with no name", WARN, _each(_name_it))
+SPOKEN_CALL = ChatFeature("remark", "text beside a tool call", NOTE, _each(_no_remark))
+INTERRUPTED = ChatFeature("interrupted", "a user message after a tool's result", WARN, _follows("user", "tool"))
+REPEATED_ROLE = ChatFeature("two-questions", "two user messages in a row", WARN, _follows("user", "user"))
+REASONING = ChatFeature(
+    "thought", "reasoning in its own field", FAIL, _each(lambda one: _drop_keys(one, *REASONING_KEYS))
+)
+INLINE_REASONING = ChatFeature("inline-thought", "reasoning in the content", FAIL, _each(_no_inline_thought))
+SPECIAL = ChatFeature("special", "quotes, brackets, line ends or accents", FAIL, _no_special_characters)
+FINISHED = ChatFeature(
     "finished", "a reply as its last message", WARN, _go_on
 )  # only trainers render one, and for them it fails
 OF_CALLS = (PARALLEL, NULL, TEXT_ARGUMENTS, NESTED, UNNAMED, SPOKEN_CALL, INTERRUPTED)
 # One that others build on comes after them, so that a fault is put down to the narrowest.
-FORMS = (
-    FINISHED, SPECIAL, INLINE_THOUGHT, THOUGHT, REPEATED_ROLE, *OF_CALLS, CALLS, TOOLS, PICTURES, PARTS, DEVELOPER,
+FEATURES = (
+    FINISHED, SPECIAL, INLINE_REASONING, REASONING, REPEATED_ROLE, *OF_CALLS, CALLS, TOOLS, PICTURES, PARTS, DEVELOPER,
     LATER_SYSTEM, SYSTEM,
 )  # fmt: skip
 # The usual forms, which a few templates do not take.
-STRING = Form("string", "content as a string", WARN, _in_parts)
-NO_TOOLS = Form("no-tools", "no tools", WARN, _with_tools, "tools")
-MAPPING = Form("mapping", "arguments as a mapping, the form that transformers documents", FAIL, _with_text_arguments)
+STRING = ChatFeature("string", "content as a string", WARN, _in_parts)
+NO_TOOLS = ChatFeature("no-tools", "no tools", WARN, _with_tools, "tools")
+MAPPING = ChatFeature(
+    "mapping", "arguments as a mapping, the form that transformers documents", FAIL, _with_text_arguments
+)

@@ -10,17 +10,19 @@ from tokparity.facts.turns import turns
 
 
 @remembered
-def chat_markers(model: Model) -> set[str]:
+def tokens_in_templates(model: Model) -> set[str]:
     """All that some template can write, by their text or through a variable such as eos_token."""
     texts = [item.source for item in model.release.templates]
     texts += [text for item in model.release.templates for name, text in item.tokens.items() if name in item.source]
-    return {marker.text for marker in model.vocabulary.markers_in("\n".join(texts))}
+    return {marker.text for marker in model.vocabulary.added_tokens_in("\n".join(texts))}
 
 
 @remembered
-def framing_markers(model: Model) -> set[str]:
+def framing_tokens(model: Model) -> set[str]:
     """Those that stand around a question, and inside no reply."""
     with suppress(BlockedError, InapplicableError, UnavailableError):
-        inside = model.vocabulary.markers_in("\n".join(turn.text for turn in turns(model)))
-        return {item.text for item in model.vocabulary.markers_in(conversation(model).render()) if item not in inside}
+        inside = model.vocabulary.added_tokens_in("\n".join(turn.text for turn in turns(model)))
+        return {
+            item.text for item in model.vocabulary.added_tokens_in(conversation(model).render()) if item not in inside
+        }
     return set()

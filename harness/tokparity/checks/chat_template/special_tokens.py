@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding, Place, some
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import thought_tags
+from tokparity.facts.template_source import reasoning_tags
 from tokparity.facts.turns import turn_end, turns
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, QUESTION
@@ -57,12 +57,12 @@ LAST_TURN_OPEN = Code("last-turn-open", WARN, "model", values="text").says(
 )
 
 
-def markers_to_add(model: Model) -> list[str]:
+def tokens_to_add(model: Model) -> list[str]:
     """What the template writes that has the shape of a marker, and is not a token."""
     return [text for text in _written(model, _MARKER_SHAPE) if text not in model.vocabulary.ids]
 
 
-def split_markers(model: Model) -> Iterator[Finding]:
+def split_tokens(model: Model) -> Iterator[Finding]:
     place, vocabulary, source = conversation(model).template.place, model.vocabulary, model.release.source
     tags = _written_thought_tags(model)
     if split := [tag for tag in tags if tag not in vocabulary.ids]:
@@ -70,31 +70,33 @@ def split_markers(model: Model) -> Iterator[Finding]:
     for shape, status in ((_MARKER_SHAPE, WARN), (_TAG_SHAPE, NOTE)):
         written = _written(model, shape)
         if source.converted:  # where a token's type makes it a marker
-            yield from (source.untyped_marker(text) for text in written if status is WARN and text in vocabulary.ids)
+            yield from (
+                source.untyped_added_token(text) for text in written if status is WARN and text in vocabulary.ids
+            )
             written = [text for text in written if text not in vocabulary.ids]
         written = [text for text in written if text not in tags]
-        results = zip(written, model.marker_reference.encode(written), strict=True)
+        results = zip(written, model.special_reference.encode(written), strict=True)
         if split := [text for text, ids in results if vocabulary.ids.get(text) not in ids]:
             finding = MARKER_SPLIT.at(place, texts=some(split), source=vocabulary.file)
             yield finding.but(status=status, examples=(Example(text=split[0]),))
 
 
-def hidden_markers(model: Model) -> Iterator[Finding]:
-    plain, *others = (model.vocabulary.markers_in(turn.text) for turn in turns(model))
+def hidden_tokens(model: Model) -> Iterator[Finding]:
+    plain, *others = (model.vocabulary.added_tokens_in(turn.text) for turn in turns(model))
     if hidden := dict.fromkeys(one.text for markers in others for one in markers if one.special and one not in plain):
         yield HIDDEN.at(Place(model.vocabulary.file), texts=some(hidden))
 
 
 def _written_thought_tags(model: Model) -> list[str]:
     """Not those that the template only takes out of a reply, or speaks of in its instructions."""
-    chat, tags = conversation(model), thought_tags(model) or ()
+    chat, tags = conversation(model), reasoning_tags(model) or ()
     written = chat.after_question(prompt=True) + chat.after_question(chats.THINKING)
     return list(tags) if any(tag in written for tag in tags) else []
 
 
 def unclosed_last_turn(model: Model) -> Iterator[Finding]:
     chat, end = conversation(model), turn_end(model)
-    opens_a_question = model.vocabulary.markers_in(chat.render().rpartition(QUESTION)[0])[-1:] == [end]
+    opens_a_question = model.vocabulary.added_tokens_in(chat.render().rpartition(QUESTION)[0])[-1:] == [end]
     if end.text not in chat.after_question(chat.reply).rpartition(ANSWER)[2] and not opens_a_question:
         status = FAIL if "training" in model.uses else WARN
         yield LAST_TURN_OPEN.at(chat.template.place, text=end.text).but(status=status)
@@ -102,5 +104,5 @@ def unclosed_last_turn(model: Model) -> Iterator[Finding]:
 
 def _written(model: Model, shape: re.Pattern[str]) -> list[str]:
     """In the rendered chats, less their added tokens."""
-    plain = model.vocabulary.marker_pattern.sub("\n", "\n".join(plain_prompts(model)))
+    plain = model.vocabulary.added_token_pattern.sub("\n", "\n".join(plain_prompts(model)))
     return list(dict.fromkeys(shape.findall(plain)))
