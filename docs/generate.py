@@ -28,7 +28,7 @@ def _codes() -> str:
         is_name = re.match(r"transformers|llama|eole|tokenizer\.|config\.", text)
         return (text if is_name else text[0].upper() + text[1:]).rstrip(".") + "."
 
-    rows = (f"| `{name}` | {code.status} | {as_sentence(code.in_general)} |\n" for name, code in catalogue().items())
+    rows = (f"| `{name}` | {code.grade} | {as_sentence(code.meaning)} |\n" for name, code in catalogue().items())
     return "| Code | Usual grade | Meaning |\n|---|---|---|\n" + "".join(rows)
 
 

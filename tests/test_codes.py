@@ -2,23 +2,18 @@
 
 import runpy
 from collections import Counter
-
-import pytest
+from dataclasses import replace
 
 from planting import Cases
 from running import ROOT
-from tokparity import codes
-from tokparity.codes import FAIL, Code, Place, some
-from tokparity.core.results import Token
+from tokparity.core.faults import DECLARED, FAIL, WARN, Fault, Sample
+from tokparity.core.results import Place, Token
 from tokparity.reporting.catalogue import catalogue
-
-EXAMPLE = Code("example", FAIL, "model", summary="{engine} errs", cause="{place} is {stored|json}", values="stored")
-HERE = Place("config.json", ("eos_token_id",))
 
 
 def test_no_code_is_declared_twice():
     assert catalogue()
-    assert [name for name, count in Counter(code.name for code in codes.DECLARED).items() if count > 1] == []
+    assert [name for name, count in Counter(fault.code for fault in DECLARED).items() if count > 1] == []
 
 
 def test_every_code_has_a_planted_case():
@@ -30,24 +25,38 @@ def test_every_code_has_a_planted_case():
     assert sorted(catalogue().keys() - planted) == others
 
 
+def test_every_code_explains_itself():
+    assert [code for code, fault in catalogue().items() if not (fault.meaning and fault.hurts and fault.advice)] == []
+
+
 def test_identity_is_code_place_and_values():
-    finding = EXAMPLE.at(HERE, engine="one", stored=0, to=2)
-    assert (finding.place.file, finding.place.field, finding.values) == ("config.json", "eos_token_id", {"stored": 0})
-    assert (finding.fix, finding.edits[0].value) == ("set eos_token_id to 2 in config.json", 2)
-    assert EXAMPLE.says(cause="reworded").at(HERE, engine="another", stored=0, to=3).identity == finding.identity
-    for code, place, stored in ((EXAMPLE, HERE, 1), (EXAMPLE, HERE.child(0), 0), (EXAMPLE.says(case="b"), HERE, 0)):
-        assert code.at(place, engine="one", stored=stored, to=2).identity != finding.identity
+    place, token = Place("generation_config.json", ("eos_token_id",)), Token(id=2, text="</s>")
+
+    class Example(Fault, grade=WARN):
+        code = "example"
+        engine: str
+        tokens: Sample
+
+        def values(self):
+            return {"tokens": self.tokens}
+
+    fault = Example(place=place, engine="one", tokens=Sample.of([token]))
+    assert fault.grade is WARN
+    assert replace(fault, engine="another", grade=FAIL).identity == fault.identity
+    assert replace(fault, place=place.child(0)).identity != fault.identity
+    assert replace(fault, tokens=Sample.of([token, token])).identity != fault.identity
 
 
-@pytest.mark.parametrize(
-    ("template", "value", "expected"),
-    [
-        ("{x}", Token(id=3, text="\n"), '3 "\\n"'),
-        ("{x}", some([]), "nothing"),
-        ("{x|quoted}", some("abcdef"), '"a", "b", "c", "d" and 2 more'),
-        ("{x|json}", {"id": 1, "text": None}, '{"id": 1, "text": null}'),
-        ("{x}", "{x} <% if %>", "{x} <% if %>"),
-    ],
-)
-def test_how_values_are_shown(template, value, expected):
-    assert codes.sentence(template, {"x": value}) == expected
+def test_blame_follows_from_the_place_unless_the_class_says_otherwise():
+    class OfTheEngine(Fault, blame="engine"):
+        pass
+
+    in_a_gguf = Place("model.gguf", converted=True)
+    assert [Fault(place=place).blame for place in (Place("config.json"), in_a_gguf)] == ["model", "conversion"]
+    assert OfTheEngine(place=in_a_gguf).blame == "engine"
+
+
+def test_a_long_list_is_shown_by_its_first_items():
+    assert str(Sample.of([Token(id=3, text="\n")])) == '3 "\\n"'
+    assert str(Sample.of([])) == "nothing"
+    assert Sample.of("abcdef").quoted() == '"a", "b", "c", "d" and 2 more'

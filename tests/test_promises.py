@@ -15,9 +15,10 @@ import pytest
 
 from releases import EOS, byte_level
 from running import ROOT, check, tokparity
-from tokparity import cli, codes
+from tokparity import cli
 from tokparity.backends.registry import kinds
 from tokparity.config import manifest
+from tokparity.core.faults import Fault
 from tokparity.reporting.baseline import baseline_json, read_baseline
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.outputs import report_json
@@ -56,8 +57,9 @@ def project(stored, tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(project):
     """With every cause in other words, as some later release will have them."""
-    at = codes.Code.at
-    with mock.patch.object(codes.Code, "at", lambda *place, **words: at(*place, **words).but(cause="reworded")):
+    as_finding = Fault.as_finding
+    reworded = dict.fromkeys(("summary", "cause", "fix"), "reworded")
+    with mock.patch.object(Fault, "as_finding", lambda fault: as_finding(fault).but(**reworded)):
         return check(project, *CHECK, "--no-cache")
 
 

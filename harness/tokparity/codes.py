@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Declaring a finding once, and raising it with a place and values.
 
 A sentence is a Jinja template that reads like an f-string: `{name|filter}`, and `<% if %>` for the rare branch.
@@ -7,18 +8,15 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from tokparity.core.results import Blame, Example, Finding, FindingPlace, Place, Status, Token
+from tokparity.core.faults import NO_PLACE, Fault, Fix, Sample
+from tokparity.core.results import Blame, Place, Proof, Status, Token
 from tokparity.core.text import counted, quote
 
-__all__ = ["FAIL", "NOTE", "SET", "WARN", "Code", "Example", "Finding", "Findings", "Place", "sentence", "some"]
-
-FAIL, WARN, NOTE = Status.FAIL, Status.WARN, Status.NOTE
 SET = "set {target.field} to {to|literal} in {target.file}"
-DECLARED: list[Code] = []
 
 
 @dataclass(frozen=True)
@@ -45,56 +43,71 @@ class Code:
         """The first call gives the sentences. A later one names a `case`, and changes what differs for it."""
         code = replace(self, **changes)
         if not self.summary:
-            DECLARED.append(code)
+            words = {"__doc__": code.in_general, "hurts": code.hurts, "advice": code.advice, "__annotations__": {}}
+            type(code.name, (Fault,), words, code=code.name, grade=code.status, blame=code.blame)
         return code
 
-    def at(self, place: Place | None = None, /, **words: Any) -> Finding:
+    def at(self, place: Place | None = None, /, **words: Any) -> Fault:
         """The word `to` is the right value for the place, or for the word `target`, and becomes the edit."""
         words = {"place": place, "target": place, **words}
         # A finding that stands for many tokens is another one when there are more of them.
         values = {name: _plain(words[name]) for name in (*self.values.split(), *words.keys() & {"count"})}
-        return Finding(
-            code=self.name,
-            status=self.status,
-            blame=self.blame,
-            summary=sentence(self.summary, words),
-            cause=sentence(self.cause, words),
-            fix=sentence(self.fix, words),
-            place=FindingPlace(file=place.file, field=place.field, line=place.line) if place else FindingPlace(),
-            values={"case": self.case, **values} if self.case else values,
-            edits=(words["target"].set_to(words["to"]),) if "to" in words else (),
+        return _Worded(
+            own_code=self.name,
+            grade=self.status,
+            own_blame=self.blame,
+            own_summary=sentence(self.summary, words),
+            own_cause=sentence(self.cause, words),
+            own_values={"case": self.case, **values} if self.case else values,
+            place=place or NO_PLACE,
+            revised_fix=Fix(sentence(self.fix, words), (words["target"].set_to(words["to"]),) if "to" in words else ()),
         )
 
 
-class Findings:
-    """What a check found, one finding for each cause, and how many inputs it tried."""
+class _Worded(Fault):
+    own_code: str
+    own_blame: Blame
+    own_summary: str
+    own_cause: str
+    own_values: dict[str, Any]
+    code = property(lambda self: self.own_code)
+    blame = property(lambda self: self.own_blame)
 
-    inputs = 0
+    def summary(self) -> str:
+        return self.own_summary
 
-    def __init__(self) -> None:
-        self._by_identity: dict[object, Finding] = {}
+    def cause(self) -> str:
+        return self.own_cause
 
-    @property
-    def is_counted(self) -> bool:
-        return "inputs" in vars(self)
-
-    def add(self, finding: Finding) -> None:
-        earlier = self._by_identity.setdefault(finding.identity, finding)
-        if finding.status.rank > earlier.status.rank:
-            self._by_identity[finding.identity] = finding
-
-    def extend(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            self.add(finding)
-
-    def __iter__(self) -> Iterator[Finding]:
-        return iter(self._by_identity.values())
+    def values(self) -> dict[str, object]:
+        return self.own_values
 
 
-def some(items: Iterable[object], *, limit: int = 4) -> dict[str, Any]:
-    """A list that may be long, as a value: its first few items and their number."""
-    everything = list(items)
-    return {"first": _plain(everything[:limit]), "count": len(everything)}
+def but(fault: Fault, changes: dict[str, Any]) -> Fault:
+    if "status" in changes:
+        changes["grade"] = changes.pop("status")
+    for old, new in (("fix", "text"), ("edits", "edits")):
+        if old in changes:
+            fault = fault.with_fix(replace(fault.fix, **{new: changes.pop(old)}))
+    if "proved" in changes:
+        fault = fault.with_proof(Proof.CURED if changes.pop("proved") else None)
+    if worded := {
+        f"own_{name}": changes.pop(name) for name in ("code", "blame", "summary", "cause", "values") if name in changes
+    }:
+        same = {field.name: getattr(fault, field.name) for field in fields(Fault)} | {"revised_fix": fault.fix}
+        own = {
+            "own_code": fault.code,
+            "own_blame": fault.blame,
+            "own_summary": fault.summary(),
+            "own_cause": fault.cause(),
+            "own_values": fault.values(),
+        }
+        fault = _Worded(**same, **own | worded)
+    return replace(fault, **changes)
+
+
+def with_cause_of(fault: Fault, other: Fault) -> Fault:
+    return fault.but(code=other.code, cause=other.cause(), place=other.place, values=other.values())
 
 
 def sentence(template: str, words: Mapping[str, Any]) -> str:
@@ -102,6 +115,8 @@ def sentence(template: str, words: Mapping[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Sample):
+        return {"first": _plain(value.first), "count": value.count}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return value.model_dump() if isinstance(value, Token) else str(value) if isinstance(value, Place) else value

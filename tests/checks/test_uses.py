@@ -271,7 +271,7 @@ def test_the_pooling_config_is_in_the_cache_key(open_model):
 def test_a_module_stays_inside_the_folder(tmp_path, path):
     (tmp_path / "modules.json").write_text(json.dumps([{"path": path, "type": "models.Pooling"}]))
     folder = Folder(tmp_path)
-    assert [problem.finding.place.file for problem in folder.problems] == ["modules.json"]
+    assert [problem.fault.place.file for problem in folder.problems] == ["modules.json"]
     assert folder.files() == ["modules.json"]
 
 

@@ -13,7 +13,8 @@ from huggingface_hub import constants
 
 from releases import byte_level, write_gguf
 from running import check
-from tokparity.core.errors import BrokenFileError, TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.faults import BrokenFileError
 from tokparity.fetching import remote
 from tokparity.fetching.sources import header_at
 from tokparity.release.gguf.header import read_header

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from releases import write_gguf
-from tokparity.core.errors import BrokenFileError
+from tokparity.core.faults import BrokenFileError
 from tokparity.release.gguf.header import parse_header, read_header
 from tokparity.release.gguf.writing import serialize, with_metadata
 

@@ -122,6 +122,7 @@ def _tokenizer_files(model: Model) -> str:
         [one.folder.json(hf.CONFIG).get(key) for one in folders for key in _CHOOSING_A_CLASS],
         header and header_digest(header, lambda key: key.startswith(("tokenizer.", "general.architecture"))),
         [template.tokens for template in model.release.templates],  # rendered chats are among the inputs
+        model.release.adapter and (model.release.adapter.base, sorted(model.release.adapter.inherited)),
     )
 
 

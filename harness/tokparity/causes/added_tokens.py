@@ -8,7 +8,9 @@ from operator import methodcaller
 from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import header_of
 from tokparity.causes.tokenizer_json import edited_everywhere, reads_json, reference_json
-from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
+from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.facts.template_tokens import framing_tokens, tokens_in_templates
 from tokparity.release import effects
@@ -101,10 +103,10 @@ HIDDEN = Code("marker-hidden", WARN, "engine", "An engine hides an added token t
 )
 
 
-def flag_finding(release: Release, flag: str, code: Code = FLAG, **words: object) -> Finding:
+def flag_finding(release: Release, flag: str, code: Code = FLAG, **words: object) -> Fault:
     """For a flag that some engine was seen not to follow, or that keeps a marker from being found."""
     flagged = [marker for marker in release.vocabulary.added_tokens.values() if flag in marker.flags]
-    tokens = some(marker.text for marker in flagged)
+    tokens = Sample.of(marker.text for marker in flagged)
     finding = code.at(Place(release.vocabulary.file), tokens=tokens, flag=flag, effect=_EFFECTS[flag], **words)
     return finding.but(edits=tuple(release.source.flag_edits(flagged, flag, False)))
 
@@ -170,11 +172,13 @@ def not_added(comparison: Comparison, difference: Difference) -> Iterator[Explan
     if any(name in difference.text for name in plain):
         place, flags = Place(vocabulary.file, ("added_tokens",)), dict.fromkeys(FLAGS, False)
         records = [{"id": vocabulary.ids[name], "content": name, "special": True, **flags} for name in plain]
-        finding = comparison.finding(NOT_ADDED, place, tokens=some(plain), to=tokenizer.get(place.field, []) + records)
+        finding = comparison.finding(
+            NOT_ADDED, place, tokens=Sample.of(plain), to=tokenizer.get(place.field, []) + records
+        )
         yield edited_everywhere(comparison, finding)
 
 
-def visibility_faults(model: Model, backend: Backend, misjudged: list[AddedToken]) -> Iterator[Finding]:
+def visibility_faults(model: Model, backend: Backend, misjudged: list[AddedToken]) -> Iterator[Fault]:
     """For the markers that one side hides and the other shows when special tokens are skipped."""
     header, file = header_of(backend), backend.release.vocabulary.file
     if header and (untyped := [item for item in misjudged if header.token_type(item.id) not in gguf.ADDED_TYPES]):
@@ -188,7 +192,7 @@ def visibility_faults(model: Model, backend: Backend, misjudged: list[AddedToken
         groups[marker.special, marker.text in (framing if marker.special else in_chats)].append(marker)
     for (special, is_harmful), markers in sorted(groups.items()):
         code, meant = (SHOWN, gguf.TokenType.CONTROL) if special else (HIDDEN, gguf.TokenType.USER_DEFINED)
-        words = {"engine": backend.kind.title, "special": special, "tokens": some(item.text for item in markers)}
+        words = {"engine": backend.kind.title, "special": special, "tokens": Sample.of(item.text for item in markers)}
         finding = code.at(Place(file), **words)
         if header and (ids := [marker.id for marker in markers if header.token_type(marker.id) != meant]):
             place = header.place(gguf.TOKEN_TYPES)

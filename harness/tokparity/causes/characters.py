@@ -10,7 +10,9 @@ from typing import Any
 import regex
 
 from tokparity.causes.tokenizer_json import reference_json, reference_steps
-from tokparity.codes import FAIL, NOTE, WARN, Code, Place, some
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN, Sample
+from tokparity.core.results import Place
 from tokparity.core.text import quote
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
@@ -87,7 +89,7 @@ def missing_bytes(comparison: Comparison, difference: Difference) -> Iterator[Ex
             printable = [byte for byte in sorted(part) if 0x20 <= byte < 0x7F or byte in b"\t\n\r"]
             names = [f"0x{byte:02X} {quote(chr(byte))}" for byte in printable]
             names += [f"0x{byte:02X}" for byte in sorted(part) if byte not in printable]
-            finding = BYTES_MISSING.at(Place(release.vocabulary.file), bytes=some(names, limit=6))
+            finding = BYTES_MISSING.at(Place(release.vocabulary.file), bytes=Sample.of(names, limit=6))
             yield Explanation(finding, rewrite=functools.partial(_without_bytes, part))
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokparity.causes.tokenizer_json import edited_everywhere, reference_json, release_json
-from tokparity.codes import FAIL, NOTE, Code, Place, some
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, Sample
+from tokparity.core.results import Place
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
 from tokparity.release.byte_level import added_token_guards
@@ -87,7 +89,9 @@ def swallowed_whitespace(comparison: Comparison, difference: Difference) -> Iter
             alone, *spaced = model.special_reference.encode([text, f" {text}", f"{text} "])
             flags[text] |= {flag for flag, ids in zip(_SIDES, spaced, strict=True) if ids == alone}
     left, right = ("|".join(re.escape(text) for text in flags if flag in flags[text]) or "(?!)" for flag in _SIDES)
-    finding = SWALLOWED.at(Place(vocabulary.file), tokens=some(text for text in flags if flags[text] & set(_SIDES)))
+    finding = SWALLOWED.at(
+        Place(vocabulary.file), tokens=Sample.of(text for text in flags if flags[text] & set(_SIDES))
+    )
     before, after = re.compile(rf"\s+({left})"), re.compile(rf"({right})\s+")
     yield Explanation(finding, rewrite=lambda text: after.sub(r"\1", before.sub(r"\1", text)))
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.backends.kinds import llama_cpp
-from tokparity.codes import FAIL, SET, WARN, Code, Finding
+from tokparity.codes import SET, Code
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.core.text import kinds_of_character
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
@@ -81,7 +82,7 @@ def runs_llama_cpp(backend: Backend) -> bool:
     return llama_cpp.KIND.package in backend.kind.packages
 
 
-def at_key(comparison: Comparison, code: Code, header: GgufHeader, key: str, **words: Any) -> Finding:
+def at_key(comparison: Comparison, code: Code, header: GgufHeader, key: str, **words: Any) -> Fault:
     return comparison.finding(code, header.place(key), stored=header.metadata.get(key), **words)
 
 

@@ -9,7 +9,9 @@ import regex
 
 from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import at_key, header_of, runs_llama_cpp
-from tokparity.codes import FAIL, NOTE, WARN, Code, Place
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN
+from tokparity.core.results import Place
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
 from tokparity.release.gguf.header import TOKENS, TokenType

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from tokparity.causes.tokenizer_json import reference_json
-from tokparity.codes import FAIL, Code, Place
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL
+from tokparity.core.results import Place
 from tokparity.core.text import kinds_of_character
 from tokparity.release import effects
 from tokparity.release.formats.ranked import Ranked

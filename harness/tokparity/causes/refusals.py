@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.causes.gguf import SPLIT_NAMES, header_of
 from tokparity.causes.template_refusals import refused_template
-from tokparity.codes import FAIL, WARN, Code, Finding
-from tokparity.core.errors import BrokenFileError, InapplicableError, UnavailableError
+from tokparity.codes import Code
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import FAIL, WARN, BrokenFileError, Fault
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place
 from tokparity.facts.model import Model
@@ -21,7 +22,7 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.release import Release
 from tokparity.search.comparison import id_comparison
 from tokparity.search.examples import DEATHS
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 FIRST_WORDS = "Hello, world!\n 42"
 _FIRST_IDS = 2000  # a real vocabulary has an ordinary token among these
@@ -69,7 +70,7 @@ CHAT_REFUSED = CHAT_MARKER_MISSING.says(
 _HANDED_OVER = re.compile("mistral|ministral|mixtral|pixtral|voxtral")  # AutoTokenizer gives these to mistral-common
 
 
-def why_refused(model: Model, failure: LoadError) -> Finding:
+def why_refused(model: Model, failure: LoadError) -> Fault:
     return _explained(model, failure.backend, failure.error.how, failure.error.detail)
 
 
@@ -83,7 +84,7 @@ def require_vocabulary(model: Model) -> None:
 
 
 @remembered
-def _lost_vocabulary(model: Model) -> Finding | None:
+def _lost_vocabulary(model: Model) -> Fault | None:
     release = model.release
     if not release.folder or release.source.file or release.vocabulary.tokens:
         return None
@@ -94,11 +95,11 @@ def _lost_vocabulary(model: Model) -> Finding | None:
     except (InapplicableError, UnavailableError):
         return None
     ids = [(token_id,) for token_id in range(min(backend.description["size"], _FIRST_IDS))]
-    texts, added = prove(lambda: backend.decode(ids, skip_special=True)), {"", *release.source.added_token_names()}
+    texts, added = observe(lambda: backend.decode(ids, skip_special=True)), {"", *release.source.added_token_names()}
     if texts is None or any(text.strip() not in added for text in texts):
         return None
     if release.folder.problems:
-        return release.folder.problems[0].finding
+        return release.folder.problems[0].fault
     return EMPTY_WITHOUT_FILES.at(engine=backend.kind.title, outcome="loads an empty one", lack=_lack(release, ""))
 
 
@@ -114,7 +115,7 @@ def _lack(release: Release, detail: str) -> str | None:
     return "the folder has no tokenizer.json, vocab.json, vocab.txt or SentencePiece model"
 
 
-def refused_chats(model: Model, backend: Backend) -> Iterator[Finding]:
+def refused_chats(model: Model, backend: Backend) -> Iterator[Fault]:
     """Only a warning where nobody meets it without asking for Mistral's format."""
     if (detail := backend.description.get("chat_refusal")) and (folder := model.release.folder):
         is_handed_over = _HANDED_OVER.match(str(folder.json(hf.CONFIG).get("model_type")))
@@ -123,7 +124,7 @@ def refused_chats(model: Model, backend: Backend) -> Iterator[Finding]:
 
 
 @remembered
-def _explained(model: Model, backend: Backend, how: str, detail: str) -> Finding:
+def _explained(model: Model, backend: Backend, how: str, detail: str) -> Fault:
     release, engine, folder = backend.release, backend.kind.title, backend.release.folder
     if header := header_of(backend):
         if "unknown pre-tokenizer" in detail:
@@ -132,12 +133,12 @@ def _explained(model: Model, backend: Backend, how: str, detail: str) -> Finding
             return defect
         suspects = list(filter(None, [defects.wrong_kind(release, header)]))
     elif folder and folder.problems:
-        return folder.problems[0].finding
+        return folder.problems[0].fault
     else:
         suspects = [finding for files in release.formats for finding in files.added_token_faults()]
     for finding in suspects:
-        if finding.edits and (ids := prove(lambda copy: copy.encode([FIRST_WORDS]), (backend, finding.edits))):
-            is_right = prove(lambda: model.reference.encode([FIRST_WORDS])) in (ids, None)
+        if finding.edits and (ids := observe(lambda copy: copy.encode([FIRST_WORDS]), (backend, finding.edits))):
+            is_right = observe(lambda: model.reference.encode([FIRST_WORDS])) in (ids, None)
             return finding.but(status=FAIL, proved=is_right)
     if how != "raised":
         code = DEATHS[how].says(
@@ -154,7 +155,7 @@ def _explained(model: Model, backend: Backend, how: str, detail: str) -> Finding
     return (NEEDS_CODE if needs_code else REFUSED).at(engine=engine, detail=detail)
 
 
-def _unknown_split(model: Model, backend: Backend, header: gguf.GgufHeader) -> Finding:
+def _unknown_split(model: Model, backend: Backend, header: gguf.GgufHeader) -> Fault:
     texts = [text for text in fixed_corpus() if rarity(text) is Rarity.ORDINARY]
 
     def agrees(copy: Backend) -> bool:
@@ -164,6 +165,6 @@ def _unknown_split(model: Model, backend: Backend, header: gguf.GgufHeader) -> F
 
     place, words = header.place(gguf.PRE), {"engine": backend.kind.title, "stored": header.metadata.get(gguf.PRE)}
     for name in () if backend.release.source.converted else SPLIT_NAMES:
-        if prove(agrees, (backend, [place.set_to(name)])):
+        if observe(agrees, (backend, [place.set_to(name)])):
             return PRE_FOUND.at(place, to=name, **words).but(proved=True)
     return PRE_UNKNOWN.at(place, **words)

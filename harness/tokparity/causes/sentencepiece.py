@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokparity.backends.backend import Backend
-from tokparity.codes import FAIL, Code, Place
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL
+from tokparity.core.results import Place
 from tokparity.release import effects
 from tokparity.release.formats.sentencepiece import SentencePieceModel
 from tokparity.release.formats.tokenizer_json import TokenizerJson

@@ -8,10 +8,11 @@ from functools import partial
 from tokparity.backends.backend import Backend
 from tokparity.causes.gguf import SPLIT_NAMES, at_key, suspect_header
 from tokparity.causes.tokenizer_json import reference_json
-from tokparity.codes import FAIL, SET, Code, Place
+from tokparity.codes import SET, Code
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL
 from tokparity.core.memo import remembered
-from tokparity.core.results import Edit
+from tokparity.core.results import Edit, Place
 from tokparity.core.text import kinds_of_character
 from tokparity.facts.bos_eos import added_by
 from tokparity.facts.model import Model
@@ -23,7 +24,7 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.rebuild.tokenizer import rebuilt_tokenizer
 from tokparity.search.comparison import Comparison, Difference, Explanation
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 _STAGE = Place(hf.TOKENIZER, ("pre_tokenizer",))
 _WHOLE_WORDS = Place(hf.TOKENIZER, ("model", "ignore_merges"))
@@ -107,7 +108,9 @@ def wrong_name(comparison: Comparison, difference: Difference) -> Iterator[Expla
     backend, text = comparison.backend, difference.text
     whole = bool(reference_json(comparison).get("model", {}).get("ignore_merges"))
     switched = (comparison.reference, [_WHOLE_WORDS.set_to(not whole)])
-    by_merges = reference_json(comparison) and prove(lambda copy: copy.encode([text])[0] == difference.actual, switched)
+    by_merges = reference_json(comparison) and observe(
+        lambda copy: copy.encode([text])[0] == difference.actual, switched
+    )
     code, words = MERGES_DIFFER if by_merges else defects.PRE_WRONG, {"what": kinds_of_character(text), "whole": whole}
     for name in (name for name in SPLIT_NAMES if name != header.metadata.get(gguf.PRE)):
         finding = at_key(comparison, code, header, gguf.PRE, to=name, **words)
@@ -135,7 +138,7 @@ def _agrees_under(backend: Backend, edit: Edit, needs_a_digit: bool, item: Diffe
     """With no tokenizer.json to edit, it is the GGUF that is made to imitate the other side."""
     if needs_a_digit and not any(map(str.isnumeric, item.text)):
         return False
-    return prove(lambda copy: copy.encode([item.text]), (backend, [edit])) == [item.expected]
+    return observe(lambda copy: copy.encode([item.text]), (backend, [edit])) == [item.expected]
 
 
 def _splitting_steps(tokenizer: hf.Json) -> list[pipeline.Step]:
@@ -145,7 +148,7 @@ def _splitting_steps(tokenizer: hf.Json) -> list[pipeline.Step]:
 def _bos_kept(backend: Backend, header: gguf.GgufHeader, edits: tuple[Edit, ...]) -> Edit | None:
     """Where the GGUF does not say whether BOS is added, the name of its split does."""
     key = gguf.add_key("bos")
-    if key not in header.metadata and prove(lambda copy: added_by(copy) != added_by(backend), (backend, edits)):
+    if key not in header.metadata and observe(lambda copy: added_by(copy) != added_by(backend), (backend, edits)):
         return header.place(key).set_to(bool(added_by(backend).bos))
     return None
 

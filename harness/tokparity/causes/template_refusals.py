@@ -1,7 +1,8 @@
 """A server that does not start because its template engine refuses the chat template."""
 
 from tokparity.backends.backend import Backend, Capability, LoadError
-from tokparity.codes import FAIL, Code, Finding
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, Fault
 from tokparity.search.template_lines import first_failing_line, text_of_line
 
 _PLAIN = "{% for message in messages %}{{ message.content }}{% endfor %}"
@@ -18,7 +19,7 @@ REFUSES_TEMPLATE = Code(
 )
 
 
-def refused_template(backend: Backend, detail: str) -> Finding | None:
+def refused_template(backend: Backend, detail: str) -> Fault | None:
     own = (one for one in backend.format.templates() if one.name == "default")
     if Capability.RENDER not in backend.kind.can or not (template := next(own, None)):
         return None

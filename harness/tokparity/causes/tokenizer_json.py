@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
-from tokparity.codes import FAIL, Code, Finding, Place
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, Fault
 from tokparity.core.memo import remembered
+from tokparity.core.results import Place
 from tokparity.facts.tolerance import tolerance
 from tokparity.release import effects
 from tokparity.release.formats.gguf import RebuiltGguf
@@ -108,7 +110,7 @@ def reference_steps(comparison: Comparison) -> hf.Json:
     return _staged_json(comparison.reference) if is_rebuilt else reference_json(comparison)
 
 
-def edited_everywhere(comparison: Comparison, finding: Finding) -> Explanation:
+def edited_everywhere(comparison: Comparison, finding: Fault) -> Explanation:
     """For an edit of tokenizer.json, which is tried on each side that reads it."""
     return Explanation(finding, edit="both" if reads_json(comparison.backend) else "reference")
 

@@ -5,8 +5,10 @@ from typing import Any
 
 from tokparity.backends.backend import Backend
 from tokparity.causes.tokenizer_json import reference_json
-from tokparity.codes import FAIL, WARN, Code, Example, Finding, Place
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.core.memo import remembered
+from tokparity.core.results import Example, Place
 from tokparity.core.text import kinds_of_character
 from tokparity.release import effects
 from tokparity.release.formats.hf_folder import HfFolder
@@ -129,7 +131,7 @@ def undecoded_ids(backend: Backend) -> set[int]:
     return {*backend.description.get("never_decoded", []), *(marker.id for marker in _removed_added_tokens(backend))}
 
 
-def removed_by_class(backend: Backend) -> Iterator[Finding]:
+def removed_by_class(backend: Backend) -> Iterator[Fault]:
     if removed := _removed_added_tokens(backend):
         text, chosen = removed[0].text, backend.description["tokenizer_class"]
         finding = REMOVES_MARKERS.at(_CLASS, count=len(removed), chosen=chosen, text=text)

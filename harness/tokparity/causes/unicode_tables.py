@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import regex
 import unicode_age as ages
 
-from tokparity.codes import NOTE, Code
+from tokparity.codes import Code
+from tokparity.core.faults import NOTE
 from tokparity.release import effects
 from tokparity.search.comparison import Comparison, Difference, Explanation
 

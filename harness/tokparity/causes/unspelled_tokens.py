@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from tokparity.causes.gguf import header_of
 from tokparity.causes.tokenizer_json import reference_json
-from tokparity.codes import WARN, Code, Place
+from tokparity.codes import Code
+from tokparity.core.faults import WARN
+from tokparity.core.results import Place
 from tokparity.release.byte_level import LETTERS
 from tokparity.release.formats.ranked import in_letters
 from tokparity.release.gguf import header as gguf

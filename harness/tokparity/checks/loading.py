@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.causes.refusals import FIRST_WORDS, require_vocabulary
-from tokparity.codes import Finding
 from tokparity.core.errors import TokparityError
+from tokparity.core.faults import Fault
 from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
 from tokparity.fetching.sources import CONVERT
 from tokparity.release.release import Release
 
 
-def file_faults(release: Release) -> Iterator[Finding]:
-    yield from (problem.finding for problem in release.problems)
+def file_faults(release: Release) -> Iterator[Fault]:
+    yield from (problem.fault for problem in release.problems)
     for files in release.formats:
         yield from files.defects()
 

@@ -3,7 +3,9 @@
 import traceback
 from pathlib import Path
 
-from tokparity.codes import FAIL, Code, Finding, Place
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, Fault
+from tokparity.core.results import Place
 from tokparity.core.storage import PACKAGE
 from tokparity.core.text import one_line
 
@@ -17,7 +19,7 @@ FAILED = Code("assertion-failed", FAIL, "model", "An `assert` in a check of your
 )
 
 
-def failed_assertion(error: BaseException, file: Path, check: str) -> Finding | None:
+def failed_assertion(error: BaseException, file: Path, check: str) -> Fault | None:
     """None if tokparity's own code raised it. The line is left out of the place, since it moves with every edit."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if Path(frame.filename) == file]

@@ -8,9 +8,9 @@ from tokparity.backends.backend import Backend, Ids
 from tokparity.causes import ID_DIAGNOSES, TEXT_DIAGNOSES
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
 from tokparity.checks.parity.encoding import keep_counterexamples
-from tokparity.codes import Findings
 from tokparity.core.errors import InapplicableError
-from tokparity.core.results import Example, Finding, Status
+from tokparity.core.faults import Fault, Findings
+from tokparity.core.results import Example, Status
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.facts.tolerance import tolerance
@@ -64,7 +64,7 @@ def round_trip_of_text(model: Model, backend: Backend, found: Findings) -> TextP
     return TextProperty(_search(model, backend, inputs), found, partial(_concluded, model, backend))
 
 
-def lost_own_text(model: Model, backend: Backend, inputs: Inputs) -> list[Finding]:
+def lost_own_text(model: Model, backend: Backend, inputs: Inputs) -> list[Fault]:
     return _concluded(model, backend, _search(model, backend, inputs, all_ordinary=True).findings())
 
 
@@ -82,7 +82,7 @@ def _search(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: boo
     return Search(comparison, inputs, (_encoded_wrongly, *TEXT_DIAGNOSES), all_ordinary=all_ordinary)
 
 
-def _concluded(model: Model, backend: Backend, findings: list[Finding]) -> list[Finding]:
+def _concluded(model: Model, backend: Backend, findings: list[Fault]) -> list[Fault]:
     keep_counterexamples(model, findings)
     return [*findings, *removed_by_class(backend)]
 
@@ -107,7 +107,7 @@ def _encoded_wrongly(comparison: Comparison, difference: Difference) -> Iterator
         yield Explanation(finding.but(edits=()), excuse=partial(_has_wrong_ids, ids, search.comparison, finding))
 
 
-def _has_wrong_ids(ids: Comparison, rest: Comparison, finding: Finding, difference: Difference) -> bool:
+def _has_wrong_ids(ids: Comparison, rest: Comparison, finding: Fault, difference: Difference) -> bool:
     """A cause that does not fail excuses only the texts whose ids are right without it."""
     texts = [difference.text]
     return bool(ids.differences(texts)) and (finding.status is Status.FAIL or not rest.differences(texts))

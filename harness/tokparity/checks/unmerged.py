@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, Capability
 from tokparity.backends.registry import Column
-from tokparity.codes import FAIL, WARN, Code, Finding, Place
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.release.release import Release
 
@@ -39,7 +41,7 @@ def serves_adapters(column: Column) -> bool:
     return Capability.ADAPTERS in column.kind.can
 
 
-def unmerged_faults(model: Model, backend: Backend) -> Iterator[Finding]:
+def unmerged_faults(model: Model, backend: Backend) -> Iterator[Fault]:
     release, engine = model.release, backend.kind.title
     if not release.adapter:
         raise InapplicableError("the model is no adapter")
@@ -48,6 +50,6 @@ def unmerged_faults(model: Model, backend: Backend) -> Iterator[Finding]:
         return
     base = Release(folder=release.adapter.base_folder)
     if own := [at for at, text in release.vocabulary.tokens.items() if base.vocabulary.tokens.get(at) != text]:
-        yield OTHER_TOKENS.at(Place(release.vocabulary.file), engine=engine, tokens=release.vocabulary.some(own))
+        yield OTHER_TOKENS.at(Place(release.vocabulary.file), engine=engine, tokens=release.vocabulary.sample(own))
     elif release.template and release.template.text != (base.template and base.template.text):
         yield OTHER_TEMPLATE.at(release.template.place, engine=engine)

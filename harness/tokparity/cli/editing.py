@@ -18,7 +18,8 @@ from tokparity.cli.selection import chosen_rows, lent_workers, one_model
 from tokparity.config.manifest import Contents, Entry, Manifest
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
-from tokparity.core.errors import BrokenFileError, TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.faults import BrokenFileError
 from tokparity.core.results import Report, Status
 from tokparity.core.storage import local_path
 from tokparity.core.text import listing, public_url, shell_word, visible

@@ -23,6 +23,7 @@ from tokparity.reporting.terminal import output_console, say
 
 _WIDTH = 100
 _BLAMED = {
+    None: "the file that the finding names",
     "model": "the model's files",
     "conversion": "the conversion",
     "engine": "the engine",
@@ -33,18 +34,18 @@ _BLAMED = {
 def run_explain(*, code: str | None) -> int:
     if code is None:
         for name, one in catalogue().items():
-            say(f"{one.status:<4}  {name}: {one.in_general}")
+            say(f"{one.grade:<4}  {name}: {one.meaning}")
         return 0
     if not (found := catalogue().get(name := code.strip("[]"))):
         raise _unknown(name)
-    console, blamed = output_console(), _BLAMED.get(found.blame)
-    usually = f"usually a {summary.NOUNS[found.status]}" + (f", and a fault of {blamed}" if blamed else "")
-    console.print(Text.assemble((name, "bold"), "  ", (usually, STYLES[found.status])))
-    parts = {"What it means": found.in_general, "Whom it hurts": found.hurts, "What to do": found.advice}
+    console, blamed = output_console(), _BLAMED.get(found.blamed)
+    usually = f"usually a {summary.NOUNS[found.grade]}" + (f", and a fault of {blamed}" if blamed else "")
+    console.print(Text.assemble((name, "bold"), "  ", (usually, STYLES[found.grade])))
+    parts = {"What it means": found.meaning, "Whom it hurts": found.hurts, "What to do": found.advice}
     for heading, words in parts.items():
         console.print(Text(f"\n{heading}", "bold"))
         console.print(Padding.indent(Text(words), 2), width=min(console.width, _WIDTH))
-    if found.status is not Status.NOTE:
+    if found.grade is not Status.NOTE:
         console.print()
         say(f"To live with it: tokparity accept {name} --reason '...'")
     return 0

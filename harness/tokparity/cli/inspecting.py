@@ -8,7 +8,8 @@ from rich.text import Text
 from tokparity.backends.registry import Column, kinds
 from tokparity.checks.conversations.features import features
 from tokparity.cli.selection import backends_or_reasons, one_model
-from tokparity.core.errors import BlockedError, TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.faults import BlockedError
 from tokparity.core.results import Token
 from tokparity.core.text import quote, visible
 from tokparity.facts.overview import engine_view, file_views

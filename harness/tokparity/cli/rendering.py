@@ -63,7 +63,7 @@ def _prompt(model: Model, template: Template, chat: Chat) -> tuple[str, str]:
     try:
         result = rendering(model, template, chat)
     except TemplateError as error:
-        return "", f"no prompt: {error.finding.cause}"
+        return "", f"no prompt: {error.fault.cause()}"
     if not (problem := result["error"]):
         return result["text"], ""
     line = f", on line {result['lines'][-1][1]}" if result["lines"] else ""

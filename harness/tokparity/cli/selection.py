@@ -13,7 +13,8 @@ from tokparity.cli.progress import waiting_for
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.config.selection import chosen_manifest
-from tokparity.core.errors import BlockedError, InapplicableError, TokparityError
+from tokparity.core.errors import InapplicableError, TokparityError
+from tokparity.core.faults import BlockedError
 from tokparity.facts.model import Model
 
 
@@ -42,8 +43,8 @@ def one_model(**which: Any) -> Iterator[Model]:
                 raise problem
             yield opened
     except BlockedError as error:
-        finding = error.finding
-        raise TokparityError(f"{finding.summary}: {finding.cause}. To fix it, {finding.fix}.") from error
+        finding = error.fault
+        raise TokparityError(f"{finding.summary()}: {finding.cause()}. To fix it, {finding.fix.text}.") from error
     except (LoadError, EngineError) as error:
         raise TokparityError(str(error)) from error
     finally:

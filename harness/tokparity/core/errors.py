@@ -7,10 +7,6 @@ import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tokparity.core.results import Finding
 
 
 class TokparityError(Exception):
@@ -28,22 +24,6 @@ class UnavailableError(TokparityError):
 
 class InapplicableError(TokparityError):
     """The work has no meaning for this model or backend."""
-
-
-class BlockedError(Exception):
-    """A check cannot run because of a fault of the release, which is reported once."""
-
-    def __init__(self, finding: Finding) -> None:
-        super().__init__(finding.summary)
-        self.finding = finding
-
-
-class BrokenFileError(TokparityError):
-    """A file of a release cannot be read. That is the release's fault, so it becomes a finding."""
-
-    def __init__(self, finding: Finding) -> None:
-        super().__init__(finding.cause)
-        self.finding = finding
 
 
 @contextmanager

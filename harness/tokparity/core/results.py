@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from tokparity.core.storage import digest
+from tokparity.core.text import quote
 
 FILES = "files"  # the column of the checks that need no engine
 GGUF = "gguf"  # stands for the converted file in an Edit, whatever it is called
@@ -54,6 +55,18 @@ class Support(StrEnum):
     REFUSED = "refused"
     WRONG = "silently wrong"
     NOT_OFFERED = "not offered"
+
+
+class Proof(StrEnum):
+    """What happened when a fix's edits were applied to a scratch copy of the release."""
+
+    CURED = "cured"
+    NOT_CURED = "not cured"
+    COULD_NOT_TRY = "could not try"
+
+
+def mildest(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=_RANKS.__getitem__)
 
 
 def worst(statuses: Iterable[Status]) -> Status:
@@ -137,6 +150,11 @@ class FindingPlace(Frozen):
     line: int | None = None
 
 
+def identity_of(code: str, place: FindingPlace | None, values: dict[str, Any] | None) -> tuple[str, str]:
+    """A finding is identified by its code, place and values, and never by its words."""
+    return code, json.dumps([place and dict(place), values], sort_keys=True)
+
+
 class PrivateSource(Frozen):
     """The lines of a user's own file that a finding quotes: --chats, --corpus or a golden file."""
 
@@ -179,7 +197,7 @@ class Identified(Frozen):
     def identity(self) -> tuple[str, str]:
         if not self.has_values:
             return self.code, self.cause
-        return self.code, json.dumps([self.place and dict(self.place), self.values], sort_keys=True)
+        return identity_of(self.code, self.place, self.values)
 
 
 class Finding(Identified):
@@ -192,6 +210,8 @@ class Finding(Identified):
     chat: dict[str, Any] | None = Field(default=None, description="The smallest conversation that shows it.")
     reproduce: str | None = None
     edits: tuple[Edit, ...] = ()
+    risk: str | None = Field(default=None, description="Why the edits are unsafe. Without it they are safe.")
+    proof: Proof | None = Field(default=None, description="Absent if no check tries such edits.")
     proved: bool = False
     odd_one_out: str | None = None
     accepted: str | None = Field(default=None, description="The reason that models.yaml gives for a known finding.")
@@ -201,9 +221,6 @@ class Finding(Identified):
 
     def but(self, **changes: object) -> Finding:
         return self.model_copy(update=changes)
-
-    def with_cause_of(self, other: Finding) -> Finding:
-        return self.but(code=other.code, cause=other.cause, place=other.place, values=other.values)
 
 
 class Cell(Frozen):
@@ -233,6 +250,9 @@ def cell_status(findings: Iterable[Finding]) -> Status:
 class Token(Frozen):
     id: int | None = None
     text: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.id} {'(not in the vocabulary)' if self.text is None else quote(self.text)}"
 
 
 class TokenView(Frozen):

@@ -1,6 +1,7 @@
 """Showing untrusted text: tokens, inputs and names stay visible and inert."""
 
 import itertools
+import json
 import re
 import shlex
 import string
@@ -31,6 +32,16 @@ def quote(text: str, *, limit: int = 120) -> str:
         head, tail = text[: limit // 2], text[-limit // 4 :]
         return f"{quote(head)} … {quote(tail)} ({len(text):,} characters)"
     return visible('"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"')
+
+
+def as_literal(value: object) -> str:
+    """Write a value as someone would type it into a JSON file."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_stored(value: object) -> str:
+    """Write what a field of a JSON file holds, where None means that the field is absent."""
+    return "absent" if value is None else json.dumps(value)
 
 
 def shell_word(text: str) -> str:

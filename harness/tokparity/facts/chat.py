@@ -8,8 +8,9 @@ from typing import cast
 from tokparity.backends.process import EngineError, call_timeout
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Operation, Reading, Rendering
-from tokparity.codes import FAIL, Code, Finding
-from tokparity.core.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.codes import Code
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import FAIL, BlockedError, Fault
 from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
@@ -57,7 +58,7 @@ def is_refusal(error: object) -> bool:
     return str(error).startswith("RefusedError")
 
 
-def broken(template: Template, detail: str, roles: list[str] | None = None) -> Finding:
+def broken(template: Template, detail: str, roles: list[str] | None = None) -> Fault:
     return BROKEN.at(template.place, detail=detail, roles=roles).but(blame=template.place.blame)
 
 
@@ -227,7 +228,7 @@ def _needed_variable(model: Model, template: Template, chat: Conversation) -> st
 
 
 @remembered
-def plain_crash(model: Model) -> Finding | None:
+def plain_crash(model: Model) -> Fault | None:
     """A template may refuse a chat by calling raise_exception. Any other error on a plain chat is a fault."""
     plain = conversation(model)
     for chat in chats.PLAIN_CHATS if plain.reply is chats.ASSISTANT and plain.opening == (chats.USER,) else ():

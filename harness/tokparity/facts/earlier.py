@@ -3,7 +3,8 @@
 from tokparity.backends.backend import LoadError
 from tokparity.config.manifest import entry_for
 from tokparity.config.rows import Row
-from tokparity.core.errors import BlockedError, TokparityError
+from tokparity.core.errors import TokparityError
+from tokparity.core.faults import BlockedError
 from tokparity.core.memo import remembered
 from tokparity.core.storage import local_path
 from tokparity.facts.model import Model

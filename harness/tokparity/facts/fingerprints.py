@@ -8,7 +8,8 @@ from typing import Any
 
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.protocol import Chat
-from tokparity.core.errors import BlockedError, BrokenFileError, InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import BlockedError, BrokenFileError
 from tokparity.core.storage import digest
 from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.chat import rendered_or_refusal, template_for

@@ -3,8 +3,9 @@
 import re
 
 from tokparity.backends.backend import Backend, Ids
-from tokparity.codes import FAIL, Code
-from tokparity.core.errors import BlockedError, InapplicableError
+from tokparity.codes import Code
+from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import FAIL, BlockedError
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place, Setting
 from tokparity.facts.bos_eos import expected_bos_eos

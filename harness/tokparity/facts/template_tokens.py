@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from tokparity.core.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import BlockedError
 from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model

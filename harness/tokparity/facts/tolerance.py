@@ -61,7 +61,7 @@ def tolerance(model: Model) -> Tolerance:
     markers = vocabulary.added_token_pattern.pattern
     return Tolerance(
         reference=reference,
-        markers=re.compile(f"({markers}|{markers.replace('▁', ' ')})"),
+        added_tokens=re.compile(f"({markers}|{markers.replace('▁', ' ')})"),
         adds_prefix_space="".join(reference.pieces(letter))[:1] in ("▁", "Ġ", " "),
         collapses_whitespace=keeps_words_apart and one_space == two_spaces,
         forgets_spacing=keeps_words_apart and tight == loose,

@@ -4,9 +4,11 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tokparity.codes import FAIL, Code, Example, Finding
-from tokparity.core.errors import BlockedError, InapplicableError, UnavailableError
+from tokparity.codes import Code
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import FAIL, BlockedError, Fault
 from tokparity.core.memo import remembered
+from tokparity.core.results import Example
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
@@ -138,7 +140,7 @@ def declared_stops(model: Model) -> set[int]:
     return {item.id for item in model.release.declarations if item.role in STOP_ROLES and item.id is not None}
 
 
-def _endless(model: Model, tail: str, following: list[AddedToken]) -> Finding:
+def _endless(model: Model, tail: str, following: list[AddedToken]) -> Fault:
     code, eos = END_NOT_A_TOKEN if tail.strip() else NEVER_ENDS, model.release.roles.get("eos")
     words = {"text": tail.strip(), "eos": eos and eos.text, "following": following and following[0].text}
     return code.at(conversation(model).template.place, **words).but(examples=(Example(text=ANSWER + tail),))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from tokparity.backends.protocol import Chat
-from tokparity.codes import FAIL, NOTE, WARN
+from tokparity.core.faults import FAIL, NOTE, WARN
 from tokparity.core.results import Status
 from tokparity.inputs.chats import TOOLS as DEFINITIONS
 from tokparity.inputs.chats import Message

@@ -3,8 +3,8 @@
 import pytest
 
 from tokparity.backends.backend import Backend, Capability
-from tokparity.codes import Findings
 from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import Findings
 from tokparity.core.results import Example, Finding, Status
 from tokparity.facts.model import Model
 from tokparity.plugin.declaring import check

@@ -18,8 +18,8 @@ from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workers
 from tokparity.checks.loading import working_backend
 from tokparity.checks.modelfile.served import require_accepted, require_usable
-from tokparity.codes import Findings
 from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import Findings
 from tokparity.core.results import Status
 from tokparity.core.storage import SUITES
 from tokparity.facts.model import Model

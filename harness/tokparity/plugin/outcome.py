@@ -15,16 +15,9 @@ from tokparity.cache import keys
 from tokparity.cache.store import Overview, Result
 from tokparity.causes.refusals import require_vocabulary, why_refused
 from tokparity.checks.own import failed_assertion
-from tokparity.codes import Findings
-from tokparity.core.errors import (
-    BlockedError,
-    BrokenFileError,
-    InapplicableError,
-    TokparityError,
-    UnavailableError,
-    explain,
-)
-from tokparity.core.results import BackendInfo, Cell, Finding, Frozen, ModelInfo, Status, cell_status
+from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError, explain
+from tokparity.core.faults import BlockedError, BrokenFileError, Fault, Findings
+from tokparity.core.results import BackendInfo, Cell, Frozen, ModelInfo, Status, cell_status
 from tokparity.core.text import one_line, public_url
 from tokparity.facts.model import Model
 from tokparity.plugin.cell_cache import CellCache
@@ -97,9 +90,11 @@ class Outcome:
     def finish(self) -> Cell:
         if not self._cached:
             self._take_overview()
+        if self.found.faults and (adapter := self.model.release.adapter):
+            self.found.faults = list(map(adapter.attributed, self.found.faults))
         cell, overview = self.cell, self._overview
         # An engine that died or was killed might not do so again, and an experiment that it spoiled leaves no trace.
-        by_chance = self.model.workspace.met_trouble or any(map(is_crash, self.found))
+        by_chance = self.model.workspace.met_trouble or any(map(is_crash, self.found.faults))
         if self._is_worth_keeping and cell.status is not Status.ERROR and not by_chance:
             result = Result(
                 findings=tuple(self.found), inputs=self.found.inputs, not_run=self.not_run, overview=overview
@@ -125,9 +120,9 @@ class Outcome:
         except EndedError:
             pass
         except BlockedError as error:
-            self._blocked(error.finding, own=True)
+            self._blocked(error.fault, own=True)
         except BrokenFileError as problem:
-            self._blocked(problem.finding, own=self.key.is_loading)
+            self._blocked(problem.fault, own=self.key.is_loading)
         except EngineError as error:
             self.found.add(crash_finding(error).but(status=Status.FAIL))  # the rest of the check did not run
         except InapplicableError as error:
@@ -149,8 +144,6 @@ class Outcome:
         key, plan = self.key, self.model.plan
         known = (entry for entry in key.row.entry.known if entry.covers(key.backend, key.check.id))
         shown = [item.but(reproduce=item.reproduce or reproduce_command(plan, key, item)) for item in self.found]
-        if shown and (adapter := self.model.release.adapter):
-            shown = list(map(adapter.attributed, shown))
         findings = tuple(with_known(shown, known))
         status, reason = self.not_run or (cell_status(findings), None)
         # A user's own check need not count its inputs.
@@ -211,12 +204,12 @@ class Outcome:
             reason += f": {one_line(str(error))}"
         self.not_run = (Status.ERROR, reason)
 
-    def _blocked(self, finding: Finding, *, own: bool) -> None:
+    def _blocked(self, finding: Fault, *, own: bool) -> None:
         """The first cell of a column that meets a fault reports it, and those behind it are skipped."""
         self._is_worth_keeping = False  # which cell is the first depends on -k
         columns = self.run.reported_in.setdefault(finding.identity, set())
         if self.key.backend in columns or (columns and not own):
-            self.not_run = (Status.SKIPPED, finding.summary)
+            self.not_run = (Status.SKIPPED, finding.summary())
         else:
             columns.add(self.key.backend)
             self.found.add(finding)

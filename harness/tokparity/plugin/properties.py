@@ -8,8 +8,8 @@ from tokparity.backends.backend import Backend
 from tokparity.checks.conversations.template import ChatTemplate
 from tokparity.checks.parity.encoding import parity_of_text
 from tokparity.checks.round_trip import round_trip_of_text
-from tokparity.codes import Findings
 from tokparity.config.plan import EFFORTS, Plan
+from tokparity.core.faults import Findings
 from tokparity.facts.model import Model
 from tokparity.search.properties import Subject, hold
 from tokparity.search.text_property import TextProperty

@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from tokparity.core.errors import BrokenFileError, InapplicableError, TokparityError, UnavailableError
+from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
+from tokparity.core.faults import BrokenFileError
 from tokparity.release.formats import FORMATS
 from tokparity.release.formats.base import Architecture, Format
 from tokparity.release.gguf.header import GgufHeader

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
 
-from tokparity.codes import some
+from tokparity.core.faults import Sample
 from tokparity.core.results import Place, Token
 
 ROLES = ("bos", "eos", "unk", "pad")
@@ -61,8 +60,8 @@ class Vocabulary:
     def token(self, token_id: int | None) -> Token | None:
         return None if token_id is None else Token(id=token_id, text=self.tokens.get(token_id))
 
-    def some(self, ids: Iterable[int]) -> dict[str, Any]:
-        return some(map(self.token, ids))
+    def sample(self, ids: Iterable[int]) -> Sample:
+        return Sample.of(map(self.token, ids))
 
 
 def _longest_of(texts: list[str], depth: int = 10) -> str:

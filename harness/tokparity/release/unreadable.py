@@ -1,7 +1,8 @@
 """The error for a file that cannot be read, and what a failed download leaves under a file's name."""
 
-from tokparity.codes import FAIL, Code, Place
-from tokparity.core.errors import BrokenFileError
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, BrokenFileError
+from tokparity.core.results import Place
 
 FILE_UNREADABLE = Code(
     "file-unreadable", FAIL, "model", "A file is empty, truncated, too large or of a wrong type."

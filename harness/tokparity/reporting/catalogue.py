@@ -4,11 +4,12 @@ import functools
 import importlib
 import pkgutil
 
-from tokparity import checks, codes
+from tokparity import checks
+from tokparity.core.faults import DECLARED, Fault
 
 
 @functools.cache
-def catalogue() -> dict[str, codes.Code]:
+def catalogue() -> dict[str, type[Fault]]:
     for module in pkgutil.walk_packages(checks.__path__, f"{checks.__name__}."):
         importlib.import_module(module.name)
-    return {code.name: code for code in sorted(codes.DECLARED, key=lambda code: code.name)}
+    return {fault.code: fault for fault in sorted(DECLARED, key=lambda fault: fault.code)}

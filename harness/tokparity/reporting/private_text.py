@@ -69,7 +69,7 @@ def _public(finding: Finding, cell: Cell, on_public_text: Finding | None) -> Fin
         place=place,
         values=finding.withheld_values,
         anchor=anchor(cell.model, finding),
-        summary=f"{_lines(finding)}: {code.in_general if code else finding.code}",
+        summary=f"{_lines(finding)}: {code.meaning if code else finding.code}",
         cause="; ".join([*causes, WITHHELD_CAUSE]),
         fix=code.advice if code else "",
         **kept,

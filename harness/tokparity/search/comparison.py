@@ -6,10 +6,11 @@ from typing import Any, Literal, Self, TypeVar
 
 from tokparity.backends.backend import Backend, Capability
 from tokparity.codes import Code
-from tokparity.core.results import Edit, Example, Finding, Place
+from tokparity.core.faults import Fault
+from tokparity.core.results import Edit, Example, Place
 from tokparity.facts.model import Model
 from tokparity.search.examples import ids_example
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 T = TypeVar("T")
 Rewrite = Callable[[str], str]
@@ -35,7 +36,7 @@ class Explanation:
     The finding's status is the worst that this cause can earn; the input that it hits may lower it.
     """
 
-    finding: Finding
+    fault: Fault
     edit: Literal["backend", "reference", "both"] = "backend"  # whose files the finding's edits are tried on
     imitating_edits: tuple[Edit, ...] = ()  # make the reference behave as the engine does
     imitation: Rewrite | None = None  # the same, by changing the text that the reference alone is given
@@ -78,20 +79,20 @@ class Comparison:
         """What happens to a text, for the summary of a difference that no diagnosis accounts for."""
         return f"gets other ids in {self.backend.kind.title} than in {self.reference.label}"
 
-    def finding(self, code: Code, place: Place | None = None, /, **words: Any) -> Finding:
+    def finding(self, code: Code, place: Place | None = None, /, **words: Any) -> Fault:
         """The two sides are the words `engine` and `source`."""
         return code.at(place, **{"engine": self.backend.kind.title, "source": self.reference.label} | words)
 
     def without(self, explanation: Explanation, test: Callable[[Self], T]) -> T | None:
         """What `test` says of this comparison with one more cause set aside."""
-        edits, side = explanation.finding.edits, explanation.edit
+        edits, side = explanation.fault.edits, explanation.edit
         rest = replace(
             self,
             rewrites=_extended(self.rewrites, explanation.rewrite),
             imitations=_extended(self.imitations, explanation.imitation),
             excuses=_extended(self.excuses, explanation.excuse),
         )
-        return prove(
+        return observe(
             lambda backend, reference: test(replace(rest, reference=reference, backend=backend)),
             (self.backend, edits if side != "reference" else ()),
             (self.reference, explanation.imitating_edits or (edits if side != "backend" else ())),

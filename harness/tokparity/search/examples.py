@@ -1,11 +1,12 @@
 """Showing an input: with both sides' ids, or with the engine that died on it."""
 
 from tokparity.backends.backend import Backend, EngineError, Ids
-from tokparity.codes import FAIL, WARN, Code
-from tokparity.core.results import Example, Finding, worst
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Example, worst
 from tokparity.core.text import quote
 from tokparity.inputs.rarity import rarity
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 _DEATH = {
     "cause": "{engine}: {detail}",
@@ -46,7 +47,7 @@ def ids_example(text: str, expected: Ids, actual: Ids, *, source: str, reference
     )
 
 
-def crash_finding(error: EngineError) -> Finding:
+def crash_finding(error: EngineError) -> Fault:
     code, given = DEATHS[error.how], error.input
     if not isinstance(given, str):
         on = "" if given is None else f" on the ids {list(given[:16])}"
@@ -55,14 +56,14 @@ def crash_finding(error: EngineError) -> Finding:
     return finding.but(status=worst([rarity(given).status, WARN]), examples=(Example(text=given),))
 
 
-def _backtracking(error: EngineError) -> Finding | None:
+def _backtracking(error: EngineError) -> Fault | None:
     """Confirmed when the text is encoded once the pattern is taken out."""
     if error.backend and (error.how == "hung" or "retry-limit" in error.detail):
         for setting, removal in error.backend.format.patterns():
-            if prove(lambda copy: copy.encode([error.input]), (error.backend, [removal])):
+            if observe(lambda copy: copy.encode([error.input]), (error.backend, [removal])):
                 return BACKTRACKS.at(setting.place, stored=setting.stored)
     return None
 
 
-def is_crash(finding: Finding) -> bool:
+def is_crash(finding: Fault) -> bool:
     return any(finding.code == code.name for code in (*DEATHS.values(), BACKTRACKS))

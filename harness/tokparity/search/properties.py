@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from tokparity.codes import Findings
+from tokparity.core.faults import Findings
 from tokparity.inputs.strategies import run_seeded
 
 Test = Callable[[Any], None]

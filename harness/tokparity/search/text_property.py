@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from tokparity.backends.process import EngineError
-from tokparity.codes import Finding, Findings
+from tokparity.core.faults import Fault, Findings
 from tokparity.search.properties import Subject, Test, UnfitError, ViolationError
 from tokparity.search.text_search import Search
 
 
 class TextProperty(Subject):
-    def __init__(self, search: Search, found: Findings, concluded: Callable[[list[Finding]], list[Finding]]) -> None:
+    def __init__(self, search: Search, found: Findings, concluded: Callable[[list[Fault]], list[Fault]]) -> None:
         self.search, self.found, self._concluded = search, found, concluded
 
     def require_alike(self, text: str) -> None:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tokparity.backends.process import EngineError
-from tokparity.codes import FAIL, WARN, Code, Example, Finding, Findings
+from tokparity.codes import Code, with_cause_of
+from tokparity.core.faults import FAIL, WARN, Fault, Findings, worst_of_each
+from tokparity.core.results import Example
 from tokparity.core.text import quote
 from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.packing import SEPARATOR, Inputs
@@ -44,7 +46,7 @@ UNEXPLAINED_IF_RARE = Code(
 
 def search(
     comparison: Comparison, inputs: Inputs, diagnoses: Sequence[Diagnosis], *, all_ordinary: bool = False
-) -> list[Finding]:
+) -> list[Fault]:
     return Search(comparison, inputs, diagnoses, all_ordinary=all_ordinary).findings()
 
 
@@ -63,10 +65,10 @@ class Search:
         self.inputs, self.random, self.packs = inputs, inputs.random, dict(inputs.packs)
         self.texts = list(dict.fromkeys([*inputs.singles, *inputs.packs]))
         self.pending: dict[str, Difference] = {}
-        self.explained: dict[tuple[str, str], Finding] = {}
+        self.explained: dict[tuple[str, str], Fault] = {}
         self.unexplained: list[tuple[Rarity, Difference]] = []
         self.unexplained_texts: list[str] = []  # the inputs that those were shrunk from
-        self.crashes: dict[str, Finding] = {}
+        self.crashes: dict[str, Fault] = {}
         self.attempts: Counter[Rarity] = Counter()
         self.guessed: set[tuple[str, str]] = set()
         self.refuted: set[str] = set()
@@ -88,7 +90,7 @@ class Search:
         except _TooManyCrashesError:
             self.gave_up = True
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[Fault]:
         found = Findings()
         if self.gave_up:  # what was not compared must not pass
             found.extend(crash.but(status=FAIL) for crash in self.crashes.values())
@@ -97,7 +99,7 @@ class Search:
         doubted = self.guessed if any(item.status is FAIL for item in unexplained) else set()
         found.extend(item.but(proved=False) if key in doubted else item for key, item in self.explained.items())
         found.extend([*unexplained, *self.crashes.values()])
-        return list(found)
+        return worst_of_each(found.faults)
 
     def rarity(self, text: str) -> Rarity:
         if self.all_ordinary:
@@ -125,9 +127,9 @@ class Search:
             self.set_aside(rest)
             cured = {text: item for text, item in before.items() if text not in self.pending}
             written = [item for text, item in cured.items() if text not in self.random]
-            finding = explanation.finding.but(private=self.inputs.source_of([witness, *cured]))
+            finding = explanation.fault.but(private=self.inputs.source_of([witness, *cured]))
             shown = [minimal, *self.realistic(written, minimal)]
-            self.record(replace(explanation, finding=finding), how_rare, shown, shown_by)
+            self.record(replace(explanation, fault=finding), how_rare, shown, shown_by)
             return
         self.unexplained_texts.append(witness)
         self.unexplained.append((how_rare, minimal))
@@ -192,7 +194,7 @@ class Search:
         )[:1]
 
     def record(self, explanation: Explanation, how_rare: Rarity, shown: list[Difference], shown_by: Comparison) -> None:
-        finding = explanation.finding
+        finding = explanation.fault
         finding = finding.but(
             status=min(finding.status, how_rare.status, key=lambda status: status.rank),
             examples=tuple(self.example(difference, shown_by) for difference in shown),
@@ -203,7 +205,7 @@ class Search:
         key = (finding.code, fields) if finding.edits else finding.identity
         if earlier := self.explained.get(key):
             worse = max(earlier, finding, key=lambda item: item.status.rank)
-            finding = worse.with_cause_of(earlier).but(fix=finding.fix, edits=finding.edits)
+            finding = with_cause_of(worse, earlier).but(fix=finding.fix.text, edits=finding.edits)
         self.explained[key] = finding
         self.guessed |= {key} if explanation.is_guess else set()
 
@@ -214,7 +216,7 @@ class Search:
                 return self.original.example(as_released)
         return shown_by.example(difference)
 
-    def unexplained_findings(self) -> Iterator[Finding]:
+    def unexplained_findings(self) -> Iterator[Fault]:
         # A text that two causes hit is explained by neither alone, but agrees once both are set aside.
         kept = tuple(rewrite for rewrite in self.comparison.rewrites if not isinstance(rewrite, _Removal))
         final = replace(self.comparison, rewrites=kept)
@@ -262,7 +264,7 @@ class Search:
 
 
 def _experiment(explanation: Explanation) -> str:
-    return repr((explanation.finding.edits, explanation.imitating_edits))
+    return repr((explanation.fault.edits, explanation.imitating_edits))
 
 
 @dataclass

@@ -7,9 +7,10 @@ from functools import partial
 
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE, token_changes
-from tokparity.codes import FAIL, NOTE, Code, some
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
-from tokparity.core.results import Edit, Example, Finding, Place
+from tokparity.core.faults import FAIL, NOTE, Fault, Sample
+from tokparity.core.results import Edit, Example, Place
 from tokparity.facts.chat import TemplateError, rendered_or_refusal, template_for
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
@@ -97,7 +98,7 @@ def earlier_inputs(model: Model) -> Inputs:
     return replace(inputs, singles=[*inputs.singles, *added, *(f"a {text} b" for text in added)])
 
 
-def text_changes(model: Model, old: Backend, new: Backend, inputs: Inputs) -> list[Finding]:
+def text_changes(model: Model, old: Backend, new: Backend, inputs: Inputs) -> list[Fault]:
     added, given_up = _harmless_changes(model)
     excused = [text for text in (*added, *given_up) if text and not _WORDS.fullmatch(text)]
     rewrites = added_token_rewrites(model, old, new) + added_token_rewrites(earlier(model), old, new)
@@ -107,7 +108,7 @@ def text_changes(model: Model, old: Backend, new: Backend, inputs: Inputs) -> li
     return search(_Releases(model, old, new, rewrites), inputs, (_changed_tokens, _changed_field, _changed_files))
 
 
-def chat_changes(model: Model) -> Iterator[Finding]:
+def chat_changes(model: Model) -> Iterator[Fault]:
     old = earlier(model)
     if not old.release.template:
         raise InapplicableError("the earlier release has no chat template")
@@ -120,7 +121,7 @@ def chat_changes(model: Model) -> Iterator[Finding]:
         try:
             before = rendered_or_refusal(old, was, chat)
         except TemplateError as error:
-            raise UnavailableError(f"the earlier chat template does not render: {error.finding.cause}") from error
+            raise UnavailableError(f"the earlier chat template does not render: {error.fault.cause()}") from error
         if before is None:
             continue
         after = rendered_or_refusal(model, now, chat)
@@ -167,7 +168,7 @@ def _changed_field(comparison: Comparison, _: Difference) -> Iterator[Explanatio
 def _changed_files(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     files, fields = comparison.backend.format, [place for place, _ in _differing_fields(comparison)]
     place = Place(files.file or comparison.model.vocabulary.file)
-    finding = FIELDS_CHANGED.at(fields=some(fields)) if fields else FILE_CHANGED.at(place)
+    finding = FIELDS_CHANGED.at(fields=Sample.of(fields)) if fields else FILE_CHANGED.at(place)
     yield Explanation(finding, excuse=lambda _: True)
 
 

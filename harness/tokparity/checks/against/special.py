@@ -4,8 +4,9 @@ from collections import ChainMap
 from collections.abc import Iterator
 
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE
-from tokparity.codes import FAIL, NOTE, SET, WARN, Code, Finding, Place
-from tokparity.core.results import Edit
+from tokparity.codes import SET, Code
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault
+from tokparity.core.results import Edit, Place
 from tokparity.facts.bos_eos import expected_bos_eos, is_used
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
@@ -72,7 +73,7 @@ def _turn_ends(model: Model) -> set[int]:
     return {turn.end.id for turn in turns(model)} if known_turn_end(model) else set()
 
 
-def role_changes(model: Model) -> Iterator[Finding]:
+def role_changes(model: Model) -> Iterator[Fault]:
     old = earlier(model)
     same_format = old.release.source.converted == model.release.source.converted
     for role in ROLES:
@@ -92,17 +93,17 @@ def role_changes(model: Model) -> Iterator[Finding]:
             yield ROLE_GONE.at(was.place, now=None, **words)
 
 
-def bos_eos_changes(model: Model) -> Iterator[Finding]:
+def bos_eos_changes(model: Model) -> Iterator[Fault]:
     old = earlier(model)
     for role, side, was, now in zip(
         ("bos", "eos"), ("before", "after"), expected_bos_eos(old), expected_bos_eos(model), strict=True
     ):
         if was != now:
             place = model.special_reference.format.bos_eos_place(role)
-            yield ADDS_OTHERS.at(place, side=side, now=model.vocabulary.some(now), was=old.vocabulary.some(was))
+            yield ADDS_OTHERS.at(place, side=side, now=model.vocabulary.sample(now), was=old.vocabulary.sample(was))
 
 
-def stop_changes(model: Model) -> Iterator[Finding]:
+def stop_changes(model: Model) -> Iterator[Fault]:
     """File by file, since each engine reads its own."""
     old = earlier(model)
     before, now = (ChainMap(*(files.stop_sets() for files in side.release.formats[::-1])) for side in (old, model))
@@ -114,10 +115,10 @@ def stop_changes(model: Model) -> Iterator[Finding]:
         if lost := sorted(was - present):
             # A chat model may have been taught to end with its turn, and no longer with its base's end of text.
             is_replaced = bool(present & _turn_ends(model)) and not was & _turn_ends(model) and not _turn_ends(old)
-            finding = STOP_REMOVED.at(place, tokens=old.vocabulary.some(lost))
+            finding = STOP_REMOVED.at(place, tokens=old.vocabulary.sample(lost))
             yield finding.but(status=WARN if is_replaced else FAIL, edits=_as_stop_list(place, present | was))
         if gained := sorted(present - was - _turn_ends(model)):
-            finding = STOP_ADDED.at(place, tokens=model.vocabulary.some(gained))
+            finding = STOP_ADDED.at(place, tokens=model.vocabulary.sample(gained))
             yield finding.but(edits=_as_stop_list(place, present.difference(gained) or was))
 
 

@@ -4,8 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault
 from tokparity.core.memo import remembered
+from tokparity.core.results import Place
 from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.release import effects
@@ -64,7 +66,7 @@ _WHAT |= {SLOTS_TAKEN: "put in reserved slots", APPENDED: "appended"}
 
 
 @remembered
-def token_changes(model: Model) -> list[tuple[Finding, list[int]]]:
+def token_changes(model: Model) -> list[tuple[Fault, list[int]]]:
     """Each kind of change, with its ids. Those of a moved token are its earlier ones."""
     old = earlier(model).release
     before, now = _tokens(old, beside=model.release), _tokens(model.release, beside=old)
@@ -81,7 +83,7 @@ def token_changes(model: Model) -> list[tuple[Finding, list[int]]]:
         else:
             ids[MOVED if was in new_ids else RENAMED if present else REMOVED].append(token_id)
 
-    def finding(code: Code, first: int) -> Finding:
+    def finding(code: Code, first: int) -> Fault:
         was = before.get(first)
         words = {"id": first, "was": was, "now": now.get(first), "new_id": new_ids.get(was or "")}
         return code.at(Place(model.vocabulary.file), count=len(ids[code]), what=_WHAT[code], **words)
@@ -89,7 +91,7 @@ def token_changes(model: Model) -> list[tuple[Finding, list[int]]]:
     return [(finding(code, ids[code][0]), ids[code]) for code in _WHAT if ids[code]]
 
 
-def flag_changes(model: Model) -> Iterator[Finding]:
+def flag_changes(model: Model) -> Iterator[Fault]:
     """Whether a marker is special decides whether readers see it. The other flags show in how text is encoded."""
     old = earlier(model)
     if old.release.source.converted != model.release.source.converted:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tokparity.codes import FAIL, WARN, Code, Example, Finding
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Example
 from tokparity.facts.chat import (
     MISSING,
     TemplateError,
@@ -66,7 +68,7 @@ MARKED = Code("template-byte-order-mark", FAIL, "model").says(
 )
 
 
-def differing_copies(model: Model) -> Iterator[Finding]:
+def differing_copies(model: Model) -> Iterator[Fault]:
     release, main = model.release, conversation(model).template
     yield from filter(None, [plain_crash(model)])
     if main.for_processor:
@@ -81,7 +83,7 @@ def differing_copies(model: Model) -> Iterator[Finding]:
             if template is not original:
                 yield from copy_difference(model, original, template)
         except TemplateError as error:
-            yield error.finding
+            yield error.fault
     for files in release.conversions:
         names = {template.name for template in files.templates()}
         if files.template_setting("default").stored is None:
@@ -92,16 +94,16 @@ def differing_copies(model: Model) -> Iterator[Finding]:
             yield ONLY_CONVERTED.at(main.place, format=files.title)
 
 
-def marked(template: Template) -> Finding:
+def marked(template: Template) -> Fault:
     return MARKED.at(template.place, to=template.text).but(blame=template.place.blame)
 
 
-def not_converted(files: Format, template: Template) -> Finding:
+def not_converted(files: Format, template: Template) -> Fault:
     place = files.template_setting(template.name).place
     return NOT_CONVERTED.at(place, format=files.title, name=template.name, original=template.place, to=template.text)
 
 
-def copy_difference(model: Model, original: Template, copy: Template) -> Iterator[Finding]:
+def copy_difference(model: Model, original: Template, copy: Template) -> Iterator[Fault]:
     for chat in chats.CHATS:
         expected, actual = (rendered_or_refusal(model, template, chat) for template in (original, copy))
         if expected == actual or expected is None:
@@ -125,7 +127,7 @@ def copy_difference(model: Model, original: Template, copy: Template) -> Iterato
         return
 
 
-def _other_tokens(model: Model, original: Template, copy: Template) -> Finding:
+def _other_tokens(model: Model, original: Template, copy: Template) -> Fault:
     """The template is the same, and the bos_token or eos_token that it is given is not."""
     files = model.release.conversions[0]
     for role in ROLES:

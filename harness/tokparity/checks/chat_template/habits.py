@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from tokparity.backends.protocol import CLOCK, Chat
 from tokparity.backends.rendering import UNDEFINED
-from tokparity.codes import FAIL, NOTE, WARN
+from tokparity.core.faults import FAIL, NOTE, WARN
 from tokparity.core.results import Status
 from tokparity.core.text import quote
 from tokparity.facts.chat import reading

@@ -8,8 +8,9 @@ from tokparity.backends.protocol import Chat
 from tokparity.checks.chat_template.copies import ONLY_FOR_PROCESSORS, copy_difference, marked, not_converted
 from tokparity.checks.parity.encoding import id_differences
 from tokparity.checks.special_tokens.around_text import other_ids_around_text
-from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.core.results import as_ids
 from tokparity.facts.bos_eos import added_by, expected_bos_eos
 from tokparity.facts.chat import adapted, conversation, rendered_or_refusal, template_for
@@ -66,7 +67,7 @@ IDS_DIFFER = Code("chat-ids-differ", FAIL, "unknown", values="engine").says(
 )
 
 
-def chat_id_faults(model: Model, backend: Backend) -> Iterator[Finding]:
+def chat_id_faults(model: Model, backend: Backend) -> Iterator[Fault]:
     """Each layer in turn: the prompt's text, then its ids, then what the engine adds."""
     main, reference = conversation(model).template, model.special_reference
     if faults := list(_prompt_faults(model, backend, main)):
@@ -102,7 +103,7 @@ def _own_template(backend: Backend, name: str) -> Template | None:
     return next((item for item in own if item.name == name), None)
 
 
-def _prompt_faults(model: Model, backend: Backend, main: Template) -> Iterator[Finding]:
+def _prompt_faults(model: Model, backend: Backend, main: Template) -> Iterator[Fault]:
     if (own := _own_template(backend, "default")) and own.has_byte_order_mark:
         yield marked(own)
     if backend.format.converted:
@@ -113,7 +114,7 @@ def _prompt_faults(model: Model, backend: Backend, main: Template) -> Iterator[F
         yield ONLY_FOR_PROCESSORS.at(main.place).but(status=FAIL)
 
 
-def _bos_fault(model: Model, backend: Backend, template: Template, plain: Ids, ids: Ids) -> Finding | None:
+def _bos_fault(model: Model, backend: Backend, template: Template, plain: Ids, ids: Ids) -> Fault | None:
     # The post-processor may add a BOS that no file gives that role.
     if (bos := next(iter([*as_ids(model.release.role_id("bos")), *expected_bos_eos(model).bos]), None)) is None:
         return None
@@ -138,7 +139,7 @@ def _leading_count(backend: Backend, ids: Ids, bos: int) -> int:
     return sum(token_id == bos for token_id, _ in leading)
 
 
-def _additions(model: Model, backend: Backend, template: Template) -> list[Finding]:
+def _additions(model: Model, backend: Backend, template: Template) -> list[Fault]:
     """The chat path changed the ids of the rendered text."""
     files, engine, loaded = backend.format, backend.kind.title, backend.description.get("roles", {})
     if backend.can(Capability.WRAP) and (faults := list(other_ids_around_text(model, backend))):

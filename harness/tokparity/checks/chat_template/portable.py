@@ -11,8 +11,8 @@ from tokparity.backends.rendering import UNDEFINED
 from tokparity.checks.chat_template.constructs import without_mask_tags
 from tokparity.checks.chat_template.rendering import MASK_TAGS, faults
 from tokparity.checks.chat_template.trials import Trial, samples, tried
-from tokparity.codes import NOTE, WARN, Finding, Findings
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import NOTE, WARN, Fault, Findings
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Renderer, renderer_without_python
 from tokparity.release.terms import Template
@@ -33,7 +33,7 @@ def portability_faults(model: Model, found: Findings) -> None:
         earlier |= sources
 
 
-def _refusals(model: Model, templates: list[Template], chats: list[Chat], found: Findings) -> Iterator[Finding]:
+def _refusals(model: Model, templates: list[Template], chats: list[Chat], found: Findings) -> Iterator[Fault]:
     attempt = partial(_refused, model, renderer := renderer_without_python(model, templates), found)
     try:
         for finding in faults(model, renderer, list(filter(None, map(attempt, chats))), attempt):
@@ -52,5 +52,5 @@ def _refused(model: Model, renderer: Renderer, found: Findings, chat: Chat) -> T
     return replace(trial, own=own) if trial and trial.own.error else None
 
 
-def _is_about_the_mask(finding: Finding) -> bool:
-    return finding.values == {"case": MASK_TAGS.case}
+def _is_about_the_mask(finding: Fault) -> bool:
+    return finding.values() == {"case": MASK_TAGS.case}

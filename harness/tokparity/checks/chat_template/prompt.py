@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, WARN, Code, Example, Finding
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Example
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.turns import common_prefix, known_turn_end
@@ -39,7 +41,7 @@ DIFFERS = Code("generation-prompt-differs", WARN, "model", values="asked opening
 )
 
 
-def generation_prompt_faults(model: Model) -> Iterator[Finding]:
+def generation_prompt_faults(model: Model) -> Iterator[Fault]:
     chat = conversation(model)
     asked, not_asked, place = chat.after_question(prompt=True), chat.after_question(), chat.template.place
     opening, _, ending = chat.after_question(chat.reply).rpartition(ANSWER)

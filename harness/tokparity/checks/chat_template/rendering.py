@@ -14,8 +14,10 @@ from tokparity.checks.chat_template.constructs import (
 )
 from tokparity.checks.chat_template.trials import Trial, described, grade, samples, smallest, tried_as_served
 from tokparity.checks.conversations.prompt import Prompt
-from tokparity.codes import FAIL, NOTE, Code, Example, Finding, Findings
+from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, NOTE, Fault, Findings
+from tokparity.core.results import Example
 from tokparity.facts.chat import rendering_at
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Renderer, renderer_of
@@ -131,7 +133,7 @@ def rendering_faults(model: Model, backend: Backend, found: Findings) -> None:
 
 def faults(
     model: Model, renderer: Renderer, trials: list[Trial], attempt: Callable[[Chat], Trial | None]
-) -> Iterator[Finding]:
+) -> Iterator[Fault]:
     """One for each symptom, on the smallest chat that shows it."""
     graded: dict[object, int] = {}
     for whole in trials:
@@ -150,7 +152,7 @@ def faults(
             return
 
 
-def _explained(model: Model, renderer: Renderer, trial: Trial, words: dict[str, object]) -> Finding:
+def _explained(model: Model, renderer: Renderer, trial: Trial, words: dict[str, object]) -> Fault:
     place, error = trial.template.place, trial.own.error
     if error and trial.habits:
         lines = rendering_at(model, trial.template, trial.given.chat, trial.given.time)["lines"]
@@ -170,7 +172,7 @@ def _explained(model: Model, renderer: Renderer, trial: Trial, words: dict[str, 
     return (RAISES if error else UNEXPLAINED).at(place, line=line, source=source, error=error, **words)
 
 
-def _conversions(model: Model, renderer: Renderer, trial: Trial) -> Iterator[Finding]:
+def _conversions(model: Model, renderer: Renderer, trial: Trial) -> Iterator[Fault]:
     if trial.has_own_json:
         yield OWN_JSON.at(trial.template.place, engine=renderer.title).but(examples=_pieces(trial))
     for habit in trial.habits:

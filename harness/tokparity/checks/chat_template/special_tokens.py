@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding, Place, some
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
+from tokparity.core.results import Example, Place
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import reasoning_tags
@@ -62,7 +64,7 @@ def tokens_to_add(model: Model) -> list[str]:
     return [text for text in _written(model, _MARKER_SHAPE) if text not in model.vocabulary.ids]
 
 
-def split_tokens(model: Model) -> Iterator[Finding]:
+def split_tokens(model: Model) -> Iterator[Fault]:
     place, vocabulary, source = conversation(model).template.place, model.vocabulary, model.release.source
     tags = _written_thought_tags(model)
     if split := [tag for tag in tags if tag not in vocabulary.ids]:
@@ -77,14 +79,14 @@ def split_tokens(model: Model) -> Iterator[Finding]:
         written = [text for text in written if text not in tags]
         results = zip(written, model.special_reference.encode(written), strict=True)
         if split := [text for text, ids in results if vocabulary.ids.get(text) not in ids]:
-            finding = MARKER_SPLIT.at(place, texts=some(split), source=vocabulary.file)
+            finding = MARKER_SPLIT.at(place, texts=Sample.of(split), source=vocabulary.file)
             yield finding.but(status=status, examples=(Example(text=split[0]),))
 
 
-def hidden_tokens(model: Model) -> Iterator[Finding]:
+def hidden_tokens(model: Model) -> Iterator[Fault]:
     plain, *others = (model.vocabulary.added_tokens_in(turn.text) for turn in turns(model))
     if hidden := dict.fromkeys(one.text for markers in others for one in markers if one.special and one not in plain):
-        yield HIDDEN.at(Place(model.vocabulary.file), texts=some(hidden))
+        yield HIDDEN.at(Place(model.vocabulary.file), texts=Sample.of(hidden))
 
 
 def _written_thought_tags(model: Model) -> list[str]:
@@ -94,7 +96,7 @@ def _written_thought_tags(model: Model) -> list[str]:
     return list(tags) if any(tag in written for tag in tags) else []
 
 
-def unclosed_last_turn(model: Model) -> Iterator[Finding]:
+def unclosed_last_turn(model: Model) -> Iterator[Fault]:
     chat, end = conversation(model), turn_end(model)
     opens_a_question = model.vocabulary.added_tokens_in(chat.render().rpartition(QUESTION)[0])[-1:] == [end]
     if end.text not in chat.after_question(chat.reply).rpartition(ANSWER)[2] and not opens_a_question:

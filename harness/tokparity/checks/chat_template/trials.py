@@ -13,8 +13,8 @@ from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Rendering
 from tokparity.checks.chat_template.habits import Given, Habit, habits
 from tokparity.checks.conversations.support import chat_of, support, takes
-from tokparity.codes import FAIL
 from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import FAIL
 from tokparity.core.memo import remembered
 from tokparity.core.results import Status
 from tokparity.facts.chat import conversation, rendering, rendering_at

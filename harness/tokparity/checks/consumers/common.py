@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokparity.codes import FAIL, WARN, Code
+from tokparity.codes import Code
 from tokparity.core.errors import TokparityError, suggest
-from tokparity.core.results import Finding, Place, Status
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Place, Status
 from tokparity.facts.model import Model
 from tokparity.facts.stops import is_word, reply_contents, terminator
 
@@ -59,12 +60,12 @@ ID_DIFFERS = Code("consumer-id-differs", FAIL, "consumer", "The config's BOS, EO
 )
 
 
-def bad_form(place: Place, case: str, problem: str, advice: str, status: Status = FAIL, **values: object) -> Finding:
+def bad_form(place: Place, case: str, problem: str, advice: str, status: Status = FAIL, **values: object) -> Fault:
     code = FORM.says(case=case, status=status, cause="{place}: " + problem, fix="{advice}", values=" ".join(values))
     return code.at(place, advice=advice, **values)
 
 
-def encoding_faults(path: Path, *, accepts_mark: bool) -> Iterator[Finding]:
+def encoding_faults(path: Path, *, accepts_mark: bool) -> Iterator[Fault]:
     """These programs open their files as UTF-8. YAML allows a byte-order mark there, and INI and JSON do not."""
     if json.detect_encoding(path.read_bytes()) not in ("utf-8", "utf-8-sig" if accepts_mark else None):
         problem, advice = "the file has a byte-order mark, or is not UTF-8", "save it as UTF-8 with no byte-order mark"
@@ -81,7 +82,7 @@ def chosen_section(path: Path, sections: list[str], section: str | None, model: 
     return section
 
 
-def stop_list_faults(model: Model, stops: dict[int, Place | None], runs_on: Finding) -> Iterator[Finding]:
+def stop_list_faults(model: Model, stops: dict[int, Place | None], runs_on: Fault) -> Iterator[Fault]:
     """`stops` has the place of each id, and `runs_on` is the finding should the turn's end not be among them."""
     end, vocabulary = terminator(model), model.vocabulary
     for token_id, place in stops.items():

@@ -10,7 +10,9 @@ from tokparity.checks.consumers.common import bad_form, stop_list_faults
 from tokparity.checks.consumers.eole_files import DEFAULTS, Setup, setup_of
 from tokparity.checks.consumers.nodes import Node
 from tokparity.checks.consumers.settings import pad_stand_in, stop_ids
-from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
+from tokparity.core.results import Place
 from tokparity.core.text import quote
 from tokparity.facts.bos_eos import is_used
 from tokparity.facts.model import Model
@@ -75,8 +77,8 @@ ASSUMED = Code("consumer-model-assumed", NOTE, "consumer", "The config names a h
 )
 
 
-def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
-    slips: list[Finding] = []
+def faults(model: Model, path: Path, section: str | None) -> Iterator[Fault]:
+    slips: list[Fault] = []
     setup = setup_of(model, path, section, slips)
     known = set(map(str, setup.vocabulary.value)) if setup.vocabulary else model.vocabulary.ids.keys()
     yield from map(_refusal, setup.refused)
@@ -87,11 +89,11 @@ def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
             yield from _special_faults(model, role, node, known)
     yield from _stop_faults(model, setup, known)
     if setup.vocabulary and (lacking := [text for text in model.vocabulary.added_tokens if text not in known]):
-        yield VOCABULARY_SHORT.at(setup.vocabulary.place, tokens=some(lacking))
+        yield VOCABULARY_SHORT.at(setup.vocabulary.place, tokens=Sample.of(lacking))
     yield from slips
 
 
-def _refusal(node: Node) -> Finding:
+def _refusal(node: Node) -> Fault:
     key = str(node.key[-1]).lower()
     advice = {"optional_eos": "move it under inference", "inference": "move its keys up one level"}
     problem = f"eole refuses this key in a {'training' if key == 'optional_eos' else 'prediction'} config"
@@ -103,7 +105,7 @@ def _state(role: str, node: Node) -> dict[str, Any]:
     return {"role": role, "given": given, "text": str(node.value) if given else DEFAULTS[role]}
 
 
-def _special_faults(model: Model, role: str, node: Node, known: Collection[str]) -> Iterator[Finding]:
+def _special_faults(model: Model, role: str, node: Node, known: Collection[str]) -> Iterator[Fault]:
     state, meant = _state(role, node), model.release.roles.get(role)
     if role == "pad":
         if state["text"] not in known:
@@ -126,7 +128,7 @@ def _stop_advice(model: Model, setup: Setup, eos: str) -> str:
     return "set " + ", and ".join(f"{place.field} to {value} in {place.file}" for place, value in steps)
 
 
-def _stop_faults(model: Model, setup: Setup, known: Collection[str]) -> Iterator[Finding]:
+def _stop_faults(model: Model, setup: Setup, known: Collection[str]) -> Iterator[Fault]:
     vocabulary, eos, optional = model.vocabulary, setup.specials["eos"], setup.optional
     state = _state("eos", eos)
     advice = _stop_advice(model, setup, state["text"])

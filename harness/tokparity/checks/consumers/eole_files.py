@@ -9,7 +9,8 @@ from tokparity.checks.consumers.common import chosen_section, encoding_faults
 from tokparity.checks.consumers.nodes import Node
 from tokparity.core.documents import read_json, read_yaml
 from tokparity.core.errors import TokparityError
-from tokparity.core.results import Finding, as_ids
+from tokparity.core.faults import Fault
+from tokparity.core.results import as_ids
 from tokparity.facts.model import Model
 from tokparity.release.hf import folder as hf
 
@@ -28,7 +29,7 @@ class Setup:
     hub_id: Node | None = None
 
 
-def setup_of(model: Model, path: Path, section: str | None, slips: list[Finding]) -> Setup:
+def setup_of(model: Model, path: Path, section: str | None, slips: list[Fault]) -> Setup:
     own = _open(path / "config.json" if path.is_dir() else path, slips)
     path, override = own.document.path, own["inference"]["optional_eos"]
     # eole starts from its working folder, which only the user knows.
@@ -114,12 +115,12 @@ def _expanded(node: Node) -> str:
     return re.sub(r"\$(EOLE_MODEL_DIR\b|\{EOLE_MODEL_DIR\})", ".", os.path.expandvars(str(node.value or "")))
 
 
-def _vocabulary(folder: Path, slips: list[Finding]) -> Node | None:
+def _vocabulary(folder: Path, slips: list[Fault]) -> Node | None:
     vocab = _open(folder / "vocab.json", slips) if (folder / "vocab.json").is_file() else None
     return vocab if vocab and isinstance(vocab["src"].value, list) else None  # else it is another program's vocab.json
 
 
-def _open(path: Path, slips: list[Finding]) -> Node:
+def _open(path: Path, slips: list[Fault]) -> Node:
     is_json = path.suffix.lower() == ".json"
     document = read_json(path) if is_json else read_yaml(path)
     if not isinstance(document.data, dict):

@@ -14,9 +14,10 @@ from tokparity.checks.consumers.common import (
     stop_list_faults,
 )
 from tokparity.checks.consumers.settings import exllama_line
-from tokparity.codes import WARN, Code
+from tokparity.codes import Code
 from tokparity.core.documents import read_text
-from tokparity.core.results import Finding, Place, as_ids
+from tokparity.core.faults import WARN, Fault
+from tokparity.core.results import Place, as_ids
 from tokparity.core.text import one_line
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
@@ -57,7 +58,7 @@ class _Section:
         return Place(str(self.path), (key,), line=next((self._lines[at] for at in candidates if at in self._lines), 1))
 
 
-def faults(model: Model, path: Path, section: str | None) -> Iterator[Finding]:
+def faults(model: Model, path: Path, section: str | None) -> Iterator[Fault]:
     text, parser = re.sub("\r\n?", "\n", read_text(path)), configparser.ConfigParser()
     yield from encoding_faults(path, accepts_mark=False)
     try:
@@ -95,13 +96,13 @@ def _tokenizer_eos(model: Model) -> list[int]:
     return as_ids(model.vocabulary.ids.get(hf.token_text(config["eos_token"]) or ""))
 
 
-def _lacks_end(model: Model, values: _Section, key: str, advice: str) -> Finding:
+def _lacks_end(model: Model, values: _Section, key: str, advice: str) -> Fault:
     stored, end = values.values.get(key), model.vocabulary.token(terminator(model))
     section = values.name if stored is None else None
     return LACKS_END.at(values.place(key), stored=stored, section=section, token=end, advice=advice)
 
 
-def _ids(values: _Section, key: str, advice: str) -> Generator[Finding, None, dict[int, Place]]:
+def _ids(values: _Section, key: str, advice: str) -> Generator[Fault, None, dict[int, Place]]:
     if (value := values.values.get(key)) is None:
         return {}
     if not re.fullmatch(r"\s*-?\d+\s*(,\s*-?\d+\s*)*", value):
@@ -110,7 +111,7 @@ def _ids(values: _Section, key: str, advice: str) -> Generator[Finding, None, di
     return dict.fromkeys(map(int, re.findall(r"-?\d+", re.split("[#;]", value)[0])), values.place(key))
 
 
-def _named(model: Model, values: _Section, advice: str) -> Generator[Finding, None, dict[int, Place]]:
+def _named(model: Model, values: _Section, advice: str) -> Generator[Fault, None, dict[int, Place]]:
     stops, ids = {}, model.vocabulary.ids
     for key in ("eos_token", "eos_tokens"):
         if (value := values.values.get(key)) is None:

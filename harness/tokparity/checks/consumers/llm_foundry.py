@@ -8,9 +8,10 @@ from pathlib import Path
 from tokparity.checks.consumers.common import ID_DIFFERS, bad_form, encoding_faults
 from tokparity.checks.consumers.nodes import Node
 from tokparity.checks.consumers.settings import marks_only_bos, sequence_marker
-from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.codes import Code
 from tokparity.core.documents import MAX_DEPTH, read_yaml
 from tokparity.core.errors import TokparityError
+from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.facts.model import Model
 from tokparity.release.hf import folder as hf
 
@@ -42,8 +43,8 @@ ID_NEEDED = NO_ID.says(
 )
 
 
-def faults(model: Model, path: Path) -> Iterator[Finding]:
-    slips: list[Finding] = []
+def faults(model: Model, path: Path) -> Iterator[Fault]:
+    slips: list[Fault] = []
     root = Node.root(read_yaml(path), slips)
     root = root["parameters"] if isinstance(root["parameters"].value, dict) else root
     yield from encoding_faults(path, accepts_mark=True)
@@ -57,7 +58,7 @@ def faults(model: Model, path: Path) -> Iterator[Finding]:
     yield from slips
 
 
-def _loader_faults(model: Model, root: Node, loader: Node, trains: bool) -> Iterator[Finding]:
+def _loader_faults(model: Model, root: Node, loader: Node, trains: bool) -> Iterator[Fault]:
     dataset, kind = _resolved(root, loader["dataset"]), _resolved(root, loader["name"]).value
     nodes = {role: dataset[f"{role}_token_id"] for role in ("eos", "bos")}
     given = {role: node for role, node in nodes.items() if _resolved(root, node).value is not None}
@@ -86,7 +87,7 @@ def _uses_sequence_ids(model: Model, root: Node) -> bool | None:
     return isinstance(inherited, dict) and bool(inherited.get(_FLAG))
 
 
-def _id_faults(model: Model, root: Node, dataset: Node, role: str, node: Node, label: object) -> Iterator[Finding]:
+def _id_faults(model: Model, root: Node, dataset: Node, role: str, node: Node, label: object) -> Iterator[Fault]:
     source, meant = _resolved(root, node), _tokenizer_id(model, root, role)
     advice = f"remove {role}_token_id" if meant is None else f"set {role}_token_id to {meant}"
     if not re.fullmatch(r"-?\d+", str(source.value)):

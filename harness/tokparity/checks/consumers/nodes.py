@@ -7,7 +7,8 @@ from typing import Any
 
 from tokparity.checks.consumers.common import bad_form
 from tokparity.core.documents import Document, Key
-from tokparity.core.results import Finding, Place, Status
+from tokparity.core.faults import Fault
+from tokparity.core.results import Place, Status
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,10 @@ class Node:
     document: Document
     key: Key
     value: Any
-    slips: list[Finding]
+    slips: list[Fault]
 
     @classmethod
-    def root(cls, document: Document, slips: list[Finding]) -> Node:
+    def root(cls, document: Document, slips: list[Fault]) -> Node:
         return cls(document, (), document.data, slips)
 
     def __getitem__(self, name: str) -> Node:

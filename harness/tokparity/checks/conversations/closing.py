@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tokparity.checks.conversations.prompt import ARGUMENT, Fault, Prompt
-from tokparity.codes import FAIL, Code
-from tokparity.core.errors import BlockedError
+from tokparity.checks.conversations.prompt import ARGUMENT, Prompt, Violation
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, BlockedError
 from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
@@ -49,7 +49,7 @@ class _Frame:
     of_answer: str | None
 
 
-def open_turns(prompt: Prompt) -> Iterator[Fault]:
+def open_turns(prompt: Prompt) -> Iterator[Violation]:
     frame, text = _frame(prompt.model), prompt.text
     spans = {at: span for at in range(len(prompt.chat["messages"])) if (span := prompt.span_of(at))}
     opened = None
@@ -61,17 +61,17 @@ def open_turns(prompt: Prompt) -> Iterator[Fault]:
                     prompt.role(inside[-1]) if inside else "system" if opened < min(spans.values())[0] else "assistant"
                 )
                 closer = frame.of_answer if role == "assistant" else frame.of_question
-                yield Fault(TURN_OPEN, {"role": role, "closer": str(closer)}, marker.start())
+                yield Violation(TURN_OPEN, {"role": role, "closer": str(closer)}, marker.start())
             opened = marker.start()
     if frame.of_answer and not frame.openers:
         for at, (_, end) in spans.items():
             following = spans.get(at + 1)
             is_answered = following and (prompt.role(at), prompt.role(at + 1)) == ("assistant", "user")
             if following and is_answered and not any(closer in text[end : following[0]] for closer in frame.closers):
-                yield Fault(TURN_OPEN, {"role": "assistant", "closer": frame.of_answer}, end)
+                yield Violation(TURN_OPEN, {"role": "assistant", "closer": frame.of_answer}, end)
 
 
-def unclosed_reasoning(prompt: Prompt) -> Iterator[Fault]:
+def unclosed_reasoning(prompt: Prompt) -> Iterator[Violation]:
     """Only the text since the message before is read, as instructions may speak of the tags."""
     if not (tags := reasoning_tags(prompt.model)):
         return
@@ -81,7 +81,7 @@ def unclosed_reasoning(prompt: Prompt) -> Iterator[Fault]:
             opened, closed = (prompt.text.rfind(tag, earlier[1], start) for tag in tags)
             if opened > closed:
                 kind = "answer" if part.kind == "answer" else "tool call"
-                yield Fault(THOUGHT_OPEN, {"opening": tags[0], "closing": tags[1]}, opened, shown={"part": kind})
+                yield Violation(THOUGHT_OPEN, {"opening": tags[0], "closing": tags[1]}, opened, shown={"part": kind})
 
 
 @remembered

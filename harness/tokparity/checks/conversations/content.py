@@ -14,12 +14,13 @@ from tokparity.checks.conversations.prompt import (
     INSTRUCTIONS,
     LEAST_DISTINCT,
     NAME,
-    Fault,
     Part,
     Prompt,
+    Violation,
     escaped,
 )
-from tokparity.codes import FAIL, WARN, Code
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN
 from tokparity.core.results import Status
 from tokparity.facts.chat import is_refusal, rendering, template_for
 from tokparity.facts.template_source import lines_of_words, literal_text
@@ -91,35 +92,35 @@ PRINTOUT = Code("template-prints-python", FAIL, "model", "The prompt has None, o
 )
 
 
-def crash(prompt: Prompt) -> Iterator[Fault]:
+def crash(prompt: Prompt) -> Iterator[Violation]:
     if (error := prompt.rendering["error"]) and not is_refusal(error):
-        yield Fault(CRASHES, {"error": error}, len(prompt.text))
+        yield Violation(CRASHES, {"error": error}, len(prompt.text))
 
 
-def refusal_of_own_chat(prompt: Prompt) -> Iterator[Fault]:
+def refusal_of_own_chat(prompt: Prompt) -> Iterator[Violation]:
     """A refusal is no fault of the template, but data that it refuses cannot be used with it."""
     if is_refusal(error := prompt.rendering["error"]) and prompt.is_users_own:
-        yield Fault(REFUSED, {"error": str(error).partition(": ")[2]}, len(prompt.text))
+        yield Violation(REFUSED, {"error": str(error).partition(": ")[2]}, len(prompt.text))
 
 
-def lost_or_altered(prompt: Prompt) -> Iterator[Fault]:
+def lost_or_altered(prompt: Prompt) -> Iterator[Violation]:
     missing = [part for part in prompt.parts if part not in prompt.spans]
     for part in missing:
         kinds = {other.kind for other in missing if other.message == part.message}
         if {ARGUMENT, NAME} <= kinds and part.kind in (ARGUMENT, NAME):
-            yield Fault(DROPPED, {"part": "tool call"})
+            yield Violation(DROPPED, {"part": "tool call"})
         else:
-            yield _altered(prompt, part) or Fault(DROPPED, {"part": part.kind}, worst=_grade_of_loss(prompt, part))
+            yield _altered(prompt, part) or Violation(DROPPED, {"part": part.kind}, worst=_grade_of_loss(prompt, part))
     for part, (start, _) in prompt.spans.items():
         if part.kind == "result" and _is_quoted(prompt, part):
-            yield Fault(ALTERED, {"part": part.kind, "how": "quoted"}, start, WARN)
+            yield Violation(ALTERED, {"part": part.kind, "how": "quoted"}, start, WARN)
     for tool in prompt.chat.get("tools") or ():
         name = str(tool.get("function", tool).get("name", ""))
         if name not in prompt.text and chat_features.TOOLS.word in lines_of_words(prompt.model):
-            yield Fault(DROPPED, {"part": "definition of a tool"})
+            yield Violation(DROPPED, {"part": "definition of a tool"})
 
 
-def garbled_arguments(prompt: Prompt) -> Iterator[Fault]:
+def garbled_arguments(prompt: Prompt) -> Iterator[Violation]:
     for at, message in enumerate(prompt.chat["messages"]):
         if not (span := prompt.span_of(at)):
             continue
@@ -133,37 +134,37 @@ def garbled_arguments(prompt: Prompt) -> Iterator[Fault]:
                     if text in written and not any(text in part.text for part in prompt.parts):
                         # A template that writes each argument by itself may have been trained with what that gives.
                         worst = FAIL if key in arguments else WARN
-                        yield Fault(
+                        yield Violation(
                             ALTERED, {"part": "arguments object", "how": how}, start + written.index(text), worst
                         )
 
 
-def repeated(prompt: Prompt) -> Iterator[Fault]:
+def repeated(prompt: Prompt) -> Iterator[Violation]:
     given = json.dumps(prompt.chat, ensure_ascii=False)
     for part, (start, end) in prompt.spans.items():
         text = prompt.text[start:end]
         is_distinct = part.is_distinct and text not in literal_text(prompt.model)
         given_times = max(given.count(escaped(part.text)), given.count(escaped(escaped(part.text))))
         if is_distinct and prompt.text.count(text) > given_times:
-            yield Fault(REPEATED, {"part": part.kind}, prompt.text.rindex(text))
+            yield Violation(REPEATED, {"part": part.kind}, prompt.text.rindex(text))
 
 
-def out_of_order(prompt: Prompt) -> Iterator[Fault]:
+def out_of_order(prompt: Prompt) -> Iterator[Violation]:
     """Many templates gather the instructions in one place, by design."""
     texts = [part for part in prompt.spans if part.kind not in INSTRUCTIONS and part.is_distinct]
     for earlier, later in itertools.pairwise(texts):
         if earlier.message < later.message and prompt.spans[later] < prompt.spans[earlier]:
-            yield Fault(MOVED, {"part": later.kind}, prompt.spans[later][0])
+            yield Violation(MOVED, {"part": later.kind}, prompt.spans[later][0])
 
 
-def printouts(prompt: Prompt) -> Iterator[Fault]:
+def printouts(prompt: Prompt) -> Iterator[Violation]:
     """What the template writes for the tools' definitions alone is the model's format."""
     model, given = prompt.model, json.dumps(prompt.chat["messages"], ensure_ascii=False)
     for found in _PRINTOUT.finditer(prompt.text):
         if found[0] not in given and found[0] not in literal_text(model):
             usual = _for_the_tools(prompt).count(found[0])
             if prompt.text.count(found[0]) > usual and not (found[0] == "None" and ": null" in _arguments(prompt)):
-                yield Fault(PRINTOUT, {"text": found[0]}, prompt.text.rindex(found[0]))
+                yield Violation(PRINTOUT, {"text": found[0]}, prompt.text.rindex(found[0]))
 
 
 def _for_the_tools(prompt: Prompt) -> str:
@@ -179,7 +180,7 @@ def _arguments(prompt: Prompt) -> str:
     )
 
 
-def _altered(prompt: Prompt, part: Part) -> Fault | None:
+def _altered(prompt: Prompt, part: Part) -> Violation | None:
     text, as_ascii = part.text, json.dumps(part.text)[1:-1]
     entities = (html.escape, escape, lambda text: html.escape(text, quote=False))
     hows = {str(change(one)): "html" for change in entities for one in (text, escaped(text))}
@@ -189,7 +190,7 @@ def _altered(prompt: Prompt, part: Part) -> Fault | None:
     for spelling, how in hows.items():
         is_its_own = how != "changed" or sum(spelling in other.text for other in prompt.parts) == 1
         if part.is_distinct and is_its_own and (at := prompt.text.find(spelling)) >= 0:
-            return Fault(ALTERED, {"part": part.kind, "how": how}, at, WARN if how == "ascii" else FAIL)
+            return Violation(ALTERED, {"part": part.kind, "how": how}, at, WARN if how == "ascii" else FAIL)
     return None
 
 

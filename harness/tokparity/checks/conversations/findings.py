@@ -4,9 +4,9 @@ import bisect
 from typing import NamedTuple
 
 from tokparity.backends.protocol import Chat
-from tokparity.checks.conversations.prompt import Fault, Prompt, prompt_of
-from tokparity.codes import FAIL, NOTE, WARN, Example, Finding
-from tokparity.core.results import PrivateSource, Status
+from tokparity.checks.conversations.prompt import Prompt, Violation, prompt_of
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault
+from tokparity.core.results import Example, PrivateSource, Status
 from tokparity.facts.chat import plain_crash, reading, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import lines_of_words
@@ -27,13 +27,13 @@ _PART_NAMES = {
 
 class Case(NamedTuple):
     chat: Chat
-    fault: Fault
+    fault: Violation
     needs: tuple[ChatFeature, ...]
 
 
-def finding_of(model: Model, case: Case) -> Finding:
+def finding_of(model: Model, case: Case) -> Fault:
     chat, fault, needs = case
-    if (plain := plain_crash(model)) and plain.values and plain.values["detail"] == fault.words.get("error"):
+    if (plain := plain_crash(model)) and plain.values().get("detail", 0) == fault.words.get("error"):
         return plain  # as chat.copies reports it
     prompt, place = prompt_of(model, chat), template_for(model, chat).place
     implied = {chat_features.TOOLS} if chat_features.CALLS in needs else set()
@@ -50,15 +50,14 @@ def finding_of(model: Model, case: Case) -> Finding:
     return finding.but(
         status=min(fault.worst, *(_grade(model, form) for form in needs), FAIL, key=lambda status: status.rank),
         blame=place.blame,
-        values={**(finding.values or {}), "forms": [form.key for form in named]},
+        values={**finding.values(), "forms": [form.key for form in named]},
         examples=(Example(text=piece),) if piece and not prompt.rendering["error"] else (),
         chat=dict(chat),
     )
 
 
-def on_own_lines(finding: Finding, source: PrivateSource) -> Finding:
-    values = {**(finding.values or {}), "own": True}
-    return finding.but(summary=f"{source}: {finding.summary}", values=values, private=source)
+def on_own_lines(finding: Fault, source: PrivateSource) -> Fault:
+    return finding.but(is_in_own_chats=True, private=source)
 
 
 def _grade(model: Model, form: ChatFeature) -> Status:

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator
 
 from tokparity.backends.protocol import Chat
-from tokparity.checks.conversations.prompt import Fault, Prompt
-from tokparity.codes import NOTE, WARN, Code
+from tokparity.checks.conversations.prompt import Prompt, Violation
+from tokparity.codes import Code
+from tokparity.core.faults import NOTE, WARN
 from tokparity.facts.chat import rendering, template_for
 
 REWRITTEN = Code("history-rewritten", NOTE, "model", "A request's prompt is not how the next one's begins.").says(
@@ -34,7 +35,7 @@ CLOCK = Code("prompt-depends-on-clock", NOTE, "model", "The prompt holds the dat
 )
 
 
-def broken_prefixes(prompt: Prompt) -> Iterator[Fault]:
+def broken_prefixes(prompt: Prompt) -> Iterator[Violation]:
     messages, model = prompt.chat["messages"], prompt.model
     replies = [at for at, message in enumerate(messages) if at and message["role"] == "assistant"]
     requests = [_request(prompt, at) for at in (*replies, *[len(messages)] * (messages[-1]["role"] != "assistant"))]
@@ -44,19 +45,19 @@ def broken_prefixes(prompt: Prompt) -> Iterator[Fault]:
         same = len(os.path.commonprefix([earlier, later]))  # noqa: RUF071 (these are no paths)
         if same < len(earlier):
             shown = {"earlier": earlier[same:][:40], "later": later[same:][:40]}
-            yield Fault(REWRITTEN, at=same if prompt.text.startswith(later) else None, worst=NOTE, shown={**shown})
+            yield Violation(REWRITTEN, at=same if prompt.text.startswith(later) else None, worst=NOTE, shown={**shown})
             continue
         first, second = model.special_reference.encode([earlier, later])
         if second[: len(first)] != first:
             # Whitespace that joins whitespace, as around an empty thought, changes no word.
             worst = NOTE if later[same:][:1].isspace() else WARN
-            yield Fault(SPLIT_OTHERWISE, at=same - 1, worst=worst, shown={"earlier": earlier[-20:]})
+            yield Violation(SPLIT_OTHERWISE, at=same - 1, worst=worst, shown={"earlier": earlier[-20:]})
 
 
-def clock(prompt: Prompt) -> Iterator[Fault]:
+def clock(prompt: Prompt) -> Iterator[Violation]:
     later = rendering(prompt.model, template_for(prompt.model, prompt.chat), prompt.chat, True)["text"]
     if later != prompt.text:
-        yield Fault(CLOCK, at=len(os.path.commonprefix([later, prompt.text])), worst=NOTE)  # noqa: RUF071
+        yield Violation(CLOCK, at=len(os.path.commonprefix([later, prompt.text])), worst=NOTE)  # noqa: RUF071
 
 
 def _request(prompt: Prompt, length: int) -> str | None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from tokparity.backends.protocol import Chat
-from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import lines_of_words
 from tokparity.inputs import chat_features
@@ -45,7 +46,7 @@ NO_REPLY = EMPTY_REPLY.says(
 )
 
 
-def data_faults(model: Model, chat: Chat) -> list[Finding]:
+def data_faults(model: Model, chat: Chat) -> list[Fault]:
     messages, known_words = chat["messages"], lines_of_words(model)
     found = list(_unknown_roles(model, [message["role"] for message in messages]))
     for message in messages:
@@ -59,7 +60,7 @@ def data_faults(model: Model, chat: Chat) -> list[Finding]:
     return [NO_REPLY.at()] if "training" in model.uses and not replies else []
 
 
-def _unknown_roles(model: Model, roles: list[str]) -> Iterator[Finding]:
+def _unknown_roles(model: Model, roles: list[str]) -> Iterator[Fault]:
     """One more speaker beside a user and an assistant may be meant, as in role play."""
     for role in dict.fromkeys(roles):
         if role not in _USUAL_ROLES and role not in lines_of_words(model):

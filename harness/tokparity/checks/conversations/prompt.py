@@ -10,7 +10,8 @@ from typing import Any
 
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Rendering
-from tokparity.codes import FAIL, Code
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL
 from tokparity.core.results import Status
 from tokparity.facts.chat import rendering, template_for
 from tokparity.facts.model import Model
@@ -45,7 +46,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Fault:
+class Violation:
     """A rule that one conversation breaks. Its words tell it from others, with the forms that it needs."""
 
     code: Code

@@ -11,10 +11,10 @@ from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations.findings import Case, finding_of, on_own_lines
 from tokparity.checks.conversations.own_data import data_faults
-from tokparity.checks.conversations.prompt import Fault, Prompt, prompt_of
+from tokparity.checks.conversations.prompt import Prompt, Violation, prompt_of
 from tokparity.checks.conversations.support import chat_of, support, takes
-from tokparity.codes import FAIL, NOTE, Finding, Findings
 from tokparity.core.errors import TokparityError
+from tokparity.core.faults import FAIL, NOTE, Fault, Findings
 from tokparity.core.memo import remembered
 from tokparity.core.results import PrivateSource, Support
 from tokparity.facts.chat import TemplateError, conversation, dialect, template_for
@@ -32,9 +32,9 @@ class ChatTemplate(Subject):
         conversation(model)  # raises unless there is a template that renders a plain chat
         self.model, self.found = model, found
         self._known: list[Case] = []
-        self._seen: list[Fault] | None = None  # while a list, faults are gathered and not raised
+        self._seen: list[Violation] | None = None  # while a list, faults are gathered and not raised
         self._is_users_own = False
-        self._own_causes: dict[str, Finding] = {}  # by fault and forms, so that like conversations are shrunk once
+        self._own_causes: dict[str, Fault] = {}  # by fault and forms, so that like conversations are shrunk once
 
     def render(self, chat: Chat) -> Prompt:
         return replace(prompt_of(self.model, chat), is_users_own=self._is_users_own)
@@ -46,7 +46,7 @@ class ChatTemplate(Subject):
             raise UnfitError
         return prompt
 
-    def forbid(self, faults: Iterable[Fault]) -> None:
+    def forbid(self, faults: Iterable[Violation]) -> None:
         for fault in faults:
             if self._seen is not None:
                 self._seen.append(fault)
@@ -63,14 +63,14 @@ class ChatTemplate(Subject):
         self._chat = value
         test(value)
 
-    def set_aside(self, test: Test, value: Chat, fault: Fault) -> None:
+    def set_aside(self, test: Test, value: Chat, fault: Violation) -> None:
         self._known.append(case := self._smallest(test, value, fault))
         self.found.add(finding_of(self.model, case))
 
     def finish(self, test: Test) -> None:
         """The user's own conversations, each just as it is written."""
         self._is_users_own = True
-        findings: dict[object, Finding] = {}
+        findings: dict[object, Fault] = {}
         lines: dict[object, list[int]] = defaultdict(list)
         unchecked: dict[int, str] = {}
         for line, chat in self.model.plan.own_chats.items():
@@ -80,14 +80,14 @@ class ChatTemplate(Subject):
                     findings.setdefault((finding.identity, finding.status), finding)
                     lines[finding.identity, finding.status].append(line)
             except TemplateError as error:  # the template has rendered other chats, so a limit of the sandbox was met
-                unchecked[line] = error.finding.cause
+                unchecked[line] = error.fault.cause()
         path = self.model.plan.chats or Path()
         self.found.extend(on_own_lines(item, PrivateSource.of(path, lines[key])) for key, item in findings.items())
         if unchecked:
             problem = f"{PrivateSource.of(path, unchecked)} could not be rendered: {next(iter(unchecked.values()))}"
             raise TokparityError(f"{problem}. Shorten it or take it out. The other lines were checked.")
 
-    def _own_findings(self, test: Test, chat: Chat) -> Iterator[Finding]:
+    def _own_findings(self, test: Test, chat: Chat) -> Iterator[Fault]:
         """A conversation that is itself at fault says nothing about the template."""
         yield from (mistakes := data_faults(self.model, chat))
         if any(mistake.status is FAIL for mistake in mistakes):
@@ -105,7 +105,7 @@ class ChatTemplate(Subject):
                 self._own_causes[alike] = finding_of(self.model, case).but(status=case.fault.worst)
             yield self._own_causes[alike]
 
-    def _faults(self, test: Test, chat: Chat) -> list[Fault]:
+    def _faults(self, test: Test, chat: Chat) -> list[Violation]:
         seen = self._seen = []
         try:
             test(chat)
@@ -115,7 +115,7 @@ class ChatTemplate(Subject):
             self._seen = None
         return seen
 
-    def _covers(self, known: Case, fault: Fault) -> bool:
+    def _covers(self, known: Case, fault: Violation) -> bool:
         """A harmless fault is said once, and so is all that follows from a usual form that is not taken."""
         present = set(self._present(self._chat))
         present |= {chat_features.SYSTEM} if chat_features.LATER_SYSTEM in present else set()
@@ -129,7 +129,7 @@ class ChatTemplate(Subject):
     def _unfit(self, chat: Chat) -> list[ChatFeature]:
         return [form for form in dialect(self.model, template_for(self.model, chat)) if form.without(chat) != chat]
 
-    def _smallest(self, test: Test, chat: Chat, fault: Fault) -> Case:
+    def _smallest(self, test: Test, chat: Chat, fault: Violation) -> Case:
         """A form is needed if the fault goes without it."""
         unfit, needs = self._unfit(chat), []
         for form in features_in(chat):

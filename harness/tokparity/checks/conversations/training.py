@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from tokparity.checks.conversations.prompt import Fault, Prompt
-from tokparity.codes import FAIL, NOTE, WARN, Code
+from tokparity.checks.conversations.prompt import Prompt, Violation
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN
 from tokparity.facts.chat import conversation, reading, template_for
 from tokparity.facts.template_source import reasoning_keys, reasoning_tags
 from tokparity.facts.turns import declared_stops, known_turn_end
@@ -36,7 +37,7 @@ MASK_LONG = Code("mask-too-long", FAIL, "model", "The assistant mask covers more
 )
 
 
-def lost_reasoning(prompt: Prompt) -> Iterator[Fault]:
+def lost_reasoning(prompt: Prompt) -> Iterator[Violation]:
     """A template that has a field for thoughts may drop one that is written in the content."""
     model, last = prompt.model, prompt.chat["messages"][-1]
     text, tags = chat_features.text_of(last), reasoning_tags(model)
@@ -51,10 +52,10 @@ def lost_reasoning(prompt: Prompt) -> Iterator[Fault]:
         and thought.strip() not in prompt.text
     ):
         span = prompt.span_of(len(prompt.chat["messages"]) - 1)
-        yield Fault(THOUGHT_LOST, at=span and span[0], worst=WARN)
+        yield Violation(THOUGHT_LOST, at=span and span[0], worst=WARN)
 
 
-def mask_faults(prompt: Prompt) -> Iterator[Fault]:
+def mask_faults(prompt: Prompt) -> Iterator[Violation]:
     model, mask = prompt.model, prompt.rendering["mask"]
     if not reading(model, template_for(model, prompt.chat))["has_mask"]:
         return
@@ -65,9 +66,9 @@ def mask_faults(prompt: Prompt) -> Iterator[Fault]:
 
     for part, (start, end) in prompt.spans.items():
         if (is_reply := prompt.role(part.message) == "assistant") and not (is_masked(start) and is_masked(end - 1)):
-            yield Fault(MASK_SHORT, {"part": f"the {part.kind}"}, start, worst)
+            yield Violation(MASK_SHORT, {"part": f"the {part.kind}"}, start, worst)
         elif not is_reply and is_masked(start):
-            yield Fault(MASK_LONG, {"part": f"the {part.kind}"}, start, worst)
+            yield Violation(MASK_LONG, {"part": f"the {part.kind}"}, start, worst)
     turn_end, header = known_turn_end(model), _header(prompt)
     stops = declared_stops(model) | ({turn_end.id} if turn_end else set())
     for at in range(len(prompt.chat["messages"])):
@@ -77,13 +78,15 @@ def mask_faults(prompt: Prompt) -> Iterator[Fault]:
         markers = model.vocabulary.added_token_pattern.finditer(prompt.text, span[1], limit or len(prompt.text))
         if stop := next((found for found in markers if model.vocabulary.ids[found[0]] in stops), None):
             if not is_masked(stop.start()):
-                yield Fault(MASK_SHORT, {"part": stop[0]}, stop.start(), worst)
+                yield Violation(MASK_SHORT, {"part": stop[0]}, stop.start(), worst)
             elif beyond := "".join(
                 prompt.text[stop.end() : end] for start, end in mask if start <= stop.start()
             ).strip():
-                yield Fault(MASK_LONG, {"part": "what follows the reply"}, prompt.text.index(beyond, stop.end()), mild)
+                yield Violation(
+                    MASK_LONG, {"part": "what follows the reply"}, prompt.text.index(beyond, stop.end()), mild
+                )
         if header and (opened := prompt.text.rfind(header, 0, span[0])) >= 0 and is_masked(opened):
-            yield Fault(MASK_LONG, {"part": "the assistant's header"}, opened, mild)
+            yield Violation(MASK_LONG, {"part": "the assistant's header"}, opened, mild)
 
 
 def _header(prompt: Prompt) -> str:

@@ -6,8 +6,10 @@ from typing import Any
 from tokparity.backends.backend import Backend
 from tokparity.backends.deployment import api_key, without_key
 from tokparity.backends.protocol import Answer
-from tokparity.codes import FAIL, Code, Example, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, Fault
+from tokparity.core.results import Example
 from tokparity.facts.chat import conversation, rendered_or_refusal
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import reasoning_tags, thinking_switches
@@ -46,7 +48,7 @@ RUNS_PAST = RUNS_ON.says(
 )
 
 
-def ending_faults(model: Model, backend: Backend) -> Iterator[Finding]:
+def ending_faults(model: Model, backend: Backend) -> Iterator[Fault]:
     plain = conversation(model)
     chat: Any = {"messages": [*plain.opening[:-1], {"role": "user", "content": REQUEST}], "add_generation_prompt": True}
     unthinking = chat | dict.fromkeys(thinking_switches(model), False)

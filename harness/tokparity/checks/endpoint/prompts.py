@@ -9,7 +9,9 @@ from tokparity.backends.deployment import api_key, without_key
 from tokparity.backends.protocol import Chat, ServerTokens
 from tokparity.checks.endpoint.renderings import renderings
 from tokparity.checks.endpoint.texts import ONLY_COUNTED, count_example, ids_example, nothing_told
-from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault
+from tokparity.core.results import Example
 from tokparity.facts.chat import adapted, conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import thinking_switches
@@ -88,7 +90,7 @@ def observed_prompts(model: Model, backend: Backend) -> list[Sighting]:
     return [one for one in found if one.seen]
 
 
-def prompt_faults(model: Model, seen: list[Sighting]) -> Iterator[Finding]:
+def prompt_faults(model: Model, seen: list[Sighting]) -> Iterator[Fault]:
     # One default must explain every chat, or the more there are to choose from, the more counts would fit by chance.
     defaults = [{}, *({name: value} for name in thinking_switches(model) for value in (True, False))]
     default, misfits = min(((one, _misfits(model, seen, one)) for one in defaults), key=lambda pair: len(pair[1]))
@@ -122,7 +124,7 @@ def _their_prompt(model: Model, seen: ServerTokens) -> str:
     return seen.get("prompt") or model.special_reference.decode([known])[0]
 
 
-def _explained(model: Model, one: Sighting, default: dict[str, bool], copy: Template | None) -> Finding:
+def _explained(model: Model, one: Sighting, default: dict[str, bool], copy: Template | None) -> Fault:
     place, seen, theirs = template_for(model, one.chat).place, one.seen, _their_prompt(model, one.seen)
     bos = role.text or "" if (role := model.release.roles.get("bos")) else ""
     candidates = _candidates(model, one, default)

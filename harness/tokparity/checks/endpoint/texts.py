@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, Ids
 from tokparity.backends.protocol import ServerTokens
-from tokparity.codes import FAIL, NOTE, Code, Example, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import TokparityError, UnavailableError
+from tokparity.core.faults import FAIL, NOTE, Fault
+from tokparity.core.results import Example
 from tokparity.facts.model import Model
 from tokparity.inputs.corpus import PROSE
 
@@ -41,7 +43,7 @@ def samples(model: Model) -> list[str]:
     return [*texts, *filter(None, ["".join(chosen)])]
 
 
-def text_faults(model: Model, backend: Backend) -> Iterator[Finding]:
+def text_faults(model: Model, backend: Backend) -> Iterator[Fault]:
     reference, texts = model.special_reference, samples(model)
     for text, ids in zip(texts, reference.encode(texts), strict=True):
         seen: ServerTokens = backend.live("text_seen", text)
@@ -63,7 +65,7 @@ def count_example(text: str, expected: int, actual: int, source: str) -> Example
     return Example(text=text, expected=f"{expected} tokens", actual=f"{actual} tokens", expected_from=source)
 
 
-def _count_faults(model: Model, backend: Backend, texts: list[str]) -> Iterator[Finding]:
+def _count_faults(model: Model, backend: Backend, texts: list[str]) -> Iterator[Fault]:
     if "chat" in model.uses:  # some servers put even a completion's prompt in the chat template
         raise UnavailableError(
             "the endpoint has no /tokenize, so the ids of text cannot be compared: see endpoint.prompt"

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
-from tokparity.codes import FAIL, WARN, Code
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError
-from tokparity.core.results import Finding, Setting
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Setting
 from tokparity.facts import stops
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
@@ -67,7 +68,7 @@ CUT_BY_NAME = CUT_SHORT.says(
 )
 
 
-def stop_set_faults(model: Model, backend: Backend) -> Iterator[Finding]:
+def stop_set_faults(model: Model, backend: Backend) -> Iterator[Fault]:
     end, effective, description = terminator(model), stops.effective_stops(backend), backend.description
     if "stops" not in description:
         raise InapplicableError(f"{backend.kind.title} does not tell its stop tokens: see eos.generation")
@@ -82,7 +83,7 @@ def stop_set_faults(model: Model, backend: Backend) -> Iterator[Finding]:
         yield default_runs_on(model, backend)
 
 
-def runs_on(model: Model, backend: Backend, token_id: int, code: Code | None = None) -> Finding:
+def runs_on(model: Model, backend: Backend, token_id: int, code: Code | None = None) -> Fault:
     main, *others = stops.stop_settings(backend)
     is_main, has_list = token_id == terminator(model), backend.format.has_stop_list
     ends_a_call = not is_main and any(reply[-1] == token_id for reply in stops.replies(model))
@@ -106,7 +107,7 @@ def runs_on(model: Model, backend: Backend, token_id: int, code: Code | None = N
     return code.at(main.place, **words).but(blame=main.place.blame)
 
 
-def stops_early(model: Model, backend: Backend, token_id: int) -> Finding:
+def stops_early(model: Model, backend: Backend, token_id: int) -> Fault:
     words = {"engine": backend.kind.title, "token": model.vocabulary.token(token_id)}
     if token_id not in stops.declared_stops(backend):
         return CUT_BY_NAME.at(**words).but(status=FAIL if token_id in stops.reply_contents(model) else WARN)
@@ -118,7 +119,7 @@ def stops_early(model: Model, backend: Backend, token_id: int) -> Finding:
     return CUT_SHORT.at(main.place, stored=main.stored, marker=is_marker, to=kept, **words)
 
 
-def default_runs_on(model: Model, backend: Backend) -> Finding:
+def default_runs_on(model: Model, backend: Backend) -> Fault:
     end, default = terminator(model), stops.stop_settings(backend)[-1]
     words = {"engine": backend.kind.title, "token": model.vocabulary.token(end), "stored": default.stored}
     return DEFAULT_RUNS_ON.at(default.place, to=[end, *(other for other in default.ids if other != end)], **words)

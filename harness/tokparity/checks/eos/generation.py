@@ -8,14 +8,16 @@ from tokparity.backends.backend import Backend, Ids
 from tokparity.causes.added_tokens import flag_finding
 from tokparity.checks.eos.declared import default_runs_on, runs_on, stops_early
 from tokparity.checks.eos.scripts import Scripts
-from tokparity.codes import FAIL, WARN, Code, Example, Finding, Place
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Example, Place
 from tokparity.core.text import one_line
 from tokparity.facts.stops import effective_stops, terminator
 from tokparity.facts.tolerance import tolerance
 from tokparity.release.probe import Script
 from tokparity.search.examples import ids_example
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 DEFEATED = Code("setting-defeats-stopping", FAIL, "model", "A generation setting overrides the stop ids.").says(
     summary="<% if what == 'ran past' %>replies run on in {engine}: it goes past the stop token {token}"
@@ -56,7 +58,7 @@ GARBLED = Code("stream-garbled", FAIL, "unknown", values="engine source").says(
 )
 
 
-def stopping_faults(scripts: Scripts) -> Iterator[Finding]:
+def stopping_faults(scripts: Scripts) -> Iterator[Fault]:
     seen = set()
     for script, reply in zip(scripts.stopping, scripts.run(scripts.stopping), strict=True):
         if reply["ids"] != script.reply and (fault := _fault(script, reply["ids"])) not in seen:
@@ -69,7 +71,7 @@ def stopping_faults(scripts: Scripts) -> Iterator[Finding]:
             yield _shown(default_runs_on(scripts.model, scripts.backend), scripts, first, reply["ids"])
 
 
-def streaming_faults(scripts: Scripts) -> Iterator[Finding]:
+def streaming_faults(scripts: Scripts) -> Iterator[Fault]:
     model, engine, script = scripts.model, scripts.backend.kind.title, scripts.streaming
     (reply,) = scripts.run([script])
     if reply["chunks"] is None:
@@ -98,13 +100,13 @@ def _fault(script: Script, ids: Ids) -> tuple[str, int]:
     return "avoided", next(avoided, script.reply[0])
 
 
-def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Finding:
+def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Fault:
     model, backend = scripts.model, scripts.backend
 
-    def reply_with(finding: Finding) -> Ids | None:
-        return prove(lambda copy: scripts.run([script], copy)[0]["ids"], (backend, finding.edits))
+    def reply_with(finding: Fault) -> Ids | None:
+        return observe(lambda copy: scripts.run([script], copy)[0]["ids"], (backend, finding.edits))
 
-    def tried(finding: Finding) -> Finding:
+    def tried(finding: Fault) -> Fault:
         return finding.but(proved=bool(finding.edits) and reply_with(finding) == script.reply)
 
     if what == "ran past" and token_id not in effective_stops(backend):
@@ -124,7 +126,7 @@ def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Find
     return finding.but(status=WARN) if what == "avoided" and is_last and token_id != terminator(model) else finding
 
 
-def _removals(backend: Backend, token_id: int, words: dict[str, Any]) -> Iterator[Finding]:
+def _removals(backend: Backend, token_id: int, words: dict[str, Any]) -> Iterator[Fault]:
     """Each generation setting in turn. From a list, only this token goes if that is enough."""
     for setting in backend.format.generation_settings().values():
         place, stored = setting.place, setting.stored
@@ -135,7 +137,7 @@ def _removals(backend: Backend, token_id: int, words: dict[str, Any]) -> Iterato
         yield DEFEATED.at(place, stored=shown, **words).but(edits=(place.removed(),))
 
 
-def _shown(finding: Finding, scripts: Scripts, script: Script, actual: Ids) -> Finding:
+def _shown(finding: Fault, scripts: Scripts, script: Script, actual: Ids) -> Fault:
     reference = scripts.model.special_reference
     text = reference.decode([script.reply])[0]
     example = ids_example(text, script.reply, actual, source="expected reply", reference=reference, backend=reference)

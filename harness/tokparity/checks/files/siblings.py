@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokparity.codes import FAIL, WARN, Code, Finding, some
+from tokparity.codes import Code
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import FAIL, WARN, Fault, Sample
 from tokparity.core.memo import remembered
 from tokparity.core.results import Edit
 from tokparity.facts.model import Model
@@ -70,7 +71,7 @@ def siblings_of(model: Model) -> list[Quantisation]:
     return siblings
 
 
-def differences_from_siblings(model: Model) -> Iterator[Finding]:
+def differences_from_siblings(model: Model) -> Iterator[Fault]:
     own, siblings, header = _own(model), siblings_of(model), _header(model.plan, model.row)
     outvoted: dict[str, list[Quantisation]] = {}
     tied: dict[str, list[Quantisation]] = {}
@@ -82,7 +83,7 @@ def differences_from_siblings(model: Model) -> Iterator[Finding]:
             outvoted[key] = [file for file in siblings if file.digests.get(key) == commonest]
     for code, keys in ((DIFFERS, outvoted), (NO_MAJORITY, tied)):
         if keys:
-            others = some(file.name for file in next(iter(keys.values())))
+            others = Sample.of(file.name for file in next(iter(keys.values())))
             is_decisive = any(_is_decisive(model, key, own, files[0]) for key, files in keys.items())
             edits = _edits(model, header, outvoted) if code is DIFFERS else ()
             yield code.at(header.place(), keys=list(keys), others=others).but(

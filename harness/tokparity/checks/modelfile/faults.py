@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from tokparity.checks.modelfile.stops import stop_faults
 from tokparity.checks.modelfile.template import template_faults
-from tokparity.codes import FAIL, Code, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import FAIL, Fault
 from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.release.go_syntax import syntax_error
@@ -59,7 +60,7 @@ def modelfiles(model: Model) -> tuple[Modelfile, ...]:
     return found
 
 
-def modelfile_faults(model: Model, modelfile: Modelfile) -> Iterator[Finding]:
+def modelfile_faults(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
     if finding := refusal(modelfile):
         yield finding
         return
@@ -68,7 +69,7 @@ def modelfile_faults(model: Model, modelfile: Modelfile) -> Iterator[Finding]:
     yield from stop_faults(model, modelfile)
 
 
-def refusal(modelfile: Modelfile) -> Finding | None:
+def refusal(modelfile: Modelfile) -> Fault | None:
     """Why `ollama create` refuses the file, if it does."""
     if not (flaw := next(_flaws(modelfile), None)):
         return None

@@ -7,8 +7,10 @@ from tokparity.checks.modelfile.faults import refusal
 from tokparity.checks.modelfile.stops import early_stops
 from tokparity.checks.reply.messages import NOT_A_CALL, REASONING_NOT_PARSED, REFUSED
 from tokparity.checks.reply.writing import prompt_text
-from tokparity.codes import FAIL, Code, Example, Finding, Place
-from tokparity.core.errors import BlockedError, UnavailableError
+from tokparity.codes import Code
+from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, BlockedError, Fault
+from tokparity.core.results import Example, Place
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import reasoning_tags
@@ -55,7 +57,7 @@ def require_accepted(model: Model, name: str) -> None:
         raise BlockedError(finding)
 
 
-def unread_by_own_template(backend: Backend, code: Code, has_calls: bool, words: dict[str, Any]) -> Finding | None:
+def unread_by_own_template(backend: Backend, code: Code, has_calls: bool, words: dict[str, Any]) -> Fault | None:
     own = backend.description.get("own_template")
     modelfile, is_call = backend.format.modelfile(), code is not REASONING_NOT_PARSED
     if not own or code not in (NOT_A_CALL, REASONING_NOT_PARSED, REFUSED):
@@ -69,7 +71,7 @@ def unread_by_own_template(backend: Backend, code: Code, has_calls: bool, words:
     return finding.but(blame="model") if template else finding
 
 
-def _bare(model: Model, backend: Backend) -> Finding:
+def _bare(model: Model, backend: Backend) -> Fault:
     chat, modelfile = conversation(model), backend.format.modelfile()
     template = modelfile and modelfile.last("TEMPLATE")
     if modelfile and modelfile.inherits and not template:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import LoadError
 from tokparity.checks.modelfile.chat_format import added_token_pattern, chat_format
-from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, Place, some
+from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
+from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.facts.turns import declared_stops, known_turn_end, turns
 from tokparity.inputs.corpus import CODE, PROSE
@@ -54,7 +56,7 @@ RUNS_PAST_SPECIAL = RUNS_ON.says(
 )
 
 
-def stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Finding]:
+def stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
     yield from early_stops(model, modelfile)
     end, stops = known_turn_end(model), modelfile.stops
     is_listed = not end or any(one.value and one.value in end.text for one in stops)
@@ -62,17 +64,17 @@ def stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Finding]:
     if end and not is_seen and (stops or not modelfile.inherits) and (fault := _runs_on(model, modelfile, end)):
         yield fault
     if dead := [one for one in stops if _is_dead(model, one.value)]:
-        words = {"texts": some(one.value for one in dead), "end": end and not is_listed and end.text}
+        words = {"texts": Sample.of(one.value for one in dead), "end": end and not is_listed and end.text}
         finding = FOREIGN.at(dead[0].place, source=model.vocabulary.file, **words)
         yield finding.but(status=NOTE) if is_listed else finding
 
 
-def early_stops(model: Model, modelfile: Modelfile) -> Iterator[Finding]:
+def early_stops(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
     replies = [turn.text for turn in turns(model)] if known_turn_end(model) else []
     return filter(None, (_cuts_short(model, stop, replies) for stop in modelfile.stops))
 
 
-def _cuts_short(model: Model, stop: Instruction, replies: list[str]) -> Finding | None:
+def _cuts_short(model: Model, stop: Instruction, replies: list[str]) -> Fault | None:
     text = stop.value
     is_word = bool(re.fullmatch(r"\s*[a-z]+\s*", text))
     # Formats with no markers begin a turn with text such as "###", and must stop there.
@@ -107,7 +109,7 @@ def _stops_by_name(model: Model, conversion: Format, end: AddedToken) -> bool:
         return False
 
 
-def _runs_on(model: Model, modelfile: Modelfile, end: AddedToken) -> Finding | None:
+def _runs_on(model: Model, modelfile: Modelfile, end: AddedToken) -> Fault | None:
     conversion, eos = next(iter(model.release.conversions), None), model.release.roles.get("eos")
     sets = [ids for _, ids in conversion.stop_sets().values()] if conversion else [{eos and eos.id}]
     if any(end.id in ids for ids in sets) or (conversion and _stops_by_name(model, conversion, end)):

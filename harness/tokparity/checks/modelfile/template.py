@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 from tokparity.checks.modelfile.chat_format import BARRED, added_token_pattern, chat_format, parts
-from tokparity.codes import FAIL, WARN, Code, Finding, Place, some
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault, Sample
+from tokparity.core.results import Place
 from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
@@ -73,7 +75,7 @@ BOS_DOUBLED = Code("modelfile-bos-doubled", WARN, "model", values="text").says(
 )
 
 
-def template_faults(model: Model, template: Instruction) -> Iterator[Finding]:
+def template_faults(model: Model, template: Instruction) -> Iterator[Fault]:
     pieces, known = list(go_template.pieces(template.value)), chat_format(model)
     prompt = known.text and conversation(model).render(prompt=True)
     yield from (foreign := list(_foreign_added_tokens(model, template, pieces, prompt)))
@@ -85,7 +87,7 @@ def template_faults(model: Model, template: Instruction) -> Iterator[Finding]:
         return  # what it lacks follows from that
     written, end = {part for piece in pieces for part in parts(model, piece.text)}, known_turn_end(model)
     if missing := [part for part in known.needed if part not in written]:
-        yield MISSING.at(template.place, texts=some(missing), prompt=prompt)
+        yield MISSING.at(template.place, texts=Sample.of(missing), prompt=prompt)
     elif end and end.text in parts(model, known.between) and end.text not in written:
         yield TURN_OPEN.at(template.place, text=end.text)
     bos, first = model.release.roles.get("bos"), next((one.text.strip() for one in pieces if one.text.strip()), "")
@@ -93,7 +95,7 @@ def template_faults(model: Model, template: Instruction) -> Iterator[Finding]:
         yield BOS_DOUBLED.at(template.place, text=bos.text)
 
 
-def _foreign_added_tokens(model: Model, template: Instruction, pieces: list[Piece], prompt: str) -> Iterator[Finding]:
+def _foreign_added_tokens(model: Model, template: Instruction, pieces: list[Piece], prompt: str) -> Iterator[Fault]:
     vocabulary, known = model.vocabulary, chat_format(model).text
     bos = [role.text for name, role in model.release.roles.items() if name == "bos"]
     unknown: dict[str, Piece] = {}
@@ -110,7 +112,9 @@ def _foreign_added_tokens(model: Model, template: Instruction, pieces: list[Piec
     for code, found in ((FOREIGN, unknown), (UNUSED, unused)):
         if found:
             text, piece = next(iter(found.items()))
-            finding = code.at(_place(template, piece, text), texts=some(found), source=vocabulary.file, prompt=prompt)
+            finding = code.at(
+                _place(template, piece, text), texts=Sample.of(found), source=vocabulary.file, prompt=prompt
+            )
             # With no chat template, nothing says that the model was not trained on the pieces.
             yield finding if piece.is_plain and known else finding.but(status=WARN)
 

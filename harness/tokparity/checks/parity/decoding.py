@@ -11,10 +11,11 @@ from tokparity.backends.backend import Backend, Capability, EngineError, Ids
 from tokparity.causes import DECODING_DIAGNOSES
 from tokparity.causes.added_tokens import visibility_faults
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
-from tokparity.codes import FAIL, Code
+from tokparity.codes import Code
 from tokparity.config.plan import EFFORTS
+from tokparity.core.faults import FAIL, Fault
 from tokparity.core.memo import remembered
-from tokparity.core.results import Example, Finding, Status
+from tokparity.core.results import Example, Status
 from tokparity.facts.model import Model
 from tokparity.facts.texts import chosen_ids, vocabulary_words
 from tokparity.facts.tolerance import tolerance
@@ -84,7 +85,7 @@ def _of_differing_packs(model: Model, backend: Backend) -> list[Ids]:
     return [(token_id,) for pack in differing for token_id in packs[pack]] + differing
 
 
-def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -> Iterator[Finding]:
+def decoding_differences(model: Model, backend: Backend, sequences: list[Ids]) -> Iterator[Fault]:
     reference, markers = model.reference, model.vocabulary.added_by_id
     knows_added_tokens = backend.can(Capability.MARKERS) and reference.can(Capability.MARKERS)
     left_out = undecoded_ids(backend) | (set() if knows_added_tokens else set(markers))
@@ -128,7 +129,7 @@ def _mismatching(comparison: Comparison, skip_special: bool, sequences: list[Ids
 
 def _explained(
     comparison: Comparison, sequences: list[Ids], unexplained: _Unexplained, *, skip_special: bool
-) -> Generator[Finding, None, Comparison]:
+) -> Generator[Fault, None, Comparison]:
     """Returns the comparison with the files corrected as far as that was possible."""
     pending = _mismatches(comparison, sequences, skip_special)
     while pending:
@@ -160,7 +161,7 @@ def _grade(model: Model, mismatch: _Mismatch) -> Status:
     return rarity(model.vocabulary.added_token_pattern.sub("M", mismatch.expected)).status
 
 
-def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) -> tuple[Finding, Comparison] | None:
+def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) -> tuple[Fault, Comparison] | None:
     difference = Difference(mismatch.expected, mismatch.expected, mismatch.actual)
 
     def agreeing(rest: Comparison) -> Comparison | None:
@@ -169,7 +170,7 @@ def _explain(comparison: Comparison, mismatch: _Mismatch, skip_special: bool) ->
     for diagnosis in DECODING_DIAGNOSES:
         for explanation in diagnosis(comparison, difference):
             if rest := comparison.without(explanation, agreeing):
-                return explanation.finding, rest
+                return explanation.fault, rest
     return None
 
 

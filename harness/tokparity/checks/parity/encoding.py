@@ -1,15 +1,16 @@
 """Ids against the reference's, and against ids that the user has pinned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from tokparity.backends.backend import Backend, Capability, EngineError, LoadError
 from tokparity.causes import ID_DIAGNOSES
-from tokparity.codes import FAIL, WARN, Code, Finding, Findings, Place
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, TokparityError
-from tokparity.core.results import PrivateSource
+from tokparity.core.faults import FAIL, WARN, Fault, Findings
+from tokparity.core.results import Finding, Place, PrivateSource
 from tokparity.core.text import counted
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
@@ -43,7 +44,7 @@ def require_other_than(model: Model, reference: Backend, backend: Backend) -> No
 
 def id_differences(
     model: Model, backend: Backend, inputs: Inputs, *, reference: Backend | None = None, all_ordinary: bool = False
-) -> list[Finding]:
+) -> list[Fault]:
     comparison = id_comparison(model, backend, reference)
     return _concluded(comparison, search(comparison, inputs, ID_DIAGNOSES, all_ordinary=all_ordinary))
 
@@ -55,33 +56,33 @@ def parity_of_text(model: Model, backend: Backend, found: Findings) -> TextPrope
     return TextProperty(Search(comparison, inputs, ID_DIAGNOSES), found, partial(_with_unseen_faults, comparison))
 
 
-def _concluded(comparison: Comparison, found: list[Finding]) -> list[Finding]:
+def _concluded(comparison: Comparison, found: list[Fault]) -> list[Fault]:
     findings = [_with_odd_one_out(comparison, item) for item in found]
     keep_counterexamples(comparison.model, findings)
     return findings
 
 
-def _with_unseen_faults(comparison: Comparison, found: list[Finding]) -> list[Finding]:
+def _with_unseen_faults(comparison: Comparison, found: list[Fault]) -> list[Fault]:
     """The differences between the files that no input happened to show."""
     codes = {finding.code for finding in found}
     return _concluded(comparison, found) + [
-        finding.but(status=WARN, summary=f"{finding.summary}, though no input that was tried shows it")
+        finding.but(status=WARN, remarks=(*finding.remarks, "no input that was tried shows it"))
         for finding in comparison.backend.format.latent_copy_faults()
         if finding.code not in codes
     ]
 
 
-def corpus_differences(model: Model, backend: Backend, inputs: Inputs) -> list[Finding]:
+def corpus_differences(model: Model, backend: Backend, inputs: Inputs) -> list[Fault]:
     findings, texts = id_differences(model, backend, inputs, all_ordinary=True), inputs.singles
     if not findings or any(map(is_crash, findings)):
         return findings
     differing = id_comparison(model, backend).differences(texts)
     count = sum(text in differing for text in texts)
     share = f"{count:,} of the corpus's {counted(len(texts), 'text')} differ ({count / len(texts):.1%})"
-    return [finding.but(summary=f"{finding.summary}; in all, {share}") for finding in findings]
+    return [finding.but(remarks=(*finding.remarks, f"in all, {share}")) for finding in findings]
 
 
-def golden_differences(model: Model, backend: Backend, golden: list[Golden]) -> Iterator[Finding]:
+def golden_differences(model: Model, backend: Backend, golden: list[Golden]) -> Iterator[Fault]:
     """Where the reference gives the pinned ids, the difference is diagnosed as any other."""
     file, reference = Path(str(model.entry.golden)), model.special_reference
     if not backend.can(Capability.MARKERS):
@@ -100,14 +101,14 @@ def golden_differences(model: Model, backend: Backend, golden: list[Golden]) -> 
         )
 
 
-def keep_counterexamples(model: Model, findings: list[Finding]) -> None:
+def keep_counterexamples(model: Model, findings: Iterable[Fault | Finding]) -> None:
     """Later runs take these for tokparity's own inputs, so the user's private text is not kept."""
     if model.plan.profile == "deep":
         examples = (example for finding in findings if not finding.private for example in finding.examples)
         counterexamples.remember(model.name, (example.text for example in examples))
 
 
-def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
+def _with_odd_one_out(comparison: Comparison, finding: Fault) -> Fault:
     """Engines vote on the first example. The readers of one other file have one vote between them, since they share
     its faults, and those built on the reference's library cannot outvote the others."""
     if not finding.examples or (example := finding.examples[0]).actual is None:
@@ -125,7 +126,6 @@ def _with_odd_one_out(comparison: Comparison, finding: Finding) -> Finding:
     votes = {voter.name if voter.format.file == reference.format.file else voter.format.file for voter in with_backend}
     if len(votes) > 1 and all(voter.kind.family == reference.kind.name for voter in with_reference):
         others = ", ".join(sorted(voter.kind.title for voter in with_backend))
-        summary = f"{finding.summary}; {reference.label} is the odd one out"
-        cause = f"{finding.cause} (these agree with each other: {others})"
-        return finding.but(odd_one_out=reference.name, summary=summary, cause=cause)
+        remarks = (*finding.remarks, f"{reference.label} is the odd one out")
+        return finding.but(odd_one_out=reference.name, remarks=remarks, agreeing=others)
     return finding.but(odd_one_out=backend.name) if with_reference and len(votes) == 1 else finding

@@ -20,8 +20,8 @@ from tokparity.checks.reply.messages import (
     mismatches,
 )
 from tokparity.checks.reply.parsers import advice, parser_fault, parsers_for
-from tokparity.codes import WARN, Finding, some
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import WARN, Fault, Sample
 from tokparity.core.memo import remembered
 from tokparity.core.results import Edit, Place
 from tokparity.core.text import one_line, quote
@@ -32,7 +32,7 @@ from tokparity.facts.stops import effective_stops
 from tokparity.facts.template_source import reasoning_tags, thinking_switches
 from tokparity.inputs.replies import AssistantMessage
 from tokparity.release.terms import AddedToken
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 _HIDDEN = {
     "case": "token",
@@ -88,7 +88,7 @@ _PARSER = {
 }
 
 
-def reply_faults(model: Model, backend: Backend, said: AssistantMessage) -> Iterator[Finding]:
+def reply_faults(model: Model, backend: Backend, said: AssistantMessage) -> Iterator[Fault]:
     require_probes(model, backend)
     exchange = exchange_for(model, said)
     try:
@@ -130,7 +130,7 @@ def _overruled(model: Model, backend: Backend, exchange: Exchange, answers: Answ
     return f"{backend.kind.title} did not let the test model write {meant} after {before}, as the template does"
 
 
-def _stopping_fault(model: Model, backend: Backend, exchange: Exchange, answers: Answers) -> Finding | None:
+def _stopping_fault(model: Model, backend: Backend, exchange: Exchange, answers: Answers) -> Fault | None:
     script, stops = exchange.script.reply, effective_stops(backend)
     ids = answers[0].get("ids", script)
     if len(ids) > len(script) and script[-1] not in stops:
@@ -138,7 +138,7 @@ def _stopping_fault(model: Model, backend: Backend, exchange: Exchange, answers:
     return stops_early(model, backend, ids[-1]) if 0 < len(ids) < len(script) and ids[-1] in stops else None
 
 
-def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answers, mismatch: Mismatch) -> Finding:
+def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answers, mismatch: Mismatch) -> Fault:
     code, template = mismatch.difference.code, template_for(model, exchange.chat)
     error, sign = (answers[bool(mismatch.streamed)].get(key) for key in ("error", "lacks_parser"))
     words = {"engine": backend.kind.title, "streamed": mismatch.streamed, "sign": sign, **vars(mismatch.difference)}
@@ -157,7 +157,7 @@ def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answ
         return code.says(**_NO_PARSER).at(**words)
     if hidden := _hidden_added_tokens(model, backend, exchange, goes_with):
         place, edits = backend.format.flag_place(hidden[0]), tuple(_shown(backend, hidden))
-        finding = code.says(**_HIDDEN).at(place, tokens=some(marker.text for marker in hidden), **words)
+        finding = code.says(**_HIDDEN).at(place, tokens=Sample.of(marker.text for marker in hidden), **words)
         return finding.but(edits=edits, proved=True, blame=place.blame)
     if code in (NOT_A_CALL, CALL_ALTERED) and _is_garbled(model, exchange):
         return code.says(**_GARBLED).at(template.place, **words)
@@ -173,7 +173,7 @@ def _goes_with(model: Model, backend: Backend, exchange: Exchange, mismatch: Mis
         (answers,) = ask(model, copy, [exchange], parsers_for(model, copy))
         return not is_overruled(exchange, answers) and not mismatches(exchange, answers)
 
-    return bool(edits and prove(comes_back, (backend, edits)))
+    return bool(edits and observe(comes_back, (backend, edits)))
 
 
 def _hidden_added_tokens(

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from tokparity.backends.protocol import Answer
 from tokparity.checks.reply.exchanges import Answers, Exchange
-from tokparity.codes import FAIL, WARN, Code, Example
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN
+from tokparity.core.results import Example
 from tokparity.core.text import one_line, quote
 from tokparity.inputs.replies import AssistantMessage
 

@@ -8,8 +8,9 @@ from typing import Any
 from tokparity.backends.backend import Backend
 from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchanges
 from tokparity.checks.reply.messages import REFUSED, is_overruled, mismatches
-from tokparity.codes import NOTE, WARN, Code, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import TokparityError, suggest
+from tokparity.core.faults import NOTE, WARN, Fault
 from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
 
@@ -74,7 +75,7 @@ def parser_flags(model: Model, backend: Backend) -> str:
     return _best_in_words(model, backend)["flags"]
 
 
-def advice(model: Model, backend: Backend, exchange: Exchange) -> Iterator[Finding]:
+def advice(model: Model, backend: Backend, exchange: Exchange) -> Iterator[Fault]:
     """The parsers that were found. Named ones that force another syntax on the model give no mismatch to explain."""
     if named := _named(model, backend):
         if is_overruled(exchange, _answers(model, backend, exchange, named)) and _cures(model, backend, exchange):
@@ -85,9 +86,7 @@ def advice(model: Model, backend: Backend, exchange: Exchange) -> Iterator[Findi
             yield FOUND.at(works=faults.count(0), all=len(faults), equals=best.equals, **words)
 
 
-def parser_fault(
-    model: Model, backend: Backend, exchange: Exchange, code: Code, words: dict[str, Any]
-) -> Finding | None:
+def parser_fault(model: Model, backend: Backend, exchange: Exchange, code: Code, words: dict[str, Any]) -> Fault | None:
     """None where no parser can be named, or where the engine's own error says more."""
     if not (choices := backend.description.get("parsers")):
         return None

@@ -7,14 +7,15 @@ from functools import partial
 from itertools import combinations
 
 from tokparity.backends.backend import Backend, Ids, LoadError
-from tokparity.codes import FAIL, SET, Code, Finding
+from tokparity.codes import SET, Code, with_cause_of
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, Fault
 from tokparity.core.results import Setting
 from tokparity.facts.bos_eos import SAMPLE, added_by, expected_bos_eos
 from tokparity.facts.model import Model
 from tokparity.release.formats.base import Format
 from tokparity.search.examples import ids_example
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 DIFFERS = Code(
     "wrapping-differs", FAIL, "model", "Engines add different special tokens, such as BOS, to plain text."
@@ -44,7 +45,7 @@ UNEXPLAINED = NOT_FOLLOWED.says(
 )
 
 
-def other_ids_around_text(model: Model, backend: Backend) -> Iterator[Finding]:
+def other_ids_around_text(model: Model, backend: Backend) -> Iterator[Fault]:
     reference = model.wrapping_reference
     for role, meant, actual in zip(("bos", "eos"), expected_bos_eos(model), added_by(backend), strict=True):
         if meant != actual:
@@ -53,10 +54,10 @@ def other_ids_around_text(model: Model, backend: Backend) -> Iterator[Finding]:
             yield _explain(model, backend, role, meant, actual).but(examples=(example,))
 
 
-def _explain(model: Model, backend: Backend, role: str, meant: Ids, actual: Ids) -> Finding:
+def _explain(model: Model, backend: Backend, role: str, meant: Ids, actual: Ids) -> Fault:
     files, remedies = backend.format, list(backend.format.bos_eos_remedies(role, meant, actual))
     words = {"engine": backend.kind.title, "source": model.wrapping_reference.label}
-    sides = {"meant": model.vocabulary.some(meant), "actual": model.vocabulary.some(actual)}
+    sides = {"meant": model.vocabulary.sample(meant), "actual": model.vocabulary.sample(actual)}
     say = {"side": "before" if role == "bos" else "after", **words, **sides}
     adds_them = partial(_adds, role, meant)
     with suppress(LoadError, UnavailableError):
@@ -65,14 +66,14 @@ def _explain(model: Model, backend: Backend, role: str, meant: Ids, actual: Ids)
     # A conversion may lack both the flag that adds a token and the right id for it.
     sizes = (1, 2) if files.converted else (1,)
     for changes in (changes for size in sizes for changes in combinations(remedies, size)):
-        if prove(adds_them, (backend, [setting.place.set_to(value) for setting, value in changes])):
+        if observe(adds_them, (backend, [setting.place.set_to(value) for setting, value in changes])):
             setting, value = changes[0]
             others = [*changes[1:], *_kept_stop(model, files, [changed for changed, _ in changes])]
             also = [f"{other.place.field} to {json.dumps(to)}" for other, to in others]
             finding = DIFFERS.at(setting.place, stored=setting.stored, to=value, also=also, **say)
             finding = finding.but(edits=(*finding.edits, *(other.place.set_to(to) for other, to in others)))
             if files.converted and (wrong_role := files.wrong_role(role)).edits == finding.edits:
-                finding = finding.with_cause_of(wrong_role)
+                finding = with_cause_of(finding, wrong_role)
             return finding.but(proved=True, blame=setting.place.blame)
     return UNEXPLAINED.at(**say)
 

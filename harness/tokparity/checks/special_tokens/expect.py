@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
-from tokparity.codes import FAIL, Code, Finding, Place
+from tokparity.codes import Code
 from tokparity.config.manifest import Expect
 from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import FAIL, Fault
+from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.release.terms import ROLES
 
@@ -25,7 +27,7 @@ LOADED = UNMET.says(case="loaded", cause="expect.{key}: {engine} loads {token or
 STOPS = UNMET.says(case="stops", cause="expect.stops: {engine} stops on {tokens}", values="engine tokens")
 
 
-def unmet_in_files(model: Model) -> Iterator[Finding]:
+def unmet_in_files(model: Model) -> Iterator[Fault]:
     expect, roles = _expectations(model)
     for role in roles:
         wanted, declared = getattr(expect, role), model.release.roles.get(role)
@@ -38,7 +40,7 @@ def unmet_in_files(model: Model) -> Iterator[Finding]:
             yield NO_SUCH_STOP.at(Place(model.vocabulary.file), key="stops", wanted=stop)
 
 
-def unmet_in_engine(model: Model, backend: Backend) -> Iterator[Finding]:
+def unmet_in_engine(model: Model, backend: Backend) -> Iterator[Fault]:
     (expect, roles), description, engine = _expectations(model), backend.description, backend.kind.title
     loaded = description.get("roles", {})
     wanted = {role: getattr(expect, role) for role in roles if role in loaded and getattr(expect, role)}
@@ -50,7 +52,9 @@ def unmet_in_engine(model: Model, backend: Backend) -> Iterator[Finding]:
             yield LOADED.at(key=role, wanted=token, engine=engine, token=model.vocabulary.token(loaded[role]))
     for stop in stops:
         if _id_of(model, stop) not in description["stops"]:
-            yield STOPS.at(key="stops", wanted=stop, engine=engine, tokens=model.vocabulary.some(description["stops"]))
+            yield STOPS.at(
+                key="stops", wanted=stop, engine=engine, tokens=model.vocabulary.sample(description["stops"])
+            )
 
 
 def _expectations(model: Model) -> tuple[Expect, list[str]]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tokparity.checks.special_tokens.roles import EVERYWHERE, given_everywhere
-from tokparity.codes import WARN, Code, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import WARN, Fault
 from tokparity.facts.model import Model
 from tokparity.facts.roles import right_id
 from tokparity.facts.stops import terminator
@@ -21,7 +22,7 @@ PAD_MASKS_END = Code("pad-masks-turn-end", WARN, "model", values="token").says(
 NO_SPARE_PAD = PAD_MASKS_END.says(fix="add a pad token of its own, and name it as pad_token")
 
 
-def padding_masks_the_end(model: Model) -> Iterator[Finding]:
+def padding_masks_the_end(model: Model) -> Iterator[Fault]:
     if "training" not in model.uses:
         raise InapplicableError("it matters only in training: list `training` under `use:` to check it")
     end, pad = terminator(model), model.release.roles.get("pad")

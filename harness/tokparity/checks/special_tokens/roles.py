@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.backends.registry import Column, kinds
-from tokparity.codes import FAIL, NOTE, WARN, Code
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
-from tokparity.core.results import Finding, Place, Status
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault
+from tokparity.core.results import Place, Status
 from tokparity.facts.bos_eos import expected_bos_eos, is_used
 from tokparity.facts.model import Model
 from tokparity.facts.roles import converted_id, right_id, role_edits
@@ -58,7 +59,7 @@ OUT_OF_RANGE = Code(
 NOTHING_MEANT = OUT_OF_RANGE.says(fix="remove {place.field} from {place.file}")
 
 
-def declaration_conflicts(model: Model) -> Iterator[Finding]:
+def declaration_conflicts(model: Model) -> Iterator[Fault]:
     release = model.release
     for item in release.declarations:
         meant = release.roles.get(item.role)
@@ -74,7 +75,7 @@ def declaration_conflicts(model: Model) -> Iterator[Finding]:
         yield from files.role_faults()
 
 
-def loaded_conflicts(model: Model, backend: Backend) -> Iterator[Finding]:
+def loaded_conflicts(model: Model, backend: Backend) -> Iterator[Fault]:
     """Only declared roles are compared: an engine's default for another is harmless."""
     release, files, token = model.release, backend.format, model.vocabulary.token
     for role, loaded in backend.description.get("roles", {}).items():
@@ -140,7 +141,7 @@ def config_id_readers(model: Model) -> list[Column]:
     return [Column(name, kind) for name, kind in kinds().items() if kind.reads_config_ids]
 
 
-def _wrong_in_conversion(model: Model, role: str) -> Finding:
+def _wrong_in_conversion(model: Model, role: str) -> Fault:
     return model.release.conversions[0].wrong_role(role, converted_id(model, role))
 
 
@@ -166,7 +167,7 @@ def _is_legitimate_stop(model: Model, item: Declaration) -> bool:
     return (vouched or eos in listed) and item.id not in set(expected_bos_eos(model).bos) - {eos}
 
 
-def _conflict(model: Model, item: Declaration, meant: Declaration) -> Finding:
+def _conflict(model: Model, item: Declaration, meant: Declaration) -> Fault:
     if item.place.converted and right_id(model, item.role) == meant.id:
         return _wrong_in_conversion(model, item.role)
     token = model.vocabulary.token
@@ -194,7 +195,7 @@ def _unreported_twins(model: Model, item: Declaration) -> list[Place]:
     return [other.place for other in configs if other.id == item.id and other != item and not _grade(model, other)]
 
 
-def given_everywhere(model: Model, role: str, code: Code, place: Place, **words: object) -> Finding:
+def given_everywhere(model: Model, role: str, code: Code, place: Place, **words: object) -> Fault:
     """For a role that the tokenizer itself has wrong."""
     right = right_id(model, role) or 0
     edits = role_edits(model, role, right)
@@ -202,7 +203,7 @@ def given_everywhere(model: Model, role: str, code: Code, place: Place, **words:
     return finding.but(edits=tuple(edits.values()))
 
 
-def _out_of_range(model: Model, item: Declaration) -> Finding:
+def _out_of_range(model: Model, item: Declaration) -> Fault:
     release, place, vocabulary = model.release, item.place, model.vocabulary
     if place.converted and item.role in ROLES:
         matters = item.role in ("bos", "eos") and is_used(model, item.role)

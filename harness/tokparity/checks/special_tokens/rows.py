@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, WARN, Code, Finding, Place
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Place
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
 from tokparity.release.formats.base import Rows
@@ -58,7 +60,7 @@ UNTRAINED = Code(
 )
 
 
-def ids_without_rows(release: Release) -> Iterator[Finding]:
+def ids_without_rows(release: Release) -> Iterator[Fault]:
     for files in release.formats:
         yield from files.row_faults()
     rows, vocabulary, adapter = _fewest_rows(release), release.vocabulary, release.adapter
@@ -69,9 +71,9 @@ def ids_without_rows(release: Release) -> Iterator[Finding]:
         unwritten = [token_id for token_id in trained if token_id not in adapter.written_ids]
         if unwritten and len(release.known_matrices) > 1:
             place = Place(adapter.saving_place.file, ("trainable_token_indices",))
-            yield NEVER_WRITTEN.at(place, tokens=vocabulary.some(unwritten))
+            yield NEVER_WRITTEN.at(place, tokens=vocabulary.sample(unwritten))
     if beyond:
-        words = {"tokens": vocabulary.some(beyond), "source": vocabulary.file, "last": beyond[-1]}
+        words = {"tokens": vocabulary.sample(beyond), "source": vocabulary.file, "last": beyond[-1]}
         if adapter and adapter.is_inherited(rows.place.file):
             matrix = "output matrix" if "input" in release.saved_matrices else "input matrix"  # raises if unknown
             yield NOT_SAVED.at(adapter.saving_place, rows=rows.count, base=adapter.base, matrix=matrix, **words)
@@ -95,7 +97,7 @@ def _fewest_rows(release: Release) -> Rows:
     return rows
 
 
-def untrained_tokens(model: Model) -> Iterator[Finding]:
+def untrained_tokens(model: Model) -> Iterator[Fault]:
     import numpy as np
 
     conversation(model)  # raises unless there is a chat template
@@ -121,7 +123,7 @@ def untrained_tokens(model: Model) -> Iterator[Finding]:
         if untrained:
             if model.release.adapter:
                 model.release.adapter.require_whole_rows()
-            yield UNTRAINED.at(matrix.place, tokens=vocabulary.some(untrained))
+            yield UNTRAINED.at(matrix.place, tokens=vocabulary.sample(untrained))
 
 
 def _sample(count: int) -> list[int]:

@@ -6,14 +6,15 @@ from functools import partial
 from tokparity.backends.backend import Backend, Ids
 from tokparity.causes.added_tokens import FLAG, ID_WRONG, flag_finding
 from tokparity.checks.parity.encoding import id_differences
-from tokparity.core.results import Finding, Place
+from tokparity.core.faults import Fault
+from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.added_token_frames import plain_frames, singly_and_packed
 from tokparity.inputs.packing import Inputs
 from tokparity.release.terms import AddedToken
 from tokparity.search.examples import ids_example
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 FALLS_APART = FLAG.says(
     summary="the model is given {text|quoted} in pieces, not as its one id, when some text is next to it",
@@ -34,7 +35,7 @@ def added_token_cases(model: Model, backend: Backend) -> list[tuple[AddedToken, 
     ]
 
 
-def broken_added_tokens(model: Model, backend: Backend, cases: list[tuple[AddedToken, str]]) -> Iterator[Finding]:
+def broken_added_tokens(model: Model, backend: Backend, cases: list[tuple[AddedToken, str]]) -> Iterator[Fault]:
     reference, texts = model.special_reference, [text for _, text in cases]
     results = list(zip(cases, backend.encode(texts), reference.encode(texts), strict=True))
     broken = [(*case, case[0].id in wanted) for case, ids, wanted in results if not _is_once(model, case[0], ids)]
@@ -47,7 +48,7 @@ def broken_added_tokens(model: Model, backend: Backend, cases: list[tuple[AddedT
     for flag in ("single_word", "normalized"):
         flagged = [(marker, text) for marker, text in everywhere if flag in marker.flags]
         edits = flag_finding(model.release, flag).edits
-        if cured := flagged and prove(partial(_found_in, flagged), (reference, edits)):
+        if cured := flagged and observe(partial(_found_in, flagged), (reference, edits)):
             finding = flag_finding(model.release, flag, FALLS_APART, text=cured[0][0].text)
             yield _shown(finding.but(proved=True), model, backend, *cured[0])
             everywhere = [case for case in everywhere if case not in cured]
@@ -67,7 +68,7 @@ def _is_once(model: Model, marker: AddedToken, ids: Ids) -> bool:
     return marker.id in ids if marker.id in tolerance(model).unknown_ids else ids.count(marker.id) == 1
 
 
-def _shown(finding: Finding, model: Model, backend: Backend, marker: AddedToken, text: str) -> Finding:
+def _shown(finding: Fault, model: Model, backend: Backend, marker: AddedToken, text: str) -> Fault:
     actual = backend.encode([text])[0]
     source = model.vocabulary.file
     example = ids_example(text, (marker.id,), actual, source=source, reference=backend, backend=backend)

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
-from tokparity.codes import NOTE, WARN, Code, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import NOTE, WARN, Fault
 from tokparity.facts.model import Model
 from tokparity.release.terms import Vocabulary
-from tokparity.search.prove import prove
+from tokparity.search.prove import observe
 
 Markers = dict[str, int]
 
@@ -43,14 +44,18 @@ def infill_tokens(model: Model, backend: Backend) -> list[Markers]:
     return found
 
 
-def unknown_tokens(model: Model, backend: Backend, sets: list[Markers]) -> Iterator[Finding]:
+def unknown_tokens(model: Model, backend: Backend, sets: list[Markers]) -> Iterator[Fault]:
     if (known := backend.description["infill"]) in sets:
         return
     meant = max(sets, key=lambda markers: len(set(markers.values()) & set(known.values())))
     settings = {role: backend.format.infill_setting(role) for role in meant if known.get(role) != meant[role]}
     edits = tuple(setting.place.set_to(meant[role]) for role, setting in settings.items())
     vocabulary, (role, first) = model.vocabulary, next(iter(settings.items()))
-    words: dict[str, object] = {"engine": backend.kind.title, "markers": vocabulary.some(meant.values()), "role": role}
+    words: dict[str, object] = {
+        "engine": backend.kind.title,
+        "markers": vocabulary.sample(meant.values()),
+        "role": role,
+    }
     words |= {"stored": first.stored, "taken": vocabulary.token(known.get(role))}
     words |= {"changes": [f"{edit.key[0]} to {edit.value}" for edit in edits]}
     is_reserved = (
@@ -59,7 +64,7 @@ def unknown_tokens(model: Model, backend: Backend, sets: list[Markers]) -> Itera
     if is_reserved and set(known.values()) == {None}:
         yield MAYBE_UNUSED.at(first.place, **words).but(status=WARN if "completion" in model.uses else NOTE)
         return
-    proved = bool(prove(lambda edited: edited.description["infill"] == meant, (backend, edits)))
+    proved = bool(observe(lambda edited: edited.description["infill"] == meant, (backend, edits)))
     yield UNKNOWN.at(first.place, **words).but(edits=edits if proved else (), proved=proved)
 
 

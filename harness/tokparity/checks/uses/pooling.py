@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, WARN, Code, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
 from tokparity.release.formats.base import Format
@@ -43,7 +44,7 @@ def pooled_tokens(pooling: Pooling) -> list[str]:
     return [mode for mode in pooling.modes if mode in POOLED_SIDES and pooling.takes_plain_text]
 
 
-def absent_token(model: Model, pooling: Pooling, mode: str) -> Iterator[Finding]:
+def absent_token(model: Model, pooling: Pooling, mode: str) -> Iterator[Fault]:
     role, setting, reference = POOLED_SIDES[mode], pooling.modes[mode], model.wrapping_reference
     if not getattr(expected_bos_eos(model), role):
         words = {"end": "first", "side": "before"} if role == "bos" else {"end": "last", "side": "after"}
@@ -52,7 +53,7 @@ def absent_token(model: Model, pooling: Pooling, mode: str) -> Iterator[Finding]
         yield finding.but(blame=setting.place.blame)
 
 
-def other_pooling(meant: Pooling, files: Format, actual: Pooling) -> Iterator[Finding]:
+def other_pooling(meant: Pooling, files: Format, actual: Pooling) -> Iterator[Fault]:
     if actual.modes.keys() != meant.modes.keys():
         setting, source = (next(iter(pooling.modes.values())) for pooling in (actual, meant))
         words = {"format": files.title, "stored": setting.stored, "source": source.place}

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from tokparity.checks.uses.media_prompts import Prompts, media_prompts
-from tokparity.codes import FAIL, NOTE, WARN, Code, Example, Finding
+from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError
-from tokparity.core.results import Setting
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault
+from tokparity.core.results import Example, Setting
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.release.uses import Medium, Processor
@@ -65,13 +66,13 @@ def chat_processor(model: Model) -> Processor:
     return processor
 
 
-def template_faults(model: Model, processor: Processor) -> Iterator[Finding]:
+def template_faults(model: Model, processor: Processor) -> Iterator[Fault]:
     if not processor.template and not processor.builds_prompts:
         other = model.release.template or conversation(model).template  # which reports a release that has none
         yield TEMPLATE_MISSING.at(processor.template_place, other=other.place)
 
 
-def medium_faults(model: Model, processor: Processor, medium: Medium) -> list[Finding] | None:
+def medium_faults(model: Model, processor: Processor, medium: Medium) -> list[Fault] | None:
     """None if the files leave nothing to compare."""
     prompts = media_prompts(model, processor.template, medium.name) if processor.template else None
     if prompts and processor.builds_prompts and not prompts.tags:
@@ -100,7 +101,7 @@ def _opener(prompts: Prompts, medium: Medium) -> str | None:
     return prompts.tags[0] if len(prompts.tags) == 1 and prompts.tags[0] in medium.openers else None
 
 
-def _miscounts(prompts: Prompts, medium: Medium, placeholder: Setting | None, *, is_main: bool) -> Iterator[Finding]:
+def _miscounts(prompts: Prompts, medium: Medium, placeholder: Setting | None, *, is_main: bool) -> Iterator[Fault]:
     place, is_needed = prompts.template.place, is_main or medium.is_processed
     if prompts.is_refused:
         if is_main or (is_needed and "raise_exception" not in prompts.template.source):
@@ -115,7 +116,7 @@ def _miscounts(prompts: Prompts, medium: Medium, placeholder: Setting | None, *,
             return
 
 
-def _token_faults(model: Model, medium: Medium, placeholder: Setting, wrong_id: Code) -> Iterator[Finding]:
+def _token_faults(model: Model, medium: Medium, placeholder: Setting, wrong_id: Code) -> Iterator[Fault]:
     vocabulary, text = model.vocabulary, placeholder.stored
     named = vocabulary.tokens.get(medium.ids[0].stored, "") if medium.ids else ""
     if named in vocabulary.added_tokens and _PATCH.search(named) and not (medium.patch or _PATCH.search(text)):

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tokparity.core.errors import InapplicableError
-from tokparity.core.results import Edit, Finding, Place, Setting
+from tokparity.core.faults import Fault
+from tokparity.core.results import Edit, Place, Setting
 from tokparity.release.modelfile import Modelfile
 from tokparity.release.probe import Probe
 from tokparity.release.terms import AddedToken, Declaration, Template, Vocabulary
@@ -98,16 +99,16 @@ class Format:
     def require_sound(self) -> None:
         """Raises BlockedError for a fault that leaves nothing to compare with."""
 
-    def _none(self) -> Iterable[Finding]:
+    def _none(self) -> Iterable[Fault]:
         return ()
 
     defects = harmful_settings = added_token_faults = role_faults = row_faults = _none
 
-    def built_in_chat_faults(self) -> list[Finding] | None:
+    def built_in_chat_faults(self) -> list[Fault] | None:
         """None unless its library builds chats by itself, with no template."""
         return None
 
-    def bos_eos_faults(self, added: Callable[[], tuple[Ids, Ids]]) -> Iterable[Finding]:
+    def bos_eos_faults(self, added: Callable[[], tuple[Ids, Ids]]) -> Iterable[Fault]:
         """`added` gives the ids that the reference puts before and after text."""
         raise InapplicableError("the folder has no tokenizer.json")
 
@@ -123,11 +124,11 @@ class Format:
         """The tokens of `original`, as a converter to this format spells them."""
         return original.vocabulary.tokens
 
-    def wrong_role(self, role: str, meant: int | None = None) -> Finding:
+    def wrong_role(self, role: str, meant: int | None = None) -> Fault:
         """`meant` is for a role that a conversion rightly gives to another token than its source does."""
         raise NotImplementedError
 
-    def untyped_added_token(self, text: str) -> Finding:
+    def untyped_added_token(self, text: str) -> Fault:
         raise NotImplementedError
 
     def template_setting(self, name: str) -> Setting:

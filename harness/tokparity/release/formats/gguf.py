@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tokparity.core.errors import BlockedError, InapplicableError
-from tokparity.core.results import Edit, Finding, Place, Setting
+from tokparity.core.errors import InapplicableError
+from tokparity.core.faults import BlockedError, Fault
+from tokparity.core.results import Edit, Place, Setting
 from tokparity.release.formats.base import Architecture, Format, Ids, Rows
 from tokparity.release.gguf import defects, source, storage, writing
 from tokparity.release.gguf import header as gguf
@@ -85,18 +86,18 @@ class Gguf(Format):
         if defect := next(defects.unsound(self.release, self.header), None):
             raise BlockedError(defect)
 
-    def defects(self) -> list[Finding]:
+    def defects(self) -> list[Fault]:
         release, header = self.release, self.header
         return [*defects.unsound(release, header), *defects.implausible(release, header), *storage.file_faults(header)]
 
-    def row_faults(self) -> Iterator[Finding]:
+    def row_faults(self) -> Iterator[Fault]:
         if (rows := self.header.embedding_rows) not in (None, count := len(self.header.tokens)):
             yield defects.ROWS_DIFFER.at(self.header.place(gguf.TOKENS), count=count, rows=rows)
 
-    def copy_faults(self) -> Iterator[Finding]:
+    def copy_faults(self) -> Iterator[Fault]:
         return defects.copy_faults(self.release, self.header)
 
-    def latent_copy_faults(self) -> list[Finding]:
+    def latent_copy_faults(self) -> list[Fault]:
         codes = [defects.MERGES_DIFFER.name, *[defects.SCORES_DIFFER.name] * source.has_exact_scores(self.release)]
         return [finding for finding in self.copy_faults() if finding.code in codes]
 
@@ -107,10 +108,10 @@ class Gguf(Format):
         spelled = source.source_value(replace(original, gguf=self.header), gguf.TOKENS)
         return {token_id: spelled[token_id] for token_id in original.vocabulary.tokens}
 
-    def wrong_role(self, role: str, meant: int | None = None) -> Finding:
+    def wrong_role(self, role: str, meant: int | None = None) -> Fault:
         return defects.wrong_role(self.release, self.header, role, meant)
 
-    def untyped_added_token(self, text: str) -> Finding:
+    def untyped_added_token(self, text: str) -> Fault:
         place = self.header.place(gguf.TOKEN_TYPES, token_id := self.release.vocabulary.ids[text])
         stored, meant = self.header.token_type(token_id), int(gguf.TokenType.CONTROL)
         finding = defects.MARKER_UNTYPED.at(place, text=text, stored=stored, to=meant)

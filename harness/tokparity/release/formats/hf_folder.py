@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tokparity.codes import FAIL, NOTE, WARN, Code
-from tokparity.core.results import Finding, Place, as_ids
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault
+from tokparity.core.results import Place, as_ids
 from tokparity.release.formats.base import Architecture, Rows
 from tokparity.release.formats.in_folder import InFolder
 from tokparity.release.hf import added_tokens, pipeline
@@ -124,7 +125,7 @@ class HfFolder(InFolder):
     def added_token_names(self) -> list[str]:
         return added_tokens.added_token_names(self.folder)
 
-    def defects(self) -> Iterator[Finding]:
+    def defects(self) -> Iterator[Fault]:
         """A folder of tokenizer files alone needs no config. Without these keys, checks would quietly not apply."""
         folder, config, place = self.folder, self.folder.json(hf.CONFIG), Place(hf.CONFIG)
         if folder.problems:
@@ -142,7 +143,7 @@ class HfFolder(InFolder):
             effect = "the weights may not load in transformers: config.json has no vocab_size, so it takes a default"
             yield CONFIG_INCOMPLETE.at(place.child("vocab_size"), effect=effect)
 
-    def _too_new(self) -> Iterator[Finding]:
+    def _too_new(self) -> Iterator[Fault]:
         keys = ("tokenizer_class", "extra_special_tokens")
         name, extra = (self.setting(hf.TOKENIZER_CONFIG, key) for key in keys)
         if name.stored in ("TokenizersBackend", "SentencePieceBackend", "PythonBackend"):
@@ -150,13 +151,13 @@ class HfFolder(InFolder):
         if isinstance(extra.stored, list):
             yield NEEDS_VERSION_5.at(extra.place, what="a list", advice="rename it to additional_special_tokens")
 
-    def added_token_faults(self) -> Iterator[Finding]:
+    def added_token_faults(self) -> Iterator[Fault]:
         return added_tokens.list_conflicts(self.folder, self.release.vocabulary)
 
-    def role_faults(self) -> Iterator[Finding]:
+    def role_faults(self) -> Iterator[Fault]:
         return added_tokens.roles_outside_vocabulary(self.folder, self.release.vocabulary)
 
-    def row_faults(self) -> Iterator[Finding]:
+    def row_faults(self) -> Iterator[Fault]:
         match list(self.rows()):
             case [real, stated] if real.count != stated.count:
                 rows = real.count

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tokparity.codes import FAIL, NOTE, WARN, Code, Finding, some
-from tokparity.core.errors import BlockedError, BrokenFileError
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, WARN, BlockedError, BrokenFileError, Fault, Sample
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place
 from tokparity.release.formats.in_folder import InFolder
@@ -89,7 +89,7 @@ class MistralFile(InFolder):
             if text in own and f"{role}_token" not in named:
                 yield Declaration(role, Place(str(self.file)), Purpose.BASE, ids.get(text), text, by_text=True)
 
-    def added_token_faults(self) -> Iterator[Finding]:
+    def added_token_faults(self) -> Iterator[Fault]:
         release, vocabulary, own = self.release, self.release.vocabulary, self.special_tokens()
         if not own or vocabulary.file == self.file:
             return
@@ -109,12 +109,12 @@ class MistralFile(InFolder):
                 yield finding.but(status=status)
                 return
 
-    def built_in_chat_faults(self) -> list[Finding] | None:
+    def built_in_chat_faults(self) -> list[Fault] | None:
         if not (number := re.match(r"v([0-9]{1,4})", self.version)):
             return None
         needed = [text for since, texts in _CHAT_MARKERS.items() if since <= int(number[1]) for text in texts]
         if missing := [text for text in needed if text not in self.special_tokens().values()]:
-            return [CHAT_MARKER_MISSING.at(Place(str(self.file)), version=self.version, texts=some(missing))]
+            return [CHAT_MARKER_MISSING.at(Place(str(self.file)), version=self.version, texts=Sample.of(missing))]
         return []
 
 
@@ -173,11 +173,11 @@ class Tekken(MistralFile, Ranked):
         markers = [AddedToken(*item) for item in self.special_tokens().items()]
         return with_added_tokens(hf.TEKKEN, self.ordinary_tokens(), markers) if self._config else None
 
-    def defects(self) -> Iterator[Finding]:
+    def defects(self) -> Iterator[Fault]:
         size = len(self.special_tokens()) + len(self.ordinary_tokens())
         if size < (needed := self._config.get("default_vocab_size", 0)):
             problem = "it has {size|number} tokens, and config.default_vocab_size is {needed|number}"
-            yield unreadable(hf.TEKKEN, "vocab-short", problem, size=size, needed=needed).finding
+            yield unreadable(hf.TEKKEN, "vocab-short", problem, size=size, needed=needed).fault
 
     def require_sound(self) -> None:
         if defect := next(self.defects(), None):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tokparity.codes import FAIL, WARN, Finding
-from tokparity.core.errors import BlockedError, UnavailableError
+from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, WARN, BlockedError, Fault
 from tokparity.core.memo import remembered
 from tokparity.core.results import Edit, Place
 from tokparity.release.formats.ranked import Pattern, Ranked, in_letters
@@ -67,13 +67,13 @@ class Tiktoken(Ranked):
             return None
         return with_added_tokens(str(self.file), self.ordinary_tokens(), markers)
 
-    def defects(self) -> Iterator[Finding]:
+    def defects(self) -> Iterator[Fault]:
         """A file that was cut at the end of a line still parses, and shows only in the ids that it leaves out."""
         end = max(self.folder.ranks, default=-1) + 1
         following = min((marker.id for marker in self.added_tokens() if marker.id >= end), default=end)
         if end and following - end > 1:  # OpenAI's own leave one id free
             problem = "it seems truncated: the ranks end at {last}, and the special tokens start at {following}"
-            finding = unreadable(str(self.file), "ranks-end", problem, last=end - 1, following=following).finding
+            finding = unreadable(str(self.file), "ranks-end", problem, last=end - 1, following=following).fault
             yield finding.but(status=FAIL if following - end > _RESERVED_BLOCK else WARN)
 
     def require_sound(self) -> None:

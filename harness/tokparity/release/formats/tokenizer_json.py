@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tokparity.codes import FAIL, WARN, Code, Finding, Place
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import Place
 from tokparity.core.text import one_line, quote
 from tokparity.release import effects
 from tokparity.release.formats.base import Ids
@@ -124,26 +126,28 @@ class TokenizerJson(InFolder):
         stored = self._model.get("vocab")
         return [f"{entry[-1]:.5g}" for entry in stored] if isinstance(stored, list) else pipeline.merges(self.content)
 
-    def defects(self) -> Iterator[Finding]:
+    def defects(self) -> Iterator[Fault]:
         if isinstance(stored := self._model.get("vocab"), dict) and len(set(stored.values())) < len(stored):
             ((token_id, _),) = Counter(stored.values()).most_common(1)
             names = " and ".join(quote(text) for text, own in stored.items() if own == token_id)
             yield ID_SHARED.at(_MODEL.child("vocab"), id=token_id, tokens=one_line(names))
 
-    def harmful_settings(self) -> Iterator[Finding]:
+    def harmful_settings(self) -> Iterator[Fault]:
         yield from training_settings(self.folder)
         # transformers 5 ignores the flag on BPE, so only the file shows what transformers 4 would do.
         cleans_up = self.folder.json(hf.TOKENIZER_CONFIG).get(hf.CLEANUP)
         if cleans_up and self.content and pipeline.model_type(self.content) == "BPE":
             yield cleanup_finding(self.folder)
 
-    def bos_eos_faults(self, added: Callable[[], tuple[Ids, Ids]]) -> Iterator[Finding]:
+    def bos_eos_faults(self, added: Callable[[], tuple[Ids, Ids]]) -> Iterator[Fault]:
         # Converters and transformers 4 obey the flags, while tokenizers and transformers 5 obey the post-processor.
         release, vocabulary, (before, after) = self.release, self.release.vocabulary, added()
         for role, ids in (("bos", before), ("eos", after)):
             flag, adds = self.setting(hf.TOKENIZER_CONFIG, f"add_{role}_token"), release.role_id(role) in ids
             if flag.stored is (not adds) and role in release.roles and not (flag.stored and ids):
-                found = FLAG_CONTRADICTS.at(flag.place, role=role, stored=not adds, added=vocabulary.some(ids), to=adds)
+                found = FLAG_CONTRADICTS.at(
+                    flag.place, role=role, stored=not adds, added=vocabulary.sample(ids), to=adds
+                )
                 # An embedding model may pool the very token that only the flag adds.
                 yield found.but(edits=()) if flag.stored and self.folder.pooling_file else found
         # Every engine follows the post-processor, so they agree with each other even when it is wrong.
@@ -153,7 +157,7 @@ class TokenizerJson(InFolder):
                 yield code.at(place, token=vocabulary.token(token_id), text=text, **fix)
         for ids in (before, after):
             if len(set(ids)) < len(ids):
-                yield ADDED_TWICE.at(self.bos_eos_place("bos"), added=vocabulary.some(ids))
+                yield ADDED_TWICE.at(self.bos_eos_place("bos"), added=vocabulary.sample(ids))
 
     def _post_processor_tokens(self) -> Iterator[tuple[Place, str, int]]:
         for step in pipeline.steps(self.content, "post_processor"):
@@ -167,7 +171,7 @@ class TokenizerJson(InFolder):
                     yield step.place.child(key, 1), step.settings[key][0], step.settings[key][1]
 
 
-def training_settings(folder: hf.Folder) -> Iterator[Finding]:
+def training_settings(folder: hf.Folder) -> Iterator[Fault]:
     """What a training script leaves in the file."""
     tokenizer = folder.json(hf.TOKENIZER)
     for code, key, stored, effect in (
@@ -179,6 +183,6 @@ def training_settings(folder: hf.Folder) -> Iterator[Finding]:
             yield code.at(Place(hf.TOKENIZER, key), stored=stored, effect=effect, to=None)
 
 
-def cleanup_finding(folder: hf.Folder) -> Finding:
+def cleanup_finding(folder: hf.Folder) -> Fault:
     flag = folder.setting(hf.TOKENIZER_CONFIG, hf.CLEANUP)
     return REMOVES_SPACES.at(flag.place, stored=flag.stored, to=False)

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tokparity.codes import FAIL, WARN, Code
-from tokparity.core.results import GGUF, Edit, Finding
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.results import GGUF, Edit
 from tokparity.release import effects
 from tokparity.release.formats.hf_folder import SIZE_DIFFERS
 from tokparity.release.gguf import header as gguf
@@ -187,7 +188,7 @@ ROWS_DIFFER = SIZE_DIFFERS.says(
 )
 
 
-def wrong_role(release: Release, header: GgufHeader, role: str, meant: int | None = None) -> Finding:
+def wrong_role(release: Release, header: GgufHeader, role: str, meant: int | None = None) -> Fault:
     place, stored = header.place(key := gguf.ROLE_KEYS[role]), header.metadata.get(key)
     meant = release.role_id(role) if meant is None else meant
     size = len(header.tokens) if stored is not None and not header.token(stored) else None
@@ -195,7 +196,7 @@ def wrong_role(release: Release, header: GgufHeader, role: str, meant: int | Non
     return code.at(place, role=role, stored=stored, size=size, meant=release.vocabulary.token(meant), **fix)
 
 
-def wrong_kind(release: Release, header: GgufHeader) -> Finding | None:
+def wrong_kind(release: Release, header: GgufHeader) -> Fault | None:
     if (kind := source_value(release, gguf.KIND)) in (None, header.kind):
         return None
     needed = {"gpt2": gguf.MERGES, "llama": gguf.SCORES, "t5": gguf.SCORES}.get(kind)
@@ -204,10 +205,10 @@ def wrong_kind(release: Release, header: GgufHeader) -> Finding | None:
     return finding.but(edits=(*finding.edits, _rebuild(str(needed)))) if lacks_it else finding
 
 
-def unsound(release: Release, header: GgufHeader) -> Iterator[Finding]:
+def unsound(release: Release, header: GgufHeader) -> Iterator[Fault]:
     """What makes engines refuse a GGUF or abort on it."""
 
-    def defect(code: Code, key: str, **words: object) -> Finding:
+    def defect(code: Code, key: str, **words: object) -> Fault:
         return code.at(header.place(key), **words).but(edits=(_rebuild(key),) if source_value(release, key) else ())
 
     yield from refused_types(header)
@@ -223,7 +224,7 @@ def unsound(release: Release, header: GgufHeader) -> Iterator[Finding]:
             yield defect(ARRAY_SHORT, key, length=len(header.array(key)), size=len(tokens))
 
 
-def implausible(release: Release, header: GgufHeader) -> Iterator[Finding]:
+def implausible(release: Release, header: GgufHeader) -> Iterator[Fault]:
     """What loads, and is wrong whatever the source was. With a source, the comparison says more."""
     metadata, kind = header.metadata, None if release.folder else header.kind
     if kind == "gpt2" and not metadata.get(gguf.PRE):
@@ -234,11 +235,11 @@ def implausible(release: Release, header: GgufHeader) -> Iterator[Finding]:
         yield wrong_role(release, header, "bos")
 
 
-def copy_faults(release: Release, header: GgufHeader) -> Iterator[Finding]:
+def copy_faults(release: Release, header: GgufHeader) -> Iterator[Fault]:
     """The arrays that differ from the source's, each with the edits that restore it."""
     vocabulary, size = release.vocabulary, len(header.tokens)
 
-    def fault(code: Code, key: str, edits: tuple[Edit, ...] = (), **words: object) -> Finding:
+    def fault(code: Code, key: str, edits: tuple[Edit, ...] = (), **words: object) -> Fault:
         edits = edits or (_rebuild(key),)
         keys = " and ".join(dict.fromkeys(str(edit.key[0]) for edit in edits))
         return code.at(header.place(key), source=vocabulary.file, keys=keys, **words).but(edits=edits)

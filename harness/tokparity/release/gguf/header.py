@@ -9,7 +9,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tokparity.core.errors import BrokenFileError, TokparityError, naming
+from tokparity.core.errors import TokparityError, naming
+from tokparity.core.faults import BrokenFileError
 from tokparity.core.results import Place, Setting
 from tokparity.release.terms import ROLES, AddedToken, Declaration, Purpose, Template, Vocabulary, with_added_tokens
 from tokparity.release.unreadable import failed_download, unreadable

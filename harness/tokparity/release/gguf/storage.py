@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, NOTE, Code, Finding, some
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, NOTE, Fault, Sample
 from tokparity.release import effects
 from tokparity.release.gguf.header import ARRAY, BOOL, FLOAT32, INT32, SCORES, TOKEN_TYPES, UINT32, GgufHeader
 
@@ -48,7 +49,7 @@ BIG_ENDIAN = Code("gguf-big-endian", NOTE, "conversion").says(
 )
 
 
-def refused_types(header: GgufHeader) -> Iterator[Finding]:
+def refused_types(header: GgufHeader) -> Iterator[Fault]:
     for key, value in header.metadata.items():
         place, stored = header.place(key), header.stored_type(key)
         taken = next((types for pattern, types in _TYPES.items() if re.fullmatch(pattern, key)), [stored])
@@ -63,10 +64,10 @@ def refused_types(header: GgufHeader) -> Iterator[Finding]:
             yield STORED_WRONGLY.says(fix="convert the model again").at(place, stored=value, meant="a power of two")
 
 
-def file_faults(header: GgufHeader) -> Iterator[Finding]:
+def file_faults(header: GgufHeader) -> Iterator[Fault]:
     """These leave the tokenizer whole."""
     if header.missing_parts:
-        yield PART_MISSING.at(header.place(), parts=some(header.missing_parts))
+        yield PART_MISSING.at(header.place(), parts=Sample.of(header.missing_parts))
     if header.order == ">":
         yield BIG_ENDIAN.at(header.place())
 

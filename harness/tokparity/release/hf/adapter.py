@@ -1,10 +1,11 @@
 """A PEFT adapter: what it takes from its base, and what it puts in place of that."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokparity.core.errors import UnavailableError
-from tokparity.core.results import Finding, Place
+from tokparity.core.faults import Fault
+from tokparity.core.results import Place
 from tokparity.core.text import listing
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.matrices import NAMES, Matrix, Weights, embedding_matrices, read_tensor_header
@@ -51,14 +52,14 @@ class Adapter:
         if name := next(filter(_DIFFERENCE.search, tensors), None):
             raise UnavailableError(f"the adapter adds {name} to the stored rows. Merge it, and check the result.")
 
-    def attributed(self, finding: Finding) -> Finding:
+    def attributed(self, finding: Fault) -> Fault:
         """Says so where the file to change is the base's."""
-        named = {finding.place.file if finding.place else "", *(edit.file for edit in finding.edits)}
-        if not (files := sorted(self.inherited & {*named, *re.findall(r"[\w/.-]+\.\w+", finding.fix)})):
+        named = {finding.place.file, *(edit.file for edit in finding.fix.edits)}
+        if not (files := sorted(self.inherited & named)):
             return finding
         whose = f"{listing(files)} {'is' if len(files) == 1 else 'are'} from the base, {self.base}"
         if any(file in SETTINGS for file in files):
             way_out = "and an adapter's copy is not read: make the change in the merged model"
         else:
             way_out = "so make the change in a tokenizer saved with the adapter"
-        return finding.but(fix=f"{finding.fix} ({whose}, {way_out})")
+        return finding.with_fix(replace(finding.fix, caveat=f"{whose}, {way_out}"))

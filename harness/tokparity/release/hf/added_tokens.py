@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
-from tokparity.codes import FAIL, WARN, Code, some
+from tokparity.codes import Code
+from tokparity.core.faults import FAIL, WARN, Fault, Sample
 from tokparity.core.memo import remembered
-from tokparity.core.results import Edit, Finding, Place
+from tokparity.core.results import Edit, Place
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder, named_tokens, token_text
 from tokparity.release.terms import FLAGS, AddedToken, Vocabulary, with_added_tokens
@@ -78,7 +79,7 @@ def with_listed_tokens(folder: Folder, file: str, tokens: dict[int, str], marker
     return with_added_tokens(file, tokens, [*markers, *with_roles, *(item for item in listed if item.text)])
 
 
-def list_conflicts(folder: Folder, vocabulary: Vocabulary) -> Iterator[Finding]:
+def list_conflicts(folder: Folder, vocabulary: Vocabulary) -> Iterator[Fault]:
     """tokenizer_config.json and added_tokens.json against the vocabulary, which is taken to be right."""
     listed = listed_tokens(folder)
     for file in (hf.TOKENIZER_CONFIG, hf.ADDED_TOKENS) if vocabulary.tokens else ():  # else it is in a class's code
@@ -100,13 +101,13 @@ def list_conflicts(folder: Folder, vocabulary: Vocabulary) -> Iterator[Finding]:
     for flag in (*FLAGS, "special"):
         if wrong := [meant for marker, meant in same_token if _has(marker, flag) != _has(meant, flag)]:
             edits = {_DECODER.child(str(item.id), flag): _has(item, flag) for item in wrong}
-            (place, value), tokens = next(iter(edits.items())), some(marker.text for marker in wrong)
+            (place, value), tokens = next(iter(edits.items())), Sample.of(marker.text for marker in wrong)
             words = {"tokens": tokens, "flag": flag, "source": vocabulary.file}
             finding = FLAGS_DIFFER.at(place, stored=not value, to=value, **words)
             yield finding.but(edits=tuple(itertools.starmap(Place.set_to, edits.items())))
 
 
-def roles_outside_vocabulary(folder: Folder, vocabulary: Vocabulary) -> Iterator[Finding]:
+def roles_outside_vocabulary(folder: Folder, vocabulary: Vocabulary) -> Iterator[Fault]:
     """transformers gives a special token that it cannot find a new id, after the last."""
     listed = {marker.text for markers in listed_tokens(folder).values() for marker in markers}
     missing: dict[str, list[Place]] = {}
@@ -148,7 +149,7 @@ def _misnumbered(folder: Folder) -> dict[int, int]:
     return slips
 
 
-def _other_tokens(vocabulary: Vocabulary, file: str, wrong: list[AddedToken]) -> Finding:
+def _other_tokens(vocabulary: Vocabulary, file: str, wrong: list[AddedToken]) -> Fault:
     def corrected(marker: AddedToken) -> Edit:
         if file == hf.ADDED_TOKENS:
             place, right = Place(file, (marker.text,)), vocabulary.ids.get(marker.text)

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tokparity.core.errors import BrokenFileError, naming
+from tokparity.core.errors import naming
+from tokparity.core.faults import BrokenFileError
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place, Setting
 from tokparity.release.hf.ranks import FIRST_LINE, parse_ranks

@@ -2,8 +2,9 @@
 
 from fnmatch import fnmatchcase
 
-from tokparity.codes import FAIL, Code
-from tokparity.core.errors import BlockedError, UnavailableError
+from tokparity.codes import Code
+from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import FAIL, BlockedError
 from tokparity.core.results import Place
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder
