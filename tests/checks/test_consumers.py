@@ -64,7 +64,7 @@ def model(open_model):
 def faults(model, tmp_path):
     def find(kind, text, *, name="config.yaml", encoding="utf-8", of=model, **options):
         (tmp_path / name).write_bytes(text.encode(encoding))
-        return list(consumer_faults(of, Consumer(kind=kind, path=name, **options)))
+        return [fault.as_finding() for fault in consumer_faults(of, Consumer(kind=kind, path=name, **options))]
 
     return find
 

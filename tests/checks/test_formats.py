@@ -341,7 +341,7 @@ def test_mistrals_own_files_have_the_markers_that_its_chats_need(tmp_path, versi
     assert (source.built_in_chat_faults(), ids[-1]) == ([], source.release.role_id("eos"))
     written = {source.special_tokens()[at] for at in ids if at in source.special_tokens()}
     source.special_tokens = dict
-    assert source.built_in_chat_faults()[0].values["texts"]["count"] == len(written)
+    assert source.built_in_chat_faults()[0].as_finding().values["texts"]["count"] == len(written)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from releases import TEMPLATE, byte_level
 from running import FAST, check, write_models
 from tokparity.checks.parity import decoding
-from tokparity.checks.special_tokens.single_ids import marker_cases
+from tokparity.checks.special_tokens.single_ids import added_token_cases
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.release.terms import AddedToken, with_markers
@@ -42,7 +42,7 @@ def test_two_of_a_pack_that_have_changed_places_are_found(open_model):
     tokens = release.gguf["tokenizer.ggml.tokens"]
     tokens[-2:] = tokens[:-3:-1]
     model = open_model(release)
-    assert "<|audio_319|>" in (text for _, text in marker_cases(model, model.backend("gguf")))
+    assert "<|audio_319|>" in (text for _, text in added_token_cases(model, model.backend("gguf")))
 
 
 def test_a_word_in_a_pack_that_decodes_wrongly_is_found(open_model, monkeypatch):

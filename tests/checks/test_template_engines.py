@@ -176,7 +176,7 @@ def test_an_engine_that_does_not_run_the_template(open_model):
     bare = Renderer("bare", model.release.templates, lambda _, chat: Outcome(chat["messages"][-1]["content"]))
     attempt = partial(tried, model, bare)
     (finding,) = faults(model, bare, list(filter(None, map(attempt, samples(model)))), attempt)
-    assert (finding.status, finding.values["case"]) == ("fail", "ignored")
+    assert (finding.status, finding.values()["case"]) == ("fail", "ignored")
 
 
 def test_commands_take_columns_that_do_not_tokenize(tmp_path):

@@ -87,7 +87,7 @@ def stop_list_faults(model: Model, stops: dict[int, Place | None], runs_on: Faul
     end, vocabulary = terminator(model), model.vocabulary
     for token_id, place in stops.items():
         # No list in the server's config takes away the engine's own EOS.
-        advice = runs_on.fix if place else f"set eos_token_id to {end} at the top level of config.json"
+        advice = runs_on.fix.text if place else f"set eos_token_id to {end} at the top level of config.json"
         if token_id not in vocabulary.tokens:
             yield UNKNOWN_ID.at(place, id=token_id, size=vocabulary.size, advice=advice)
         elif token_id != end and (token_id in reply_contents(model) or is_word(model, token_id)):
