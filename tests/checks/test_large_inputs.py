@@ -11,13 +11,13 @@ from tokparity.checks.parity import decoding
 from tokparity.checks.special_tokens.single_ids import added_token_cases
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import SEPARATOR, Inputs
-from tokparity.release.terms import AddedToken, with_markers
+from tokparity.release.terms import AddedToken, with_added_tokens
 
 
 @settings(derandomize=True, max_examples=60, database=None)
 @given(st.sets(st.text("<|a.1", min_size=1, max_size=4), min_size=20), st.text("<|a.1 ", min_size=20))
 def test_the_longest_added_token_is_found(tokens, text):
-    vocabulary = with_markers("", {}, [AddedToken(at, token) for at, token in enumerate(tokens)])
+    vocabulary = with_added_tokens("", {}, [AddedToken(at, token) for at, token in enumerate(tokens)])
     flat = "|".join(map(re.escape, sorted(tokens, key=len, reverse=True)))
     assert vocabulary.added_token_pattern.findall(text) == re.findall(flat, text)
 
