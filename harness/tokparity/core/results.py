@@ -90,12 +90,19 @@ class Example(Frozen):
 
 
 class Edit(Frozen):
-    """One change to a release. `file` is a file of its folder, or "gguf"; `rebuild` copies from the source."""
+    """One change to a release. `file` is a file of its folder, or "gguf".
+
+    `rebuild` copies from the source. `splice` puts `value` in place of a span of the string at `key`, or of the whole
+    file where the key is empty.
+    """
 
     file: str
     key: tuple[str | int, ...]
-    action: Literal["set", "remove", "rebuild"] = "set"
+    action: Literal["set", "remove", "rebuild", "splice"] = "set"
     value: Any = None
+    span: tuple[int, int] | None = Field(
+        default=None, description="Of a splice: character offsets in the unedited string, where a file's CRLF is one."
+    )
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,11 @@ class Place:
 
     def removed(self) -> Edit:
         return Edit(file=GGUF if self.converted else self.file, key=self.key, action="remove")
+
+    def spliced(self, start: int, end: int, text: str) -> Edit:
+        """Make the edit that replaces the characters from `start` up to `end` of the string here with `text`."""
+        file = GGUF if self.converted else self.file
+        return Edit(file=file, key=self.key, action="splice", span=(start, end), value=text)
 
 
 @dataclass(frozen=True)
