@@ -8,12 +8,12 @@ from agent import JSON_CALL, agent
 from measuring import Figure, check
 from modelfiles import AGENT, modelfile
 from samples import of_size
+from tokparity.backends.probe import Probe
 from tokparity.backends.protocol import Engine
 from tokparity.backends.registry import Column, kinds
 from tokparity.backends.runtimes import Served
 from tokparity.release.gguf.header import read_header
 from tokparity.release.hf.folder import Folder
-from tokparity.release.probe import Probe
 from tokparity.release.release import Release
 
 SIZE = 150_000

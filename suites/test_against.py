@@ -2,9 +2,9 @@
 
 from tokparity.cache import keys
 from tokparity.checks.against import encoding, special, tokens
+from tokparity.checks.against.earlier import earlier
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
-from tokparity.facts.earlier import earlier
 from tokparity.inputs.chats import CHATS
 from tokparity.plugin import Backend, Findings, Model, check
 from tokparity.release.terms import ROLES

@@ -6,6 +6,7 @@ from tokparity.checks.chat_template.portable import portability_faults
 from tokparity.checks.chat_template.prompt import generation_prompt_faults
 from tokparity.checks.chat_template.rendering import rendering_faults
 from tokparity.checks.chat_template.special_tokens import hidden_tokens, split_tokens, unclosed_last_turn
+from tokparity.checks.files.folder import built_in_chat_faults
 from tokparity.inputs.chats import CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 
@@ -21,7 +22,7 @@ def test_copies_render_alike(model: Model, found: Findings) -> None:
 def test_special_tokens_are_in_the_vocabulary(model: Model, found: Findings) -> None:
     """The special tokens that the chat template writes are in the vocabulary, and one ends the assistant's turn."""
     found.inputs = 1
-    if not model.release.template and (faults := model.release.source.built_in_chat_faults()) is not None:
+    if not model.release.template and (faults := built_in_chat_faults(model.release)) is not None:
         found.extend(faults)
         return
     found.extend(split_tokens(model))

@@ -1,11 +1,12 @@
 """Special and added tokens are the same in every file and every engine."""
 
 from tokparity.cache import keys
+from tokparity.causes.token_lists import added_token_conflicts
+from tokparity.checks.files.folder import post_processor_faults
 from tokparity.checks.parity.encoding import require_other_than
 from tokparity.checks.special_tokens import around_text, expect, padding, roles, rows, single_ids
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
-from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.plugin import Backend, Capability, Findings, InapplicableError, Model, check
 
 
@@ -34,8 +35,7 @@ def test_engine_loads_the_declared_roles(model: Model, backend: Backend, found: 
 @check("special.lists")
 def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None:
     """Every file that lists added tokens gives them the same text, id and flags."""
-    for files in model.release.originals():
-        found.extend(files.added_token_faults())
+    found.extend(added_token_conflicts(model.release))
     found.inputs = model.vocabulary.size
 
 
@@ -52,7 +52,7 @@ def test_each_added_token_is_one_id(model: Model, backend: Backend, found: Findi
 def test_flags_follow_the_post_processor(model: Model, found: Findings) -> None:
     """Every engine adds the same special tokens to plain text, and add_bos_token and add_eos_token say so."""
     found.inputs = 1
-    found.extend(model.release.source.bos_eos_faults(lambda: expected_bos_eos(model)))
+    found.extend(post_processor_faults(model))
 
 
 @check("special.wrapping", needs=Capability.WRAP)

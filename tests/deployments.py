@@ -12,13 +12,13 @@ from urllib.error import HTTPError
 from tokenizers import Tokenizer
 
 from tokparity.backends import web
+from tokparity.backends.probe import Probe, ReplyScript
 from tokparity.backends.runtimes import find_program
+from tokparity.backends.staging import StagedGguf
 from tokparity.backends.workspace import Workers
 from tokparity.config.manifest import single_model
 from tokparity.config.plan import Plan
 from tokparity.facts.model import Model
-from tokparity.release.formats.gguf import Gguf
-from tokparity.release.probe import Probe, Script
 
 
 def free_port():
@@ -31,8 +31,8 @@ def llama_server(release, folder, says, *options):
     """It answers any chat that has the word "water" with `says`, and then goes on with "the"."""
     plan = Plan(manifest=single_model(release.write(folder)["gguf"], gguf=(), revision=None))
     reply = Tokenizer.from_str(json.dumps(release.tokenizer)).encode(says, add_special_tokens=False).ids
-    probe = Probe((Script(release.id("Ġwater"), tuple(reply)),), release.id("Ġthe"), release.config["vocab_size"])
-    path, port = Gguf(Model(plan.rows[0], plan, Workers()).release).write_probe(probe, folder), free_port()
+    probe = Probe((ReplyScript(release.id("Ġwater"), tuple(reply)),), release.id("Ġthe"), release.config["vocab_size"])
+    path, port = StagedGguf(Model(plan.rows[0], plan, Workers()).release).write_probe(probe, folder), free_port()
     command = [find_program("llama-server"), "-m", path, "--host", "127.0.0.1", "--port", port, "-c", 2048, "-t", 1]
     command += ["-np", 1, "--no-warmup", "--no-webui", "--offline", "--fit", "off", "--cache-ram", 0, *options]
     with (folder / "log").open("w") as log, subprocess.Popen(map(str, command), stdout=log, stderr=log) as server:

@@ -3,8 +3,8 @@
 import base64
 
 from releases import CONTROL, byte_level, change_proto, sentence_piece
-from tokparity.release.byte_level import LETTERS
-from tokparity.release.rebuild.splits import SPLITS
+from tokparity.release.gguf.splits import SPLITS
+from tokparity.release.terms import LETTERS
 
 BYTES = {letter: byte for byte, letter in LETTERS.items()}
 (PATTERN,) = SPLITS["llama-bpe"].patterns

@@ -14,7 +14,7 @@ from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from tokparity.inputs import corpus
-from tokparity.release.byte_level import LETTERS
+from tokparity.release.terms import LETTERS
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 MARKERS = ["<|start|doc|>", "<|end|doc|>", "<|open|>", "<|close|>", "<|spare|0|>", "<|spare|1|>"]

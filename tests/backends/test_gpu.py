@@ -7,9 +7,9 @@ import pytest
 from releases import CLOSE, EOS, SPARE, TEMPLATE, byte_level, sentence_piece
 from running import check, write_models
 from tokparity.backends.backend import load
-from tokparity.release.formats.exl2 import Exl2Folder
+from tokparity.backends.probe import Probe, ReplyScript
+from tokparity.backends.staging import StagedExl2
 from tokparity.release.hf.folder import Folder
-from tokparity.release.probe import Probe, Script
 from tokparity.release.release import Release
 
 needs_cuda = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no CUDA device")
@@ -17,8 +17,8 @@ needs_cuda = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no CUDA 
 
 def test_exllama_accepts_the_probe_and_its_stop_ids(open_model, tmp_path):
     model = open_model(byte_level())
-    scripted = Probe((Script(300, (301, 603)),), 302, model.vocabulary.size)
-    probe = Exl2Folder(model.release).write_probe(scripted, tmp_path / "probe")
+    scripted = Probe((ReplyScript(300, (301, 603)),), 302, model.vocabulary.size)
+    probe = StagedExl2(model.release).write_probe(scripted, tmp_path / "probe")
     loaded = load(model.plan.columns["exllamav2"], Release(folder=Folder(probe)), model.workspace).description
     assert (loaded["stops"], loaded["default_stops"]) == ([601, 603], [603])
 

@@ -26,8 +26,9 @@ from planting import Cases
 from releases import NORMAL, SPARE, change_proto, sentence_piece
 from running import check, write_models
 from tokparity.backends import registry
-from tokparity.release.formats.split_in_code import patterns_in
+from tokparity.checks.files.folder import built_in_chat_faults
 from tokparity.release.hf.folder import Folder
+from tokparity.release.native_formats import patterns_in
 from tokparity.release.release import Release
 
 cases = Cases("--profile", "quick")
@@ -334,14 +335,15 @@ def test_unlisted_special_tokens_are_named_as_mistral_common_names_them(tmp_path
 def test_mistrals_own_files_have_the_markers_that_its_chats_need(tmp_path, version):
     (path,) = (item for item in (resources.files("mistral_common") / "data").iterdir() if item.suffix == f".{version}")
     (tmp_path / f"tokenizer.model.{version}").symlink_to(path)
-    source = Release(Folder(tmp_path)).source
+    release = Release(Folder(tmp_path))
+    source = release.source
     messages = [{"role": role, "content": "Hi"} for role in ("system", "user", "assistant")]
     theirs = MistralTokenizer.from_file(path, ValidationMode.finetuning)
     ids = theirs.encode_chat_completion(ChatCompletionRequest(messages=messages)).tokens
-    assert (source.built_in_chat_faults(), ids[-1]) == ([], source.release.role_id("eos"))
-    written = {source.special_tokens()[at] for at in ids if at in source.special_tokens()}
-    source.special_tokens = dict
-    assert source.built_in_chat_faults()[0].as_finding().values["texts"]["count"] == len(written)
+    assert (built_in_chat_faults(release), ids[-1]) == ([], release.role_id("eos"))
+    written = {source.special_tokens[at] for at in ids if at in source.special_tokens}
+    source.special_tokens = {}
+    assert built_in_chat_faults(release)[0].as_finding().values["texts"]["count"] == len(written)
 
 
 @pytest.mark.parametrize(

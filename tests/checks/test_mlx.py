@@ -9,7 +9,7 @@ from agent import template
 from planting import Cases
 from releases import CLOSE, EOS, TEMPLATE, byte_level
 from running import descendants
-from tokparity.release.probe import Probe, Script
+from tokparity.backends.probe import Probe, ReplyScript
 
 CASES = Cases(
     "--backend", "mlx", "--profile", "quick",
@@ -90,7 +90,7 @@ def test_the_probe_keeps_its_place_in_a_long_repeat(open_model):
     engines.require("mlx")
     backend = open_model(release := byte_level()).backend("mlx")
     repeat = tuple(range(300, 340))
-    script = Script(release.id("Ġwater"), (*repeat, 341, *repeat, 342, release.id(CLOSE)))
+    script = ReplyScript(release.id("Ġwater"), (*repeat, 341, *repeat, 342, release.id(CLOSE)))
     prompt = {"ids": (script.cue,), "limit": 100, "script": script.reply}
     assert backend.generate(Probe((script,), 299, backend.description["size"]), [prompt])[0]["ids"] == script.reply
 

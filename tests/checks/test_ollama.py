@@ -14,12 +14,12 @@ from releases import CLOSE, EOS, byte_level, write_gguf
 from running import survivors_of_a_kill
 from tokparity.backends import web
 from tokparity.backends.kinds.ollama import KIND
+from tokparity.backends.probe import Probe, ReplyScript
 from tokparity.backends.runtimes import find_program
+from tokparity.backends.staging import create_request
 from tokparity.checks.modelfile.faults import refusal
 from tokparity.core.errors import InapplicableError
-from tokparity.release.formats.for_ollama import create_request
 from tokparity.release.modelfile import parse
-from tokparity.release.probe import Probe, Script
 
 # Each probe takes a server of its own, so a case gets only the checks that it is about.
 _CHECKS = (
@@ -108,7 +108,7 @@ def test_other_tokens_than_the_scripts_are_not_taken_for_it(open_model):
     engines.require("ollama")
     backend = open_model(r := byte_level()).backend("ollama")
     river, town, water, near = (r.id(f"Ġ{word}") for word in ("river", "town", "water", "near"))
-    probe = Probe((Script(river, (water, r.id(CLOSE))),), near, backend.description["size"])
+    probe = Probe((ReplyScript(river, (water, r.id(CLOSE))),), near, backend.description["size"])
     (reply,) = backend.generate(probe, [{"ids": (river,), "limit": 4, "script": (town, r.id(CLOSE))}])
     assert reply["ids"] == (water,)
 

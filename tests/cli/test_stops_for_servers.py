@@ -10,8 +10,8 @@ from modelfiles import modelfile
 from releases import CLOSE, EOS, SPARE, byte_level
 from running import tokparity
 from tokparity.backends.backend import load
+from tokparity.backends.probe import Probe, ReplyScript
 from tokparity.release.modelfile import parse
-from tokparity.release.probe import Probe, Script
 
 
 def with_lines(column, release, printed):
@@ -31,7 +31,7 @@ def test_the_engine_then_stops(open_model, engine, given):
     r.gguf["tokenizer.ggml.eos_token_id"] = r.gguf.pop("tokenizer.ggml.eot_token_id")
     model = open_model(r)
     river, town, water, filler = (r.id(f"Ġ{word}") for word in ("river", "town", "water", "near"))
-    scripts = Script(river, (water, r.id(CLOSE))), Script(town, (water, r.id(SPARE)))
+    scripts = ReplyScript(river, (water, r.id(CLOSE))), ReplyScript(town, (water, r.id(SPARE)))
     prompts = [{"ids": (one.cue,), "limit": 4, "script": (*one.reply, filler, filler)} for one in scripts]
 
     def replies(printed):

@@ -38,8 +38,8 @@ from tokparity.inputs.rarity import Rarity, rarity
 from tokparity.inputs.strategies import drawn_texts
 from tokparity.inputs.user_files import read_golden
 from tokparity.release.gguf.header import read_header
-from tokparity.release.rebuild.builders import merges_from_scores
-from tokparity.release.rebuild.splits import SPLITS
+from tokparity.release.gguf.rebuild import merges_from_scores
+from tokparity.release.gguf.splits import SPLITS
 
 TEXTS = [*corpus.fixed_corpus(), *drawn_texts((), (), 300, 0)]
 ORDINARY = [text for text in TEXTS if rarity(text) is Rarity.ORDINARY]

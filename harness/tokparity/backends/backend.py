@@ -10,19 +10,18 @@ from functools import cached_property
 from typing import Any
 
 from tokparity.backends.kind import Capability
+from tokparity.backends.probe import Probe
 from tokparity.backends.process import BrokenAdapterError, EngineError
 from tokparity.backends.protocol import Answer, Chat, Description, Ids, Prompt, Reply, Request, Source, unpack
 from tokparity.backends.registry import Column
+from tokparity.backends.staging import Staging
 from tokparity.backends.workspace import Workspace
 from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.core.memo import forget, remembered
 from tokparity.core.results import Edit
-from tokparity.release.byte_level import is_byte_level, spelled_out
 from tokparity.release.edits import edited
-from tokparity.release.formats.base import Format
-from tokparity.release.probe import Probe
 from tokparity.release.release import Release
-from tokparity.release.terms import Vocabulary
+from tokparity.release.terms import Template, Vocabulary, spelled_out
 
 __all__ = ["Backend", "Capability", "EngineError", "Ids", "LoadError", "load"]
 
@@ -41,8 +40,8 @@ class LoadError(Exception):
 
 
 def load(column: Column, release: Release, workspace: Workspace) -> Backend:
-    files = column.files_of(release)
-    backend = (_ShiftedBackend if files.release_ids() else Backend)(column, files, workspace)
+    staging = column.files_of(release)
+    backend = (_ShiftedBackend if staging.release_ids() else Backend)(column, staging, workspace)
     try:
         _ = backend.description
     except EngineError as error:
@@ -55,10 +54,10 @@ def load(column: Column, release: Release, workspace: Workspace) -> Backend:
 class Backend:
     """Calls raise EngineError, with the input at fault, when the engine raises, crashes or hangs."""
 
-    def __init__(self, column: Column, files: Format, workspace: Workspace) -> None:
+    def __init__(self, column: Column, staging: Staging, workspace: Workspace) -> None:
         self.column, self.name, self.kind = column, column.name, column.kind
-        self.format, self.release = files, files.release
-        self.path = files.stage(workspace.scratch)
+        self.staging, self.format, self.release = staging, staging.format, staging.release
+        self.path = staging.stage(workspace.scratch)
         self._workspace, self._worker = workspace, workspace.workers.of(column)
         trusted = bool(self.release.folder and self.release.folder.trusted)
         source = Source(path=str(self.path), trust_remote_code=trusted, scratch=str(workspace.state))
@@ -80,6 +79,11 @@ class Backend:
         """Else it is one more reader of the file, and may misread a right one."""
         return self.kind.name in self.format.readers
 
+    @property
+    def templates(self) -> list[Template]:
+        """The chat templates in the files that this engine reads."""
+        return self.release.templates_in(self.format)
+
     def can(self, capability: Capability) -> bool:
         lacks = self.description.get("lacks", [])
         return capability in self.kind.capabilities and not any(Capability[name] in capability for name in lacks)
@@ -100,7 +104,7 @@ class Backend:
     def _stored_vocabulary(self) -> Vocabulary:
         """For engines that cannot be asked about theirs."""
         has_its_own = self.format.converted or self.format.stands_alone
-        return (has_its_own and self.format.vocabulary()) or self.release.vocabulary
+        return (has_its_own and self.format.vocabulary) or self.release.vocabulary
 
     def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
         return list(map(unpack, self._packed(texts, wrap)))
@@ -154,7 +158,7 @@ class Backend:
 
     def readable_pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
         markers, pieces = self.release.vocabulary.added_tokens, self.pieces(ids)
-        if not is_byte_level(self.release):
+        if not self.release.is_byte_level:
             return pieces
         return tuple(piece if piece in markers else spelled_out(piece) for piece in pieces)
 
@@ -181,7 +185,7 @@ class Backend:
 
     @remembered
     def _written(self, probe: Probe) -> str:
-        return str(self.format.write_probe(probe, self._workspace.scratch()))
+        return str(self.staging.write_probe(probe, self._workspace.scratch()))
 
     def unload(self) -> None:
         """Free the engine's memory. A later call loads it again."""
@@ -226,9 +230,9 @@ class Backend:
 class _ShiftedBackend(Backend):
     """On a file that numbers its tokens otherwise than the release. It speaks in the release's ids."""
 
-    def __init__(self, column: Column, files: Format, workspace: Workspace) -> None:
-        super().__init__(column, files, workspace)
-        self._release_ids = files.release_ids() or []
+    def __init__(self, column: Column, staging: Staging, workspace: Workspace) -> None:
+        super().__init__(column, staging, workspace)
+        self._release_ids = staging.release_ids() or []
         self._own_ids = {release_id: own_id for own_id, release_id in enumerate(self._release_ids)}
 
     def _packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:

@@ -41,7 +41,7 @@ class Kind:
     name: str
     title: str
     target: str  # the Engine subclass, as module:class
-    reads: str  # a key of release.formats.READABLE
+    reads: str  # a key of staging.READABLE
     can: Capability
     runtime: Runtime = Runtime()  # noqa: RUF009 (it is frozen)
     distribution: str = ""  # for a library

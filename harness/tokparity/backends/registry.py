@@ -9,10 +9,9 @@ from pathlib import Path
 
 from tokparity.backends.kind import Kind
 from tokparity.backends.runtimes import Runtime, Server, find_program
+from tokparity.backends.staging import READABLE, Staging
 from tokparity.core.errors import TokparityError, UnavailableError, suggest
 from tokparity.core.results import FILES
-from tokparity.release.formats import READABLE
-from tokparity.release.formats.base import Format
 from tokparity.release.release import Release
 
 ENTRY_POINTS = "tokparity.backends"
@@ -74,7 +73,7 @@ class Column:
         return replace(runtime, command=[program, *runtime.command[1:]], version=[program, *runtime.version[1:]])
 
     @property
-    def format(self) -> type[Format]:
+    def staging(self) -> type[Staging]:
         return READABLE[self.kind.reads]
 
     @property
@@ -88,12 +87,12 @@ class Column:
         elsewhere = f"install {self.kind.distribution} for {self.python}"
         return None if self.version else self.kind.install if self.python == sys.executable else elsewhere
 
-    def files_of(self, release: Release) -> Format:
+    def files_of(self, release: Release) -> Staging:
         """Raises if the release has nothing for this engine, or the engine is not here."""
-        (files := self.format(release)).require()
+        staging = self.staging(release)
         if self.version is None:
             raise UnavailableError(self.runtime.absence(self.kind.distribution))
-        return files
+        return staging
 
 
 @functools.cache

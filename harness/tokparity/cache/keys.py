@@ -16,14 +16,14 @@ from tokparity.backends.backend import Backend
 from tokparity.backends.registry import Column
 from tokparity.cache import installation
 from tokparity.cache.contents import ReleaseContents, header_digest, stamp
+from tokparity.checks.against.earlier import unread_earlier
 from tokparity.core.memo import remembered
 from tokparity.core.storage import PACKAGE, SUITES, digest, local_path
-from tokparity.facts.earlier import unread_earlier
 from tokparity.facts.model import Model
 from tokparity.facts.texts import replayed_examples
 from tokparity.inputs.user_files import read_golden
-from tokparity.release.formats import FORMATS
 from tokparity.release.hf import folder as hf
+from tokparity.release.release import FOLDER_READERS
 
 # The files' content stands for where they are, and `known` is applied to a result after it is looked up.
 _NOT_OPTIONS = {"name", "hf", "revision", "gguf", "exl2", "known"}
@@ -66,8 +66,7 @@ def is_unchanged(model: Model, reads: Callable[[Model], object] | None) -> bool:
 
 def consulted(model: Model) -> list[Column]:
     """Every column, since the others vote on a difference, and every engine that may be the reference."""
-    references = [name for files in FORMATS.values() if not files.converted for name in files.readers]
-    names = filter(None, (*references, model.entry.reference))
+    names = filter(None, (*FOLDER_READERS, model.entry.reference))
     return [*model.row.columns, *(model.plan.columns[name] for name in names)]
 
 

@@ -6,18 +6,24 @@ from collections.abc import Iterator
 from operator import methodcaller
 
 from tokparity.backends.backend import Backend
+from tokparity.causes import effects
 from tokparity.causes.gguf import header_of
+from tokparity.causes.gguf_copy import TokenTypesDiffer, copy_faults
+from tokparity.causes.token_lists import (
+    AddedTokensRenumbered,
+    added_token_conflicts,
+    config_conflicts,
+    roles_outside_vocabulary,
+)
 from tokparity.causes.tokenizer_json import edited_everywhere, reads_json, reference_json
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
 from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.facts.template_tokens import framing_tokens, tokens_in_templates
-from tokparity.release import effects
-from tokparity.release.formats.in_folder import InFolder
-from tokparity.release.gguf import defects
+from tokparity.release.formats import FolderFormat
 from tokparity.release.gguf import header as gguf
-from tokparity.release.hf.added_tokens import ID_IGNORED
+from tokparity.release.hf.added_tokens import added_token_names
 from tokparity.release.hf.folder import TOKENIZER_CONFIG
 from tokparity.release.release import Release
 from tokparity.release.terms import FLAGS, AddedToken
@@ -53,15 +59,6 @@ FLAG = Code("marker-flag", FAIL, "model", "An added token has a flag that not ev
     hurts=effects.WORSE_IN_SOME,
     advice="If the model was not trained with the flag, set it to false in tokenizer.json and tokenizer_config.json. "
     "If it was, keep the flag and send the other engines ids.",
-)
-ID_WRONG = ID_IGNORED.says(
-    case="renumbered",
-    status=FAIL,
-    summary="the model is given the wrong id for {count|counted('added token')}: not the one that {place} lists",
-    cause="{place} lists {text|quoted} as id {id}, and engines number added tokens by the vocabulary, "
-    "then in the order listed",
-    fix="list the added tokens of {place} in order, with no gap after the vocabulary and no id used twice",
-    values="text id",
 )
 NOT_ADDED = Code(
     "marker-not-added",
@@ -108,7 +105,7 @@ def flag_finding(release: Release, flag: str, code: Code = FLAG, **words: object
     flagged = [marker for marker in release.vocabulary.added_tokens.values() if flag in marker.flags]
     tokens = Sample.of(marker.text for marker in flagged)
     finding = code.at(Place(release.vocabulary.file), tokens=tokens, flag=flag, effect=_EFFECTS[flag], **words)
-    return finding.but(edits=tuple(release.source.flag_edits(flagged, flag, False)))
+    return finding.but(edits=tuple(release.source.settings.flag_edits(flagged, flag, False)))
 
 
 def added_token_flags(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -124,8 +121,9 @@ def added_token_flags(comparison: Comparison, difference: Difference) -> Iterato
 
 
 def other_lists(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    for files in comparison.backend.release.formats if reads_json(comparison.backend) else ():
-        faults = (*files.added_token_faults(), *files.role_faults())
+    release = comparison.backend.release
+    if release.folder and reads_json(comparison.backend):
+        faults = (*added_token_conflicts(release), *roles_outside_vocabulary(release))
         yield from (Explanation(finding.but(status=FAIL)) for finding in faults if finding.edits)
 
 
@@ -134,8 +132,8 @@ def converted_from_other_lists(comparison: Comparison, difference: Difference) -
     release, backend = comparison.model.release, comparison.backend
     foreign = [at for at in difference.actual if at not in release.vocabulary.tokens] if header_of(backend) else []
     for text in filter(None, backend.pieces(foreign)):
-        for files in (files for files in release.formats if text in files.added_token_names()):
-            for finding in files.added_token_faults():
+        if release.folder and text in added_token_names(release.folder):
+            for finding in config_conflicts(release.folder, release.vocabulary):
                 yield Explanation(finding.but(edits=()), rewrite=methodcaller("replace", text, ""))
 
 
@@ -148,7 +146,9 @@ def renumbered(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
         vocabulary.added_by_id.values(), comparison.reference.pieces(list(vocabulary.added_by_id)), strict=True
     )
     if wrong := [marker for marker, piece in pieces if piece != marker.text and "normalized" not in marker.flags]:
-        finding = ID_WRONG.at(Place(vocabulary.file), count=len(wrong), text=wrong[0].text, id=wrong[0].id)
+        finding = AddedTokensRenumbered(
+            place=Place(vocabulary.file), count=len(wrong), text=wrong[0].text, listed_id=wrong[0].id
+        )
         pattern = re.compile("|".join(re.escape(marker.text) for marker in wrong))
         yield Explanation(finding, excuse=lambda item: bool(pattern.search(f"{item.text} {item.actual}")))
 
@@ -158,8 +158,11 @@ def default_role(comparison: Comparison, difference: Difference) -> Iterator[Exp
     backend, release = comparison.backend, comparison.backend.release
     for role, token_id in backend.description.get("roles", {}).items():
         is_word = token_id in difference.actual and token_id not in release.vocabulary.added_by_id
-        if is_word and role not in release.roles and isinstance(files := backend.format, InFolder):
-            place, token = files.setting(TOKENIZER_CONFIG, f"{role}_token").place, release.vocabulary.token(token_id)
+        if is_word and role not in release.roles and isinstance(files := backend.format, FolderFormat):
+            place, token = (
+                files.settings.setting(TOKENIZER_CONFIG, f"{role}_token").place,
+                release.vocabulary.token(token_id),
+            )
             yield Explanation(comparison.finding(DEFAULT_ROLE, place, role=role, token=token, to=None))
 
 
@@ -182,7 +185,7 @@ def visibility_faults(model: Model, backend: Backend, misjudged: list[AddedToken
     """For the markers that one side hides and the other shows when special tokens are skipped."""
     header, file = header_of(backend), backend.release.vocabulary.file
     if header and (untyped := [item for item in misjudged if header.token_type(item.id) not in gguf.ADDED_TYPES]):
-        yield from (item for item in backend.format.copy_faults() if item.code == defects.TYPE_WRONG.name)
+        yield from (item for item in copy_faults(backend) if isinstance(item, TokenTypesDiffer))
         misjudged = [marker for marker in misjudged if marker not in untyped]
     stops = {model.vocabulary.tokens.get(token_id) for token_id in backend.description.get("stops", [])}
     in_chats, framing = tokens_in_templates(model) - stops, framing_tokens(model)  # a stop is never printed

@@ -9,18 +9,18 @@ from typing import Any
 
 import regex
 
+from tokparity.causes import effects
 from tokparity.causes.tokenizer_json import reference_json, reference_steps
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, NOTE, WARN, Sample
 from tokparity.core.results import Place
 from tokparity.core.text import quote
 from tokparity.facts.tolerance import tolerance
-from tokparity.release import effects
-from tokparity.release.byte_level import LETTERS, is_byte_level
-from tokparity.release.formats.sentencepiece import SentencePieceModel
+from tokparity.release.formats import SentencePieceModel
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.release import Release
+from tokparity.release.terms import LETTERS
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _RARE_WHITESPACE = regex.compile(r"[\x0b\x0c\x1c-\x1f\x85\u2028\u2029]")
@@ -161,6 +161,6 @@ def _missing_bytes(release: Release) -> set[int]:
     ids = release.vocabulary.ids
     if tokenizer.get("model", {}).get("byte_fallback"):
         return {byte for byte in range(256) if f"<0x{byte:02X}>" not in ids and chr(byte) not in ids} - _NEVER_IN_UTF8
-    if not is_byte_level(release):
+    if not release.is_byte_level:
         return set()
     return {byte for byte, letter in LETTERS.items() if letter not in ids} - _NEVER_IN_UTF8

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokparity.causes import effects
 from tokparity.causes.tokenizer_json import edited_everywhere, reference_json, release_json
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, NOTE, Sample
 from tokparity.core.results import Place
 from tokparity.facts.tolerance import tolerance
-from tokparity.release import effects
-from tokparity.release.byte_level import added_token_guards
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
+from tokparity.release.hf.pipeline import added_token_guards
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _DECODER = Place(hf.TOKENIZER, ("decoder",))

@@ -6,16 +6,15 @@ from typing import Any
 
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.backends.kinds import llama_cpp
-from tokparity.codes import SET, Code
+from tokparity.causes import effects
+from tokparity.causes.gguf_copy import GgufNormalizerWrong, copy_faults, kind_fault
+from tokparity.causes.saved_settings import DecodingRemovesSpaces
+from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
-from tokparity.core.faults import FAIL, WARN, Fault
-from tokparity.core.text import kinds_of_character
+from tokparity.core.faults import FAIL, WARN, Fault, Fix
+from tokparity.core.text import as_stored, kinds_of_character
 from tokparity.facts.tolerance import tolerance
-from tokparity.release import effects
-from tokparity.release.formats.gguf import Gguf
-from tokparity.release.formats.sentencepiece import SentencePieceModel
-from tokparity.release.formats.tokenizer_json import REMOVES_SPACES
-from tokparity.release.gguf import defects
+from tokparity.release.formats import Gguf, SentencePieceModel
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader
 from tokparity.search.comparison import Comparison, Difference, Explanation
@@ -29,7 +28,6 @@ SPLIT_NAMES = (
 )  # fmt: skip
 _CLEAN_SPACES = "tokenizer.ggml.clean_spaces"
 _NFC = "tokenizer.ggml.normalizer.nfc"
-_SET_RECENT = SET + "; only a recent llama.cpp reads that key, so update that too"
 
 PREFIX_SPACE = Code(
     "gguf-prefix-space",
@@ -44,13 +42,6 @@ PREFIX_SPACE = Code(
     advice=effects.FIX_GGUF,
 )
 STRIPS_A_SPACE = PREFIX_SPACE.says(summary="{engine} drops the space at the start of decoded text")
-CLEANS_SPACES = REMOVES_SPACES.says(
-    case="gguf",
-    blame="conversion",
-    summary="decoded text loses spaces before punctuation in llama_detokenize; streamed replies are not affected",
-    cause="{place} is {stored|json}, which for this tokenizer turns the clean-up on",
-    fix=_SET_RECENT,
-)
 LOADER_DIFFERS = Code("gguf-loader-differs", FAIL, "engine", "An engine misreads a GGUF that is right.").says(
     summary=effects.SPLITS_DIFFERENTLY,
     cause="{place} is {stored|json}, and a tokenizer built as the GGUF describes gives the right ids, "
@@ -61,15 +52,55 @@ LOADER_DIFFERS = Code("gguf-loader-differs", FAIL, "engine", "An engine misreads
     advice="Leave the GGUF as it is. Give that engine the original tokenizer.json, "
     "or one that `tokparity export-tokenizer` makes from the GGUF.",
 )
-_RECENT_SWITCH = defects.NORMALIZER.says(fix=_SET_RECENT)
-# Key, the kinds that read it, the finding, and what it switches.
+# Key, the kinds that read it, and what it switches.
 _SWITCHES = (
-    (gguf.SPACE_PREFIX, ("llama", "t5"), PREFIX_SPACE, "the space before the text"),
-    (gguf.MERGE_SPACES, ("t5",), defects.NORMALIZER, "repeated whitespace"),
-    (_NFC, ("t5",), _RECENT_SWITCH, "NFC normalization"),
-    ("tokenizer.ggml.normalizer.lowercase", ("bert",), _RECENT_SWITCH, "capital letters"),
-    ("tokenizer.ggml.normalizer.strip_accents", ("bert",), _RECENT_SWITCH, "accents"),
+    (gguf.SPACE_PREFIX, ("llama", "t5"), "the space before the text"),
+    (gguf.MERGE_SPACES, ("t5",), "repeated whitespace"),
+    (_NFC, ("t5",), "NFC normalization"),
+    ("tokenizer.ggml.normalizer.lowercase", ("bert",), "capital letters"),
+    ("tokenizer.ggml.normalizer.strip_accents", ("bert",), "accents"),
 )
+
+
+class GgufCleansSpaces(DecodingRemovesSpaces):
+    def summary(self) -> str:
+        return "decoded text loses spaces before punctuation in llama_detokenize; streamed replies are not affected"
+
+    def cause(self) -> str:
+        return f"{self.place} is {as_stored(self.stored)}, which for this tokenizer turns the clean-up on"
+
+    def proposed_fix(self) -> Fix:
+        return _for_recent_key(super().proposed_fix())
+
+    def values(self) -> dict[str, object]:
+        return {"case": "gguf", "stored": self.stored}
+
+
+class NormalizerSwitchWrong(GgufNormalizerWrong):
+    """One of the keys in _SWITCHES has the wrong value."""
+
+    engine: str
+    source: str
+    stored: object
+    expected: bool
+
+    def summary(self) -> str:
+        subject = next(subject for key, _, subject in _SWITCHES if key == self.place.field)
+        return f"prompts get other ids in {self.engine}: it disagrees with {self.source} on {subject}"
+
+    def cause(self) -> str:
+        return f"{self.place} is {as_stored(self.stored)}"
+
+    def proposed_fix(self) -> Fix:
+        fix = Fix.setting(self.place, self.expected)
+        return fix if self.place.field == gguf.MERGE_SPACES else _for_recent_key(fix)
+
+    def values(self) -> dict[str, object]:
+        return {"stored": self.stored}
+
+
+def _for_recent_key(fix: Fix) -> Fix:
+    return Fix(f"{fix.text}; only a recent llama.cpp reads that key, so update that too", fix.edits)
 
 
 def header_of(backend: Backend) -> GgufHeader | None:
@@ -95,13 +126,13 @@ def loader_differs(comparison: Comparison, difference: Difference) -> Iterator[E
 
 def wrong_kind(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     header = header_of(comparison.backend)
-    if header and (finding := defects.wrong_kind(comparison.backend.release, header)):
+    if header and (finding := kind_fault(comparison.backend.release)):
         yield Explanation(finding, is_guess=True)
 
 
 def copied_wrongly(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """Tokens, types, merges, scores or the character map differ from the source's."""
-    return map(Explanation, comparison.backend.format.copy_faults())
+    return map(Explanation, copy_faults(comparison.backend))
 
 
 def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -110,20 +141,31 @@ def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Exp
     # Where llama.cpp's Unigram merges spaces, it adds the first one whatever the key says.
     is_rescued = header.kind == "t5" and header.metadata.get(gguf.MERGE_SPACES)
     is_rescued = is_rescued and runs_llama_cpp(comparison.backend)
-    for key, kinds, code, subject in _SWITCHES:
+    for key, kinds, subject in _SWITCHES:
         if key == _NFC and isinstance(comparison.reference.format, SentencePieceModel):
             continue  # its character map does all of its normalizing, and the GGUF has a key for that
         for value in (True, False):
             if header.kind in kinds and header.metadata.get(key) != value:
-                finding = at_key(comparison, code, header, key, subject=subject, to=value)
-                is_mild = code is PREFIX_SPACE and value and is_rescued
+                if key == gguf.SPACE_PREFIX:
+                    finding = at_key(comparison, PREFIX_SPACE, header, key, subject=subject, to=value)
+                else:
+                    finding = NormalizerSwitchWrong(
+                        place=header.place(key),
+                        engine=comparison.backend.kind.title,
+                        source=comparison.reference.label,
+                        stored=header.metadata.get(key),
+                        expected=value,
+                    )
+                is_mild = key == gguf.SPACE_PREFIX and value and is_rescued
                 yield Explanation(finding.but(status=WARN) if is_mild else finding, is_guess=True)
 
 
 def cleaned_spaces(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     header = header_of(comparison.backend)
     if header and header.metadata.get(_CLEAN_SPACES) is not False and not difference.gained_spaces:
-        yield Explanation(at_key(comparison, CLEANS_SPACES, header, _CLEAN_SPACES, to=False))
+        yield Explanation(
+            GgufCleansSpaces(place=header.place(_CLEAN_SPACES), stored=header.metadata.get(_CLEAN_SPACES))
+        )
 
 
 def stripped_prefix_space(comparison: Comparison, _: Difference) -> Iterator[Explanation]:

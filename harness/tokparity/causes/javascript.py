@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from tokparity.backends.kinds.huggingface_js import KIND
+from tokparity.causes import effects
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, WARN
-from tokparity.release import effects
 from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
 

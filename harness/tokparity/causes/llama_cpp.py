@@ -8,12 +8,12 @@ from operator import methodcaller
 import regex
 
 from tokparity.backends.backend import Backend
+from tokparity.causes import effects
 from tokparity.causes.gguf import at_key, header_of, runs_llama_cpp
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, NOTE, WARN
 from tokparity.core.results import Place
 from tokparity.facts.tolerance import tolerance
-from tokparity.release import effects
 from tokparity.release.gguf.header import TOKENS, TokenType
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline

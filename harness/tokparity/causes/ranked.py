@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 
+from tokparity.causes import effects
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL
-from tokparity.core.results import Place
+from tokparity.core.results import Edit, Place
 from tokparity.core.text import kinds_of_character
-from tokparity.release import effects
-from tokparity.release.formats.ranked import Ranked
-from tokparity.release.formats.tiktoken import single_split
+from tokparity.release.gguf.rebuild import byte_level_split, merges_from_scores
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
-from tokparity.release.rebuild.builders import byte_level_split, merges_from_scores
+from tokparity.release.native_formats import Ranked, RankFile, single_split
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _PRE_TOKENIZER, _MODEL = Place(hf.TOKENIZER, ("pre_tokenizer",)), Place(hf.TOKENIZER, ("model",))
@@ -68,7 +67,15 @@ def other_split(comparison: Comparison, difference: Difference) -> Iterator[Expl
         pattern, loaded = ours.pattern(), single_split(comparison.backend.description.get("pipeline", {}))
         if loaded and loaded.text != pattern.text and not ours.folder.has(hf.TOKENIZER):
             finding = comparison.finding(SPLIT_ASSUMED, pattern.place, what=what, ranks=ours.file)
-            yield Explanation(finding, imitating_edits=(ours.pattern_edit(loaded.text),))
+            yield Explanation(finding, imitating_edits=(_pattern_edit(ours, loaded.text),))
+
+
+def _pattern_edit(files: Ranked, text: str) -> Edit:
+    """Make the edit that gives these files another split pattern. It replaces any Python file, so it is no fix."""
+    place = files.pattern().place
+    return (
+        Place(place.file).set_to(f"Encoding(pat_str={text!r})") if isinstance(files, RankFile) else place.set_to(text)
+    )
 
 
 def other_ranks(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
@@ -77,7 +84,7 @@ def other_ranks(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     if not isinstance(files, Ranked) or not tokenizer or pipeline.model_type(tokenizer) != "BPE":
         return
     vocabulary, place = comparison.reference.release.vocabulary, Place(str(files.file))
-    stored = {at: text for at, text in files.ordinary_tokens().items() if at not in vocabulary.added_by_id}
+    stored = {at: text for at, text in files.ordinary_tokens.items() if at not in vocabulary.added_by_id}
     ids = (stored.keys() | vocabulary.tokens.keys()) - vocabulary.added_by_id.keys()
     if wrong := sorted(at for at in ids if stored.get(at) != vocabulary.tokens.get(at)):
         words = {"id": wrong[0], "stored": stored.get(wrong[0]), "meant": vocabulary.tokens.get(wrong[0])}

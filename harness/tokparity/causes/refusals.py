@@ -5,8 +5,11 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.causes.gguf import SPLIT_NAMES, header_of
+from tokparity.causes.gguf_copy import kind_fault
+from tokparity.causes.gguf_refusals import refusal_faults
 from tokparity.causes.template_refusals import refused_template
-from tokparity.codes import Code
+from tokparity.causes.token_lists import ChatTokenMissing, added_token_conflicts
+from tokparity.codes import SET, Code
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, WARN, BrokenFileError, Fault
 from tokparity.core.memo import remembered
@@ -14,9 +17,7 @@ from tokparity.core.results import Place
 from tokparity.facts.model import Model
 from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.rarity import Rarity, rarity
-from tokparity.release.formats.hf_folder import HfFolder
-from tokparity.release.formats.mistral import CHAT_MARKER_MISSING
-from tokparity.release.gguf import defects
+from tokparity.release.formats import HfFolder
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf import folder as hf
 from tokparity.release.release import Release
@@ -46,7 +47,7 @@ PRE_UNKNOWN = Code("gguf-pre-unknown", FAIL, "conversion", values="stored engine
     advice="Update the engine, which may be older than the converter. Or check the GGUF with its source folder, "
     "which looks for a known value of tokenizer.ggml.pre that gives the same ids.",
 )
-PRE_FOUND = PRE_UNKNOWN.says(fix=defects.PRE_WRONG.fix)
+PRE_FOUND = PRE_UNKNOWN.says(fix=SET)
 LOAD_EMPTY = Code("load-empty", FAIL, "model", values="engine").says(
     summary="the model is given nothing in {engine}: the tokenizer loads, and turns text into no ids",
     cause="{engine} found no usable vocabulary in the files that it reads",
@@ -62,12 +63,22 @@ _NO_VOCABULARY = {
 }
 EMPTY_WITHOUT_FILES = LOAD_EMPTY.says(cause="{engine} found no usable vocabulary: {lack}", **_NO_VOCABULARY)
 REFUSED_WITHOUT_FILES = REFUSED.says(cause="{lack}, and {engine} says: {detail}", **_NO_VOCABULARY)
-CHAT_REFUSED = CHAT_MARKER_MISSING.says(
-    summary="chats do not work in mistral-common: MistralTokenizer does not load {place}, though Tekkenizer does",
-    cause="{place} lacks a special token that its version needs, and mistral-common says: {detail}",
-    values="detail",
-)
 _HANDED_OVER = re.compile("mistral|ministral|mixtral|pixtral|voxtral")  # AutoTokenizer gives these to mistral-common
+
+
+class ChatsRefused(ChatTokenMissing):
+    detail: str  # mistral-common's message
+
+    def summary(self) -> str:
+        return (
+            f"chats do not work in mistral-common: MistralTokenizer does not load {self.place}, though Tekkenizer does"
+        )
+
+    def cause(self) -> str:
+        return f"{self.place} lacks a special token that its version needs, and mistral-common says: {self.detail}"
+
+    def values(self) -> dict[str, object]:
+        return {"detail": self.detail}
 
 
 def why_refused(model: Model, failure: LoadError) -> Fault:
@@ -120,7 +131,7 @@ def refused_chats(model: Model, backend: Backend) -> Iterator[Fault]:
     if (detail := backend.description.get("chat_refusal")) and (folder := model.release.folder):
         is_handed_over = _HANDED_OVER.match(str(folder.json(hf.CONFIG).get("model_type")))
         is_needed = "chat" in model.uses or is_handed_over or not folder.has(hf.TOKENIZER)
-        yield CHAT_REFUSED.at(Place(hf.TEKKEN), detail=detail).but(status=FAIL if is_needed else WARN)
+        yield ChatsRefused(place=Place(hf.TEKKEN), detail=detail, grade=FAIL if is_needed else WARN)
 
 
 @remembered
@@ -129,13 +140,13 @@ def _explained(model: Model, backend: Backend, how: str, detail: str) -> Fault:
     if header := header_of(backend):
         if "unknown pre-tokenizer" in detail:
             return _unknown_split(model, backend, header)
-        if defect := next(defects.unsound(release, header), None):
+        if defect := next(refusal_faults(release), None):
             return defect
-        suspects = list(filter(None, [defects.wrong_kind(release, header)]))
+        suspects = list(filter(None, [kind_fault(release)]))
     elif folder and folder.problems:
         return folder.problems[0].fault
     else:
-        suspects = [finding for files in release.formats for finding in files.added_token_faults()]
+        suspects = list(added_token_conflicts(release)) if folder else []
     for finding in suspects:
         if finding.edits and (ids := observe(lambda copy: copy.encode([FIRST_WORDS]), (backend, finding.edits))):
             is_right = observe(lambda: model.reference.encode([FIRST_WORDS])) in (ids, None)

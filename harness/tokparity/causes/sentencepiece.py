@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokparity.backends.backend import Backend
+from tokparity.causes import effects
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL
 from tokparity.core.results import Place
-from tokparity.release import effects
-from tokparity.release.formats.sentencepiece import SentencePieceModel
-from tokparity.release.formats.tokenizer_json import TokenizerJson
+from tokparity.release.formats import SentencePieceModel
+from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
@@ -52,7 +52,8 @@ PIECES_DIFFER = Code(
 def other_normalizer(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     if not (found := _sentencepiece_side(comparison)) or comparison.backend.format.converted:
         return
-    backend, spec, tokenizer = found[0], found[1].normalizer_spec, TokenizerJson(found[0].release).content
+    backend, spec = found[0], found[1].normalizer_spec
+    tokenizer = backend.release.require_folder().json(hf.TOKENIZER)
     changes = [(key, getattr(spec, key), not getattr(spec, key), subject) for key, subject in _SWITCHES.items()]
     if tokenizer and spec.precompiled_charsmap and not pipeline.has_step(tokenizer, "normalizer", "Precompiled"):
         changes.append(("precompiled_charsmap", spec.name, "", "normalization"))  # type: ignore[arg-type]

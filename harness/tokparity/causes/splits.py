@@ -6,9 +6,11 @@ from contextlib import suppress
 from functools import partial
 
 from tokparity.backends.backend import Backend
-from tokparity.causes.gguf import SPLIT_NAMES, at_key, suspect_header
+from tokparity.causes import effects
+from tokparity.causes.gguf import SPLIT_NAMES, suspect_header
+from tokparity.causes.gguf_copy import PreMergesDifferently, PreSplitsDifferently
 from tokparity.causes.tokenizer_json import reference_json
-from tokparity.codes import SET, Code
+from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL
 from tokparity.core.memo import remembered
@@ -17,12 +19,10 @@ from tokparity.core.text import kinds_of_character
 from tokparity.facts.bos_eos import added_by
 from tokparity.facts.model import Model
 from tokparity.facts.texts import vocabulary_words
-from tokparity.release import effects
-from tokparity.release.gguf import defects
 from tokparity.release.gguf import header as gguf
+from tokparity.release.gguf.rebuild import rebuilt_tokenizer
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
-from tokparity.release.rebuild.tokenizer import rebuilt_tokenizer
 from tokparity.search.comparison import Comparison, Difference, Explanation
 from tokparity.search.prove import observe
 
@@ -65,11 +65,6 @@ STEP_MISSING = Code(
     advice="Encode with tokenizer.json and send the engine ids. "
     "Remove the step only if the model was not trained with it.",
 )
-MERGES_DIFFER = defects.PRE_WRONG.says(
-    summary="prompts get other ids in {engine}: it <% if whole %>splits some words that {source} keeps whole"
-    "<% else %>keeps some words whole that {source} splits<% endif %>",
-    cause="{place} is {stored|json}, which {'lacks' if whole else 'turns on'} ignore_merges, unlike {source}",
-)
 
 
 def lost_from_the_source(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -111,13 +106,19 @@ def wrong_name(comparison: Comparison, difference: Difference) -> Iterator[Expla
     by_merges = reference_json(comparison) and observe(
         lambda copy: copy.encode([text])[0] == difference.actual, switched
     )
-    code, words = MERGES_DIFFER if by_merges else defects.PRE_WRONG, {"what": kinds_of_character(text), "whole": whole}
-    for name in (name for name in SPLIT_NAMES if name != header.metadata.get(gguf.PRE)):
-        finding = at_key(comparison, code, header, gguf.PRE, to=name, **words)
-        if kept := _bos_kept(backend, header, finding.edits):
-            also = code.says(fix=f"{SET}, and {kept.key[0]} to {{adds|literal}}")
-            finding = at_key(comparison, also, header, gguf.PRE, to=name, adds=kept.value, **words)
-        yield Explanation(finding.but(edits=(*finding.edits, *filter(None, [kept]))), is_guess=True)
+    misnamed = partial(PreMergesDifferently, source_ignores_merges=whole) if by_merges else PreSplitsDifferently
+    place, stored = header.place(gguf.PRE), header.metadata.get(gguf.PRE)
+    for name in (name for name in SPLIT_NAMES if name != stored):
+        fault = misnamed(
+            place=place,
+            stored=stored,
+            expected=name,
+            engine=backend.kind.title,
+            source=comparison.reference.label,
+            text=text,
+            bos_edit=_bos_kept(backend, header, (place.set_to(name),)),
+        )
+        yield Explanation(fault, is_guess=True)
 
 
 def step_without_a_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:

@@ -20,7 +20,7 @@ REFUSES_TEMPLATE = Code(
 
 
 def refused_template(backend: Backend, detail: str) -> Fault | None:
-    own = (one for one in backend.format.templates() if one.name == "default")
+    own = (one for one in backend.templates if one.name == "default")
     if Capability.RENDER not in backend.kind.can or not (template := next(own, None)):
         return None
 

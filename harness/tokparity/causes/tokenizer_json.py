@@ -5,16 +5,15 @@ import re
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
+from tokparity.backends.staging import StagedRebuiltGguf
+from tokparity.causes import effects
+from tokparity.causes.saved_settings import training_settings
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, Fault
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place
 from tokparity.facts.tolerance import tolerance
-from tokparity.release import effects
-from tokparity.release.formats.gguf import RebuiltGguf
-from tokparity.release.formats.in_folder import InFolder
-from tokparity.release.formats.sentencepiece import SentencePieceModel
-from tokparity.release.formats.tokenizer_json import TokenizerJson, training_settings
+from tokparity.release.formats import FolderFormat, SentencePieceModel, TokenizerJson
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
@@ -91,12 +90,12 @@ SPACE_MISSING = Code(
 def reads_json(backend: Backend) -> bool:
     """Whether the engine builds its tokenizer from the folder's JSON files."""
     files = backend.format
-    return isinstance(files, InFolder) and not isinstance(files, SentencePieceModel) and not files.stands_alone
+    return isinstance(files, FolderFormat) and not isinstance(files, SentencePieceModel) and not files.stands_alone
 
 
 def release_json(comparison: Comparison) -> hf.Json:
-    files = TokenizerJson(comparison.model.release)
-    return files.content if files.file else {}
+    files = comparison.model.release.format_of(TokenizerJson)
+    return files.content if files else {}
 
 
 def reference_json(comparison: Comparison) -> hf.Json:
@@ -106,7 +105,7 @@ def reference_json(comparison: Comparison) -> hf.Json:
 
 def reference_steps(comparison: Comparison) -> hf.Json:
     """The reference's tokenizer.json to read, which may be one that was rebuilt from a GGUF."""
-    is_rebuilt = isinstance(comparison.reference.format, RebuiltGguf)
+    is_rebuilt = isinstance(comparison.reference.staging, StagedRebuiltGguf)
     return _staged_json(comparison.reference) if is_rebuilt else reference_json(comparison)
 
 
@@ -116,7 +115,7 @@ def edited_everywhere(comparison: Comparison, finding: Fault) -> Explanation:
 
 
 def saved_settings(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
-    if isinstance(files := comparison.backend.format, InFolder) and reads_json(comparison.backend):
+    if isinstance(files := comparison.backend.format, FolderFormat) and reads_json(comparison.backend):
         yield from (Explanation(finding.but(status=FAIL)) for finding in training_settings(files.folder))
 
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokparity.backends.backend import Backend
+from tokparity.causes import effects
+from tokparity.causes.saved_settings import cleanup_fault
 from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.core.memo import remembered
 from tokparity.core.results import Example, Place
 from tokparity.core.text import kinds_of_character
-from tokparity.release import effects
-from tokparity.release.formats.hf_folder import HfFolder
-from tokparity.release.formats.tokenizer_json import cleanup_finding
+from tokparity.release.formats import HfFolder
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline
 from tokparity.release.terms import AddedToken
@@ -113,7 +113,7 @@ def class_overrides(comparison: Comparison, difference: Difference) -> Iterator[
 
 def cleaned_spaces(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
     if (folder := _folder_of(comparison.backend)) and not difference.gained_spaces:
-        yield Explanation(cleanup_finding(folder))
+        yield Explanation(cleanup_fault(folder))
 
 
 @remembered

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import regex
 import unicode_age as ages
 
+from tokparity.causes import effects
 from tokparity.codes import Code
 from tokparity.core.faults import NOTE
-from tokparity.release import effects
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 Age = tuple[int, ...]

@@ -7,10 +7,9 @@ from tokparity.causes.tokenizer_json import reference_json
 from tokparity.codes import Code
 from tokparity.core.faults import WARN
 from tokparity.core.results import Place
-from tokparity.release.byte_level import LETTERS
-from tokparity.release.formats.ranked import in_letters
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf import folder as hf
+from tokparity.release.terms import LETTERS, in_letters
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 _ALPHABET = frozenset(LETTERS.values())

@@ -12,6 +12,7 @@ import click
 from tokparity.backends.workspace import Workers
 from tokparity.checks.chat_template.special_tokens import tokens_to_add
 from tokparity.checks.consumers.settings import FORMATS
+from tokparity.checks.files import require_readable
 from tokparity.cli.checking import run_plan
 from tokparity.cli.progress import waiting_for
 from tokparity.cli.selection import chosen_rows, lent_workers, one_model
@@ -35,7 +36,7 @@ from tokparity.release.release import Release
 
 def run_stops(*, form: str, **which: Any) -> int:
     with one_model(**which) as model:
-        model.release.require_readable()
+        require_readable(model.release)
         _say(FORMATS[form](model).split("\n"))
     return 0
 
@@ -99,7 +100,7 @@ def run_add_tokens(
         if not model.release.folder or model.row.gguf:
             way_out = "Convert its result afterwards."
             raise TokparityError(f"add-tokens changes a folder or a hub model, not a GGUF. {way_out}")
-        model.release.require_readable()
+        require_readable(model.release)
         tokens += tuple(tokens_to_add(model)) if from_template else ()
         request = Request(tokens, stops, method, multiple_of, out, dry_run)
         check = partial(_check, model.plan, model.entry, model.workspace.workers)

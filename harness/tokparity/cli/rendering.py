@@ -80,7 +80,7 @@ def _engines(model: Model, main: Template, chat: Chat) -> Iterator[bool]:
         elif backend.can(Capability.RENDER) and not _has_the_same_prompt(model, backend, main, chat):
             yield False  # its ids would only say so again
         elif backend.can(Capability.CHAT):
-            own = next((one for one in backend.format.templates() if one.name == main.name), main)
+            own = next((one for one in backend.templates if one.name == main.name), main)
             text, problem = _prompt(model, own, chat)
             try:
                 got = [problem] if problem else _tokens(model, backend.encode_chat(chat, text))

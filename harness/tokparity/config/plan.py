@@ -216,7 +216,7 @@ class Plan(BaseModel):
         """The engines that read the model's own files get them once."""
         rows = self._found(entry)
         chosen = tuple(column for column in self.columns.values() if self._is_chosen(column, entry))
-        readers = tuple(column for column in chosen if column.format.converted)
+        readers = tuple(column for column in chosen if column.staging.converted)
         if rows[0].member:  # it has none
             chosen = readers = tuple(one for one in chosen if one in readers or Capability.LIVE in one.kind.can)
         elif rows[1:] and not rows[0].gguf:

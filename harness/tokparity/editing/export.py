@@ -8,8 +8,8 @@ from tokparity.core.storage import new_folder
 from tokparity.core.text import one_line
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader
+from tokparity.release.gguf.rebuild import rebuilt_tokenizer, role_ids
 from tokparity.release.hf import folder as hf
-from tokparity.release.rebuild.tokenizer import rebuilt_tokenizer, role_ids
 
 
 def export_tokenizer(header: GgufHeader, out: Path) -> list[str]:

@@ -78,5 +78,5 @@ class Model:
                         return self.backend(name)
         if may_do_without:
             return self.reference
-        self.release.require_readable()
+        self.release.require_parsed()
         raise InapplicableError("none of the model's files has an engine that the others could be compared with")

@@ -51,7 +51,7 @@ def renderer_of(backend: Backend) -> Renderer:
 
     roles = engine_view(backend).roles.items()
     tokens = {f"{role}_token": one.text for role, one in roles if one.text}
-    stand_in = (modelfile := backend.format.modelfile()) and (modelfile.last("RENDERER") or modelfile.last("TEMPLATE"))
+    stand_in = (modelfile := backend.staging.modelfile()) and (modelfile.last("RENDERER") or modelfile.last("TEMPLATE"))
     is_foreign = "own_template" in backend.description
     return Renderer(backend.kind.title, own, ask, tokens, is_foreign, stand_in.place if stand_in else None)
 

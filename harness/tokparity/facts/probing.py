@@ -44,7 +44,7 @@ def take(words: Iterator[int]) -> int:
 
 
 def suppressed(model: Model) -> set[int]:
-    settings = (item for files in model.release.formats for item in files.generation_settings().items())
+    settings = (item for files in model.release.formats for item in files.settings.generation_settings().items())
     return {token_id for name, setting in settings if name.endswith("suppress_tokens") for token_id in setting.ids}
 
 

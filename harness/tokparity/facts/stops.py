@@ -92,15 +92,15 @@ def is_word(model: Model, token_id: int) -> bool:
 
 def stop_settings(backend: Backend) -> list[Setting]:
     """Those that this engine reads."""
-    settings = backend.format.stop_settings()
+    settings = backend.format.settings.stop_settings()
     reads_eot = backend.description.get("reads_eot", backend.kind.reads_eot)
-    return settings if backend.format.has_stop_list or reads_eot else settings[:1]
+    return settings if backend.format.settings.has_stop_list or reads_eot else settings[:1]
 
 
 def declared_stops(backend: Backend) -> set[int]:
     """As the engine's files give them, before it adds any of its own."""
     settings = stop_settings(backend)
-    if backend.format.has_stop_list:
+    if backend.format.settings.has_stop_list:
         return set(backend.description.get("stops", settings[0].ids))
     return {token_id for setting in settings for token_id in setting.ids}
 
@@ -112,5 +112,5 @@ def effective_stops(backend: Backend) -> set[int]:
         place = Place(stop_settings(backend)[0].place.file)
         raise BlockedError(SETTINGS_REFUSED.at(place, engine=engine, detail=error))
     if "stops" not in description:
-        backend.format.require_stop_settings(engine)
+        backend.format.settings.require_stop_settings(engine)
     return set(description.get("stops", declared_stops(backend)))

@@ -56,7 +56,7 @@ def replayed_examples(model: Model) -> list[str]:
 @remembered
 def suspect_ids(model: Model) -> list[int]:
     """Where a conversion differs from its source. Every profile tries these, each on its own."""
-    return [token_id for files in model.release.conversions for token_id in files.differing_ids()][:_MOST_SUSPECTS]
+    return model.release.misconverted_ids[:_MOST_SUSPECTS]
 
 
 @remembered

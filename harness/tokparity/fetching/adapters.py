@@ -11,9 +11,8 @@ from tokparity.core.errors import TokparityError
 from tokparity.core.results import Place
 from tokparity.release.edits import edited_file
 from tokparity.release.hf import folder as hf
-from tokparity.release.hf.adapter import SETTINGS, Adapter, own_embeddings, trainable_ids
 from tokparity.release.hf.folder import Folder
-from tokparity.release.hf.matrices import Weights
+from tokparity.release.hf.matrices import Adapter, Weights, adapter_embeddings, trainable_ids
 
 BASE_KEY = "base_model_name_or_path"
 
@@ -38,7 +37,9 @@ def on_its_base(folder: Folder, weights: Weights, base: Folder, base_name: str) 
     links = {path.name: path for path in base.path.glob("*.py")}  # the base's config may name its code
     owner = folder if folder.has_tokenizer else base
     links |= {path.name: path for path in owner.path.iterdir() if path.suffix != ".safetensors"}
-    links |= {name: base.path / name for name in SETTINGS} | {hf.ADAPTER_CONFIG: folder.path / hf.ADAPTER_CONFIG}
+    links |= {name: base.path / name for name in Adapter.ALWAYS_INHERITED} | {
+        hf.ADAPTER_CONFIG: folder.path / hf.ADAPTER_CONFIG
+    }
     has_lone_template = owner is base and folder.has(hf.TEMPLATE_FILE)
     if has_lone_template:  # it takes the place of all of the base's copies
         for name in (hf.TEMPLATE_JSON, Path(hf.NAMED_TEMPLATES).parent.name):
@@ -58,7 +59,7 @@ def on_its_base(folder: Folder, weights: Weights, base: Folder, base_name: str) 
     for name, path in links.items():
         if os.path.lexists(path):
             (merged.path / name).symlink_to(path)
-    inherited = {*SETTINGS, *((hf.TOKENIZER_CONFIG, *base.files()) if owner is base else ())}
+    inherited = {*Adapter.ALWAYS_INHERITED, *((hf.TOKENIZER_CONFIG, *base.files()) if owner is base else ())}
     if has_lone_template:
         inherited.discard(hf.TEMPLATE_FILE)
     trained = (trainable_ids(folder.json(hf.ADAPTER_CONFIG), side) for side in ("input", "output"))
@@ -68,7 +69,7 @@ def on_its_base(folder: Folder, weights: Weights, base: Folder, base_name: str) 
 def _resized_config(base: Folder, weights: Weights) -> bytes | None:
     """Whoever loads an adapter's own embeddings resizes the base first, which changes its config."""
     with suppress(TokparityError):  # the checks of the rows report it
-        saved, stated = own_embeddings(weights).get("input"), base.model_setting("vocab_size")
+        saved, stated = adapter_embeddings(weights).get("input"), base.model_setting("vocab_size")
         if saved and stated not in (None, saved.rows):
             return edited_file(base, hf.CONFIG, [base.size_place.set_to(saved.rows)])
     return None

@@ -19,9 +19,8 @@ from tokparity.release import modelfile
 from tokparity.release.gguf.header import GgufHeader, parse_header, read_header
 from tokparity.release.gguf.writing import serialize
 from tokparity.release.hf import folder as hf
-from tokparity.release.hf.adapter import BASE
 from tokparity.release.hf.folder import Folder
-from tokparity.release.hf.matrices import Weights
+from tokparity.release.hf.matrices import BASE, Weights
 from tokparity.release.release import Release
 
 CONVERT = "convert"  # in place of a GGUF's name, it asks for llama.cpp's converter to make one

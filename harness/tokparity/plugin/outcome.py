@@ -14,6 +14,8 @@ from tokparity.backends.kind import LACKS
 from tokparity.cache import keys
 from tokparity.cache.store import Overview, Result
 from tokparity.causes.refusals import require_vocabulary, why_refused
+from tokparity.checks.files import require_readable
+from tokparity.checks.loading import with_base_caveat
 from tokparity.checks.own import failed_assertion
 from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError, explain
 from tokparity.core.faults import BlockedError, BrokenFileError, Fault, Findings
@@ -79,7 +81,7 @@ class Outcome:
                 self._is_worth_keeping = True
                 self.run.start_engines()
                 if not key.is_loading:
-                    self.model.release.require_readable()
+                    require_readable(self.model.release)
                     require_vocabulary(self.model)
                 self._cached = self._cache.by_tokenizer()
         if self._cached:
@@ -90,8 +92,7 @@ class Outcome:
     def finish(self) -> Cell:
         if not self._cached:
             self._take_overview()
-        if self.found.faults and (adapter := self.model.release.adapter):
-            self.found.faults = list(map(adapter.attributed, self.found.faults))
+        self.found.faults = [with_base_caveat(self.model.release, fault) for fault in self.found.faults]
         cell, overview = self.cell, self._overview
         # An engine that died or was killed might not do so again, and an experiment that it spoiled leaves no trace.
         by_chance = self.model.workspace.met_trouble or any(map(is_crash, self.found.faults))

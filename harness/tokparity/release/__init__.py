@@ -1,1 +1,1 @@
-"""What the files of a release say, read with no engine. `formats/` is all that the checks see of them."""
+"""Readers that take the files of a model and return values. They run no engine, and judge nothing."""

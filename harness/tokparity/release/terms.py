@@ -1,4 +1,4 @@
-"""The terms that every format reads itself into: a vocabulary, special tokens and chat templates."""
+"""The values that every format is read into: a vocabulary, special tokens, chat templates and the model's uses."""
 
 import itertools
 import os
@@ -7,9 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from typing import Literal
 
 from tokparity.core.faults import Sample
-from tokparity.core.results import Place, Token
+from tokparity.core.results import Place, Setting, Token
+
+Architecture = Literal["decoder", "encoder-decoder", "encoder"]
 
 ROLES = ("bos", "eos", "unk", "pad")
 STOP_ROLES = ("eos", "eot", "eom")
@@ -18,25 +21,48 @@ FLAGS = ("lstrip", "rstrip", "single_word", "normalized")
 RESERVED = re.compile(
     r"[<\[][|｜]?[a-z_▁]*(?:reserved|unused|control|place_?▁?holder|special)[a-z_▁]*\d+[|｜]?[>\]]", re.IGNORECASE
 )
+# The pooling modes that take one token's state, each with the role of that token.
+POOLED_SIDES = {"cls": "bos", "lasttoken": "eos"}
+
+# Byte-level BPE spells each byte with one printable letter. Printable Latin-1 stands for itself, and the other bytes
+# are numbered from U+0100.
+_UNPRINTABLE = [byte for byte in range(256) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
+LETTERS = {byte: chr(256 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte) for byte in range(256)}
+BYTE_OF_LETTER = {letter: byte for byte, letter in LETTERS.items()}
+
+
+def in_letters(token: bytes) -> str:
+    """Spell these bytes as a byte-level vocabulary does."""
+    return token.decode("latin-1").translate(LETTERS)
+
+
+def spelled_out(piece: str) -> str:
+    """Return the text of a byte-level token. A byte that is only part of a character shows as <0xNN>."""
+    if not all(letter in BYTE_OF_LETTER for letter in piece):
+        return piece
+    text = bytes(BYTE_OF_LETTER[letter] for letter in piece).decode("utf-8", "surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda match: f"<0x{ord(match[0]) - 0xDC00:02X}>", text)
 
 
 @dataclass(frozen=True)
 class AddedToken:
-    """An added or control token: one that is matched whole, before the text around it is split."""
+    """An added or control token, which is matched whole before the text around it is split."""
 
     id: int
     text: str
     special: bool = True
-    flags: frozenset[str] = frozenset()
+    flags: frozenset[str] = frozenset()  # those of FLAGS that are true
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The tokens of one file. `tokens` includes the added tokens."""
+
     file: str
     tokens: dict[int, str] = field(default_factory=dict)
     added_tokens: dict[str, AddedToken] = field(default_factory=dict)
     unused_ids: frozenset[int] = frozenset()  # entries that only fill a gap
-    unknown_ids: frozenset[int] = frozenset()  # those that their type makes an UNK
+    unknown_ids: frozenset[int] = frozenset()  # entries whose type makes them an UNK
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -44,39 +70,47 @@ class Vocabulary:
 
     @cached_property
     def size(self) -> int:
+        """The highest id plus one, which is more than the number of tokens if there are gaps."""
         return max(self.tokens, default=-1) + 1
 
     @cached_property
     def added_by_id(self) -> dict[int, AddedToken]:
-        return {marker.id: marker for marker in self.added_tokens.values()}
+        return {token.id: token for token in self.added_tokens.values()}
 
     @cached_property
     def added_token_pattern(self) -> re.Pattern[str]:
-        return re.compile(_longest_of(sorted(filter(None, self.added_tokens))) or "(?!)")
+        """A regular expression that matches the longest added token at a position."""
+        texts = sorted(text for text in self.added_tokens if text)
+        return re.compile(_longest_match_pattern(texts) or "(?!)")
 
     def added_tokens_in(self, text: str) -> list[AddedToken]:
-        return [self.added_tokens[found] for found in self.added_token_pattern.findall(text)]
+        return [self.added_tokens[match] for match in self.added_token_pattern.findall(text)]
 
     def token(self, token_id: int | None) -> Token | None:
+        """Pair an id with its text, for a fault to show."""
         return None if token_id is None else Token(id=token_id, text=self.tokens.get(token_id))
 
     def sample(self, ids: Iterable[int]) -> Sample:
+        """Pair the first few of these ids with their texts, for a fault to show."""
         return Sample.of(map(self.token, ids))
 
 
-def _longest_of(texts: list[str], depth: int = 10) -> str:
-    """A pattern that branches where sorted texts do, since a flat one tries each of thousands in turn."""
+def with_added_tokens(file: str, tokens: dict[int, str], added_tokens: list[AddedToken]) -> Vocabulary:
+    """Make a vocabulary in which each added token replaces any other token with its id."""
+    texts_by_id = {token.id: token.text for token in added_tokens}
+    return Vocabulary(file, tokens | texts_by_id, {token.text: token for token in added_tokens})
+
+
+def _longest_match_pattern(texts: list[str], depth: int = 10) -> str:
+    """Build a pattern that branches where these sorted texts do, since a flat one tries each of thousands in turn."""
     if len(texts) <= 16 or not depth:
         return "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
-    shared = len(os.path.commonprefix(texts))  # noqa: RUF071 (they are no paths)
-    groups = itertools.groupby((text[shared:] for text in texts), lambda rest: rest[:1])
-    branches = [_longest_of(list(group), depth - 1) for _, group in groups]
-    return f"{re.escape(texts[0][:shared])}(?:{'|'.join(reversed(branches))})"  # an empty one comes last
-
-
-def with_added_tokens(file: str, tokens: dict[int, str], markers: list[AddedToken]) -> Vocabulary:
-    by_id = {marker.id: marker.text for marker in markers}
-    return Vocabulary(file, tokens | by_id, {marker.text: marker for marker in markers})
+    prefix = os.path.commonprefix(texts)  # noqa: RUF071 (they are no paths)
+    rests = [text[len(prefix) :] for text in texts]
+    by_first_character = itertools.groupby(rests, lambda rest: rest[:1])
+    branches = [_longest_match_pattern(list(group), depth - 1) for _, group in by_first_character]
+    branches.reverse()  # an empty branch sorts first, and must be tried last
+    return f"{re.escape(prefix)}(?:{'|'.join(branches)})"
 
 
 class Purpose(Enum):
@@ -92,24 +126,29 @@ class Purpose(Enum):
 
 @dataclass(frozen=True)
 class Declaration:
-    """A token given a role. Files store its text or its id; the other is looked up, and None if there is none."""
+    """One place where a file gives a token a role, such as EOS.
+
+    A file stores either the token's text or its id. The other is looked up, and is None if the vocabulary lacks it.
+    """
 
     role: str
     place: Place
     purpose: Purpose
     id: int | None
     text: str | None
-    by_text: bool = False
+    by_text: bool = False  # the file stores the text
 
 
 @dataclass(frozen=True)
 class Template:
+    """One copy of a chat template."""
+
     place: Place
     name: str
     source: str
     tokens: dict[str, str]  # bos_token and the like, as the engine that reads this copy passes them
     has_own_reader: bool = False  # some engine reads this copy in place of the release's
-    for_processor: bool = False  # no tokenizer reads it
+    for_processor: bool = False  # only a multimodal processor reads it, and no tokenizer
 
     @property
     def has_byte_order_mark(self) -> bool:
@@ -117,5 +156,49 @@ class Template:
 
     @property
     def text(self) -> str:
-        """Without such a mark, which is reported once and copied nowhere."""
+        """The source without a byte-order mark, which is reported once and must not be copied by a fix."""
         return self.source.lstrip("\ufeff")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A number of embedding rows, as a config states it or as a tensor has it."""
+
+    place: Place
+    count: int
+    is_tensor: bool = False
+
+
+@dataclass(frozen=True)
+class Medium:
+    """The tokens that stand for pictures, video or sound in the prompts of a multimodal model."""
+
+    name: str  # the `type` of such a part of a message
+    ids: tuple[Setting, ...]  # the token ids that the model looks for, from the outermost config inward
+    placeholder: Setting | None  # the token that the processor looks for, where a file names it
+    patch: Setting | None  # the token that it writes in place of the placeholder, where a file names that
+    openers: frozenset[str]  # the tokens that begin such a part, which some processors expand instead
+    is_processed: bool  # if not, the config may only have inherited its id
+
+
+@dataclass(frozen=True)
+class Processor:
+    """What a folder tells the multimodal processor of transformers."""
+
+    template: Template | None
+    template_place: Place  # where the processor looks for its template
+    media: tuple[Medium, ...]  # the main one first
+    builds_prompts: bool  # it has code for that, and so may do without a template
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """How the states of a text's tokens become one embedding. Modes have the names of sentence-transformers."""
+
+    modes: dict[str, Setting]
+    takes_plain_text: bool = True  # if not, a template or the model's own code puts tokens around the text
+    values_by_mode: dict[str, int] = field(default_factory=dict)  # for a file that stores the mode as one number
+
+    def value_for(self, modes: list[str]) -> int | None:
+        """Return what this file would store in order to pool in these modes, or None if it cannot."""
+        return self.values_by_mode.get(modes[0]) if len(modes) == 1 else None

@@ -59,7 +59,7 @@ def crash_finding(error: EngineError) -> Fault:
 def _backtracking(error: EngineError) -> Fault | None:
     """Confirmed when the text is encoded once the pattern is taken out."""
     if error.backend and (error.how == "hung" or "retry-limit" in error.detail):
-        for setting, removal in error.backend.format.patterns():
+        for setting, removal in error.backend.format.settings.patterns():
             if observe(lambda copy: copy.encode([error.input]), (error.backend, [removal])):
                 return BACKTRACKS.at(setting.place, stored=setting.stored)
     return None

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tokparity.backends.backend import Backend, LoadError
+from tokparity.checks.against.earlier import earlier
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE, token_changes
 from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, NOTE, Fault, Sample
 from tokparity.core.results import Edit, Example, Place
 from tokparity.facts.chat import TemplateError, rendered_or_refusal, template_for
-from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.chats import CHATS

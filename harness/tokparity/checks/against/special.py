@@ -1,14 +1,13 @@
 """Special tokens, stop sets and the ids around text that changed."""
 
-from collections import ChainMap
 from collections.abc import Iterator
 
+from tokparity.checks.against.earlier import earlier
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE
 from tokparity.codes import SET, Code
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault
 from tokparity.core.results import Edit, Place
 from tokparity.facts.bos_eos import expected_bos_eos, is_used
-from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end, turns
 from tokparity.release.terms import ROLES
@@ -99,14 +98,14 @@ def bos_eos_changes(model: Model) -> Iterator[Fault]:
         ("bos", "eos"), ("before", "after"), expected_bos_eos(old), expected_bos_eos(model), strict=True
     ):
         if was != now:
-            place = model.special_reference.format.bos_eos_place(role)
+            place = model.special_reference.format.settings.bos_eos_place(role)
             yield ADDS_OTHERS.at(place, side=side, now=model.vocabulary.sample(now), was=old.vocabulary.sample(was))
 
 
 def stop_changes(model: Model) -> Iterator[Fault]:
     """File by file, since each engine reads its own."""
     old = earlier(model)
-    before, now = (ChainMap(*(files.stop_sets() for files in side.release.formats[::-1])) for side in (old, model))
+    before, now = old.release.stop_sets, model.release.stop_sets
     if not before or (not now and "model" in before):
         return  # one of the two is a tokenizer without its model, and has no stop tokens to compare
     for reader in sorted(before.keys() & now.keys()) or [""]:  # with none in common, one format stands beside another

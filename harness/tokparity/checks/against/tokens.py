@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tokparity.causes import effects
+from tokparity.checks.against.earlier import earlier
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place
-from tokparity.facts.earlier import earlier
 from tokparity.facts.model import Model
-from tokparity.release import effects
 from tokparity.release.release import Release
 from tokparity.release.terms import RESERVED
 
@@ -106,7 +106,7 @@ def _tokens(release: Release, *, beside: Release) -> dict[int, str]:
     """Without padding. What is compared with a conversion is spelled as a converter spells it."""
     vocabulary = release.vocabulary
     if not release.source.converted:
-        return beside.source.respelled(release)
+        return release.tokens_as_spelled_in(beside)
     padding = {at for at in vocabulary.unused_ids if _PADDING.fullmatch(vocabulary.tokens[at])}
     return {at: text for at, text in vocabulary.tokens.items() if at not in padding}
 

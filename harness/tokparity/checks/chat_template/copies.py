@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokparity.checks.files.gguf import wrong_role
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.core.results import Example
@@ -15,7 +16,7 @@ from tokparity.facts.chat import (
 )
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
-from tokparity.release.formats.base import Format
+from tokparity.release.formats import Format
 from tokparity.release.terms import ROLES, Template
 
 _KEEP_PICTURES = "make both render text alike, and keep what this one writes for pictures and sound"
@@ -85,8 +86,8 @@ def differing_copies(model: Model) -> Iterator[Fault]:
         except TemplateError as error:
             yield error.fault
     for files in release.conversions:
-        names = {template.name for template in files.templates()}
-        if files.template_setting("default").stored is None:
+        names = {template.name for template in release.templates_in(files)}
+        if files.settings.template_setting("default").stored is None:
             yield not_converted(files, main)
         if "default" in names and "tool_use" in first_of.keys() - names:
             yield not_converted(files, first_of["tool_use"])
@@ -99,7 +100,7 @@ def marked(template: Template) -> Fault:
 
 
 def not_converted(files: Format, template: Template) -> Fault:
-    place = files.template_setting(template.name).place
+    place = files.settings.template_setting(template.name).place
     return NOT_CONVERTED.at(place, format=files.title, name=template.name, original=template.place, to=template.text)
 
 
@@ -133,5 +134,5 @@ def _other_tokens(model: Model, original: Template, copy: Template) -> Fault:
     for role in ROLES:
         is_other = (name := f"{role}_token") in copy.source and original.tokens.get(name) != copy.tokens.get(name)
         if is_other and model.release.role_id(role) is not None:
-            return files.wrong_role(role)
+            return wrong_role(model.release, role)
     return TOKEN_NOT_PASSED.at(copy.place, format=files.title)

@@ -145,8 +145,12 @@ def _additions(model: Model, backend: Backend, template: Template) -> list[Fault
     if backend.can(Capability.WRAP) and (faults := list(other_ids_around_text(model, backend))):
         return faults
     if files.converted and added_by(backend).eos:
-        return [EOS_APPENDED.at(files.bos_eos_place("eos"), engine=engine, format=files.title)]
+        return [EOS_APPENDED.at(files.settings.bos_eos_place("eos"), engine=engine, format=files.title)]
     for role, meant in model.release.roles.items():
-        if f"{role}_token" in template.source and loaded.get(role, 0) is None and (right := files.role_setting(meant)):
+        if (
+            f"{role}_token" in template.source
+            and loaded.get(role, 0) is None
+            and (right := files.settings.role_setting(meant))
+        ):
             return [TOKEN_UNDEFINED.at(right[0], engine=engine, declared=meant.place, to=right[1])]
     return [IDS_DIFFER.at(engine=engine)]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from tokparity.checks.files.gguf import untyped_template_token
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
 from tokparity.core.results import Example, Place
@@ -73,7 +74,9 @@ def split_tokens(model: Model) -> Iterator[Fault]:
         written = _written(model, shape)
         if source.converted:  # where a token's type makes it a marker
             yield from (
-                source.untyped_added_token(text) for text in written if status is WARN and text in vocabulary.ids
+                untyped_template_token(model.release, text)
+                for text in written
+                if status is WARN and text in vocabulary.ids
             )
             written = [text for text in written if text not in vocabulary.ids]
         written = [text for text in written if text not in tags]

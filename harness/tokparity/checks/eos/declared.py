@@ -85,7 +85,7 @@ def stop_set_faults(model: Model, backend: Backend) -> Iterator[Fault]:
 
 def runs_on(model: Model, backend: Backend, token_id: int, code: Code | None = None) -> Fault:
     main, *others = stops.stop_settings(backend)
-    is_main, has_list = token_id == terminator(model), backend.format.has_stop_list
+    is_main, has_list = token_id == terminator(model), backend.format.settings.has_stop_list
     ends_a_call = not is_main and any(reply[-1] == token_id for reply in stops.replies(model))
     code = code or (RUNS_ON if is_main else CALL_RUNS_ON if ends_a_call else IGNORED)
     words = {

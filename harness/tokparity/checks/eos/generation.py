@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokparity.backends.backend import Backend, Ids
+from tokparity.backends.probe import ReplyScript
 from tokparity.causes.added_tokens import flag_finding
 from tokparity.checks.eos.declared import default_runs_on, runs_on, stops_early
 from tokparity.checks.eos.scripts import Scripts
@@ -15,7 +16,6 @@ from tokparity.core.results import Example, Place
 from tokparity.core.text import one_line
 from tokparity.facts.stops import effective_stops, terminator
 from tokparity.facts.tolerance import tolerance
-from tokparity.release.probe import Script
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import observe
 
@@ -85,13 +85,13 @@ def streaming_faults(scripts: Scripts) -> Iterator[Fault]:
     if leaks and marker and marker.special and "normalized" in marker.flags:
         yield flag_finding(model.release, "normalized").but(examples=examples)
     elif leaks:
-        edits = tuple(model.release.source.flag_edits([marker], "special", True)) if marker else ()
+        edits = tuple(model.release.source.settings.flag_edits([marker], "special", True)) if marker else ()
         yield LEAKS.at(Place(model.vocabulary.file), engine=engine, text=end).but(examples=examples, edits=edits)
     elif not tolerance(model).alike(expected, streamed):
         yield GARBLED.at(engine=engine, source=model.special_reference.label).but(examples=examples)
 
 
-def _fault(script: Script, ids: Ids) -> tuple[str, int]:
+def _fault(script: ReplyScript, ids: Ids) -> tuple[str, int]:
     if ids[: len(script.reply)] == script.reply:
         return "ran past", script.reply[-1]
     if ids and script.reply[: len(ids)] == ids:
@@ -100,7 +100,7 @@ def _fault(script: Script, ids: Ids) -> tuple[str, int]:
     return "avoided", next(avoided, script.reply[0])
 
 
-def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Fault:
+def _explain(scripts: Scripts, script: ReplyScript, what: str, token_id: int) -> Fault:
     model, backend = scripts.model, scripts.backend
 
     def reply_with(finding: Fault) -> Ids | None:
@@ -128,7 +128,7 @@ def _explain(scripts: Scripts, script: Script, what: str, token_id: int) -> Faul
 
 def _removals(backend: Backend, token_id: int, words: dict[str, Any]) -> Iterator[Fault]:
     """Each generation setting in turn. From a list, only this token goes if that is enough."""
-    for setting in backend.format.generation_settings().values():
+    for setting in backend.format.settings.generation_settings().values():
         place, stored = setting.place, setting.stored
         shown = one_line(json.dumps(stored), limit=80)
         kept = [item for item in stored if item not in (token_id, [token_id])] if isinstance(stored, list) else []
@@ -137,7 +137,7 @@ def _removals(backend: Backend, token_id: int, words: dict[str, Any]) -> Iterato
         yield DEFEATED.at(place, stored=shown, **words).but(edits=(place.removed(),))
 
 
-def _shown(finding: Fault, scripts: Scripts, script: Script, actual: Ids) -> Fault:
+def _shown(finding: Fault, scripts: Scripts, script: ReplyScript, actual: Ids) -> Fault:
     reference = scripts.model.special_reference
     text = reference.decode([script.reply])[0]
     example = ids_example(text, script.reply, actual, source="expected reply", reference=reference, backend=reference)

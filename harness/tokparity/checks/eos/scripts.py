@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend
+from tokparity.backends.probe import Probe, ReplyScript
 from tokparity.backends.protocol import Ids, Prompt, Reply
 from tokparity.core.errors import UnavailableError
 from tokparity.core.memo import remembered
@@ -14,7 +15,6 @@ from tokparity.facts.probing import probe_rows, require_probes, spare_words, sup
 from tokparity.facts.stops import effective_stops, ordinary_stops, other_terminators, replies, terminator
 from tokparity.inputs.chats import QUESTION
 from tokparity.inputs.corpus import CODE, PROSE
-from tokparity.release.probe import Probe, Script
 
 _FILLER_LENGTH = 6
 _LONGEST_PROMPT = 512  # ids: the probe looks at the last few, and attending to a long prompt would seem a hang
@@ -46,10 +46,12 @@ class Scripts:
         bodies += [(self._take(), token_id) for token_id in other_terminators(model, backend)]
         bodies += [(self._take(), token_id, end) for token_id in ordinary_stops(model, backend)]
         bodies += [(*ids, self._take(), end) for ids in reference.encode(self._common_stop_strings())]
-        self.streaming = Script(self._take(), (*self._streamed_ids(), end))
-        self.stopping = [*(Script(self._take(), body) for body in bodies), self.streaming]
+        self.streaming = ReplyScript(self._take(), (*self._streamed_ids(), end))
+        self.stopping = [*(ReplyScript(self._take(), body) for body in bodies), self.streaming]
 
-    def run(self, scripts: list[Script], backend: Backend | None = None, *, default_stops: bool = False) -> list[Reply]:
+    def run(
+        self, scripts: list[ReplyScript], backend: Backend | None = None, *, default_stops: bool = False
+    ) -> list[Reply]:
         """`backend` may be this engine on edited files."""
         backend = backend or self.backend
         rows = probe_rows(backend, (token for script in scripts for token in (*self.prompt, *script.reply)))
@@ -75,7 +77,7 @@ class Scripts:
 
     def _common_stop_strings(self) -> list[str]:
         """Those that ordinary text contains. Others, such as a speaker's name, are meant to end a reply."""
-        setting = self.backend.format.generation_settings().get("stop_strings")
+        setting = self.backend.format.settings.generation_settings().get("stop_strings")
         strings = setting.stored if setting else None
         ordinary = " ".join([PROSE["English"], *CODE])
         listed = strings if isinstance(strings, list) else [strings]

@@ -3,17 +3,16 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokparity.codes import Code
+from tokparity.checks.files import require_readable
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.core.errors import InapplicableError
-from tokparity.core.faults import FAIL, WARN, Fault, Sample
+from tokparity.core.faults import FAIL, WARN, Fault, Fix, Sample
 from tokparity.core.memo import remembered
-from tokparity.core.results import Edit
+from tokparity.core.results import Edit, Status
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end
 from tokparity.release.gguf import header as gguf
@@ -26,21 +25,55 @@ _DECISIVE = (gguf.KIND, gguf.PRE, gguf.TOKENS, gguf.MERGES, gguf.TEMPLATE)
 _DECISIVE_IF_SET = (gguf.ROLE_KEYS["bos"], gguf.add_key("bos"), gguf.add_key("eos"), gguf.TOKEN_TYPES, gguf.SCORES)
 _MOST_ITEM_EDITS = 1000
 
-DIFFERS = Code("gguf-siblings-differ", FAIL, "conversion", values="keys").says(
-    meaning="A quantisation has other tokenizer keys than the other quantisations of the same model.",
-    summary="{place.file} is the odd one out among the quantisations: it differs in {keys}",
-    cause="{place.file} has another {keys} than {others}, which agree with each other",
-    fix="unless this file is the one that was corrected, copy {keys} from {others.first[0]}",
-    hurts="Users of that quantisation get other prompts, or other ends of replies, than users of the rest.",
-    advice="Check the set against the model that it was made from, with `tokparity check SOURCE --gguf FOLDER`. "
-    "Without that, `tokparity fix FOLDER --out NEW` gives the odd one the values of a clear majority.",
-)
-NO_MAJORITY = DIFFERS.says(
-    case="no-majority",
-    summary="the quantisations of one model differ in {keys}",
-    cause="{place.file} has another {keys} than {others}, and no majority shows which is right",
-    fix="check them against the model that they were made from: tokparity check SOURCE --gguf FOLDER",
-)
+
+class SiblingsDiffer(Fault, code="gguf-siblings-differ", grade=FAIL):
+    """A quantisation has other tokenizer keys than the other quantisations of the same model."""
+
+    hurts = "Users of that quantisation get other prompts, or other ends of replies, than users of the rest."
+    advice = (
+        "Check the set against the model that it was made from, with `tokparity check SOURCE --gguf FOLDER`. "
+        "Without that, `tokparity fix FOLDER --out NEW` gives the odd one the values of a clear majority."
+    )
+
+    keys: tuple[str, ...]
+    others: Sample  # the names of the files that have another value for the first key
+
+    def listed_keys(self) -> str:
+        return ", ".join(self.keys)
+
+    def values(self) -> dict[str, object]:
+        return {"keys": self.keys}
+
+
+class OutvotedBySiblings(SiblingsDiffer):
+    majority_edits: tuple[Edit, ...]
+
+    def summary(self) -> str:
+        return f"{self.place.file} is the odd one out among the quantisations: it differs in {self.listed_keys()}"
+
+    def cause(self) -> str:
+        return f"{self.place.file} has another {self.listed_keys()} than {self.others}, which agree with each other"
+
+    def proposed_fix(self) -> Fix:
+        text = f"unless this file is the one that was corrected, copy {self.listed_keys()} from {self.others.first[0]}"
+        return Fix(text, self.majority_edits)
+
+
+class SiblingsHaveNoMajority(SiblingsDiffer):
+    def summary(self) -> str:
+        return f"the quantisations of one model differ in {self.listed_keys()}"
+
+    def cause(self) -> str:
+        return (
+            f"{self.place.file} has another {self.listed_keys()} than {self.others}, "
+            "and no majority shows which is right"
+        )
+
+    def proposed_fix(self) -> Fix:
+        return Fix("check them against the model that they were made from: tokparity check SOURCE --gguf FOLDER")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "no-majority", "keys": self.keys}
 
 
 @dataclass(frozen=True)
@@ -52,111 +85,156 @@ class Quantisation:
     network: tuple[object, ...]  # its architecture and shape
     titles: frozenset[str]  # what its file name and its metadata call the model
     digests: dict[str, bytes]  # of its tokenizer keys
-    stops: frozenset[int | None]
+    stops: frozenset[int]
 
     def is_sibling_of(self, other: "Quantisation") -> bool:
+        """Tell whether the two are different files of the same model."""
         return self.row != other.row and self.network == other.network and bool(self.titles & other.titles)
 
 
+Opponents = dict[str, list[Quantisation]]  # by tokenizer key, the siblings that have another value
+
+
+@dataclass(frozen=True)
+class KeyVotes:
+    """The tokenizer keys on which one quantisation is not with the majority."""
+
+    lost: Opponents  # more than half of the files agree on another value
+    tied: Opponents  # no value has more than half of the files
+
+
 def sibling_rows(plan: Plan, row: Row) -> list[Row]:
-    """The entry's rows, if it has several GGUFs and no source."""
-    rows = [] if row.entry.hf else [other for other in plan.rows_named(row.entry.name) if other.gguf]
+    """List the rows of this row's entry, if it has several GGUFs and no source."""
+    if row.entry.hf:
+        return []
+    rows = [other for other in plan.rows_named(row.entry.name) if other.gguf]
     return rows if len(rows) > 1 else []
 
 
 def siblings_of(model: Model) -> list[Quantisation]:
-    model.release.require_readable()
-    if not (siblings := list(filter(_own(model).is_sibling_of, _quantisations(model.plan, model.entry.name)))):
+    """List the entry's other GGUFs of the same model. Raises InapplicableError if there are none."""
+    require_readable(model.release)
+    this_file = _quantisation_of(model)
+    siblings = [other for other in _quantisations(model.plan, model.entry.name) if this_file.is_sibling_of(other)]
+    if not siblings:
         raise InapplicableError("the other GGUFs are of other models")
     return siblings
 
 
-def differences_from_siblings(model: Model) -> Iterator[Fault]:
-    own, siblings, header = _own(model), siblings_of(model), _header(model.plan, model.row)
-    outvoted: dict[str, list[Quantisation]] = {}
-    tied: dict[str, list[Quantisation]] = {}
-    for key in sorted({key for file in (own, *siblings) for key in file.digests}):
-        commonest, votes = Counter(file.digests.get(key) for file in (own, *siblings)).most_common(1)[0]
-        if 2 * votes <= len(siblings) + 1:
-            tied[key] = [file for file in siblings if file.digests.get(key) != own.digests.get(key)]
-        elif commonest != own.digests.get(key):
-            outvoted[key] = [file for file in siblings if file.digests.get(key) == commonest]
-    for code, keys in ((DIFFERS, outvoted), (NO_MAJORITY, tied)):
-        if keys:
-            others = Sample.of(file.name for file in next(iter(keys.values())))
-            is_decisive = any(_is_decisive(model, key, own, files[0]) for key, files in keys.items())
-            edits = _edits(model, header, outvoted) if code is DIFFERS else ()
-            yield code.at(header.place(), keys=list(keys), others=others).but(
-                status=FAIL if is_decisive else WARN, edits=edits
-            )
+def vote_on_keys(model: Model, siblings: list[Quantisation]) -> KeyVotes:
+    """Let the model's GGUF and its siblings vote on the value of each tokenizer key."""
+    this_file = _quantisation_of(model)
+    voters = [this_file, *siblings]
+    votes = KeyVotes(lost={}, tied={})
+    for key in sorted({key for voter in voters for key in voter.digests}):
+        digest = this_file.digests.get(key)
+        commonest, count = Counter(voter.digests.get(key) for voter in voters).most_common(1)[0]
+        if 2 * count <= len(voters):
+            votes.tied[key] = [sibling for sibling in siblings if sibling.digests.get(key) != digest]
+        elif commonest != digest:
+            votes.lost[key] = [sibling for sibling in siblings if sibling.digests.get(key) == commonest]
+    return votes
 
 
-def _is_decisive(model: Model, key: str, own: Quantisation, other: Quantisation) -> bool:
+def odd_one_out(model: Model, lost: Opponents) -> Fault:
+    return OutvotedBySiblings(
+        place=model.release.require_gguf().place(),
+        grade=_grade(model, lost),
+        keys=tuple(lost),
+        others=_first_opponents(lost),
+        majority_edits=_majority_edits(model, lost),
+    )
+
+
+def no_majority(model: Model, tied: Opponents) -> Fault:
+    place = model.release.require_gguf().place()
+    return SiblingsHaveNoMajority(
+        place=place, grade=_grade(model, tied), keys=tuple(tied), others=_first_opponents(tied)
+    )
+
+
+def _first_opponents(opponents: Opponents) -> Sample:
+    first_key = next(iter(opponents))
+    return Sample.of(sibling.name for sibling in opponents[first_key])
+
+
+def _grade(model: Model, opponents: Opponents) -> Status:
+    return FAIL if any(_is_decisive(model, key, siblings[0]) for key, siblings in opponents.items()) else WARN
+
+
+def _is_decisive(model: Model, key: str, other: Quantisation) -> bool:
+    """Tell whether the difference in this key changes prompts or replies in every engine."""
+    this_file = _quantisation_of(model)
     if key in gguf.STOP_KEYS:
-        end = known_turn_end(model)
-        return own.stops != other.stops and not (end and end.id in own.stops & other.stops)
-    return key in _DECISIVE or (key in _DECISIVE_IF_SET and key in own.digests and key in other.digests)
+        turn_end = known_turn_end(model)
+        both_end_turns = turn_end and turn_end.id in this_file.stops & other.stops
+        return this_file.stops != other.stops and not both_end_turns
+    return key in _DECISIVE or (key in _DECISIVE_IF_SET and key in this_file.digests and key in other.digests)
 
 
-def _edits(model: Model, header: GgufHeader, outvoted: dict[str, list[Quantisation]]) -> tuple[Edit, ...]:
-    """An EOS that is this file's end-of-turn token is right, whatever the majority has, and so is such a stop token."""
-    values = {key: _header(model.plan, files[0].row).metadata.get(key) for key, files in outvoted.items()}
-    stops_now = [header.metadata.get(key) for key in gguf.STOP_KEYS]
-    stops_then = [(header.metadata | values).get(key) for key in gguf.STOP_KEYS]
-    end = known_turn_end(model)
-    if end and gguf.TEMPLATE not in values:
-        loses_its_eos = stops_now[0] == end.id != stops_then[0]
-        if loses_its_eos or (end.id in stops_now and end.id not in stops_then):
+def _majority_edits(model: Model, lost: Opponents) -> tuple[Edit, ...]:
+    """Make the edits that give the GGUF the majority's values, unless they would keep it from ending its turns."""
+    header = model.release.require_gguf()
+    values = {
+        key: model.plan.release_of(siblings[0].row).require_gguf().metadata.get(key) for key, siblings in lost.items()
+    }
+    turn_end = known_turn_end(model)
+    if turn_end and gguf.TEMPLATE not in values:
+        stops_before = [header.metadata.get(key) for key in gguf.STOP_KEYS]
+        stops_after = [(header.metadata | values).get(key) for key in gguf.STOP_KEYS]
+        loses_its_eos = stops_before[0] == turn_end.id and stops_after[0] != turn_end.id
+        loses_its_stop = turn_end.id in stops_before and turn_end.id not in stops_after
+        if loses_its_eos or loses_its_stop:
             return ()
     return tuple(edit for key, value in values.items() for edit in _edits_of_key(header, key, value))
 
 
 def _edits_of_key(header: GgufHeader, key: str, value: Any) -> list[Edit]:
-    """A long list is changed only item by item, since every edit is stored in the report."""
     if value is None:
         return [header.place(key).removed()]
     if not isinstance(value, list) or len(value) <= _MOST_ITEM_EDITS:
         return [header.place(key).set_to(value)]
-    if len(stored := header.array(key)) != len(value):
+    # A long list is changed only item by item, since every edit is stored in the report.
+    stored = header.array(key)
+    if len(stored) != len(value):
         return []
-    differing = [at for at, item in enumerate(value) if item != stored[at]]
-    return [header.place(key, at).set_to(value[at]) for at in differing] if len(differing) <= _MOST_ITEM_EDITS else []
+    differing = [index for index in range(len(value)) if value[index] != stored[index]]
+    if len(differing) > _MOST_ITEM_EDITS:
+        return []
+    return [header.place(key, index).set_to(value[index]) for index in differing]
 
 
-def _own(model: Model) -> Quantisation:
+def _quantisation_of(model: Model) -> Quantisation:
     return next(file for file in _quantisations(model.plan, model.entry.name) if file.row.name == model.name)
-
-
-def _header(plan: Plan, row: Row) -> GgufHeader:
-    header = plan.release_of(row).gguf
-    assert header
-    return header
 
 
 @remembered
 def _quantisations(plan: Plan, entry_name: str) -> list[Quantisation]:
-    """A file that cannot be read is left out, and its own row says why."""
-    headers = ((row, plan.release_of(row).gguf) for row in plan.rows_named(entry_name))
-    return [_quantisation(row, header) for row, header in headers if header]
+    """Summarise each GGUF of an entry. A file that cannot be read is left out, and its own row says why."""
+    quantisations = []
+    for row in plan.rows_named(entry_name):
+        if header := plan.release_of(row).gguf:
+            quantisations.append(_summarised(row, header))
+    return quantisations
 
 
-def _quantisation(row: Row, header: GgufHeader) -> Quantisation:
+def _summarised(row: Row, header: GgufHeader) -> Quantisation:
     metadata = header.metadata
-    architecture = metadata.get("general.architecture")
+    architecture = metadata.get(gguf.ARCHITECTURE)
     stem = re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", header.name, flags=re.IGNORECASE)
     titles = {f"file {_QUANTISATION.sub('', stem).lower()}", f"name {metadata.get('general.name')}"}
-    keys = (key for key in header.encoded if key.startswith("tokenizer."))
     return Quantisation(
         row=row,
         name=row.member.name if row.member else header.name,
         network=(architecture, *(metadata.get(f"{architecture}.{key}") for key in _SHAPE_KEYS)),
-        titles=frozenset(titles - {"name None"}),
-        digests={key: _digest(header, key) for key in keys},
-        stops=frozenset(map(metadata.get, gguf.STOP_KEYS)) - {None},
+        titles=frozenset(titles - {"name None"}),  # having no name is nothing in common
+        digests={key: _digest(header, key) for key in header.encoded if key.startswith("tokenizer.")},
+        stops=frozenset(metadata[key] for key in gguf.STOP_KEYS if key in metadata),
     )
 
 
 def _digest(header: GgufHeader, key: str) -> bytes:
-    """Converters store one number under different types, which is no difference."""
     value = header.metadata[key]
-    return hashlib.sha256(header.encoded[key] if isinstance(value, list) else ascii(value).encode()).digest()
+    # Converters store one number under different types, which is no difference.
+    data = header.encoded[key] if isinstance(value, list) else ascii(value).encode()
+    return hashlib.sha256(data).digest()

@@ -11,7 +11,7 @@ from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, Fault
 from tokparity.core.results import Place
 from tokparity.facts.model import Model
-from tokparity.release.go_syntax import syntax_error
+from tokparity.release.go_template import syntax_error
 from tokparity.release.modelfile import Modelfile
 
 _JINJA = re.compile(r"\{%[-+]?\s*(if|for|set|macro)\b")

@@ -40,7 +40,7 @@ def require_usable(model: Model, backend: Backend, needs: Capability) -> None:
     """What follows from one of these faults would be blamed on something else."""
     if not (own := backend.description.get("own_template")):
         return
-    if needs & (Capability.GENERATE | Capability.ANSWER) and (modelfile := backend.format.modelfile()):
+    if needs & (Capability.GENERATE | Capability.ANSWER) and (modelfile := backend.staging.modelfile()):
         for finding in early_stops(model, modelfile):
             if finding.status is FAIL:
                 raise BlockedError(finding)
@@ -59,7 +59,7 @@ def require_accepted(model: Model, name: str) -> None:
 
 def unread_by_own_template(backend: Backend, code: Code, has_calls: bool, words: dict[str, Any]) -> Fault | None:
     own = backend.description.get("own_template")
-    modelfile, is_call = backend.format.modelfile(), code is not REASONING_NOT_PARSED
+    modelfile, is_call = backend.staging.modelfile(), code is not REASONING_NOT_PARSED
     if not own or code not in (NOT_A_CALL, REASONING_NOT_PARSED, REFUSED):
         return None
     is_offered = own["has_calls"] if is_call else own["has_thoughts"]
@@ -72,11 +72,11 @@ def unread_by_own_template(backend: Backend, code: Code, has_calls: bool, words:
 
 
 def _bare(model: Model, backend: Backend) -> Fault:
-    chat, modelfile = conversation(model), backend.format.modelfile()
+    chat, modelfile = conversation(model), backend.staging.modelfile()
     template = modelfile and modelfile.last("TEMPLATE")
     if modelfile and modelfile.inherits and not template:
         raise UnavailableError(f"{modelfile.file} takes its template from the model that FROM names, which is not here")
-    copies: list[Place] = [one.place for one in backend.format.templates() if one.name == "default"]
+    copies: list[Place] = [one.place for one in backend.templates if one.name == "default"]
     place = template.place if template else next(iter(copies), chat.template.place)
     expected, actual = chat.render(prompt=True), backend.render(PLAIN_CHATS[0])
     example = Example(text=QUESTION, expected=expected, actual=actual, expected_from=chat.template.place.file)

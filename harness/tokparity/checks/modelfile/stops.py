@@ -8,11 +8,11 @@ from tokparity.checks.modelfile.chat_format import added_token_pattern, chat_for
 from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
-from tokparity.core.results import Place
+from tokparity.core.results import Place, as_ids
 from tokparity.facts.model import Model
 from tokparity.facts.turns import declared_stops, known_turn_end, turns
 from tokparity.inputs.corpus import CODE, PROSE
-from tokparity.release.formats.base import Format
+from tokparity.release.formats import Format
 from tokparity.release.modelfile import Instruction, Modelfile
 from tokparity.release.terms import AddedToken
 
@@ -111,7 +111,11 @@ def _stops_by_name(model: Model, conversion: Format, end: AddedToken) -> bool:
 
 def _runs_on(model: Model, modelfile: Modelfile, end: AddedToken) -> Fault | None:
     conversion, eos = next(iter(model.release.conversions), None), model.release.roles.get("eos")
-    sets = [ids for _, ids in conversion.stop_sets().values()] if conversion else [{eos and eos.id}]
+    sets = (
+        [setting.ids for setting in conversion.settings.stop_settings()]
+        if conversion
+        else [as_ids(eos.id if eos else None)]
+    )
     if any(end.id in ids for ids in sets) or (conversion and _stops_by_name(model, conversion, end)):
         return None
     place = Place(modelfile.stops[0].place.file, line=modelfile.stops[0].place.line) if modelfile.stops else None

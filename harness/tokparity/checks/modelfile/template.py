@@ -12,7 +12,7 @@ from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.facts.turns import known_turn_end
 from tokparity.release import go_template
-from tokparity.release.go_template import Piece
+from tokparity.release.go_template import TextPiece
 from tokparity.release.modelfile import Instruction
 
 # Instructions to the model may speak of such tags, whatever its vocabulary has.
@@ -95,11 +95,11 @@ def template_faults(model: Model, template: Instruction) -> Iterator[Fault]:
         yield BOS_DOUBLED.at(template.place, text=bos.text)
 
 
-def _foreign_added_tokens(model: Model, template: Instruction, pieces: list[Piece], prompt: str) -> Iterator[Fault]:
+def _foreign_added_tokens(model: Model, template: Instruction, pieces: list[TextPiece], prompt: str) -> Iterator[Fault]:
     vocabulary, known = model.vocabulary, chat_format(model).text
     bos = [role.text for name, role in model.release.roles.items() if name == "bos"]
-    unknown: dict[str, Piece] = {}
-    unused: dict[str, Piece] = {}
+    unknown: dict[str, TextPiece] = {}
+    unused: dict[str, TextPiece] = {}
     for piece in sorted(pieces, key=lambda piece: not piece.is_plain):
         for text in added_token_pattern(model).findall(piece.text):
             frames_a_chat = piece.is_plain and not _SPOKEN_OF.search(text)
@@ -119,5 +119,5 @@ def _foreign_added_tokens(model: Model, template: Instruction, pieces: list[Piec
             yield finding if piece.is_plain and known else finding.but(status=WARN)
 
 
-def _place(template: Instruction, piece: Piece, text: str) -> Place:
+def _place(template: Instruction, piece: TextPiece, text: str) -> Place:
     return template.place_of(max(piece.offset, template.value.find(text, piece.offset)))

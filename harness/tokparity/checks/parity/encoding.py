@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tokparity.backends.backend import Backend, Capability, EngineError, LoadError
 from tokparity.causes import ID_DIAGNOSES
+from tokparity.causes.gguf_copy import latent_copy_faults
 from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, TokparityError
 from tokparity.core.faults import FAIL, WARN, Fault, Findings
@@ -67,7 +68,7 @@ def _with_unseen_faults(comparison: Comparison, found: list[Fault]) -> list[Faul
     codes = {finding.code for finding in found}
     return _concluded(comparison, found) + [
         finding.but(status=WARN, remarks=(*finding.remarks, "no input that was tried shows it"))
-        for finding in comparison.backend.format.latent_copy_faults()
+        for finding in latent_copy_faults(comparison.backend)
         if finding.code not in codes
     ]
 

@@ -145,7 +145,7 @@ def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answ
     if finding := unread_by_own_template(backend, code, bool(exchange.written.said.calls), words):
         return finding
     goes_with = partial(_goes_with, model, backend, exchange, mismatch)
-    own = next((one for one in backend.format.templates() if one.name == template.name), template)
+    own = next((one for one in backend.templates if one.name == template.name), template)
     if own.place.converted and own.text != template.text and goes_with([own.place.set_to(template.text)]):
         return code.says(**_STALE).at(own.place, original=template.place, to=template.text, **words).but(proved=True)
     for file, key, value in answers[0].get("parser_settings", ()) if code is NOT_A_CALL else ():
@@ -156,7 +156,10 @@ def _explained(model: Model, backend: Backend, exchange: Exchange, answers: Answ
     if code is NOT_A_CALL and sign:
         return code.says(**_NO_PARSER).at(**words)
     if hidden := _hidden_added_tokens(model, backend, exchange, goes_with):
-        place, edits = backend.format.flag_place(hidden[0]), tuple(_shown(backend, hidden))
+        place, edits = (
+            backend.format.settings.flag_place(hidden[0], backend.release.vocabulary),
+            tuple(_shown(backend, hidden)),
+        )
         finding = code.says(**_HIDDEN).at(place, tokens=Sample.of(marker.text for marker in hidden), **words)
         return finding.but(edits=edits, proved=True, blame=place.blame)
     if code in (NOT_A_CALL, CALL_ALTERED) and _is_garbled(model, exchange):
@@ -180,7 +183,7 @@ def _hidden_added_tokens(
     model: Model, backend: Backend, exchange: Exchange, goes_with: Callable[[Sequence[Edit]], bool]
 ) -> list[AddedToken]:
     """The fewest special tokens of the reply that the parser has to see."""
-    vocabulary = (backend.format.converted and backend.format.vocabulary()) or model.vocabulary
+    vocabulary = (backend.format.converted and backend.format.vocabulary) or model.vocabulary
     needed = [one for one in vocabulary.added_tokens.values() if one.special and one.id in exchange.script.reply[:-1]]
     if not goes_with(_shown(backend, needed)):
         return []
@@ -191,7 +194,7 @@ def _hidden_added_tokens(
 
 
 def _shown(backend: Backend, markers: list[AddedToken]) -> list[Edit]:
-    return list(backend.format.flag_edits(markers, "special", False)) if markers else []
+    return list(backend.format.settings.flag_edits(markers, "special", False)) if markers else []
 
 
 def _is_garbled(model: Model, exchange: Exchange) -> bool:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tokparity.backends.backend import Backend
+from tokparity.backends.probe import Probe, ReplyScript
 from tokparity.backends.protocol import Answer, Chat, Ids, Request
 from tokparity.checks.reply.writing import Written, prompt_text, written
 from tokparity.core.errors import InapplicableError, UnavailableError
@@ -17,7 +18,6 @@ from tokparity.facts.probing import probe_rows, spare_words, take
 from tokparity.facts.stops import terminator
 from tokparity.inputs.chats import QUESTION
 from tokparity.inputs.replies import REPLIES, AssistantMessage
-from tokparity.release.probe import Probe, Script
 
 Answers = tuple[Answer, Answer]  # whole, and streamed
 
@@ -26,7 +26,7 @@ Answers = tuple[Answer, Answer]  # whole, and streamed
 class Exchange:
     written: Written
     chat: Chat  # with the script's cue in its question
-    script: Script
+    script: ReplyScript
 
 
 def exchange_for(model: Model, said: AssistantMessage) -> Exchange:
@@ -83,7 +83,7 @@ def _exchange(model: Model, one: Written, cues: Iterator[int]) -> Exchange:
         word = reference.decode([(cue := take(cues),)])[0].strip()
         chat = json.loads(json.dumps(one.chat).replace(QUESTION, f"{QUESTION} {word}"))
         if cue in (prompt := reference.encode([text := prompt_text(model, chat)])[0]):
-            return Exchange(one, chat, Script(cue, _reply_ids(model, text, prompt, one.text), prompt))
+            return Exchange(one, chat, ReplyScript(cue, _reply_ids(model, text, prompt, one.text), prompt))
 
 
 def _reply_ids(model: Model, prompt_text: str, prompt: Ids, text: str) -> Ids:

@@ -7,13 +7,14 @@ from functools import partial
 from itertools import combinations
 
 from tokparity.backends.backend import Backend, Ids, LoadError
+from tokparity.checks.files.gguf import wrong_role
 from tokparity.codes import SET, Code, with_cause_of
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL, Fault
 from tokparity.core.results import Setting
 from tokparity.facts.bos_eos import SAMPLE, added_by, expected_bos_eos
 from tokparity.facts.model import Model
-from tokparity.release.formats.base import Format
+from tokparity.release.formats import Format
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import observe
 
@@ -55,7 +56,7 @@ def other_ids_around_text(model: Model, backend: Backend) -> Iterator[Fault]:
 
 
 def _explain(model: Model, backend: Backend, role: str, meant: Ids, actual: Ids) -> Fault:
-    files, remedies = backend.format, list(backend.format.bos_eos_remedies(role, meant, actual))
+    files, remedies = backend.format, backend.format.settings.bos_eos_remedies(role, meant, actual, model.vocabulary)
     words = {"engine": backend.kind.title, "source": model.wrapping_reference.label}
     sides = {"meant": model.vocabulary.sample(meant), "actual": model.vocabulary.sample(actual)}
     say = {"side": "before" if role == "bos" else "after", **words, **sides}
@@ -72,17 +73,17 @@ def _explain(model: Model, backend: Backend, role: str, meant: Ids, actual: Ids)
             also = [f"{other.place.field} to {json.dumps(to)}" for other, to in others]
             finding = DIFFERS.at(setting.place, stored=setting.stored, to=value, also=also, **say)
             finding = finding.but(edits=(*finding.edits, *(other.place.set_to(to) for other, to in others)))
-            if files.converted and (wrong_role := files.wrong_role(role)).edits == finding.edits:
-                finding = with_cause_of(finding, wrong_role)
+            if files.converted and (role_fault := wrong_role(model.release, role)).edits == finding.edits:
+                finding = with_cause_of(finding, role_fault)
             return finding.but(proved=True, blame=setting.place.blame)
     return UNEXPLAINED.at(**say)
 
 
 def _kept_stop(model: Model, files: Format, changed: list[Setting]) -> list[tuple[Setting, int]]:
     """The release's EOS must still end a reply when its key goes to the token that is appended."""
-    if files.has_stop_list or (eos := model.release.role_id("eos")) is None:
+    if files.settings.has_stop_list or (eos := model.release.role_id("eos")) is None:
         return []
-    main, *others = files.stop_settings()
+    main, *others = files.settings.stop_settings()
     is_lost = main in changed and main.stored == eos and all(other.stored != eos for other in others)
     return [(other, eos) for other in others if is_lost and other.stored is None][:1]
 

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.backends.registry import Column, kinds
+from tokparity.causes import effects
+from tokparity.causes.token_lists import roles_outside_vocabulary
+from tokparity.checks.files.gguf import wrong_role
 from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault
@@ -12,8 +15,7 @@ from tokparity.facts.bos_eos import expected_bos_eos, is_used
 from tokparity.facts.model import Model
 from tokparity.facts.roles import converted_id, right_id, role_edits
 from tokparity.facts.turns import known_turn_end
-from tokparity.release import effects
-from tokparity.release.formats.base import Format
+from tokparity.release.formats import Format
 from tokparity.release.terms import ROLES, STOP_ROLES, Declaration, Purpose
 
 # How bad another token is, by what it is read for. Elsewhere PAD is a note, UNK a warning, and the others fail.
@@ -69,10 +71,9 @@ def declaration_conflicts(model: Model) -> Iterator[Fault]:
             is_unread = status is FAIL and item.purpose is Purpose.MODEL and not _may_be_read(model, item)
             yield _conflict(model, item, meant).but(status=WARN if is_unread else status)
     for files in [] if release.source.converted else release.conversions:
-        absent = (role for role in ROLES if not _declares(files, role))
+        absent = (role for role in ROLES if not _declares(model, files, role))
         yield from (_wrong_in_conversion(model, role) for role in absent if _matters_in(model, files, role))
-    for files in release.formats:
-        yield from files.role_faults()
+    yield from roles_outside_vocabulary(release)
 
 
 def loaded_conflicts(model: Model, backend: Backend) -> Iterator[Fault]:
@@ -93,7 +94,7 @@ def loaded_conflicts(model: Model, backend: Backend) -> Iterator[Fault]:
         elif files.converted:
             if _matters_in(model, files, role):
                 yield _wrong_in_conversion(model, role)
-        elif loaded is not None and (right := files.role_setting(meant)) and is_used(model, role):
+        elif loaded is not None and (right := files.settings.role_setting(meant)) and is_used(model, role):
             words = {"role": role, "token": token(loaded), "declared": meant.place, "meant": token(meant.id)}
             finding = LOADED_WRONG.at(right[0], engine=backend.kind.title, to=right[1], **words)
             yield finding.but(status=WARN if role == "pad" else FAIL)
@@ -142,18 +143,18 @@ def config_id_readers(model: Model) -> list[Column]:
 
 
 def _wrong_in_conversion(model: Model, role: str) -> Fault:
-    return model.release.conversions[0].wrong_role(role, converted_id(model, role))
+    return wrong_role(model.release, role, converted_id(model, role))
 
 
-def _declares(files: Format, role: str) -> bool:
-    return any(item.role == role for item in files.declarations())
+def _declares(model: Model, files: Format, role: str) -> bool:
+    return any(item.role == role for item in files.declarations(model.vocabulary))
 
 
 def _matters_in(model: Model, conversion: Format, role: str) -> bool:
     meant = model.release.role_id(role)
     if meant is None or role not in ("bos", "eos") or not is_used(model, role):
         return False
-    return _declares(conversion, role) or conversion.default_role(role) != meant
+    return _declares(model, conversion, role) or conversion.settings.default_role(role) != meant
 
 
 def _is_legitimate_stop(model: Model, item: Declaration) -> bool:

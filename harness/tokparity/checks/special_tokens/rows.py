@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from tokparity.checks.files.folder import stated_row_faults
+from tokparity.checks.files.gguf import converted_row_faults
 from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.core.results import Place
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
-from tokparity.release.formats.base import Rows
 from tokparity.release.release import Release
+from tokparity.release.terms import Rows
 
 _MARKERS = 256
 _BLOCKS, _BLOCK_ROWS = 3, 16  # of ordinary rows, which are read by the block
@@ -61,8 +63,8 @@ UNTRAINED = Code(
 
 
 def ids_without_rows(release: Release) -> Iterator[Fault]:
-    for files in release.formats:
-        yield from files.row_faults()
+    yield from stated_row_faults(release)
+    yield from converted_row_faults(release)
     rows, vocabulary, adapter = _fewest_rows(release), release.vocabulary, release.adapter
     beyond = sorted(token_id for token_id in vocabulary.tokens if token_id >= rows.count)
     if adapter and (trained := [token_id for token_id in beyond if token_id in adapter.trained_ids]):
@@ -82,7 +84,7 @@ def ids_without_rows(release: Release) -> Iterator[Fault]:
 
 
 def _fewest_rows(release: Release) -> Rows:
-    by_format = list(filter(None, (list(files.rows()) for files in release.formats)))
+    by_format = release.row_counts
     if not by_format:
         raise InapplicableError("no file says how many embedding rows there are")
     # A conversion counts only where its source does not tell.

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from tokparity.backends.backend import Backend, Ids
-from tokparity.causes.added_tokens import FLAG, ID_WRONG, flag_finding
+from tokparity.causes.added_tokens import FLAG, flag_finding
+from tokparity.causes.gguf_copy import copy_faults
+from tokparity.causes.token_lists import AddedTokensRenumbered
 from tokparity.checks.parity.encoding import id_differences
 from tokparity.core.faults import Fault
 from tokparity.core.results import Place
@@ -42,7 +44,7 @@ def broken_added_tokens(model: Model, backend: Backend, cases: list[tuple[AddedT
     here_only = [text for _, text, found_by_reference in broken if found_by_reference and backend is not reference]
     yield from id_differences(model, backend, Inputs(here_only), reference=reference, all_ordinary=True)
     everywhere = [(marker, text) for marker, text, _ in broken if text not in set(here_only)]
-    if everywhere and (faults := list(backend.format.copy_faults())):
+    if everywhere and (faults := list(copy_faults(backend))):
         yield from faults
         return
     for flag in ("single_word", "normalized"):
@@ -54,7 +56,9 @@ def broken_added_tokens(model: Model, backend: Backend, cases: list[tuple[AddedT
             everywhere = [case for case in everywhere if case not in cured]
     if everywhere:
         (marker, text), count = everywhere[0], len({marker for marker, _ in everywhere})
-        finding = ID_WRONG.at(Place(model.vocabulary.file), count=count, text=marker.text, id=marker.id)
+        finding = AddedTokensRenumbered(
+            place=Place(model.vocabulary.file), count=count, text=marker.text, listed_id=marker.id
+        )
         yield _shown(finding, model, backend, marker, text)
 
 

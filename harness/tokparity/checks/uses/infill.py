@@ -39,7 +39,7 @@ def infill_tokens(model: Model, backend: Backend) -> list[Markers]:
         raise InapplicableError(f"{backend.kind.title} leaves infill prompts to its caller")
     if not model.uses & {"chat", "completion"}:
         raise InapplicableError("the model does not generate")
-    if not (found := list(_named_sets(backend.format.vocabulary() or model.vocabulary))):
+    if not (found := list(_named_sets(backend.format.vocabulary or model.vocabulary))):
         raise InapplicableError("the vocabulary has no fill-in-the-middle tokens")
     return found
 
@@ -48,7 +48,7 @@ def unknown_tokens(model: Model, backend: Backend, sets: list[Markers]) -> Itera
     if (known := backend.description["infill"]) in sets:
         return
     meant = max(sets, key=lambda markers: len(set(markers.values()) & set(known.values())))
-    settings = {role: backend.format.infill_setting(role) for role in meant if known.get(role) != meant[role]}
+    settings = {role: backend.format.settings.infill_setting(role) for role in meant if known.get(role) != meant[role]}
     edits = tuple(setting.place.set_to(meant[role]) for role, setting in settings.items())
     vocabulary, (role, first) = model.vocabulary, next(iter(settings.items()))
     words: dict[str, object] = {

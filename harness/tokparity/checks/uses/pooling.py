@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from tokparity.checks.files.folder import require_pooling_config
 from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError
 from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
-from tokparity.release.formats.base import Format
-from tokparity.release.uses import POOLED_SIDES, Pooling
+from tokparity.release.formats import Format
+from tokparity.release.terms import POOLED_SIDES, Pooling
 
 TOKEN_ABSENT = Code("pooled-token-absent", WARN, "model", "The token that is pooled is never added to text.").says(
     summary="embeddings are pooled from the text's {end} word: the tokenizer adds no special token there",
@@ -34,6 +35,7 @@ MAYBE_RERANKER = DIFFERS.says(fix="unless this is a reranker, convert the model 
 
 def poolings(model: Model) -> list[tuple[Format, Pooling]]:
     """The publisher's own first."""
+    require_pooling_config(model.release)
     formats = sorted(model.release.formats, key=lambda files: files.converted)
     if not (found := [(files, pooling) for files in formats if (pooling := files.pooling())]):
         raise InapplicableError("no file says how embeddings are pooled")
@@ -48,7 +50,7 @@ def absent_token(model: Model, pooling: Pooling, mode: str) -> Iterator[Fault]:
     role, setting, reference = POOLED_SIDES[mode], pooling.modes[mode], model.wrapping_reference
     if not getattr(expected_bos_eos(model), role):
         words = {"end": "first", "side": "before"} if role == "bos" else {"end": "last", "side": "after"}
-        target = reference.format.bos_eos_place(role)
+        target = reference.format.settings.bos_eos_place(role)
         finding = TOKEN_ABSENT.at(setting.place, stored=setting.stored, source=reference.label, target=target, **words)
         yield finding.but(blame=setting.place.blame)
 
@@ -60,7 +62,7 @@ def other_pooling(meant: Pooling, files: Format, actual: Pooling) -> Iterator[Fa
         words |= {"actual": list(actual.modes), "meant": list(meant.modes)}
         if "rank" in actual.modes:
             yield MAYBE_RERANKER.at(setting.place, **words)
-        elif (value := files.pooling_value(list(meant.modes))) is None:
+        elif (value := actual.value_for(list(meant.modes))) is None:
             yield from [] if "none" in actual.modes else [NO_EQUAL.at(setting.place, **words)]
         else:
             yield DIFFERS.at(setting.place, to=value, **words)

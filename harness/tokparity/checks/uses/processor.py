@@ -10,7 +10,7 @@ from tokparity.core.faults import FAIL, NOTE, WARN, Fault
 from tokparity.core.results import Example, Setting
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
-from tokparity.release.uses import Medium, Processor
+from tokparity.release.terms import Medium, Processor
 
 _FRAME = re.compile(r"start|begin|end|[be]o[isav]\b|prefix|suffix|^./", re.IGNORECASE)
 # Some processors turn the placeholder into a token that only their code names.
@@ -61,7 +61,7 @@ EITHER_WRONG = ID_WRONG.says(fix="give {place} and {source} the one token that t
 def chat_processor(model: Model) -> Processor:
     if "chat" not in model.uses:
         raise InapplicableError("the model is not used for chat")
-    if not (processor := next(filter(None, (files.processor() for files in model.release.formats)), None)):
+    if not (processor := model.release.processor):
         raise InapplicableError("the model has no multimodal processor")
     return processor
 

@@ -1,1 +1,1 @@
-"""Reading and writing a GGUF's header, and comparing it with the folder that it was made from."""
+"""Reading and writing a GGUF's header, and converting between its metadata and a tokenizer.json."""

@@ -9,20 +9,29 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tokparity.core import unreadable
 from tokparity.core.errors import TokparityError, naming
 from tokparity.core.faults import BrokenFileError
 from tokparity.core.results import Place, Setting
-from tokparity.release.terms import ROLES, AddedToken, Declaration, Purpose, Template, Vocabulary, with_added_tokens
-from tokparity.release.unreadable import failed_download, unreadable
+from tokparity.release.terms import (
+    ROLES,
+    AddedToken,
+    Architecture,
+    Declaration,
+    Purpose,
+    Template,
+    Vocabulary,
+    with_added_tokens,
+)
 
 MAGIC = b"GGUF"
+ALIGNMENT = 32  # of the tensors' data, unless general.alignment gives another
 MAX_HEADER_BYTES = 512 * 2**20
 MAX_ITEMS = 16_000_000  # in one array, and of keys or tensors
 MAX_NESTING = 8
 _CHUNK = 2**20
-_AGAIN = "download or convert the file again"
-_INSIDE = "{key|quoted('the list of tensors' if in_tensors else 'the header')}"
 
+ARCHITECTURE = "general.architecture"
 KIND = "tokenizer.ggml.model"
 PRE = "tokenizer.ggml.pre"
 TOKENS = "tokenizer.ggml.tokens"
@@ -33,6 +42,7 @@ TEMPLATE = "tokenizer.chat_template"
 SUPPRESSED = "tokenizer.ggml.suppress_tokens"
 SPACE_PREFIX = "tokenizer.ggml.add_space_prefix"
 MERGE_SPACES = "tokenizer.ggml.remove_extra_whitespaces"
+CHARSMAP = "tokenizer.ggml.precompiled_charsmap"
 EMBEDDINGS = "token_embd.weight"
 SEPARATOR = "tokenizer.ggml.seperator_token_id"  # as GGUF spells it
 ROLE_KEYS = {
@@ -43,16 +53,22 @@ ROLE_KEYS = {
 }
 STOP_KEYS = (ROLE_KEYS["eos"], "tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id")
 
+# The ids that each kind of tokenizer has by convention, for files that do not store them.
+CONVENTIONAL_IDS = {"llama": {"bos": 1, "eos": 2}, "t5": {"eos": 1}, "bert": {"bos": 101, "eos": 102}}
+
+# The numbers of the value types, and the `struct` format of each type that is a number.
 UINT8, UINT32, INT32, FLOAT32, BOOL, STRING, ARRAY = 0, 4, 5, 6, 7, 8, 9
-FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+STRUCT_FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 
 
 def add_key(role: str) -> str:
-    """The key that says whether this token is put around plain text."""
+    """Return the key that says whether the token with this role is put around plain text."""
     return f"tokenizer.ggml.add_{role}_token"
 
 
 class TokenType(IntEnum):
+    """The values of tokenizer.ggml.token_type. SentencePiece numbers its types in the same way."""
+
     NORMAL = 1
     UNKNOWN = 2
     CONTROL = 3
@@ -63,9 +79,9 @@ class TokenType(IntEnum):
 
 ADDED_TYPES = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)
 
-# Each key's Python type and, for an array, that of its items.
+# For each key that tokparity reads: its Python type and, for an array, that of its items.
 _SHAPES: dict[str, tuple[type, type | tuple[type, ...] | None]] = {
-    **dict.fromkeys(("general.architecture", KIND, PRE, TEMPLATE), (str, None)),
+    **dict.fromkeys((ARCHITECTURE, KIND, PRE, TEMPLATE), (str, None)),
     **dict.fromkeys((*ROLE_KEYS.values(), *STOP_KEYS), (int, None)),
     **dict.fromkeys((TOKENS, MERGES), (list, str)),
     **dict.fromkeys((TOKEN_TYPES, SUPPRESSED), (list, int)),
@@ -75,6 +91,8 @@ _SHAPES: dict[str, tuple[type, type | tuple[type, ...] | None]] = {
 
 @dataclass(frozen=True)
 class TensorInfo:
+    """One entry in the list of tensors."""
+
     name: str
     shape: tuple[int, ...]  # innermost dimension first
     type: int
@@ -83,13 +101,15 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class GgufHeader:
-    name: str  # how findings call the file
-    order: str  # "<" or ">"
+    """All of a GGUF file but its tensors' data."""
+
+    name: str  # what faults call the file
+    order: str  # the byte order, "<" or ">"
     metadata: dict[str, Any]
     encoded: dict[str, bytes]  # each value as stored, so that a copy changes nothing else
     tensors: tuple[TensorInfo, ...]
     data_start: int
-    missing_parts: tuple[str, ...] = ()  # of a split model on this machine
+    missing_parts: tuple[str, ...] = ()  # the files of a split model that are not on this machine
 
     @property
     def tokens(self) -> list[str]:
@@ -97,11 +117,25 @@ class GgufHeader:
 
     @property
     def kind(self) -> str:
+        """The kind of tokenizer, such as "gpt2" or "llama"."""
         return str(self.metadata.get(KIND, ""))
 
     @property
     def embedding_rows(self) -> int | None:
         return next((tensor.shape[-1] for tensor in self.tensors if tensor.name == EMBEDDINGS), None)
+
+    @property
+    def charsmap(self) -> bytes:
+        """SentencePiece's normalization table, which converters store as signed or as unsigned bytes."""
+        return bytes(byte % 256 for byte in self.array(CHARSMAP))
+
+    @property
+    def architecture(self) -> Architecture:
+        name = self.metadata.get(ARCHITECTURE)
+        if f"{name}.decoder_start_token_id" in self.metadata:
+            return "encoder-decoder"
+        embeds = self.metadata.get(f"{name}.attention.causal") is False or f"{name}.pooling_type" in self.metadata
+        return "encoder" if embeds or self.kind in ("bert", "t5") else "decoder"
 
     def place(self, *key: str | int) -> Place:
         return Place(self.name, key, converted=True)
@@ -110,15 +144,17 @@ class GgufHeader:
         return Setting(self.place(key), self.metadata.get(key))
 
     def array(self, key: str) -> list[Any]:
+        """Return the value of a key that holds an array. It is empty if the key is absent."""
         value: list[Any] = self.metadata.get(key, [])
         return value
 
     def stored_type(self, key: str) -> tuple[int, ...]:
-        """For an array, with the type of its items."""
-        (kind,) = struct.unpack_from(self.order + "I", self.encoded[key])
-        return struct.unpack_from(self.order + "II", self.encoded[key]) if kind == ARRAY else (kind,)
+        """Return the type with which a key is stored. For an array, the type of its items follows."""
+        (value_type,) = struct.unpack_from(self.order + "I", self.encoded[key])
+        return struct.unpack_from(self.order + "II", self.encoded[key]) if value_type == ARRAY else (value_type,)
 
     def token(self, token_id: int | None) -> str | None:
+        """Return the text of a token, or None if no token has this id."""
         return self.tokens[token_id] if token_id is not None and 0 <= token_id < len(self.tokens) else None
 
     def token_type(self, token_id: int) -> int:
@@ -127,33 +163,44 @@ class GgufHeader:
 
     def vocabulary(self) -> Vocabulary:
         tokens = dict(enumerate(self.tokens))
-        types = zip(tokens, self.array(TOKEN_TYPES), strict=False)
-        typed = {at: kind for at, kind in types if kind != TokenType.NORMAL}
-        marked = (at for at in typed if typed[at] in ADDED_TYPES)
-        markers = [AddedToken(at, tokens[at], typed[at] != TokenType.USER_DEFINED) for at in marked]
+        all_types = zip(tokens, self.array(TOKEN_TYPES), strict=False)
+        types = {token_id: kind for token_id, kind in all_types if kind != TokenType.NORMAL}
+        added_tokens = [
+            AddedToken(token_id, tokens[token_id], special=kind != TokenType.USER_DEFINED)
+            for token_id, kind in types.items()
+            if kind in ADDED_TYPES
+        ]
         return replace(
-            with_added_tokens(self.name, tokens, markers),
-            unused_ids=frozenset(at for at, kind in typed.items() if kind == TokenType.UNUSED),
-            unknown_ids=frozenset(at for at, kind in typed.items() if kind == TokenType.UNKNOWN),
+            with_added_tokens(self.name, tokens, added_tokens),
+            unused_ids=frozenset(token_id for token_id, kind in types.items() if kind == TokenType.UNUSED),
+            unknown_ids=frozenset(token_id for token_id, kind in types.items() if kind == TokenType.UNKNOWN),
         )
 
     def declarations(self) -> list[Declaration]:
-        return [
-            Declaration(role, self.place(key), Purpose.CONVERSION, token_id, self.token(token_id))
-            for role, key in [*ROLE_KEYS.items(), ("eot", STOP_KEYS[1]), ("eom", STOP_KEYS[2])]
-            if (token_id := self.metadata.get(key)) is not None
-        ]
+        keys = ROLE_KEYS | {"eot": STOP_KEYS[1], "eom": STOP_KEYS[2]}
+        declarations = []
+        for role, key in keys.items():
+            if (token_id := self.metadata.get(key)) is not None:
+                text = self.token(token_id)
+                declarations.append(Declaration(role, self.place(key), Purpose.CONVERSION, token_id, text))
+        return declarations
 
     def templates(self) -> list[Template]:
-        tokens = {f"{item.role}_token": item.text for item in self.declarations() if item.text and item.role in ROLES}
-        return [
-            Template(self.place(key), key[len(TEMPLATE) + 1 :] or "default", source, tokens, has_own_reader=True)
-            for key, source in self.metadata.items()
-            if f"{key}.".startswith(f"{TEMPLATE}.") and isinstance(source, str) and source
-        ]
+        tokens = {}
+        for declaration in self.declarations():
+            if declaration.text and declaration.role in ROLES:
+                tokens[f"{declaration.role}_token"] = declaration.text
+        templates = []
+        for key, source in self.metadata.items():
+            is_template = key == TEMPLATE or key.startswith(f"{TEMPLATE}.")
+            if is_template and isinstance(source, str) and source:
+                name = key[len(TEMPLATE) + 1 :] or "default"
+                templates.append(Template(self.place(key), name, source, tokens, has_own_reader=True))
+        return templates
 
 
 def read_header(path: Path, name: str | None = None) -> GgufHeader:
+    """Read the header of a file on this machine. Faults call it `name`, or else by its file name."""
     with naming(path):
         if path.exists() and not path.is_file():  # opening a pipe would wait for ever
             raise TokparityError(f"{path}: this is not a file. Name the .gguf file itself.")
@@ -163,23 +210,27 @@ def read_header(path: Path, name: str | None = None) -> GgufHeader:
 
 
 def later_parts(path: Path) -> list[Path]:
-    split = re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", path.name)
-    numbers = range(2, int(split[2]) + 1) if split else ()
-    return [path.with_name(f"{split[1]}-{number:05}-of-{split[2]}.gguf") for number in numbers if split]
+    """List the paths of the other parts, if this is the first part of a split model."""
+    match = re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", path.name)
+    if not match:
+        return []
+    stem, total = match.groups()
+    return [path.with_name(f"{stem}-{number:05}-of-{total}.gguf") for number in range(2, int(total) + 1)]
 
 
 def parse_header(stream: BinaryIO | io.RawIOBase, size: int, name: str) -> GgufHeader:
     """Parse from the stream's start, reading little more than the header. `size` is that of the whole file."""
-    header = _Parser(stream, size, name).header()
-    for key, (outer, inner) in _SHAPES.items():
+    header = _HeaderParser(stream, size, name).header()
+    for key, (value_type, item_type) in _SHAPES.items():
         value = header.metadata.get(key)
-        if value is not None and not (
-            type(value) is outer and (not inner or not value or isinstance(header.array(key)[0], inner))
-        ):
-            raise unreadable(name, "gguf-type", "{key} has the wrong type", "convert the model again", key=key)
-    if header.tensors and (needed := header.data_start + max(map(_end_of_data, header.tensors))) > size:
-        problem = "the file is truncated: it has {size|number} bytes, and its tensors need {needed|number}"
-        raise unreadable(name, "tensors-end", problem, size=size, needed=needed)
+        if value is None:
+            continue
+        if type(value) is not value_type or (item_type and value and not isinstance(header.array(key)[0], item_type)):
+            raise BrokenFileError(unreadable.GgufTypeWrong(place=Place(name), key=key))
+    if header.tensors:
+        needed = header.data_start + max(map(_end_of_data, header.tensors))
+        if needed > size:
+            raise BrokenFileError(unreadable.GgufTensorsTruncated(place=Place(name), size=size, needed=needed))
     return header
 
 
@@ -191,104 +242,134 @@ def _end_of_data(tensor: TensorInfo) -> int:
     return int(tensor.offset + math.prod(tensor.shape) // per_block * block_bytes)
 
 
-class _Parser:
+class _HeaderParser:
+    """Reads a header from a stream. The file is untrusted, so every count is checked before it is used."""
+
     def __init__(self, stream: BinaryIO | io.RawIOBase, size: int, name: str) -> None:
-        self.stream, self.size, self.name = stream, size, name
-        self.buffer = bytearray()
-        self.at = 0
+        self.stream = stream
+        self.size = size
+        self.place = Place(name)
+        self.buffer = bytearray()  # the file's start, as far as it has been read
+        self.offset = 0
         self.order = "<"
-        self.inside: dict[str, object] = {"key": None, "in_tensors": False}
+        # These two tell a fault which part was being read.
+        self.key: str | None = None
+        self.in_tensors = False
 
     def header(self) -> GgufHeader:
-        self.fill(min(self.size, 256))
-        if not self.buffer.startswith(MAGIC):
-            stand_in = failed_download(self.name, bytes(self.buffer[:256]))
-            raise stand_in or self.broken("not-gguf", "this is not a GGUF file")
-        self.at = len(MAGIC)
-        version = self.number("I")
-        if version and not version & 0xFFFF:
-            self.order, version = ">", int.from_bytes(version.to_bytes(4, "little"), "big")
-        if version not in (2, 3):
-            raise self.broken("version", "GGUF version {version} is not supported, only 2 and 3", version=version)
-        tensor_count, key_count = self.count(24), self.count(12)
-        metadata, encoded = {}, {}
+        self.magic_and_version()
+        tensor_count = self.count(least_item_bytes=24)
+        key_count = self.count(least_item_bytes=12)
+        metadata: dict[str, Any] = {}
+        encoded: dict[str, bytes] = {}
         for _ in range(key_count):
             key = self.strings(1)[0]
             if key in metadata:
-                raise self.broken("key-twice", "the key {key|quoted} is stored twice", key=key)
-            self.inside["key"], start = key, self.at
-            metadata[key] = self.values(self.number("I"), 1, 0)[0]
-            encoded[key] = bytes(self.buffer[start : self.at])
-        self.inside = {"key": None, "in_tensors": True}
+                raise BrokenFileError(unreadable.GgufKeyTwice(place=self.place, key=key))
+            self.key = key
+            start = self.offset
+            metadata[key] = self.values(self.number("I"), count=1, depth=0)[0]
+            encoded[key] = bytes(self.buffer[start : self.offset])
+        self.key = None
+        self.in_tensors = True
         tensors = tuple(self.tensor() for _ in range(tensor_count))
-        alignment = metadata.get("general.alignment", 32)
+        alignment = metadata.get("general.alignment", ALIGNMENT)
         if not isinstance(alignment, int) or alignment <= 0:
-            raise self.broken("alignment", "general.alignment is not a positive number")
-        return GgufHeader(self.name, self.order, metadata, encoded, tensors, self.at + -self.at % alignment)
+            raise BrokenFileError(unreadable.GgufAlignmentInvalid(place=self.place))
+        padding = -self.offset % alignment
+        return GgufHeader(self.place.file, self.order, metadata, encoded, tensors, self.offset + padding)
+
+    def magic_and_version(self) -> None:
+        """Check both, and learn the byte order from the version."""
+        self.fill(min(self.size, 256))
+        if not self.buffer.startswith(MAGIC):
+            fault = unreadable.failed_download(self.place, bytes(self.buffer[:256]))
+            raise BrokenFileError(fault or unreadable.NotGguf(place=self.place))
+        self.offset = len(MAGIC)
+        version = self.number("I")
+        if version and not version & 0xFFFF:
+            self.order = ">"
+            version = int.from_bytes(version.to_bytes(4, "little"), "big")
+        if version not in (2, 3):
+            raise BrokenFileError(unreadable.GgufVersionUnknown(place=self.place, version=version))
 
     def tensor(self) -> TensorInfo:
         name = self.strings(1)[0]
-        if (rank := self.number("I")) > MAX_NESTING:
-            raise self.broken("rank", "the tensor {name|quoted} has {rank|number} dimensions", name=name, rank=rank)
-        return TensorInfo(name, self.numbers("Q", rank), self.number("I"), self.number("Q"))
+        dimensions = self.number("I")
+        if dimensions > MAX_NESTING:
+            raise BrokenFileError(
+                unreadable.GgufTooManyDimensions(place=self.place, tensor=name, dimensions=dimensions)
+            )
+        return TensorInfo(name, shape=self.numbers("Q", dimensions), type=self.number("I"), offset=self.number("Q"))
 
-    def values(self, kind: int, count: int, depth: int) -> list[Any]:
-        if kind == STRING:
+    def values(self, value_type: int, count: int, depth: int) -> list[Any]:
+        if value_type == STRING:
             return self.strings(count)
-        if kind in FORMATS:
-            return list(self.numbers(FORMATS[kind], count))
-        if kind != ARRAY or depth >= MAX_NESTING:
-            problem = _INSIDE + " has the unknown type {kind}, or is nested too deep"
-            raise self.broken("unknown-type", problem, kind=kind, **self.inside)
-        return [self.values(self.number("I"), self.count(1), depth + 1) for _ in range(count)]
+        if value_type in STRUCT_FORMATS:
+            return list(self.numbers(STRUCT_FORMATS[value_type], count))
+        if value_type != ARRAY or depth >= MAX_NESTING:
+            raise BrokenFileError(
+                unreadable.GgufTypeUnknown(
+                    place=self.place, key=self.key, in_tensors=self.in_tensors, value_type=value_type
+                )
+            )
+        return [self.values(self.number("I"), self.count(least_item_bytes=1), depth + 1) for _ in range(count)]
 
     def strings(self, count: int) -> list[str]:
         # Nearly all of the time goes here, hence the local names.
-        length_at, buffer, at = struct.Struct(self.order + "Q").unpack_from, self.buffer, self.at
-        strings, have = [], len(buffer)
+        length_at = struct.Struct(self.order + "Q").unpack_from
+        buffer = self.buffer
+        offset = self.offset
+        available = len(buffer)
+        strings = []
         for _ in range(count):
-            start = at + 8
-            if start > have:
-                have = self.fill(start)
-            at = start + length_at(buffer, at)[0]
-            if at > have:
-                have = self.fill(at)
-            strings.append(buffer[start:at].decode("utf-8", "surrogateescape"))
-        self.at = at
+            start = offset + 8
+            if start > available:
+                available = self.fill(start)
+            offset = start + length_at(buffer, offset)[0]
+            if offset > available:
+                available = self.fill(offset)
+            strings.append(buffer[start:offset].decode("utf-8", "surrogateescape"))
+        self.offset = offset
         return strings
 
-    def count(self, least_item_bytes: int) -> int:
+    def count(self, *, least_item_bytes: int) -> int:
+        """Read a number of items, and check that the rest of the file could hold so many."""
         count = self.number("Q")
-        if self.at + count * least_item_bytes > self.size:
+        if self.offset + count * least_item_bytes > self.size:
             raise self.truncated()
         if count > MAX_ITEMS:
-            problem = _INSIDE + " has {count|number} items, over the limit of {limit|number}"
-            raise self.broken("items", problem, count=count, limit=MAX_ITEMS, **self.inside)
+            raise BrokenFileError(
+                unreadable.GgufTooManyItems(
+                    place=self.place, key=self.key, in_tensors=self.in_tensors, count=count, limit=MAX_ITEMS
+                )
+            )
         return count
 
-    def number(self, code: str) -> int:
-        return int(self.numbers(code, 1)[0])
+    def number(self, struct_format: str) -> int:
+        return int(self.numbers(struct_format, 1)[0])
 
-    def numbers(self, code: str, count: int) -> tuple[Any, ...]:
-        layout = struct.Struct(f"{self.order}{count}{code}")
-        start, self.at = self.at, self.at + layout.size
-        self.fill(self.at)
+    def numbers(self, struct_format: str, count: int) -> tuple[Any, ...]:
+        layout = struct.Struct(f"{self.order}{count}{struct_format}")
+        start = self.offset
+        self.offset += layout.size
+        self.fill(self.offset)
         return layout.unpack_from(self.buffer, start)
 
     def fill(self, end: int) -> int:
+        """Read until the buffer reaches the offset `end`. Returns its new length."""
         if end > self.size:
             raise self.truncated()
         if end > MAX_HEADER_BYTES:
-            raise self.broken("header-size", "the header is over the limit of {mib} MiB", mib=MAX_HEADER_BYTES >> 20)
+            raise BrokenFileError(unreadable.GgufHeaderTooLarge(place=self.place, limit_mib=MAX_HEADER_BYTES >> 20))
         while len(self.buffer) < end:
-            if not (chunk := self.stream.read(_CHUNK)):
+            chunk = self.stream.read(_CHUNK)
+            if not chunk:
                 raise self.truncated()
             self.buffer += chunk
         return len(self.buffer)
 
     def truncated(self) -> BrokenFileError:
-        problem = "the file is truncated: it ends after {size|number} bytes, inside " + _INSIDE
-        return self.broken("header-ends", problem, size=self.size, **self.inside)
-
-    def broken(self, case: str, problem: str, **values: object) -> BrokenFileError:
-        return unreadable(self.name, case, problem, _AGAIN, **values)
+        return BrokenFileError(
+            unreadable.GgufHeaderTruncated(place=self.place, key=self.key, in_tensors=self.in_tensors, size=self.size)
+        )

@@ -12,69 +12,64 @@ from typing import Any
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader
 
-ALIGNMENT = 32
 _SCALAR_TYPES = {bool: gguf.BOOL, int: gguf.UINT32, float: gguf.FLOAT32, str: gguf.STRING}
 _ITEM_TYPES = _SCALAR_TYPES | {int: gguf.INT32}
 
 
 def with_metadata(header: GgufHeader, changes: Mapping[str, Any]) -> GgufHeader:
-    """A copy with these keys set. None removes a key, and bytes become an array of them."""
-    metadata, encoded = dict(header.metadata), dict(header.encoded)
+    """Return a copy with these keys set. None removes a key, and bytes become an array of UINT8."""
+    metadata = dict(header.metadata)
+    encoded = dict(header.encoded)
     for key, value in changes.items():
         if value is None:
             metadata.pop(key, None)
             encoded.pop(key, None)
         else:
             metadata[key] = list(value) if isinstance(value, bytes) else value
-            encoded[key] = _encode(value, header.order)
+            encoded[key] = _encode_value(value, header.order)
     return replace(header, metadata=metadata, encoded=encoded)
 
 
-def keeping(header: GgufHeader, wanted: Callable[[str], bool]) -> GgufHeader:
-    """A copy with no tensors, and only the wanted keys."""
-    return replace(with_metadata(header, {key: None for key in header.metadata if not wanted(key)}), tensors=())
-
-
-def without_tensors(header: GgufHeader) -> GgufHeader:
-    # With the split keys, llama.cpp would look for the other parts.
-    return keeping(header, lambda key: not key.startswith("split."))
+def with_only_keys(header: GgufHeader, is_wanted: Callable[[str], bool]) -> GgufHeader:
+    """Return a copy that has only the wanted keys, and no tensors."""
+    removals = {key: None for key in header.metadata if not is_wanted(key)}
+    return replace(with_metadata(header, removals), tensors=())
 
 
 def serialize(header: GgufHeader) -> bytes:
-    """The bytes up to where the tensors' data begins."""
+    """Return the bytes of the file, up to where the tensors' data begins."""
     order = header.order
     parts = [gguf.MAGIC, struct.pack(order + "IQQ", 3, len(header.tensors), len(header.encoded))]
     for key, value in header.encoded.items():
-        parts += [_items(gguf.STRING, [key], order), value]
+        parts += [_encode_items(gguf.STRING, [key], order), value]
     for tensor in header.tensors:
-        rank = len(tensor.shape)
-        numbers = struct.pack(f"{order}I{rank}QIQ", rank, *tensor.shape, tensor.type, tensor.offset)
-        parts += [_items(gguf.STRING, [tensor.name], order), numbers]
+        dimensions = len(tensor.shape)
+        numbers = struct.pack(f"{order}I{dimensions}QIQ", dimensions, *tensor.shape, tensor.type, tensor.offset)
+        parts += [_encode_items(gguf.STRING, [tensor.name], order), numbers]
     data = b"".join(parts)
-    return data + bytes(-len(data) % header.metadata.get("general.alignment", ALIGNMENT) if header.tensors else 0)
+    if not header.tensors:
+        return data
+    padding = -len(data) % header.metadata.get("general.alignment", gguf.ALIGNMENT)
+    return data + bytes(padding)
 
 
-def as_q8_0(matrix: Any) -> Any:
-    """Exact for a float16 matrix whose few entries are small multiples of the least of them."""
-    import numpy as np
-
-    blocks = np.zeros((len(matrix), matrix.shape[1] // 32), [("scale", "<f2"), ("steps", "i1", 32)])
-    rows = matrix[used := matrix.view(np.uint16).any(axis=1)]
-    blocks["scale"] = scale = abs(rows[rows != 0]).min()
-    blocks["steps"][used] = (rows / scale).reshape(len(rows), -1, 32)
-    return blocks
-
-
-def _encode(value: Any, order: str) -> bytes:
-    if isinstance(value, list | bytes):
-        kind = gguf.UINT8 if isinstance(value, bytes) else _ITEM_TYPES[type(value[0]) if value else int]
-        return struct.pack(order + "IIQ", gguf.ARRAY, kind, len(value)) + _items(kind, list(value), order)
-    kind = _SCALAR_TYPES[type(value)]
-    return struct.pack(order + "I", kind) + _items(kind, [value], order)
+def _encode_value(value: Any, order: str) -> bytes:
+    """Encode a value with its type before it."""
+    if not isinstance(value, list | bytes):
+        value_type = _SCALAR_TYPES[type(value)]
+        return struct.pack(order + "I", value_type) + _encode_items(value_type, [value], order)
+    if isinstance(value, bytes):
+        item_type = gguf.UINT8
+    elif value:
+        item_type = _ITEM_TYPES[type(value[0])]
+    else:
+        item_type = gguf.INT32
+    return struct.pack(order + "IIQ", gguf.ARRAY, item_type, len(value)) + _encode_items(item_type, list(value), order)
 
 
-def _items(kind: int, items: list[Any], order: str) -> bytes:
-    if kind != gguf.STRING:
-        return struct.pack(f"{order}{len(items)}{gguf.FORMATS[kind]}", *items)
-    length = struct.Struct(order + "Q").pack
-    return b"".join([length(len(data := item.encode("utf-8", "surrogateescape"))) + data for item in items])
+def _encode_items(item_type: int, items: list[Any], order: str) -> bytes:
+    if item_type != gguf.STRING:
+        return struct.pack(f"{order}{len(items)}{gguf.STRUCT_FORMATS[item_type]}", *items)
+    pack_length = struct.Struct(order + "Q").pack
+    strings = [text.encode("utf-8", "surrogateescape") for text in items]
+    return b"".join([pack_length(len(data)) + data for data in strings])

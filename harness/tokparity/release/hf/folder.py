@@ -1,6 +1,5 @@
 """A Hugging Face model folder: its tokenizer and config files, parsed."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -8,13 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tokparity.core import unreadable
 from tokparity.core.errors import naming
 from tokparity.core.faults import BrokenFileError
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place, Setting
-from tokparity.release.hf.ranks import FIRST_LINE, parse_ranks
-from tokparity.release.hf.shapes import require_shape
-from tokparity.release.unreadable import failed_download, unreadable
+from tokparity.release.hf.parsing import parse_json, parse_ranks, parse_text
 
 Json = dict[str, Any]
 
@@ -46,6 +44,7 @@ SENTENCEPIECE_FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.mod
 VOCABULARY_FILES = (TOKENIZER, TOKENIZER_CONFIG, VOCAB_JSON, VOCAB_TEXT, *SENTENCEPIECE_FILES, TEKKEN)
 _VERSIONED = re.compile(r"tokenizer\.model\.v([0-9]{1,4})(?:m[0-9]+)?")
 _RANK_PATTERNS = ("tiktoken.model", "*.tiktoken")
+_RANK_LINE = re.compile(rb"[A-Za-z0-9+/=]+ [0-9]+\r?\n")
 # All that is downloaded or copied of a model, unless its code is trusted.
 FILE_PATTERNS = (
     *JSON_FILES, *SENTENCEPIECE_FILES, TEMPLATE_FILE, VOCAB_TEXT, MERGES, "normalizer.json",
@@ -61,13 +60,18 @@ _MAX_CODE_BYTES = 2**20
 
 
 class Folder:
-    """A file that is absent or broken reads as empty; `problems` has the broken ones."""
+    """The tokenizer and config files of a model, each parsed when it is first asked for.
+
+    A file that is absent or broken reads as empty, and `problems` lists the broken ones.
+    """
 
     def __init__(self, path: Path, *, trusted: bool = False) -> None:
-        self.path, self.trusted = path, trusted
+        self.path = path
+        self.trusted = trusted  # the user allows the model's own code to run
         self._parsed: dict[str, Json] = {}
         self._problems: dict[str, BrokenFileError] = {}
-        self._oversize: BrokenFileError | None = None
+
+    # Which files there are.
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
@@ -77,24 +81,73 @@ class Folder:
         return any(map(self.has, VOCABULARY_FILES)) or bool(self.versioned_file or self.rank_file)
 
     def files(self) -> list[str]:
-        patterns = FILE_PATTERNS + (CODE_PATTERNS if self.trusted else ())
-        found = {path for pattern in patterns for path in self.path.glob(pattern) if path.is_file()}
-        found |= {self.path / name for name in [self.pooling_file] if name and self.has(name)}
-        return sorted({*(path.relative_to(self.path).as_posix() for path in found), *self.rank_code})
+        """List the files that tokparity reads or that a tokenizer needs. The weights are not among them."""
+        patterns = FILE_PATTERNS + CODE_PATTERNS if self.trusted else FILE_PATTERNS
+        names = {*self.matching(*patterns), *self.rank_code}
+        if self.pooling_file and self.has(self.pooling_file):
+            names.add(self.pooling_file)
+        return sorted(names)
+
+    def matching(self, *patterns: str) -> list[str]:
+        """List the files that match these glob patterns, by their paths in the folder."""
+        paths = [path for pattern in patterns for path in sorted(self.path.glob(pattern))]
+        return [path.relative_to(self.path).as_posix() for path in paths if path.is_file()]
+
+    @cached_property
+    def sentencepiece_file(self) -> str | None:
+        """The name of the SentencePiece model. Mistral's versioned one counts only where there is no other."""
+        for name in SENTENCEPIECE_FILES:
+            if self.has(name) and not self._holds_ranks(name):
+                return name
+        return self.versioned_file
+
+    @cached_property
+    def versioned_file(self) -> str | None:
+        """The name of Mistral's SentencePiece model, such as tokenizer.model.v3. Of several, the latest counts."""
+        versions = []
+        for name in self.matching("tokenizer.model.v*"):
+            if match := _VERSIONED.fullmatch(name):
+                versions.append((int(match[1]), name))
+        return max(versions)[1] if versions else None
+
+    @cached_property
+    def rank_file(self) -> str | None:
+        """The name of the tiktoken rank file, which some releases keep under that of a SentencePiece model."""
+        for name in SENTENCEPIECE_FILES:
+            if self.has(name) and self._holds_ranks(name):
+                return name
+        return next(iter(self.matching(*_RANK_PATTERNS)), None)
+
+    @property
+    def rank_code(self) -> list[str]:
+        """The names of the Python files that may give the rank file its split pattern."""
+        return self.matching("tokenization_*.py") if self.rank_file else []
+
+    @property
+    def pooling_file(self) -> str | None:
+        """The path that modules.json gives for the config of the Pooling module. That file may be absent."""
+        for module in self.json(MODULES).values():
+            if module["type"].endswith(".Pooling"):
+                return Path(module["path"], CONFIG).as_posix()
+        return None
+
+    # What they hold.
 
     def read(self, name: str) -> bytes:
-        with naming(path := self.path / name):
+        """Return a file's bytes. Raises BrokenFileError if it is too large, or is what a failed download leaves."""
+        path = self.path / name
+        with naming(path):
             if path.stat().st_size > MAX_FILE_BYTES:
-                self._oversize = unreadable(name, "size", "the file is over the limit of {mib} MiB", mib=_MAX_MIB)
-                raise self._oversize
+                raise BrokenFileError(unreadable.FileTooLarge(place=Place(name), limit_mib=_MAX_MIB))
             data = path.read_bytes()
-        if problem := failed_download(name, data):
-            raise problem
+        if fault := unreadable.failed_download(Place(name), data):
+            raise BrokenFileError(fault)
         return data
 
     def read_code(self, name: str) -> bytes:
-        """To parse, never to run. It is no file of the tokenizer, so one that cannot be read says nothing."""
-        with naming(path := self.path / name):
+        """Return Python source to parse, never to run. It is no file of the tokenizer, so a huge one reads as empty."""
+        path = self.path / name
+        with naming(path):
             return path.read_bytes() if path.stat().st_size <= _MAX_CODE_BYTES else b""
 
     def json(self, name: str) -> Json:
@@ -102,91 +155,40 @@ class Folder:
             self._parsed[name] = {}
             try:
                 if self.has(name):
-                    self._parsed[name] = _parse_json(name, self.read(name))
+                    self._parsed[name] = parse_json(name, self.read(name))
             except BrokenFileError as problem:
                 self._problems[name] = problem
         return self._parsed[name]
 
     def text(self, name: str) -> str | None:
+        """Return the text of a file with CRLF as LF, since that is how engines read it."""
+        if not self.has(name):
+            return None
         try:
-            # Engines read text files with universal newlines.
-            return _decode(name, self.read(name)).replace("\r\n", "\n") if self.has(name) else None
+            return parse_text(name, self.read(name)).replace("\r\n", "\n")
         except BrokenFileError as problem:
             self._problems[name] = problem
             return None
 
     @cached_property
-    def problems(self) -> list[BrokenFileError]:
-        for name in JSON_FILES:
-            if name != VOCAB_JSON or not self.has(TOKENIZER):
-                self.json(name)
-        if self.pooling_file:
-            self.json(self.pooling_file)
-        for path in (self.path / TEMPLATE_FILE, *self.path.glob(NAMED_TEMPLATES)):
-            self.text(path.relative_to(self.path).as_posix())
-        for name in (VOCAB_TEXT, MERGES):
-            if (self.text(name) or "").startswith("\ufeff") and not self.has(TOKENIZER):
-                problem = "it starts with a byte-order mark, which engines take for part of its first line"
-                self._problems[name] = unreadable(name, "bom-in-text", problem, "save it as plain UTF-8")
-        _ = self.sentencepiece, self.proto(self.versioned_file), self.ranks
-        globbed = (path for pattern in FILE_PATTERNS if "*" in pattern for path in self.path.glob(pattern))
-        for path in (*(self.path / name for name in FILE_PATTERNS), *globbed):
-            if not os.path.lexists(path) or path.is_file():
-                continue
-            # It would pass for absent, and the release would be judged without it.
-            problem = "this is {'not a regular file' if exists else 'a broken link'}"
-            name = path.relative_to(self.path).as_posix()
-            self._problems[name] = unreadable(name, "not-a-file", problem, exists=path.exists())
-        return list(self._problems.values())
-
-    @cached_property
-    def sentencepiece_file(self) -> str | None:
-        plain = (name for name in SENTENCEPIECE_FILES if self.has(name) and not self._holds_ranks(name))
-        return next(plain, self.versioned_file)
-
-    @cached_property
-    def versioned_file(self) -> str | None:
-        """Mistral's SentencePiece model, the latest if there are several."""
-        matches = filter(None, map(_VERSIONED.fullmatch, self._matching("tokenizer.model.v*")))
-        return max(((int(match[1]), match[0]) for match in matches), default=(0, None))[1]
-
-    @cached_property
-    def rank_file(self) -> str | None:
-        """tiktoken's, which some releases keep under the name of a SentencePiece model."""
-        disguised = (name for name in SENTENCEPIECE_FILES if self.has(name) and self._holds_ranks(name))
-        return next(disguised, None) or next(iter(self._matching(*_RANK_PATTERNS)), None)
-
-    @property
-    def modules(self) -> list[dict[str, str]]:
-        """The steps of a sentence-transformers model."""
-        return list(self.json(MODULES).values())
-
-    @property
-    def pooling_file(self) -> str | None:
-        paths = (module["path"] for module in self.modules if module["type"].endswith(".Pooling"))
-        return next((Path(path, CONFIG).as_posix() for path in paths), None)
-
-    @property
-    def rank_code(self) -> list[str]:
-        """The Python files that may give a rank file its split pattern."""
-        return self._matching("tokenization_*.py") if self.rank_file else []
-
-    @cached_property
     def ranks(self) -> dict[int, bytes]:
-        if name := self.rank_file:
-            try:
-                return parse_ranks(name, self.read(name))
-            except BrokenFileError as problem:
-                self._problems[name] = problem
-        return {}
+        """The tokens of the rank file, by rank."""
+        if not self.rank_file:
+            return {}
+        try:
+            return parse_ranks(self.rank_file, self.read(self.rank_file))
+        except BrokenFileError as problem:
+            self._problems[self.rank_file] = problem
+            return {}
 
     @property
     def sentencepiece(self) -> Any:
+        """The ModelProto of `sentencepiece_file`, or None."""
         return self.proto(self.sentencepiece_file)
 
     @remembered
     def proto(self, name: str | None) -> Any:
-        """The SentencePiece ModelProto in this file, or None."""
+        """Return the SentencePiece ModelProto in this file, or None."""
         if not name:
             return None
         from google.protobuf.message import DecodeError
@@ -197,80 +199,88 @@ class Folder:
         except BrokenFileError as problem:
             self._problems[name] = problem
         except DecodeError:
-            self._problems[name] = unreadable(name, "sentencepiece", "this is truncated, or not a SentencePiece model")
+            self._problems[name] = BrokenFileError(unreadable.NotSentencePiece(place=Place(name)))
         return None
 
+    def setting(self, file: str, key: str) -> Setting:
+        return Setting(Place(file, (key,)), self.json(file).get(key))
+
+    def model_setting(self, key: str) -> Any:
+        """Return a value of config.json. That of a multimodal model's `text_config` comes first."""
+        config = self.json(CONFIG)
+        nested = (config.get("text_config") or {}).get(key)
+        return config.get(key) if nested is None else nested
+
+    @property
+    def size_place(self) -> Place:
+        """Where config.json has its vocab_size."""
+        is_nested = "vocab_size" in (self.json(CONFIG).get("text_config") or {})
+        return Place(CONFIG, ("text_config", "vocab_size") if is_nested else ("vocab_size",))
+
+    # Whether they can be used.
+
+    @cached_property
+    def problems(self) -> list[BrokenFileError]:
+        """The files that cannot be read. Asking for this reads every file."""
+        has_tokenizer_json = self.has(TOKENIZER)
+        for name in JSON_FILES:
+            if name != VOCAB_JSON or not has_tokenizer_json:
+                self.json(name)
+        if self.pooling_file:
+            self.json(self.pooling_file)
+        for name in self.matching(TEMPLATE_FILE, NAMED_TEMPLATES):
+            self.text(name)
+        for name in (VOCAB_TEXT, MERGES):
+            text = self.text(name) or ""
+            if text.startswith("\ufeff") and not has_tokenizer_json:
+                self._problems[name] = BrokenFileError(unreadable.ByteOrderMarkInText(place=Place(name)))
+        self.proto(self.sentencepiece_file)
+        self.proto(self.versioned_file)
+        _ = self.ranks
+        for path in self._irregular_files():
+            name = path.relative_to(self.path).as_posix()
+            self._problems[name] = BrokenFileError(unreadable.NotARegularFile(place=Place(name), exists=path.exists()))
+        return list(self._problems.values())
+
     def require_safe(self) -> None:
-        """No engine is given a file that could take all of the memory."""
-        if self.problems and self._oversize:
-            raise self._oversize
+        """Raise if a file is so large that an engine could take all of the memory in loading it."""
+        for problem in reversed(self.problems):
+            if isinstance(problem.fault, unreadable.FileTooLarge):
+                raise problem
 
     def link_into(self, target: Path, *, but: Sequence[str] = ()) -> None:
-        """Fill `target` with links to the tokenizer and config files."""
+        """Fill `target` with links to the tokenizer and config files, except those that `but` names."""
         target.mkdir(parents=True, exist_ok=True)
         for name in self.files():
             if name not in but:
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 (target / name).symlink_to(self.path / name)
 
-    @property
-    def size_place(self) -> Place:
-        is_nested = "vocab_size" in (self.json(CONFIG).get("text_config") or {})
-        return Place(CONFIG, ("text_config", "vocab_size") if is_nested else ("vocab_size",))
-
-    def setting(self, file: str, key: str) -> Setting:
-        return Setting(Place(file, (key,)), self.json(file).get(key))
-
-    def model_setting(self, key: str) -> Any:
-        """A value of config.json, where that of a multimodal model's `text_config` comes first."""
-        config = self.json(CONFIG)
-        nested = (config.get("text_config") or {}).get(key)
-        return config.get(key) if nested is None else nested
-
-    def _matching(self, *patterns: str) -> list[str]:
-        return [path.name for pattern in patterns for path in sorted(self.path.glob(pattern)) if path.is_file()]
+    def _irregular_files(self) -> list[Path]:
+        """Find broken links, pipes and the like. They would pass for absent, and the release be judged without them."""
+        paths = [self.path / name for name in FILE_PATTERNS]  # glob does not find a broken link by its plain name
+        for pattern in FILE_PATTERNS:
+            if "*" in pattern:
+                paths += self.path.glob(pattern)
+        return [path for path in paths if os.path.lexists(path) and not path.is_file()]
 
     def _holds_ranks(self, name: str) -> bool:
-        with naming(path := self.path / name), path.open("rb") as stream:
-            return bool(FIRST_LINE.fullmatch(stream.readline(256)))
+        path = self.path / name
+        with naming(path), path.open("rb") as stream:
+            return bool(_RANK_LINE.fullmatch(stream.readline(256)))
 
 
 def token_text(value: object) -> str | None:
-    """A token as config files give it: its text, or a record that holds the text."""
+    """Return the text of a token that a config file gives either as a string or as a record."""
     text = value.get("content") if isinstance(value, dict) else value
     return text if isinstance(text, str) and text else None
 
 
 def named_tokens(config: Json) -> dict[str, str]:
-    """The `*_token` values of a tokenizer config, by key."""
-    return {key: text for key, value in config.items() if key.endswith("_token") and (text := token_text(value))}
-
-
-def _decode(name: str, data: bytes) -> str:
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError as error:
-        raise unreadable(name, "utf-8", "byte {at} is not UTF-8", "save the file as UTF-8", at=error.start) from error
-
-
-def _parse_json(name: str, data: bytes) -> Json:
-    text = _decode(name, data)
-    if text.startswith("\ufeff"):
-        problem = "it starts with a byte-order mark, which engines refuse"
-        raise unreadable(name, "bom", problem, "save it as plain UTF-8")
-    try:
-        parsed = json.loads(text)
-    except json.JSONDecodeError as error:
-        if error.pos >= len(text.rstrip()) or (text.startswith("{") and not text.rstrip().endswith("}")):
-            problem = "the file is truncated: the JSON ends early, on line {line}"
-            raise unreadable(name, "json-ends", problem, line=error.lineno) from error
-        problem = "not valid JSON at line {line}, column {column}: {detail}"
-        fix = "correct {place} at line {line}, column {column}"
-        raise unreadable(name, "json", problem, fix, line=error.lineno, column=error.colno, detail=error.msg) from error
-    except (RecursionError, ValueError) as error:
-        problem = "the JSON is nested too deep, or holds a number too long to read"
-        raise unreadable(name, "json-limit", problem) from error
-    if name == MODULES and isinstance(parsed, list):
-        parsed = {str(at): module for at, module in enumerate(parsed)}
-    require_shape(name, parsed)
-    return dict(parsed)
+    """Return the texts of the `*_token` values of a tokenizer config, by key."""
+    named = {}
+    for key, value in config.items():
+        text = token_text(value)
+        if key.endswith("_token") and text:
+            named[key] = text
+    return named

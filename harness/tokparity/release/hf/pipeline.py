@@ -1,16 +1,20 @@
 """The steps of a tokenizer.json pipeline, with Sequences flattened."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tokparity.core.results import Place
 from tokparity.release.hf.folder import TOKENIZER, Json
+from tokparity.release.terms import BYTE_OF_LETTER, in_letters
 
-_CHILDREN = ("normalizers", "pretokenizers", "processors", "decoders")
+_SEQUENCE_KEYS = ("normalizers", "pretokenizers", "processors", "decoders")
 
 
 @dataclass(frozen=True)
 class Step:
+    """One normalizer, pre-tokenizer, post-processor or decoder."""
+
     place: Place
     settings: Json
 
@@ -20,7 +24,7 @@ class Step:
 
 
 def steps(tokenizer: Json, stage: str) -> list[Step]:
-    """`stage` is normalizer, pre_tokenizer, post_processor or decoder."""
+    """List the steps of one stage: normalizer, pre_tokenizer, post_processor or decoder."""
     return list(_flatten(tokenizer.get(stage), Place(TOKENIZER, (stage,))))
 
 
@@ -29,27 +33,45 @@ def has_step(tokenizer: Json, stage: str, *types: str) -> bool:
 
 
 def model_type(tokenizer: Json) -> str:
-    """Old files do not store it."""
+    """Return the type of the model, which old files do not store."""
     model = tokenizer.get("model", {})
     if "type" in model:
         return str(model["type"])
-    return "BPE" if "merges" in model else "Unigram" if isinstance(model.get("vocab"), list) else "WordPiece"
+    if "merges" in model:
+        return "BPE"
+    return "Unigram" if isinstance(model.get("vocab"), list) else "WordPiece"
 
 
 def merges(tokenizer: Json) -> list[str]:
-    """As GGUF stores them: the two parts joined by a space, with spaces inside a part as Ġ."""
-    return [
-        " ".join([str(part).replace(" ", "Ġ") for part in merge]) if isinstance(merge, list) else str(merge)
-        for merge in tokenizer.get("model", {}).get("merges", [])
-    ]
+    """List the merges as GGUF stores them: the two parts joined by a space, with Ġ for a space inside a part."""
+    joined = []
+    for merge in tokenizer.get("model", {}).get("merges", []):
+        if isinstance(merge, list):
+            joined.append(" ".join([str(part).replace(" ", "Ġ") for part in merge]))
+        else:
+            joined.append(str(merge))
+    return joined
+
+
+def added_token_guards(added_tokens: Iterable[str]) -> list[Json]:
+    """Make the decoder steps that keep ByteLevel from taking an added token, such as "ÿ", for bytes.
+
+    They go before the ByteLevel step.
+    """
+    guards = []
+    for text in added_tokens:
+        if not text.isascii() and all(letter in BYTE_OF_LETTER for letter in text):
+            pattern = {"Regex": rf"\A{re.escape(text)}\z"}
+            guards.append({"type": "Replace", "pattern": pattern, "content": in_letters(text.encode())})
+    return guards
 
 
 def _flatten(settings: object, place: Place) -> Iterator[Step]:
     if not isinstance(settings, dict):
         return
-    name = next((name for name in _CHILDREN if isinstance(settings.get(name), list)), None)
-    if name is None:
+    key = next((key for key in _SEQUENCE_KEYS if isinstance(settings.get(key), list)), None)
+    if key is None:
         yield Step(place, settings)
-    else:
-        for index, child in enumerate(settings[name]):
-            yield from _flatten(child, place.child(name, index))
+        return
+    for index, child in enumerate(settings[key]):
+        yield from _flatten(child, place.child(key, index))

@@ -1,6 +1,7 @@
 """The release that `against:` names."""
 
 from tokparity.backends.backend import LoadError
+from tokparity.checks.files import require_readable
 from tokparity.config.manifest import entry_for
 from tokparity.config.rows import Row
 from tokparity.core.errors import TokparityError
@@ -29,7 +30,7 @@ def earlier(model: Model) -> Model:
     """A fault of the earlier release is not this one's, so it is an error and not a finding."""
     old = unread_earlier(model)
     try:
-        old.release.require_readable()
+        require_readable(old.release)
         _ = old.reference, old.special_reference
     except (TokparityError, BlockedError, LoadError) as error:
         raise TokparityError(f"the earlier release cannot be read: {error}") from error

@@ -1,4 +1,6 @@
-"""The sentences that many findings share: what a fault does to its users, and the usual ways out."""
+"""The sentences that many faults share: what a fault does to its users, and the usual ways out."""
+
+from tokparity.core.text import quote
 
 SPLITS_DIFFERENTLY = "prompts get other ids in {engine}: it splits {what} differently from {source}"
 
@@ -16,3 +18,8 @@ FIX_GGUF = (
     "It corrects the metadata in a copy, and leaves the weights as they are."
 )
 SEND_IDS = "No setting changes this. For such text, encode with tokenizer.json and send the engine ids."
+
+
+def quote_or_nothing(text: str | None) -> str:
+    """Quote the token that a file has at some id, where None means that it has none."""
+    return "nothing" if text is None else quote(text)

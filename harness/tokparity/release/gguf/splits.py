@@ -5,16 +5,20 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Split:
+    """What llama.cpp does for one value of tokenizer.ggml.pre."""
+
     patterns: tuple[str, ...]  # each is applied to the pieces that the one before left
     ignore_merges: bool = False  # a piece that is in the vocabulary is not built up by merges
-    adds_bos: bool = False  # when the GGUF does not say
+    adds_bos: bool = False  # BOS is added when the GGUF does not say whether to
 
 
 _CONTRACTION = r"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])"
 _BEFORE_WORD = r"[^\r\n\p{L}\p{N}]?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_DIGIT, _THREE_DIGITS = r"\p{N}", r"\p{N}{1,3}"
+_DIGIT = r"\p{N}"
+_THREE_DIGITS = r"\p{N}{1,3}"
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _BLOOM = r" ?[^(\s|.,!?…。，、।۔،)]+"
 _DEEPSEEK_SCRIPTS = "[\u0800-\u9fa5\uac00-\ud7ff]+"
@@ -26,15 +30,18 @@ _NOT_CASED_IN_DEEPSEEK = (
 
 
 def _gpt4(digits: str, letters: str = r"\p{L}") -> str:
+    """Build GPT-4's pattern, with this way of grouping digits."""
     return rf"{_CONTRACTION}|{_BEFORE_WORD}[{letters}]+|{digits}| ?[^\s{letters}\p{{N}}]+[\r\n]*|{_SPACES}"
 
 
 def _by_case(digits: str, ending: str = "") -> str:
+    """Build GPT-4o's pattern, which starts a new word at a capital letter."""
     words = f"{_BEFORE_WORD}{_UPPER}*{_LOWER}+{ending}|{_BEFORE_WORD}{_UPPER}+{_LOWER}*{ending}"
     return rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
 
 
 _GPT4O = _by_case(_THREE_DIGITS, f"{_CONTRACTION}?")
+# Each key lists the names that have one split.
 _FAMILIES = {
     "gpt-2 phi-2 mpt olmo jais roberta-bpe modern-bert exaone4 gigachat trillion granite-docling mellum a.x-4.0 "
     "jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code": Split((GPT2,)),

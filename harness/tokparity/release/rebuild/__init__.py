@@ -1,1 +1,0 @@
-"""Rebuilding a tokenizer.json from the metadata of a GGUF alone."""
