@@ -1,6 +1,6 @@
 """A release keeps the ids of the one that `against:` names."""
 
-from tokparity.cache import keys
+from tokparity.cache.keys import Reads
 from tokparity.checks.against import encoding, special, tokens
 from tokparity.checks.against.earlier import earlier
 from tokparity.config.plan import Plan
@@ -14,7 +14,7 @@ def has_earlier(_: Plan, row: Row) -> bool:
     return row.entry.against is not None
 
 
-@check("against.tokens", when=has_earlier, reads=keys.earlier_release)
+@check("against.tokens", when=has_earlier, reads=Reads.RELEASE | Reads.EARLIER_RELEASE)
 def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
     """No token of the earlier release is moved, renamed or removed, other than an unused reserved one."""
     found.inputs = len(earlier(model).vocabulary.tokens)
@@ -22,7 +22,7 @@ def test_tokens_keep_their_ids(model: Model, found: Findings) -> None:
     found.extend(tokens.flag_changes(model))
 
 
-@check("against.special", when=has_earlier, reads=keys.earlier_release)
+@check("against.special", when=has_earlier, reads=Reads.RELEASE | Reads.EARLIER_RELEASE)
 def test_special_tokens_are_kept(model: Model, found: Findings) -> None:
     """BOS, EOS, UNK, PAD, the stop tokens and the special tokens added to plain text are as in the earlier release."""
     found.inputs = len(ROLES)
@@ -31,14 +31,14 @@ def test_special_tokens_are_kept(model: Model, found: Findings) -> None:
     found.extend(special.bos_eos_changes(model))
 
 
-@check("against.chat", when=has_earlier, reads=keys.earlier_release)
+@check("against.chat", when=has_earlier, reads=Reads.RELEASE | Reads.EARLIER_RELEASE)
 def test_chats_keep_their_ids(model: Model, found: Findings) -> None:
     """A chat has the ids that it had in the earlier release."""
     found.inputs = len(CHATS)
     found.extend(encoding.chat_changes(model))
 
 
-@check("against.text", when=has_earlier, reads=keys.earlier_release)
+@check("against.text", when=has_earlier, reads=Reads.RELEASE | Reads.EARLIER_RELEASE)
 def test_text_keeps_its_ids(model: Model, found: Findings) -> None:
     """Text has the ids that it had in the earlier release, by the model's own tokenizer and in each engine."""
     inputs = encoding.earlier_inputs(model)
@@ -46,7 +46,7 @@ def test_text_keeps_its_ids(model: Model, found: Findings) -> None:
     found.extend(encoding.text_changes(model, earlier(model).reference, model.reference, inputs))
 
 
-@check("against.text", when=has_earlier, reads=keys.earlier_release)
+@check("against.text", when=has_earlier, reads=Reads.RELEASE | Reads.EARLIER_RELEASE)
 def test_text_keeps_its_ids_in_the_engine(model: Model, backend: Backend, found: Findings) -> None:
     """Text has the ids that it had in the earlier release, by the model's own tokenizer and in each engine."""
     old, inputs = encoding.earlier_backend(model, backend), encoding.earlier_inputs(model)

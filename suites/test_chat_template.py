@@ -1,5 +1,6 @@
 """A chat becomes the same prompt and the same ids everywhere."""
 
+from tokparity.backends.rendering import WITHOUT_PYTHON
 from tokparity.checks.chat_template.copies import differing_copies
 from tokparity.checks.chat_template.ids import chat_id_faults
 from tokparity.checks.chat_template.portable import portability_faults
@@ -37,7 +38,7 @@ def test_generation_prompt_opens_the_turn(model: Model, found: Findings) -> None
     found.extend(generation_prompt_faults(model))
 
 
-@check("chat.portable")
+@check("chat.portable", rerun_backend=WITHOUT_PYTHON)
 def test_template_renders_without_python(model: Model, found: Findings) -> None:
     """The template uses nothing that only Python's Jinja has."""
     portability_faults(model, found)

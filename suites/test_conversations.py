@@ -3,14 +3,15 @@
 from hypothesis import given
 
 from tokparity.backends.protocol import Chat
-from tokparity.cache import keys
+from tokparity.cache.keys import Reads
+from tokparity.checks import overviews
 from tokparity.checks.conversations import closing, content, history, training
 from tokparity.checks.conversations.template import ChatTemplate
 from tokparity.inputs.conversations import conversations
-from tokparity.plugin import check, overviews
+from tokparity.plugin import check
 
 
-@check("chat.renders", reads=keys.chats)
+@check("chat.renders", reads=Reads.RELEASE | Reads.CHATS)
 @given(chat=conversations())
 def test_a_chat_renders_or_is_refused(template: ChatTemplate, chat: Chat) -> None:
     """A conversation renders, or is refused by the template's own raise_exception."""
@@ -19,7 +20,7 @@ def test_a_chat_renders_or_is_refused(template: ChatTemplate, chat: Chat) -> Non
     template.forbid(content.refusal_of_own_chat(prompt))
 
 
-@check("chat.content", reads=keys.chats, overview=overviews.of_template)
+@check("chat.content", reads=Reads.RELEASE | Reads.CHATS, overview=overviews.of_template)
 @given(chat=conversations())
 def test_nothing_is_lost(template: ChatTemplate, chat: Chat) -> None:
     """Every message, tool call, argument and result is in the prompt: once, in order and unaltered."""
@@ -31,7 +32,7 @@ def test_nothing_is_lost(template: ChatTemplate, chat: Chat) -> None:
     template.forbid(content.printouts(prompt))
 
 
-@check("chat.closing", reads=keys.chats)
+@check("chat.closing", reads=Reads.RELEASE | Reads.CHATS)
 @given(chat=conversations())
 def test_what_opens_is_closed(template: ChatTemplate, chat: Chat) -> None:
     """Every turn and block of reasoning that opens is closed."""
@@ -40,7 +41,7 @@ def test_what_opens_is_closed(template: ChatTemplate, chat: Chat) -> None:
     template.forbid(closing.unclosed_reasoning(prompt))
 
 
-@check("chat.history", reads=keys.chats)
+@check("chat.history", reads=Reads.RELEASE | Reads.CHATS)
 @given(chat=conversations())
 def test_a_request_is_a_prefix_of_the_next(template: ChatTemplate, chat: Chat) -> None:
     """The prompt of one request is a prefix of the next, in ids, and does not depend on the clock."""
@@ -49,7 +50,7 @@ def test_a_request_is_a_prefix_of_the_next(template: ChatTemplate, chat: Chat) -
     template.forbid(history.clock(prompt))
 
 
-@check("chat.training", reads=keys.chats)
+@check("chat.training", reads=Reads.RELEASE | Reads.CHATS)
 @given(chat=conversations())
 def test_a_trainer_gets_the_whole_reply(template: ChatTemplate, chat: Chat) -> None:
     """The assistant mask covers just the replies and their end-of-turn tokens, and the last keeps its reasoning."""

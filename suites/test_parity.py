@@ -2,7 +2,7 @@
 
 from hypothesis import given
 
-from tokparity.cache import keys
+from tokparity.cache.keys import Reads
 from tokparity.checks.parity import encoding
 from tokparity.checks.parity.decoding import decoding_differences, id_packs, id_sequences
 from tokparity.core.storage import local_path
@@ -14,14 +14,14 @@ from tokparity.plugin import Backend, Findings, Model, check
 from tokparity.search.text_property import TextProperty
 
 
-@check("parity.text", of_tokenizer=True)
+@check("parity.text", reads=Reads.TOKENIZER, examples_are_text=True)
 @given(text=texts())
 def test_text_has_the_same_ids(parity: TextProperty, text: str) -> None:
     """Prose, code, special tokens, chats, vocabulary words and random text get the ids of the model's own tokenizer."""
     parity.require_alike(text)
 
 
-@check("parity.decode", of_tokenizer=True)
+@check("parity.decode", reads=Reads.TOKENIZER)
 def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings) -> None:
     """Every id and random sequences decode as in the model's own tokenizer, with special tokens kept or skipped."""
     encoding.require_other_than(model, model.reference, backend)
@@ -30,7 +30,7 @@ def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings)
     found.extend(decoding_differences(model, backend, sequences))
 
 
-@check("parity.unicode", when=lambda plan, _: plan.profile == "deep", of_tokenizer=True)
+@check("parity.unicode", when=lambda plan, _: plan.profile == "deep", reads=Reads.TOKENIZER, examples_are_text=True)
 def test_every_character_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """All 1,112,064 Unicode scalar values, each between other characters, get the ids of the model's own tokenizer."""
     encoding.require_other_than(model, model.reference, backend)
@@ -39,7 +39,7 @@ def test_every_character_has_the_same_ids(model: Model, backend: Backend, found:
     found.extend(encoding.id_differences(model, backend, inputs))
 
 
-@check("parity.corpus", when=lambda plan, _: plan.corpus is not None, reads=keys.corpus, of_tokenizer=True)
+@check("parity.corpus", when=lambda plan, _: plan.corpus is not None, reads=Reads.TOKENIZER | Reads.CORPUS)
 def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """The text of --corpus, all of which counts as ordinary, gets the ids of the model's own tokenizer."""
     encoding.require_other_than(model, model.reference, backend)
@@ -48,7 +48,7 @@ def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findin
     found.extend(encoding.corpus_differences(model, backend, inputs))
 
 
-@check("parity.golden", when=lambda _, row: row.entry.golden is not None, reads=keys.golden, of_tokenizer=True)
+@check("parity.golden", when=lambda _, row: row.entry.golden is not None, reads=Reads.TOKENIZER | Reads.GOLDEN)
 def test_pinned_text_has_the_pinned_ids(model: Model, backend: Backend, found: Findings) -> None:
     """Each string of `golden:` has the ids that the file gives."""
     assert model.entry.golden

@@ -3,9 +3,10 @@
 The model's chat template writes the message, and a test model says those tokens through the server's chat endpoint.
 """
 
+from tokparity.checks import overviews
 from tokparity.checks.reply.causes import reply_faults
 from tokparity.inputs import replies
-from tokparity.plugin import Backend, Capability, Findings, Model, check, overviews
+from tokparity.plugin import Backend, Capability, Findings, Model, check
 
 WAYS = 2  # whole, and streamed
 

@@ -1,6 +1,6 @@
 """Special and added tokens are the same in every file and every engine."""
 
-from tokparity.cache import keys
+from tokparity.cache.keys import Reads
 from tokparity.causes.token_lists import added_token_conflicts
 from tokparity.checks.files.folder import post_processor_faults
 from tokparity.checks.parity.encoding import require_other_than
@@ -14,7 +14,7 @@ def has_expectations(_: Plan, row: Row) -> bool:
     return row.entry.expect is not None
 
 
-@check("special.roles", reads=lambda model: [column.version for column in roles.config_id_readers(model)])
+@check("special.roles", depends_on=lambda model: [column.version for column in roles.config_id_readers(model)])
 def test_files_agree_on_roles(model: Model, found: Findings) -> None:
     """Every file and engine has the BOS, EOS, UNK and PAD that the model's tokenizer names, by text and by id."""
     found.inputs = len(model.release.declarations)
@@ -39,7 +39,7 @@ def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None
     found.inputs = model.vocabulary.size
 
 
-@check("special.markers", needs=Capability.MARKERS, of_tokenizer=True)
+@check("special.markers", needs=Capability.MARKERS, reads=Reads.TOKENIZER, examples_are_text=True)
 def test_each_added_token_is_one_id(model: Model, backend: Backend, found: Findings) -> None:
     """Each added token encodes to its one id, alone and beside letters, spaces and newlines."""
     if not (cases := single_ids.added_token_cases(model, backend)):
@@ -63,14 +63,14 @@ def test_text_is_wrapped_alike(model: Model, backend: Backend, found: Findings) 
     found.extend(around_text.other_ids_around_text(model, backend))
 
 
-@check("special.rows", reads=keys.weights)
+@check("special.rows", reads=Reads.RELEASE | Reads.WEIGHTS)
 def test_every_id_has_an_embedding_row(model: Model, found: Findings) -> None:
     """Every id has an embedding row."""
     found.inputs = model.vocabulary.size
     found.extend(rows.ids_without_rows(model.release))
 
 
-@check("special.trained", reads=keys.weights)
+@check("special.trained", reads=Reads.RELEASE | Reads.WEIGHTS)
 def test_chat_tokens_were_trained(model: Model, found: Findings) -> None:
     """The special tokens that the chat template uses have trained embeddings."""
     found.inputs = len(model.vocabulary.added_tokens)

@@ -10,7 +10,7 @@ from releases import byte_level
 from running import ROOT, check, write_models
 from tokparity.core.results import Finding, Identified
 from tokparity.reporting.baseline import cause_of
-from tokparity.reporting.legacy import is_same
+from tokparity.reporting.legacy import with_values
 
 # What 0.1.0 put in a baseline for each case's fault.
 RELEASED = json.loads((ROOT / "tests/stored/0.1.0/planted.json").read_text())
@@ -61,7 +61,8 @@ class Case:
         assert finding["proved"] or not self.proved
         assert {"place", "values"} <= finding.keys()
         if released := RELEASED.get(self.name):
-            assert is_same(Identified(**released), cause_of(Finding(**finding).but(cause="reworded")))
+            today = cause_of(Finding(**finding).but(cause="reworded"))
+            assert with_values(Identified(**released), [today]).identity == today.identity
 
 
 class Cases(list):

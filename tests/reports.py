@@ -4,6 +4,7 @@ import json
 
 from running import tokparity
 from tokparity.core.results import Cell, Finding, Report, Status, cell_status
+from tokparity.reporting.legacy import upgraded_report
 from tokparity.reporting.outputs import report_json
 
 
@@ -21,7 +22,7 @@ def cell(place, *findings, status=None, reason=None):
 
 def report(*cells, versions=None, revision="aaa111", complete=True, info=None, **run):
     backends = dict.fromkeys(item.backend for item in cells if item.backend != "files")
-    return Report(
+    made = Report(
         schema=1,
         complete=complete,
         run={"tokparity": "0.1.0", "started": "2026-01-01T00:00:00Z", "profile": "standard", "seed": 0} | run,
@@ -36,6 +37,7 @@ def report(*cells, versions=None, revision="aaa111", complete=True, info=None, *
         },
         results=cells,
     )
+    return upgraded_report(made)  # which gives the engines their titles
 
 
 def save(path, *cells, **options):

@@ -104,6 +104,16 @@ def test_no_check_depends_on_which_engine_or_format_it_is():
     assert found == []
 
 
+def test_the_plugin_names_no_check():
+    """A check declares whatever the plugin must know about it."""
+    subjects = {
+        subject for path in SUITES.glob("*.py") for subject in re.findall(r'check\(\s*"(\w+)\.', path.read_text())
+    }
+    named = re.compile(f'"({"|".join(subjects)})\\.')
+    assert len(subjects) > 8
+    assert [path.name for path, part in SOURCE.items() if part == "plugin" and named.search(path.read_text())] == []
+
+
 def test_the_files_that_the_architecture_names_exist():
     names = re.findall(r"`([\w/]+\.(?:py|toml))`", ARCHITECTURE)
     assert len(names) > 15

@@ -112,9 +112,18 @@ def test_its_baseline_still_tells_one_value_from_another(stored, run, tmp_path):
     assert (gate.code, "gguf-pre-wrong" in gate.out.partition("Mended")[0]) == (1, True)
 
 
+def holds(now, before):
+    """Whether all that was stored is still there. Keys may have been added."""
+    if isinstance(before, dict):
+        return all(key in now and holds(now[key], value) for key, value in before.items())
+    if isinstance(before, list):
+        return len(now) == len(before) and all(map(holds, now, before))
+    return now == before
+
+
 def test_its_report_and_baseline_open_whole(stored):
     report, baseline = stored / "report.json", stored / "baseline.json"
-    assert json.loads(report_json(read_report(report))) == json.loads(report.read_text())
+    assert holds(json.loads(report_json(read_report(report))), json.loads(report.read_text()))
     assert json.loads(baseline_json(read_baseline(baseline))) == json.loads(baseline.read_text())
 
 

@@ -1,8 +1,8 @@
 """What a package needs to add a backend. It takes the standard library alone, so a worker may import it too."""
 
-from tokparity.backends.kind import Capability, Kind
+from tokparity.backends.kind import Capability, Kind, StopSetting
 from tokparity.backends.protocol import Engine, UnsupportedError, lazy
 from tokparity.backends.runtimes import Endpoint, Server
 from tokparity.backends.web import post
 
-__all__ = ["Capability", "Endpoint", "Engine", "Kind", "Server", "UnsupportedError", "lazy", "post"]
+__all__ = ["Capability", "Endpoint", "Engine", "Kind", "Server", "StopSetting", "UnsupportedError", "lazy", "post"]

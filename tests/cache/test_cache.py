@@ -13,6 +13,7 @@ from releases import CLOSE, EOS, SPARE, byte_level
 from running import FAST, check, write_models
 from tokparity.cache import store
 from tokparity.cache.contents import ReleaseContents
+from tokparity.core.results import Overview
 from tokparity.core.storage import PACKAGE, SUITES
 from tokparity.inputs import counterexamples
 
@@ -238,7 +239,7 @@ def test_runs_at_once_and_a_killed_one_leave_it_sound(tmp_path):
 def test_what_was_used_longest_ago_goes_first(monkeypatch, cache):
     keys = [f"{number:032x}" for number in range(400)]
     for age, key in enumerate(keys):
-        store.put(key, store.Result(inputs=age))
+        store.put(key, store.Result((), age, None, Overview()))
         os.utime(cache / "cells" / key[:2] / key[2:], (age, age))
     assert store.get(keys[0]).inputs == 0
     monkeypatch.setenv(store.LIMIT_VARIABLE, "1")

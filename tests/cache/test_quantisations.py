@@ -12,7 +12,7 @@ def quantise(path, keys, rows=606, **changes):
     return write_gguf(path, keys | own | changes, tensors={"token_embd.weight": np.ones((rows, 32), np.float32)})
 
 
-def test_twins_are_checked_once_and_get_what_they_would_have_got_alone(tmp_path):
+def test_quantisations_are_checked_once_and_get_what_they_would_have_got_alone(tmp_path):
     release = byte_level()
     release.write(tmp_path / "m")
     keys = release.gguf | {"tokenizer.ggml.pre": "qwen2", "tokenizer.ggml.eos_token_id": release.id(EOS)}
@@ -22,7 +22,8 @@ def test_twins_are_checked_once_and_get_what_they_would_have_got_alone(tmp_path)
     alone = check(tmp_path, "m", "--gguf", "q/b*", *FAST, "--no-cache")
     assert {"gguf-pre-wrong", "reply-runs-on"} <= both.alarms("m+b-Q4.gguf").keys()
     assert not any(cell["cached"] for cell in both.cells("m+Q4.gguf") + alone.cells())
-    assert all(cell["cached"] for cell in both.cells("m+b-Q4.gguf") if cell["status"] in ("pass", "warn", "fail"))
+    ran = [cell for cell in both.cells("m+b-Q4.gguf") if cell["status"] in ("pass", "warn", "fail")]
+    assert [cell["check"] for cell in ran if not cell["cached"]] == ["special.rows"]  # which reads weights
     assert alone.outcomes().items() <= both.outcomes().items()
     assert both.report["models"]["m+b-Q4.gguf"] == alone.report["models"]["m+b-Q4.gguf"]
 
@@ -60,3 +61,18 @@ def test_a_finding_about_an_earlier_gguf_of_the_same_name_keeps_that_name(tmp_pa
     options = ("--against", "old/a.gguf", *FAST, "--no-cache", "-k", "against.text")
     both, alone = (check(tmp_path, source, *options) for source in ("q", "q/b*"))
     assert alone.findings() and alone.outcomes().items() <= both.outcomes().items()
+
+
+def test_a_check_that_reads_weights_runs_again_when_only_a_ggufs_tensors_change(tmp_path):
+    release = byte_level()
+    path = tmp_path / "a.gguf"
+
+    def cached_checks():
+        run = check(tmp_path, path, *FAST, "-k", "special.rows or chat.prompt")
+        return [cell["check"] for cell in run.cells() if cell["cached"]]
+
+    quantise(path, release.gguf)
+    cached_checks()
+    assert cached_checks() == ["chat.prompt", "special.rows"]
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))
+    assert cached_checks() == ["chat.prompt"]

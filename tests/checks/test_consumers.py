@@ -7,7 +7,7 @@ from planting import Cases
 from releases import BOS, CLOSE, EOS, SPARE, byte_level, sentence_piece
 from running import tokparity, write_models
 from tokparity.checks.consumers import consumer_faults
-from tokparity.checks.consumers.settings import FORMATS
+from tokparity.checks.consumers.settings import stop_formats
 from tokparity.config.manifest import Consumer
 from tokparity.core.errors import TokparityError
 
@@ -297,7 +297,7 @@ def test_eole_takes_the_stops_of_a_hub_id_from_config_json(open_model, faults):
 
 def test_each_block_printed_for_eole_fits_its_own_yaml(model, faults, converted):
     converted(EOLE | {"inference": {}})
-    training, prediction = FORMATS["eole"](model).split("\n\n")
+    training, prediction = stop_formats()["eole"](model).split("\n\n")
     assert yaml.safe_load(training).keys() == {"bos_token", "eos_token", "unk_token", "pad_token"}
     assert faults("eole", f"model_path: store/tiny\n{prediction}") == []
     assert faults("eole", f"training: {{}}\n{training}\ninference: {yaml.safe_load(prediction)}") == []
@@ -322,7 +322,7 @@ def test_as_windows_saves_them(faults, kind, text, encoding, more):
 @pytest.mark.parametrize(("kind", "before"), [("exllama-ini", INI), ("llm-foundry", LOADER + "    "), ("eole", "")])
 def test_the_printed_lines_pass_their_check(model, open_model, faults, kind, before):
     for each in (model, open_model(sentence_piece())):
-        assert faults(kind, before + FORMATS[kind](each), of=each) == []
+        assert faults(kind, before + stop_formats()[kind](each), of=each) == []
 
 
 def test_the_commands(tmp_path):

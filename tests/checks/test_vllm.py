@@ -179,7 +179,7 @@ def test_a_version_that_our_code_does_not_fit_is_an_error(tmp_path, monkeypatch,
         "    @classmethod\n"
         "    def prepare(cls):\n"
         "        super().prepare()\n"
-        "        from tokparity.backends.kinds import vllm_serving as serving\n"
+        "        from tokparity.backends.kinds import _vllm_serving as serving\n"
         f"        {change}\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
@@ -224,12 +224,12 @@ def test_the_column_says_what_ran(run):
     assert {"reply.thought", "reply.parallel", "chat.ids", "eos.declared"} <= statuses.keys()
     assert "needs a GPU" in run.cell("named", "vllm", "eos.generation")["reason"]
     assert run.findings("named") == []
-    assert "pass (no loop)" in run.out
+    assert "did not run, generation among them" in run.out
 
 
 def test_the_report_has_the_flags_that_work(run):
     for name in ("named", "unnamed", "wrong_parser"):
-        assert run.report["models"][name]["settings"] == {"vllm": {"Start it with": FLAGS}}
+        assert run.report["models"][name]["flags"] == {"vllm": {"parsers": FLAGS}}
 
 
 def test_an_unknown_parser_is_an_error_under_a_named_interpreter(tmp_path, monkeypatch):
@@ -260,3 +260,48 @@ def test_the_printed_stops_end_a_reply(tmp_path):
     worker.close(handle)
     assert without["finish"] == "length"
     assert (given["finish"], given["content"], given["ids"]) == ("stop", "a", script)
+
+
+ANOTHER_SERVER = """
+from dataclasses import replace
+
+from tokparity.backends.kinds import vllm
+from tokparity.extension import StopSetting
+
+KIND = replace(
+    vllm.KIND,
+    name="acme",
+    title="Acme Server",
+    start="acme-serve {model}",
+    stop_setting=StopSetting(lambda stops: "--stop " + ",".join(map(str, stops.texts))),
+    parser_flags={"tool_call_parser": "--tools", "reasoning_parser": "--thinking"},
+)
+"""
+
+
+def test_a_server_that_is_added_in_one_file_has_its_title_stop_advice_and_parser_key(tmp_path, monkeypatch):
+    (tmp_path / "acme.py").write_text(ANOTHER_SERVER)
+    (info := tmp_path / "acme-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[tokparity.backends]\nacme = acme:KIND\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(WORKERS, "of", lambda column: WORKERS.get(column.kind.target, column.python, "vllm"))
+    release = caller()
+    release.entry["tool_call_parser"] = {"vllm": "of_no_concern", "acme": "hermes"}
+    release.entry["reasoning_parser"] = {"acme": "qwen3"}
+    endless = caller()
+    endless.tokenizer_config["eos_token"] = EOS
+    endless.generation_config["eos_token_id"] = endless.config["eos_token_id"] = endless.id(EOS)
+    write_models(tmp_path, [release.write(tmp_path / "named"), endless.write(tmp_path / "endless")])
+    kinds.cache_clear()
+    try:
+        run = check(tmp_path, "--backend", "acme", "-k", "(named and reply.) or (endless and eos.declared)")
+        stops = tokparity("stops", tmp_path / "endless", "--format", "acme")
+    finally:
+        kinds.cache_clear()
+    assert "Acme Server" in run.out.partition("Verdict")[2]
+    assert (run.findings("named"), run.cell("named", "acme", "reply.call")["status"]) == ([], "pass")
+    page = (tmp_path / "reports/index.html").read_text()
+    assert "--tools hermes --thinking qwen3" in page
+    assert stops.out == f"--stop {endless.id(CLOSE)},{endless.id(EOS)}\n"
+    assert f"acme-serve endless {stops.out.strip()}" in page.replace(f"{tmp_path}/", "")

@@ -8,7 +8,7 @@ import pytest
 
 from releases import CLOSE, EOS, TEMPLATE, byte_level, remove_byte
 from running import FAST, check, tokparity, write_models
-from tokparity.plugin import overviews
+from tokparity.checks import overviews
 
 TOKENS = "tokenizer.ggml.tokens"
 

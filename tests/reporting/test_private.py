@@ -12,7 +12,7 @@ from releases import CLOSE, OPEN, byte_level, remove_byte
 from reports import cell, finding, load, publish, save
 from running import check, tokparity, write_models
 from tokparity.core.results import Example
-from tokparity.reporting.site.names import anchor
+from tokparity.reporting.legacy import old_anchor_digest
 
 SECRET = "Zanzibar"
 # It loses a system message, and quotes the user's text in an error.
@@ -122,7 +122,7 @@ def test_publishing_again_cleans_the_runs_of_an_earlier_release_and_keeps_their_
     assert (holding(SECRET, site), "train.jsonl, lines 3, 9" in old.read_text()) == ([], True)
     if history:
         page = (site / "models/m.html").read_text()
-        assert all(f'id="{anchor("m", item)}"' in page for item in (of_a_chat, of_a_text))
+        assert all(f'id="{item.code}-{old_anchor_digest("m", item)}"' in page for item in (of_a_chat, of_a_text))
 
 
 @pytest.mark.parametrize(

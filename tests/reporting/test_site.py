@@ -91,11 +91,11 @@ def test_a_models_page_opens_with_a_verdict(tmp_path, visit):
     cells = [cell("m files chat.content", finding("part-dropped", "warn")), cell("m vllm reply.call")]
     cells += [cell("m mlx reply.call", finding("call-not-parsed")), cell("m gguf parity.text")]
     assert texts(visit(site_of(tmp_path, *cells, info=INFO) / "models/m.html").locator(".verdict p:not(.scope)")) == [
-        "The release itself has 1 warning. It fails in mlx-lm. Nothing further was found in vLLM and llama.cpp.",
+        "The release itself has 1 warning. It fails in mlx-lm. Nothing further was found in llama.cpp and vLLM.",
         "Its chat template handles tools. Tool calls come back as calls in vLLM. They go wrong in mlx-lm.",
     ]
     assert texts(visit(tmp_path / "site/index.html").locator("#matrix td a")) == [
-        *("warn has tools", "pass tools pass", "pass", "fail tools fail")
+        *("warn has tools", "pass", "pass tools pass", "fail tools fail")
     ]
 
 
@@ -142,7 +142,7 @@ def test_every_model_counts_with_its_own_version(tmp_path, visit):
     assert texts(page.locator("[data-backend=hf]")) == ["pass 5.0", "fail 4.57"]
     models = load(site / "report.json")["models"]
     assert (list(models), models["old"]["versions"]) == (["new", "old"], {"gguf": "1.0", "hf": "4.57"})
-    assert "| old | not run | fail | pass |" in (site / "matrix.md").read_text()
+    assert "| old | n/a | fail | pass |" in (site / "matrix.md").read_text()
     assert tokparity("gate", site, "--baseline", tmp_path / "baseline.json", "--update").code == 0
 
 
@@ -253,8 +253,8 @@ def test_a_narrower_run_is_no_plain_pass(tmp_path, visit):
     cells = [cell("m gguf a.b"), cell("m vllm reply.call"), cell("m vllm reply.arguments", status="error")]
     site = publish(tmp_path, first, save(tmp_path / "2.json", *cells, started=LATER))
     assert texts(visit(site / "index.html").locator("#matrix td a")) == [
-        "error tools error",
         "fail as of 2026-01-01",
+        "error tools error",
     ]
     page = visit(site / "models/m.html")
     assert "earlier runs on the same files: llama.cpp (2026-01-01)" in (said := page.locator(".verdict").inner_text())

@@ -2,6 +2,7 @@
 
 import io
 import time
+from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -12,15 +13,16 @@ from running import FAST, check, tokparity
 from tokparity import Report
 from tokparity.backends.registry import kinds
 from tokparity.cli import progress
+from tokparity.config.manifest import Contents, Entry, Manifest
+from tokparity.config.plan import Plan
 from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.outputs import write_reports
-from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import print_report
-from tokparity.reporting.titles import title
+from tokparity.reporting.verdict import RunVerdict
 
 
 def printed(made):
-    print_report(Console(file=(text := io.StringIO()), width=200), made, verdict(made))
+    print_report(Console(file=(text := io.StringIO()), width=200), RunVerdict(made))
     return text.getvalue()
 
 
@@ -37,9 +39,9 @@ def test_one_fault_is_shown_and_counted_once():
     ]
     assert text.splitlines()[-6:] == [
         "Verdict for m",
-        "  model files       PASS",
-        "  transformers 1.0  FAIL    replies never end",
-        "  ExLlamaV2 1.0     FAIL    as for transformers; 1 check did not run, generation among them",
+        "  model files       FAIL    replies never end",
+        "  transformers 1.0  FAIL    as for model files",
+        "  ExLlamaV2 1.0     FAIL    as for model files; 1 check did not run, generation among them",
         "  No engine was given the model's weights or architecture, so a pass does not show that it can run them.",
         "failed: 1 failure in 4 checks, 1 more skipped; 0 s, standard profile, seed 0",
     ]
@@ -64,9 +66,9 @@ def test_an_engine_does_not_plainly_pass_on_files_that_fail():
 
 
 def test_no_engine_is_shown_by_an_id_that_is_not_its_name():
-    unnamed = [name for name, kind in kinds().items() if kind.title not in title(name)]
+    unnamed = [name for name, kind in kinds().items() if kind.title not in kind.column_title]
     assert unnamed == ["gguf-native", "hf-gguf"]
-    assert all("GGUF" in title(name) for name in unnamed)
+    assert all("GGUF" in kinds()[name].column_title for name in unnamed)
 
 
 def test_the_next_command_works(tmp_path):
@@ -88,7 +90,8 @@ def test_long_work_says_what_it_is_doing(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
     monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
     monkeypatch.setenv("TERM", "xterm")
-    display, said = progress.ProgressDisplay(1, ReportBuilder()), ""
+    plan = Plan(manifest=Manifest(contents=Contents(models=(Entry(name="a/b", hf="."),)), folder=Path()))
+    display, said = progress.ProgressDisplay(plan, ReportBuilder()), ""
     with display.shown():
         display.pytest_runtest_logstart("test_loading.py::test_it[a/b/hf/loading.engine]")
         for _ in range(3000):

@@ -11,10 +11,9 @@ from rich.console import Console
 from tokparity.core import results
 from tokparity.core.errors import TokparityError
 from tokparity.core.text import visible
-from tokparity.reporting import summary
 from tokparity.reporting.finding_text import where
-from tokparity.reporting.terminal import LOG_WIDTH, print_report, remarks
-from tokparity.reporting.verdicts import engine_verdicts, scope
+from tokparity.reporting.terminal import LOG_WIDTH, engine_lines, print_report, remarks
+from tokparity.reporting.verdict import RunVerdict
 
 _COLOURS = {"pass": "#1a7f37", "known": "#0969da", "warn": "#b07a00", "fail": "#e5353f", "error": "#8250df"}
 
@@ -30,18 +29,18 @@ class Finding(results.Finding):
 class Report(results.Report):
     """All that report.json has, with its verdict."""
 
-    _verdict: summary.Verdict
+    _verdict: RunVerdict
 
     @classmethod
     def judged(cls, report: results.Report, *, strict: bool, require: Collection[str]) -> Report:
         judged = cls(**dict(report))
-        judged._verdict = summary.verdict(report, strict=strict, require=require)
+        judged._verdict = RunVerdict(report, strict=strict, require=require)
         return judged
 
     @property
     def ok(self) -> bool:
         """Whether `tokparity check` would exit with 0. A check that could not be made is not ok."""
-        return self._verdict.exit_code == 0
+        return self._verdict.conclusion.exit_code == 0
 
     @property
     def findings(self) -> list[Finding]:
@@ -53,13 +52,13 @@ class Report(results.Report):
                 backends=tuple(dict.fromkeys(cell.backend for cell in cause.cells)),
                 checks=tuple(dict.fromkeys(cell.check for cell in cause.cells)),
             )
-            for cause in summary.distinct_causes(self)
+            for cause in self._verdict.causes
         ]
 
     def raise_for_failures(self) -> None:
         __tracebackhide__ = True
         if not self.ok:
-            raise CheckFailedError(f"tokparity: {self._verdict.why}\n\n{self}", self)
+            raise CheckFailedError(f"tokparity: {self._verdict.conclusion.why}\n\n{self}", self)
 
     def __bool__(self) -> bool:
         """So that `assert check(...)` can fail."""
@@ -67,24 +66,25 @@ class Report(results.Report):
 
     def __str__(self) -> str:
         text = io.StringIO()
-        print_report(Console(file=text, width=LOG_WIDTH, color_system=None, force_jupyter=False), self, self._verdict)
+        print_report(Console(file=text, width=LOG_WIDTH, color_system=None, force_jupyter=False), self._verdict)
         return text.getvalue().rstrip()
 
     def __repr__(self) -> str:
-        return f"<tokparity.Report {self._verdict.why}: {summary.tally(self)}>"
+        return f"<tokparity.Report {self._verdict.conclusion.why}: {self._verdict.tally}>"
 
     def _repr_html_(self) -> str:
-        findings = [
-            [(one := cause.finding).status, one.summary, where(cause.cells), one.cause, one.fix, one.code]
-            for cause in summary.distinct_causes(self)
-        ]
-        verdicts = [[one.status, one.engine, one.why] for one in engine_verdicts(self)]
-        left_out = [*remarks(self), *(("not checked", what) for what in summary.unchecked(self))]
+        verdict = self._verdict
+        findings = []
+        for cause in verdict.causes:
+            finding, places = cause.finding, where(cause.cells, self.title)
+            findings.append([finding.status, finding.summary, places, finding.cause, finding.fix, finding.code])
+        engines = [[line.status, line.engine, line.why] for line in engine_lines(verdict)]
+        left_out = [*remarks(verdict), *(("not checked", what) for what in verdict.unchecked)]
         return (
-            f"<p><b>{escape(visible(self._verdict.why))}</b>: {summary.tally(self)}</p>"
+            f"<p><b>{escape(visible(verdict.conclusion.why))}</b>: {verdict.tally}</p>"
             + _table(["", "Finding", "Where", "Cause", "Fix", "Code"], findings)
-            + _table(["", "Engine", ""], verdicts)
-            + f"<p>{escape(visible(' '.join(scope(self))))}</p>"
+            + _table(["", "Engine", ""], engines)
+            + f"<p>{escape(visible(' '.join(verdict.scope)))}</p>"
             + _table(["", "Left out"], [list(row) for row in left_out])
         )
 

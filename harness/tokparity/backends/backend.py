@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,9 +15,10 @@ from tokparity.backends.protocol import Answer, Chat, Description, Ids, Prompt, 
 from tokparity.backends.registry import Column
 from tokparity.backends.staging import Staging
 from tokparity.backends.workspace import Workspace
-from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
+from tokparity.core.errors import InapplicableError, TokparityError
 from tokparity.core.memo import forget, remembered
 from tokparity.core.results import Edit
+from tokparity.core.text import one_line
 from tokparity.release.edits import edited
 from tokparity.release.release import Release
 from tokparity.release.terms import Template, Vocabulary, spelled_out
@@ -45,8 +45,6 @@ def load(column: Column, release: Release, workspace: Workspace) -> Backend:
     try:
         _ = backend.description
     except EngineError as error:
-        if error.detail.startswith("MissingLibraryError: "):
-            raise UnavailableError(error.detail.partition(": ")[2]) from None
         raise LoadError(backend, error) from None
     return backend
 
@@ -219,7 +217,7 @@ class Backend:
             raise BrokenAdapterError(f"{problem}. {way_out}") from None
         except EngineError as error:
             if Capability.LIVE in self.kind.can:  # that it is down says nothing of the release
-                raise TokparityError(f"--endpoint: {re.sub('^[A-Za-z]+Error: ', '', error.detail)}") from None
+                raise TokparityError(f"--endpoint: {one_line(error.message)}") from None
             raise self._blame(error, blamed) from None
 
     def _blame(self, error: EngineError, blamed: object) -> EngineError:

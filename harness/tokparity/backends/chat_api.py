@@ -40,6 +40,8 @@ def joined(pieces: list[Any]) -> Answer:
     for piece in pieces:
         if "error" in piece:
             answer["error"] = web.error_text(piece)
+        if "raised" in piece:  # only from a server that runs inside the worker
+            answer["error_type"] = piece["raised"]
         if (count := (piece.get("usage") or {}).get("completion_tokens")) is not None:
             answer["count"] = count
         for choice in piece.get("choices") or ():

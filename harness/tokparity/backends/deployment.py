@@ -6,17 +6,18 @@ import json
 import os
 import re
 from contextlib import suppress
+from http.client import HTTPException
 from typing import Any
+from urllib.error import HTTPError
 from urllib.parse import quote, urlsplit
 
-from tokparity.backends.web import error_text
+from tokparity.backends import web
 from tokparity.core.errors import TokparityError
 from tokparity.core.text import public_url
 
 KEY_VARIABLE = "TOKPARITY_API_KEY"
 _LARGEST_ANSWER = 16 * 2**20
 _KEY_REFUSED, _CANNOT_SERVE = (401, 403), (402, 407, 408, 429, 502, 503, 504)
-_LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
 _TYPABLE = re.compile("[!-~]*")
 
 
@@ -58,47 +59,43 @@ def without_key(text: str, key: str) -> str:
 
 
 class Deployment:
-    def __init__(self, url: str, key: str) -> None:
-        from urllib import request
+    """The server that --endpoint names."""
 
-        self.url, self._key = url, key
-        # It has no handler of redirects, which would take the key to wherever they point.
-        self._opener = request.OpenerDirector()
-        proxy = request.ProxyHandler({} if _LOOPBACK.fullmatch(urlsplit(url).hostname or "") else None)
-        for handler in (proxy, request.HTTPHandler(), request.HTTPSHandler(), request.UnknownHandler()):
-            self._opener.add_handler(handler)
+    def __init__(self, url: str, key: str) -> None:
+        self.url = url
+        self._key = key
 
     def ask(self, path: str, body: object = None) -> dict[str, Any]:
-        status, location, text = self._send(address := self.url + path, body)
-        if status in _KEY_REFUSED:  # its words are left out, as they often quote part of the key
-            what = f"refuses the key in {KEY_VARIABLE}" if self._key else f"wants a key: set {KEY_VARIABLE}"
-            raise KeyRefusedError(f"{address} answers HTTP {status}, and {what}")
-        if 300 <= status < 400:
-            target = public_url(self.shown(location).partition("?")[0])
-            raise RequestRefusedError(f"{address} redirects to {target}. If you trust that, give it as --endpoint.")
+        """Post `body` as JSON, or send a GET without one, and return the JSON of the answer."""
+        address = self.url + path
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        data = None if body is None else json.dumps(body).encode()
+        try:
+            with web.opened(address, data, headers=headers) as response:
+                text = response.read(_LARGEST_ANSWER).decode("utf-8-sig", "replace")
+        except HTTPError as refusal:
+            raise self._refused(address, refusal) from None
+        except (OSError, HTTPException, UnicodeError) as error:
+            reason = self.shown(getattr(error, "reason", error))
+            raise DeploymentError(f"{self.url} does not answer: {reason}. Start it, or correct --endpoint.") from None
         with suppress(ValueError, RecursionError):
-            if isinstance(answer := json.loads(text), dict) and status == 200 and not answer.get("error"):
+            answer = json.loads(text)
+            if isinstance(answer, dict) and response.status == 200 and not answer.get("error"):
                 return answer
-            text = error_text(answer)
-        error = DeploymentError if status in _CANNOT_SERVE else RequestRefusedError
-        raise error(f"{address} answers HTTP {status}: {self.shown(text)}")
+            text = web.error_text(answer)
+        raise RequestRefusedError(f"{address} answers HTTP {response.status}: {self.shown(text)}")
 
     def shown(self, text: object) -> str:
         """A template's error has its point at the end, after an excerpt."""
         line = " ".join(without_key(str(text), self._key).split())
         return line if len(line) <= 160 else f"{line[:60]} … {line[-100:]}"
 
-    def _send(self, address: str, body: object) -> tuple[int, str, str]:
-        from http.client import HTTPException
-        from urllib.request import Request
-
-        headers = {"Content-Type": "application/json", "User-Agent": "tokparity"}
-        headers |= {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        data = None if body is None else json.dumps(body).encode()
-        try:
-            with self._opener.open(Request(address, data, headers)) as answer:
-                text = answer.read(_LARGEST_ANSWER).decode("utf-8-sig", "replace")
-                return answer.status, answer.headers.get("Location", ""), text
-        except (OSError, HTTPException, UnicodeError) as error:
-            reason = self.shown(getattr(error, "reason", error))
-            raise DeploymentError(f"{self.url} does not answer: {reason}. Start it, or correct --endpoint.") from None
+    def _refused(self, address: str, refusal: HTTPError) -> DeploymentError:
+        if refusal.code in _KEY_REFUSED:  # its words are left out, as they often quote part of the key
+            what = f"refuses the key in {KEY_VARIABLE}" if self._key else f"wants a key: set {KEY_VARIABLE}"
+            return KeyRefusedError(f"{address} answers HTTP {refusal.code}, and {what}")
+        if 300 <= refusal.code < 400:
+            target = public_url(self.shown(refusal.headers.get("Location", "")).partition("?")[0])
+            return RequestRefusedError(f"{address} redirects to {target}. If you trust that, give it as --endpoint.")
+        error = DeploymentError if refusal.code in _CANNOT_SERVE else RequestRefusedError
+        return error(f"{address} answers HTTP {refusal.code}: {self.shown(refusal.reason)}")

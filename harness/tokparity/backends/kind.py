@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import Flag, auto
 
 from tokparity.backends.runtimes import Runtime
@@ -37,7 +39,32 @@ LACKS = {
 
 
 @dataclass(frozen=True)
+class StopTokens:
+    """The tokens at which a model's replies should end."""
+
+    texts: dict[int, str]  # by id, with the end-of-turn token first
+    special: frozenset[int]  # those of the ids that are special tokens
+    eos: int | None  # the GGUF's EOS, or the release's if no GGUF was given
+    in_gguf: tuple[int, ...] | None  # the ids that the GGUF's stop keys hold, or None if no GGUF was given
+
+
+@dataclass(frozen=True)
+class StopSetting:
+    """How an engine's user tells it where to stop."""
+
+    write: Callable[[StopTokens], str]
+    where: str | None = None  # such as "In each request", or None if `write` gives flags for the start command
+
+
+IN_GENERATION_CONFIG = StopSetting(
+    lambda stops: json.dumps({"eos_token_id": list(stops.texts)}), "In generation_config.json"
+)
+
+
+@dataclass(frozen=True)
 class Kind:
+    """All that is peculiar to one engine, apart from the adapter that runs it."""
+
     name: str
     title: str
     target: str  # the Engine subclass, as module:class
@@ -55,6 +82,19 @@ class Kind:
     tokenizes: bool = True  # else it gets only the checks that name one of its capabilities
     program: str = ""  # a library's command: where the library is not installed here, its interpreter is used
     stand_in: Kind | None = None  # the same engine in another form, which fills the column where this one is missing
+
+    heading: str = ""  # of its column in reports, where `title` alone would be unclear
+    description: str = ""  # one sentence for readers of a site
+    order: int = 1000  # columns run in this order
+    is_deployed: bool = False  # people run models with it, so it is more than a tokenizer library
+    start: str = ""  # the command that starts it, with {model} for the folder or hub id and {gguf} for the GGUF
+    stop_setting: StopSetting | None = None
+    # Where its user must name parsers: for each key of models.yaml, the flag that goes before the parser's name.
+    parser_flags: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def column_title(self) -> str:
+        return self.heading or self.title
 
     @property
     def capabilities(self) -> Capability:

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from tokparity.backends.protocol import receive, send
+from tokparity.backends.protocol import Ending, receive, send
 from tokparity.backends.runtimes import Runtime, last_line
 from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.core.text import one_line
@@ -38,9 +38,14 @@ _handles = itertools.count()
 class EngineError(Exception):
     """An engine raised, crashed or hung. `input` is the one input that does it, once that is known."""
 
-    def __init__(self, how: Literal["raised", "crashed", "hung"], detail: str) -> None:
-        super().__init__(f"{how}: {detail}")
-        self.how, self.detail, self.engine = how, detail, "the engine"
+    def __init__(self, how: Literal["raised", "crashed", "hung"], message: str, error_type: str | None = None) -> None:
+        """`error_type` is the name of the exception's class in the worker, or of the signal that ended the worker."""
+        self.how = how
+        self.message = message
+        self.error_type = error_type
+        self.detail = one_line(f"{error_type}: {message}") if error_type and how == "raised" else one_line(message)
+        super().__init__(f"{how}: {self.detail}")
+        self.engine = "the engine"
         self.input: Any = None
         self.backend: Any = None
 
@@ -129,7 +134,7 @@ class Worker:
         try:
             return self._call(handle, method, arguments, timeout)
         except EngineError as error:
-            if error.detail not in _FROM_OUTSIDE and not (was_working_ahead and error.how != "raised"):
+            if error.error_type not in _FROM_OUTSIDE and not (was_working_ahead and error.how != "raised"):
                 raise
         return self._call(handle, method, arguments, timeout)
 
@@ -174,7 +179,7 @@ class Worker:
 
     def _drop_posted(self) -> None:
         if self._posted is not None:
-            with contextlib.suppress(EngineError, InapplicableError, BrokenAdapterError):
+            with contextlib.suppress(EngineError, TokparityError):
                 self._exchange(self._posted, call_timeout())
 
     def _await_import(self, *, may_retry: bool = True) -> None:
@@ -187,7 +192,7 @@ class Worker:
                 return None
             except EngineError as error:
                 self.stop()
-                if error.detail in _FROM_OUTSIDE and may_retry:
+                if error.error_type in _FROM_OUTSIDE and may_retry:
                     return self._await_import(may_retry=False)
                 if error.how != "raised":
                     problem = f"the worker for {self.target} {error.how} as it started: {error.detail}"
@@ -207,7 +212,7 @@ class Worker:
                 answer.register(process.stdout, selectors.EVENT_READ)
                 if not answer.select(timeout):
                     raise TimeoutError
-            status, result = receive(process.stdout)
+            ending, result = receive(process.stdout)
         except (EOFError, OSError) as cause:
             self.incidents += 1
             is_late = isinstance(cause, TimeoutError)
@@ -217,14 +222,17 @@ class Worker:
         except BaseException:
             self.stop()  # an interrupted exchange leaves the pipe out of step
             raise
-        if status == "unsupported":
+        if ending == Ending.UNSUPPORTED:
             raise InapplicableError(result)
-        if status == "broke":
+        if ending == Ending.LIBRARY_MISSING:
+            raise UnavailableError(one_line(result))
+        if ending == Ending.ADAPTER_BROKE:
             self.incidents += 1
-            raise BrokenAdapterError(one_line(result))
-        if status == "raised":
-            raise EngineError("raised", one_line(result))
-        self._is_ahead = status == "ahead"
+            raise BrokenAdapterError(one_line(": ".join(result)))
+        if ending == Ending.ENGINE_RAISED:
+            error_type, message = result
+            raise EngineError("raised", message, error_type)
+        self._is_ahead = ending == Ending.ANSWERED_AND_BUSY
         return result
 
     def _crash(self, process: subprocess.Popen[bytes]) -> EngineError:
@@ -233,4 +241,4 @@ class Worker:
         last_words = ""
         if self._log and code not in (-signal.SIGSEGV, -signal.SIGKILL, -signal.SIGTERM):
             last_words = f" ({one_line(line.rpartition('/src/')[2])})" if (line := last_line(self._log)) else ""
-        return EngineError("crashed", ending + last_words)
+        return EngineError("crashed", ending + last_words, ending)

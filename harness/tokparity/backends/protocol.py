@@ -9,6 +9,7 @@ import traceback
 from abc import ABC, abstractmethod
 from array import array
 from datetime import datetime
+from enum import IntEnum
 from typing import IO, Any, TypedDict
 
 Ids = tuple[int, ...]
@@ -57,7 +58,6 @@ class Description(TypedDict, total=False):
     own_template: dict[str, bool]  # of one that runs no Jinja: is_bare, has_parser, has_calls and has_thoughts
     always_shows_special: bool  # its decoding cannot skip special tokens
     parsers: dict[str, list[str]]  # where its user must name them: the choices for each key of an entry
-    parser_flags: dict[str, str]  # for each of those keys, what its command takes before the name
     prompts_as_text: bool  # it generates from text alone, so a script's cue must be a word that it encodes whole
 
 
@@ -96,6 +96,7 @@ class Answer(TypedDict, total=False):
     calls: list[tuple[str, str]]  # each name, with its arguments as JSON text
     finish: str
     error: str
+    error_type: str  # the name of the exception's class, for a server that runs inside the worker
     ids: Ids  # that were sampled, with the one that stopped it
     tokens: list[str]  # the same as text, for a server that tells no ids
     count: int  # of those, for a server that does not tell which
@@ -110,6 +111,17 @@ class ServerTokens(TypedDict, total=False):
     prompt: str
     count: int
     error: str
+
+
+class Ending(IntEnum):
+    """How a call to a worker ended. It crosses the pipe beside the result, or the error's type and message."""
+
+    ANSWERED = 0
+    ANSWERED_AND_BUSY = 1  # and the worker goes on with the work that it was given ahead of time
+    UNSUPPORTED = 2
+    LIBRARY_MISSING = 3
+    ENGINE_RAISED = 4
+    ADAPTER_BROKE = 5
 
 
 class UnsupportedError(Exception):

@@ -2,31 +2,36 @@
 
 import functools
 import importlib
+import pkgutil
 import sys
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
-from tokparity.backends.kind import Kind
+from tokparity.backends import kinds as kinds_package
+from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.runtimes import Runtime, Server, find_program
 from tokparity.backends.staging import READABLE, Staging
 from tokparity.core.errors import TokparityError, UnavailableError, suggest
-from tokparity.core.results import FILES
+from tokparity.core.results import FILES, BackendInfo
 from tokparity.release.release import Release
 
 ENTRY_POINTS = "tokparity.backends"
-# The modules of kinds/, in the order of their columns.
-_BUILT_IN = (
-    "tokenizers", "transformers", "sentencepiece", "mistral_common", "tiktoken", "llama_cpp", "rebuilt", "exllamav2",
-    "transformers_gguf", "mistralrs", "llama_server", "ollama", "vllm", "mlx", "minijinja", "huggingface_js",
-)  # fmt: skip
+
+
+@functools.cache
+def built_in_kinds() -> dict[str, Kind]:
+    """Return the `KIND` of each module in kinds/, by name. A module that is only part of an adapter starts with _."""
+    names = (module.name for module in pkgutil.iter_modules(kinds_package.__path__) if not module.name.startswith("_"))
+    found = (importlib.import_module(f"{kinds_package.__name__}.{name}").KIND for name in names)
+    return {kind.name: kind for kind in sorted(found, key=lambda kind: kind.order)}
 
 
 @functools.cache
 def kinds() -> dict[str, Kind]:
-    """Ours, and those that other packages register."""
-    ours = (importlib.import_module(f"tokparity.backends.kinds.{name}").KIND for name in _BUILT_IN)
-    found = {kind.name: kind for kind in ours}
+    """Return the kinds that a backend can be: ours, and those that other packages register."""
+    # The endpoint is a column only where --endpoint gives its address.
+    found = {name: kind for name, kind in built_in_kinds().items() if Capability.LIVE not in kind.can}
     for entry in metadata.entry_points(group=ENTRY_POINTS):
         backend, way_out = f"the backend {entry.value}", "Correct or uninstall it."
         try:
@@ -39,6 +44,17 @@ def kinds() -> dict[str, Kind]:
             raise TokparityError(f'{backend} reads the unknown format "{kind.reads}". {suggest(kind.reads, READABLE)}')
         found[kind.name] = kind
     return found
+
+
+def described(kind: Kind) -> BackendInfo:
+    """Return what reports say of an engine, whichever version of it is installed."""
+    return BackendInfo(
+        title=kind.column_title,
+        description=kind.description or None,
+        order=kind.order,
+        is_deployed=kind.is_deployed,
+        start=kind.start or None,
+    )
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,17 @@ class Column:
         if (other := self.named_kind.stand_in) and not self.named_python:
             return next(filter(_is_here, (self.named_kind, other)), self.named_kind)
         return self.named_kind
+
+    @property
+    def title(self) -> str:
+        """A column that models.yaml adds goes by the name that it was given there."""
+        return self.named_kind.column_title if self.name == self.named_kind.name else self.name
+
+    @property
+    def info(self) -> BackendInfo:
+        """What the report says of this column."""
+        changes = {"title": self.title, "version": self.version, "install": self.install}
+        return described(self.named_kind).model_copy(update=changes)
 
     @property
     def is_stood_in(self) -> bool:

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
+
+_LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
+_LONGEST_REFUSAL = 2**20
 
 
 def post(url: str, body: object) -> Any:
@@ -28,22 +33,37 @@ def events(url: str, body: object) -> Iterator[Any]:
 
 
 def opened(url: str, data: bytes | None = None, timeout: float | None = None, headers: Mapping[str, str] = {}) -> Any:
+    """Send a request, and return its open answer. Any status but success raises HTTPError.
+
+    A redirect raises too, since following it would take a key in the headers to wherever it points.
+    """
     from urllib import error, request
 
-    no_proxy = [request.ProxyHandler({})] if url.startswith("http://127.0.0.1:") else []
-    sent = request.Request(url, data, {"Content-Type": "application/json", **headers})
+    opener = request.OpenerDirector()
+    proxies: dict[str, str] | None = {} if _LOOPBACK.fullmatch(urlsplit(url).hostname or "") else None
+    for handler in (
+        request.ProxyHandler(proxies),
+        request.HTTPHandler(),
+        request.HTTPSHandler(),
+        request.UnknownHandler(),
+        request.HTTPErrorProcessor(),
+        request.HTTPDefaultErrorHandler(),
+    ):
+        opener.add_handler(handler)
+    sent = request.Request(url, data, {"Content-Type": "application/json", "User-Agent": "tokparity", **headers})
     try:
-        return request.build_opener(*no_proxy).open(sent, timeout=timeout)
+        return opener.open(sent, timeout=timeout)
     except error.HTTPError as refusal:
         with refusal:
-            text = refusal.read(4000).decode(errors="replace")
-        with suppress(ValueError):
+            text = refusal.read(_LONGEST_REFUSAL).decode("utf-8-sig", "replace")
+        with suppress(ValueError, RecursionError):
             text = error_text(json.loads(text))
         refusal.msg = text or refusal.msg
         raise
 
 
 def error_text(answer: Any) -> str:
+    """Find the message in a server's JSON, which each kind of server nests in its own way."""
     while isinstance(answer, dict) and (inner := answer.get("error") or answer.get("message")):
         answer = inner
     return str(answer)

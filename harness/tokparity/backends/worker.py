@@ -28,24 +28,28 @@ def _serve(target: str) -> None:
     from tokparity.backends import runtimes
     from tokparity.backends.ahead import WorkingAhead
     from tokparity.backends.memory import collect_rarely
-    from tokparity.backends.protocol import UnsupportedError, is_our_bug, receive, send
+    from tokparity.backends.protocol import Ending, MissingLibraryError, UnsupportedError, is_our_bug, receive, send
 
     # Engines print, so the pipe moves off standard output.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+
+    def reply(ending: Ending, result: object = None) -> None:
+        send(replies, (int(ending), result))
+
     gc.disable()
     module, _, name = target.partition(":")
     try:
         engine_class = getattr(importlib.import_module(module), name)
         getattr(engine_class, "prepare", lambda: None)()
     except Exception as error:
-        send(replies, ("raised", f"{type(error).__name__}: {error}"))
+        reply(Ending.ENGINE_RAISED, (type(error).__name__, str(error)))
         return
     gc.freeze()
     gc.enable()
     collect_rarely()
-    send(replies, ("ok", None))
+    reply(Ending.ANSWERED)
     loaded: dict[int, Any] = {}
     while True:
         for engine in loaded.values():
@@ -67,13 +71,16 @@ def _serve(target: str) -> None:
             else:
                 result = getattr(loaded[handle], method)(*arguments)
             goes_on = any(isinstance(one, WorkingAhead) and one.is_working for one in loaded.values())
-            send(replies, ("ahead" if goes_on else "ok", result))
+            reply(Ending.ANSWERED_AND_BUSY if goes_on else Ending.ANSWERED, result)
         except UnsupportedError as error:
-            send(replies, ("unsupported", str(error)))
+            reply(Ending.UNSUPPORTED, str(error))
+        except MissingLibraryError as error:
+            reply(Ending.LIBRARY_MISSING, str(error))
         except runtimes.StartError as error:
-            send(replies, ("raised", str(error)))
+            reply(Ending.ENGINE_RAISED, (None, str(error)))
         except BaseException as error:  # a panic in Rust is not an Exception
-            send(replies, ("broke" if is_our_bug(error) else "raised", f"{type(error).__name__}: {error}"))
+            ending = Ending.ADAPTER_BROKE if is_our_bug(error) else Ending.ENGINE_RAISED
+            reply(ending, (type(error).__name__, str(error)))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,16 @@
-"""What a cell's result depends on.
+"""What a cell's result depends on. Every key follows from what the check declares that it reads.
 
 The *release key* holds all of a release's files, and is known before any engine starts. The *tokenizer key* serves
-checks of the tokenizer alone. It leaves out the model's config, and holds in its place what the engines made of it.
+checks that read the tokenizer alone. It leaves out the model's config, and holds what the engines made of it instead.
 """
 
 import functools
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from enum import Flag, auto
 from pathlib import Path
 
 from tokparity.backends.backend import Backend
@@ -21,7 +22,9 @@ from tokparity.core.memo import remembered
 from tokparity.core.storage import PACKAGE, SUITES, digest, local_path
 from tokparity.facts.model import Model
 from tokparity.facts.texts import replayed_examples
+from tokparity.fetching.gguf_sets import first_part
 from tokparity.inputs.user_files import read_golden
+from tokparity.release.gguf.header import later_parts
 from tokparity.release.hf import folder as hf
 from tokparity.release.release import FOLDER_READERS
 
@@ -31,6 +34,30 @@ _NOT_TOKENIZER_OPTIONS = {"use", "expect", "against", "consumers"}
 _NOT_OF_TOKENIZER = (hf.CONFIG, hf.GENERATION_CONFIG)
 _CHOOSING_A_CLASS = ("model_type", "model_name", "tokenizer_class", "auto_map")  # a diagnosis may load another class
 _ABOUT_GENERATING = ("stops", "default_stops", "stops_error", "cannot_generate", "device")
+
+
+class Reads(Flag):
+    """What a check's result can depend on."""
+
+    TOKENIZER = auto()  # the tokenizer's files, and a GGUF's tokenizer keys
+    CONFIG = auto()  # config.json, generation_config.json and every other small file
+    HEADER = auto()  # the rest of a GGUF's header
+    WEIGHTS = auto()
+    CORPUS = auto()
+    CHATS = auto()
+    GOLDEN = auto()
+    EARLIER_RELEASE = auto()
+    MODELFILES = auto()  # which come with a set of GGUFs, and not with one of them
+    SIBLINGS = auto()  # the other quantisations
+    ENDPOINT = auto()
+    ANY_FILE = auto()  # such as those that a server's config names
+    RELEASE = TOKENIZER | CONFIG | HEADER
+
+
+# No key can hold these, so a result that depends on one is never stored.
+NOT_KEYED = Reads.SIBLINGS | Reads.ENDPOINT | Reads.ANY_FILE
+# These differ from one quantisation of a model to the next, or may.
+OF_ONE_QUANTISATION = Reads.WEIGHTS | Reads.SIBLINGS | Reads.ANY_FILE
 
 
 @remembered
@@ -53,15 +80,25 @@ def file_digests(model: Model) -> dict[str, str]:
     return {part: value[:12] for part, value in digests.items()}
 
 
-def reads_private_text(model: Model, reads: Callable[[Model], object] | None) -> bool:
-    return reads in (corpus, golden) or (reads is chats and model.plan.chats is not None)
-
-
-def is_unchanged(model: Model, reads: Callable[[Model], object] | None) -> bool:
-    if reads is weights and any(item.failed for item in model.release.all_weights):
+def is_unchanged(model: Model, reads: Reads) -> bool:
+    """Tell whether what a check has read is still what its key says, so that its result may be stored."""
+    if Reads.WEIGHTS in reads and any(weights.failed for weights in model.release.all_weights):
         return False  # the next run may get the rows
-    read = [model, unread_earlier(model)] if reads is earlier_release else [model]
-    return all(contents(item).is_unchanged() for item in read)
+    if Reads.EARLIER_RELEASE in reads and not contents(unread_earlier(model)).is_unchanged():
+        return False
+    return contents(model).is_unchanged()
+
+
+def inputs_key(model: Model, reads: Reads) -> list[object]:
+    """Describe what a check reads beyond the release's small files."""
+    describers = {
+        Reads.WEIGHTS: _weights,
+        Reads.CORPUS: _corpus,
+        Reads.CHATS: _chats,
+        Reads.GOLDEN: _golden,
+        Reads.EARLIER_RELEASE: _earlier_release,
+    }
+    return [describe(model) for source, describe in describers.items() if source in reads]
 
 
 def consulted(model: Model) -> list[Column]:
@@ -87,27 +124,32 @@ def tokenizer_key(model: Model, backends: Sequence[Backend]) -> str | None:
     return digest(_tokenizer_files(model), loaded)
 
 
-def weights(model: Model) -> object:
-    """By stamp or by commit, since they are too large to hash."""
-    adapter = model.release.adapter
-    return [item.version(stamp) for item in model.release.all_weights], adapter and adapter.base
+def _weights(model: Model) -> object:
+    """Weights are too large to hash, so they go by their files' stamps or by their commit."""
+    adapter, gguf = model.release.adapter, model.row.gguf
+    in_folders = [weights.version(stamp) for weights in model.release.all_weights]
+    in_gguf: object = gguf
+    if gguf and not model.row.is_gguf_elsewhere and model.release.gguf:
+        first = local_path(first_part(gguf), model.plan.manifest.folder)
+        in_gguf = [stamp(part) for part in (first, *later_parts(first)) if part.exists()]
+    return in_folders, in_gguf, adapter and adapter.base
 
 
 @remembered
-def corpus(model: Model) -> object:
+def _corpus(model: Model) -> object:
     return digest(model.plan.corpus_lines, str(model.plan.corpus))
 
 
 @remembered
-def chats(model: Model) -> object:
+def _chats(model: Model) -> object:
     return digest(model.plan.own_chats, str(model.plan.chats))
 
 
-def golden(model: Model) -> object:
+def _golden(model: Model) -> object:
     return model.entry.golden and read_golden(local_path(model.entry.golden, model.plan.manifest.folder))
 
 
-def earlier_release(model: Model) -> object:
+def _earlier_release(model: Model) -> object:
     return contents(unread_earlier(model)).digest
 
 

@@ -5,12 +5,14 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from tokparity.core.errors import TokparityError
-from tokparity.core.results import Finding, Frozen, Status, Support, TokenView
+from tokparity.core.faults import Fault, Findings
+from tokparity.core.results import Finding, Frozen, Overview, Status
 from tokparity.core.storage import cache_dir, cache_path, write_atomically
 
 LIMIT_VARIABLE = "TOKPARITY_CACHE_MB"
@@ -20,19 +22,17 @@ _BLOCK = 4096  # the least room that a file takes
 _LONGEST_WAIT = 120
 
 
-class Overview(Frozen):
-    """What a few checks tell the report beside their findings."""
-
-    tokens: dict[str, TokenView] = {}  # noqa: RUF012 (pydantic copies it)
-    fingerprints: dict[str, str] | None = None
-    features: dict[str, Support] | None = None
-    settings: dict[str, dict[str, str]] | None = None
-    build: str | None = None
-
-
-class Result(Frozen):
+@dataclass(frozen=True)
+class Result:
     """What a check came to, before models.yaml's `known:` is applied."""
 
+    found: tuple[Fault | Finding, ...]  # faults from a check that has just run, or findings from the disk
+    inputs: int
+    not_run: tuple[Status, str] | None
+    overview: Overview
+
+
+class _StoredResult(Frozen):
     findings: tuple[Finding, ...] = ()
     inputs: int = 0
     not_run: tuple[Status, str] | None = None
@@ -49,12 +49,18 @@ def get(key: str) -> Result | None:
         if checksum == _checksum(key, data):
             with suppress(OSError):
                 os.utime(_path(key))  # what was used last is removed last
-            return Result.model_validate(json.loads(data))
+            stored = _StoredResult.model_validate(json.loads(data))
+            return Result(stored.findings, stored.inputs, stored.not_run, stored.overview)
     return None
 
 
 def put(key: str, result: Result) -> None:
-    data = json.dumps(result.model_dump(exclude_defaults=True)).encode()
+    found = Findings()
+    found.extend(result.found)
+    stored = _StoredResult(
+        findings=tuple(found), inputs=result.inputs, not_run=result.not_run, overview=result.overview
+    )
+    data = json.dumps(stored.model_dump(exclude_defaults=True)).encode()
     with suppress(TokparityError):  # `tidy` says so once
         write_atomically(_path(key), _checksum(key, data) + b"\n" + data)
 

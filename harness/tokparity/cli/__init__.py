@@ -21,7 +21,7 @@ from tokparity.core.text import visible
 from tokparity.reporting.folder import retire_reports
 
 F = TypeVar("F", bound=Callable[..., Any])
-_STOP_FORMATS = ["exllama-ini", "llm-foundry", "eole", "generation-config", "json", "vllm", "llama-server", "ollama"]
+_FORMAT_HELP = "exllama-ini, llm-foundry, eole, generation-config, json, or a backend such as vllm."
 _GGUF_HELP = "GGUFs of MODEL: a file, a folder, a glob or a hub repository; or `convert` to make one."
 _PATH = click.Path(path_type=Path)
 _reports_argument = click.argument("reports", type=_PATH, nargs=-1, required=True, metavar="REPORT...")
@@ -196,7 +196,7 @@ def publish(**options: Any) -> Any:
 
 @commands.command()
 @click.argument("model")
-@click.option("--format", "form", required=True, type=click.Choice(_STOP_FORMATS))
+@click.option("--format", "format_name", required=True, metavar="NAME", help=_FORMAT_HELP)
 @_model_options
 def stops(**options: Any) -> Any:
     """Print the lines that give a server's or a trainer's config the right tokens."""

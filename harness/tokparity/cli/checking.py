@@ -28,8 +28,8 @@ from tokparity.plugin.controller import LENT_BUILDER
 from tokparity.plugin.options import PLAN
 from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.outputs import write_reports
-from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import output_console, print_report, say
+from tokparity.reporting.verdict import RunVerdict
 
 # pytest holds every test of a session, and some engines keep a little of each tokenizer that they have loaded.
 _MODELS_IN_A_SESSION = 100
@@ -41,17 +41,17 @@ def run_check(*, keyword: str | None, jobs: int, **options: Any) -> int:
     plan = plan_for(**options)
     store.size_limit()  # a bad value is better heard of before the run than after it
     report, problem = run_plan(plan, keyword=keyword or "", jobs=jobs, workers=lent_workers())
-    result, console = verdict(report, strict=plan.strict, require=plan.require), output_console()
+    verdict = RunVerdict(report, strict=plan.strict, require=plan.require)
     try:
         write_reports(report, plan.out)
     finally:
-        print_report(console, report, result)
+        print_report(output_console(), verdict)
     if problem:
         raise problem
     say(f"reports are in {plan.out}", "dim")
-    if command := next_command(report, plan, result.exit_code):
+    if command := next_command(verdict, plan):
         say(f"next: {command}", "bold")
-    return result.exit_code
+    return verdict.conclusion.exit_code
 
 
 def run_plan(
@@ -59,7 +59,7 @@ def run_plan(
 ) -> tuple[Report, TokparityError | None]:
     """The report, and what went wrong beside it."""
     builder, problem = ReportBuilder(), None
-    with (display := ProgressDisplay(len(plan.rows), builder)).shown():
+    with (display := ProgressDisplay(plan, builder)).shown():
         try:
             for part in plan.parts(max(_MODELS_IN_A_SESSION, _MODELS_FOR_A_JOB * jobs)):
                 problem = _run_suites(_Handover(part, builder, workers), display, keyword, min(jobs, len(part.rows)))

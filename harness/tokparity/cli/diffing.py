@@ -14,7 +14,6 @@ from tokparity.core.errors import TokparityError
 from tokparity.core.text import quote, visible
 from tokparity.facts.tolerance import tolerance
 from tokparity.reporting.alignment import aligned
-from tokparity.reporting.titles import title
 
 
 def run_diff(*, text: str, is_json: bool, **which: Any) -> int:
@@ -28,7 +27,7 @@ def run_diff(*, text: str, is_json: bool, **which: Any) -> int:
         has_added_tokens = bool(model.vocabulary.added_tokens_in(text))
         reference = model.special_reference if has_added_tokens else model.reference
         for column, backend in ({reference.name: reference} | dict(backends_or_reasons(model))).items():
-            is_tokenizer, name = model.plan.columns[column].kind.tokenizes, title(column)
+            is_tokenizer, name = model.plan.columns[column].kind.tokenizes, model.plan.title(column)
             if not is_tokenizer:
                 remarks.append(f"{name}: {LACKS[Capability.TEXT].format('it')}")
                 continue
@@ -45,7 +44,7 @@ def run_diff(*, text: str, is_json: bool, **which: Any) -> int:
                 died = True
     console.print(Text(f"text  {quote(text)}\n"), soft_wrap=True)
     _print_aligned(console, encodings, tokens)
-    own = title(reference.name)
+    own = model.plan.title(reference.name)
     differing = [name for name, ids in encodings.items() if ids != encodings.get(own)]
     remarks.append(f"not as the model's own tokenizer ({own}): {', '.join(differing)}" if differing else "all agree")
     console.print(Text("\n".join(map(visible, remarks))), soft_wrap=True)

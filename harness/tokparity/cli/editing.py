@@ -11,7 +11,7 @@ import click
 
 from tokparity.backends.workspace import Workers
 from tokparity.checks.chat_template.special_tokens import tokens_to_add
-from tokparity.checks.consumers.settings import FORMATS
+from tokparity.checks.consumers.settings import stop_formats
 from tokparity.checks.files import require_readable
 from tokparity.cli.checking import run_plan
 from tokparity.cli.progress import waiting_for
@@ -19,7 +19,7 @@ from tokparity.cli.selection import chosen_rows, lent_workers, one_model
 from tokparity.config.manifest import Contents, Entry, Manifest
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
-from tokparity.core.errors import TokparityError
+from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.faults import BrokenFileError
 from tokparity.core.results import Report, Status
 from tokparity.core.storage import local_path
@@ -34,10 +34,13 @@ from tokparity.release.hf.matrices import INDEX
 from tokparity.release.release import Release
 
 
-def run_stops(*, form: str, **which: Any) -> int:
+def run_stops(*, format_name: str, **which: Any) -> int:
+    formats = stop_formats()
+    if format_name not in formats:
+        raise TokparityError(f'--format: there is no "{format_name}". {suggest(format_name, formats)}')
     with one_model(**which) as model:
         require_readable(model.release)
-        _say(FORMATS[form](model).split("\n"))
+        _say(formats[format_name](model).split("\n"))
     return 0
 
 

@@ -13,13 +13,12 @@ from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.results import Cell, Status
 from tokparity.editing.known import add_known, as_yaml
 from tokparity.plugin.known import known_place, with_known
-from tokparity.reporting import summary
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.finding_text import STYLES
 from tokparity.reporting.folder import REPORT
-from tokparity.reporting.private_text import is_private
 from tokparity.reporting.reading import read_report
 from tokparity.reporting.terminal import output_console, say
+from tokparity.reporting.verdict import NOUNS
 
 _WIDTH = 100
 _BLAMED = {
@@ -39,7 +38,7 @@ def run_explain(*, code: str | None) -> int:
     if not (found := catalogue().get(name := code.strip("[]"))):
         raise _unknown(name)
     console, blamed = output_console(), _BLAMED.get(found.blamed)
-    usually = f"usually a {summary.NOUNS[found.grade]}" + (f", and a fault of {blamed}" if blamed else "")
+    usually = f"usually a {NOUNS[found.grade]}" + (f", and a fault of {blamed}" if blamed else "")
     console.print(Text.assemble((name, "bold"), "  ", (usually, STYLES[found.grade])))
     parts = {"What it means": found.meaning, "Whom it hurts": found.hurts, "What to do": found.advice}
     for heading, words in parts.items():
@@ -104,7 +103,7 @@ def _narrowest(code: str, reason: str, cells: list[Cell], entry: Entry) -> Itera
             if finding.code != code or finding.status not in (Status.WARN, Status.FAIL):
                 continue
             # models.yaml is committed, so values that may quote private text are given by their digest.
-            values = finding.withheld_values if is_private(finding, cell.check) else finding.values
+            values = finding.withheld_values if finding.private else finding.values
             grade: Literal["warn", "fail"] = "warn" if finding.status is Status.WARN else "fail"
             known = Known(code=code, reason=reason, place=known_place(finding), values=values, grade=grade)
             backends = seen.get(key := repr(known), known).backend

@@ -15,7 +15,6 @@ from tokparity.core.text import quote, visible
 from tokparity.facts.overview import engine_view, file_views
 from tokparity.release.terms import ROLES
 from tokparity.reporting.terminal import output_console, plain_table, say
-from tokparity.reporting.titles import title
 
 
 def run_inspect(**which: Any) -> int:
@@ -26,9 +25,9 @@ def run_inspect(**which: Any) -> int:
             offered = features(model)
         for name, backend in backends_or_reasons(model):
             if isinstance(backend, str):
-                remarks.append(f"{title(name)}: {backend}")
+                remarks.append(f"{model.plan.title(name)}: {backend}")
             elif (view := engine_view(backend)).roles or view.stops:
-                views[f"{title(name)} (loaded)"] = view
+                views[f"{model.plan.title(name)} (loaded)"] = view
     table = plain_table("", *(role.upper() for role in ROLES), "stops on")
     for name, view in views.items():
         stops = "" if view.stops is None else "\n".join(map(_show, view.stops)) or "nothing"
@@ -50,7 +49,7 @@ def run_backends() -> int:
         column = Column(name, named)
         kind, version = column.kind, column.version
         remark = kind.limits if version else kind.install
-        table.add_row(*map(Text, (name, title(name), version or "missing", remark)))
+        table.add_row(*map(Text, (name, column.title, version or "missing", remark)))
     output_console().print(table)
     return 0
 

@@ -5,22 +5,23 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tokparity.config.plan import Plan
-from tokparity.core.results import Report, Status
+from tokparity.core.results import Status
 from tokparity.core.storage import local_path
 from tokparity.core.text import shell_word
 from tokparity.editing.fix import is_fixable
 from tokparity.fetching.sources import CONVERT
-from tokparity.reporting import summary
 from tokparity.reporting.folder import REPORT
+from tokparity.reporting.verdict import RunVerdict
 
 
-def next_command(report: Report, plan: Plan, exit_code: int) -> str | None:
-    """None after an error, which gives its own way out."""
-    if exit_code == 2:
+def next_command(verdict: RunVerdict, plan: Plan) -> str | None:
+    """Suggest a command, except after an error, which gives its own way out."""
+    if verdict.conclusion.exit_code == 2:
         return None
-    alarms = [cause for cause in summary.causes(report) if cause.finding.status in (Status.FAIL, Status.WARN)]
+    report = verdict.report
+    alarms = [cause for cause in verdict.causes if cause.finding.status in (Status.FAIL, Status.WARN)]
     alarms = [cause for cause in alarms if cause.finding.status is alarms[0].finding.status]
-    models = [cause.cells[0].model for cause in alarms if is_fixable(cause.finding)]
+    models = dict.fromkeys(cell.model for cause in alarms if is_fixable(cause.finding) for cell in cause.cells)
     fixes = (_fix(plan, model) for model in models if not report.models[model].is_adapter)  # which `fix` refuses
     words = next(filter(None, fixes), None) or (["explain", alarms[0].finding.code] if alarms else _keep(plan))
     return " ".join(["tokparity", *map(shell_word, words)])

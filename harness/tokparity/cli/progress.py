@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from tokparity.config.plan import Plan
 from tokparity.core.results import FILES
 from tokparity.core.text import visible
 from tokparity.plugin.declaring import model_of
 from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.terminal import say
-from tokparity.reporting.titles import title
 
 QUIET_SECONDS = 20.0  # after which a log is told that the run is alive
 _LOADING = {"loading.files": "getting and reading the files", "loading.engine": "loading"}
@@ -28,8 +28,9 @@ def waiting_for(what: str) -> Iterator[None]:
 class ProgressDisplay:
     """A pytest plugin."""
 
-    def __init__(self, models: int, builder: ReportBuilder) -> None:
-        self.models, self.builder = models, builder
+    def __init__(self, plan: Plan, builder: ReportBuilder) -> None:
+        self.plan = plan
+        self.builder = builder
         self.console = Console(file=Console(stderr=True).file)  # the stream itself, before it is redirected
         self.bar = Progress(
             BarColumn(bar_width=20),
@@ -63,9 +64,11 @@ class ProgressDisplay:
         if model not in self.begun:
             self.begun.add(model)
             if not self.console.is_terminal:
-                say(f"checking {model} ({len(self.begun)}/{self.models})", console=self.console)
+                say(f"checking {model} ({len(self.begun)}/{len(self.plan.rows)})", console=self.console)
         _, backend, check = nodeid[:-1].rsplit("/", 2)
-        self.doing = f"{model}: {_LOADING.get(check, check)}" + ("" if backend == FILES else f" in {title(backend)}")
+        self.doing = f"{model}: {_LOADING.get(check, check)}" + (
+            "" if backend == FILES else f" in {self.plan.title(backend)}"
+        )
         done, total = len(self.builder.cells), self.builder.expected
         self.bar.update(self.task, completed=done, total=total, description=visible(self.doing))
 

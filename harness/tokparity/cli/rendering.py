@@ -21,7 +21,6 @@ from tokparity.facts.own_prompts import own_prompt, with_bos
 from tokparity.inputs.user_files import as_chat
 from tokparity.release.terms import Template
 from tokparity.reporting.terminal import output_console, say
-from tokparity.reporting.titles import title
 
 _CONTEXT = 4  # units shown on each side of a difference
 _WORDS = re.compile(r"<[^<>\s]+>|\w+|.", re.DOTALL)
@@ -76,7 +75,7 @@ def _engines(model: Model, main: Template, chat: Chat) -> Iterator[bool]:
     wanted = _tokens(model, model.special_reference.encode([prompt])[0])
     for name, backend in () if error else backends_or_reasons(model):
         if isinstance(backend, str):
-            say(f"{title(name)}  {backend}", "dim")
+            say(f"{model.plan.title(name)}  {backend}", "dim")
         elif backend.can(Capability.RENDER) and not _has_the_same_prompt(model, backend, main, chat):
             yield False  # its ids would only say so again
         elif backend.can(Capability.CHAT):
@@ -86,17 +85,17 @@ def _engines(model: Model, main: Template, chat: Chat) -> Iterator[bool]:
                 got = [problem] if problem else _tokens(model, backend.encode_chat(chat, text))
             except EngineError as failure:
                 got = [f"no prompt: {failure.detail}"]
-            yield _show(title(name), wanted, got, f"the same {counted(len(wanted), 'id')}")
+            yield _show(model.plan.title(name), wanted, got, f"the same {counted(len(wanted), 'id')}")
 
 
 def _has_the_same_prompt(model: Model, backend: Backend, main: Template, chat: Chat) -> bool:
     """Shows the whole of what its own template engine makes, where that differs."""
     prompt, own = _prompt(model, main, chat)[0], own_prompt(backend, chat)
     if own.error:
-        say(f"{title(backend.name)}  no prompt: {own.error}")
+        say(f"{model.plan.title(backend.name)}  no prompt: {own.error}")
         return False
     text = with_bos(model, own, prompt).text if backend.can(Capability.CHAT) else own.text
-    return _show(title(backend.name), _WORDS.findall(prompt), _WORDS.findall(text), context=len(text))
+    return _show(model.plan.title(backend.name), _WORDS.findall(prompt), _WORDS.findall(text), context=len(text))
 
 
 def _tokens(model: Model, ids: tuple[int, ...]) -> list[str]:

@@ -6,7 +6,7 @@ from tokparity.core.errors import TokparityError
 from tokparity.core.results import Report, Status
 from tokparity.core.storage import write_atomically
 from tokparity.core.text import counted, shell_word
-from tokparity.reporting import gate, gate_output, merge, summary
+from tokparity.reporting import gate, gate_output, merge
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
 from tokparity.reporting.finding_text import STYLES
 from tokparity.reporting.folder import REPORT, retire_reports
@@ -14,6 +14,7 @@ from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.reading import read_report, report_paths
 from tokparity.reporting.site.publishing import publish
 from tokparity.reporting.terminal import output_console, say
+from tokparity.reporting.verdict import RunVerdict
 
 
 def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdown: Path | None) -> int:
@@ -28,7 +29,7 @@ def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdo
         write_atomically(markdown, gate_output.as_markdown(outcome))
     if update:
         write_atomically(baseline, baseline_json(baseline_of(now)))
-        say(f"wrote {baseline}: {summary.tally(now)}")
+        say(f"wrote {baseline}: {RunVerdict(now).tally}")
         return 0
     if outcome.under(gate.Heading.BROKE):
         old, new = ({row.partition("+")[0] for row in rows} for rows in (before.models, now.models))
@@ -51,7 +52,7 @@ def run_merge(*, reports: tuple[Path, ...], out: Path) -> int:
     write_reports(whole, out)
     if gaps := merge.gaps(parts):
         raise TokparityError(f"{'; '.join(gaps)}. The report in {out} is marked incomplete.")
-    say(f"merged {counted(len(parts), 'report')} into {out}: {summary.tally(whole)}")
+    say(f"merged {counted(len(parts), 'report')} into {out}: {RunVerdict(whole).tally}")
     return 0
 
 

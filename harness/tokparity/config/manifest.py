@@ -19,6 +19,12 @@ from tokparity.fetching.sources import CONVERT, split_revision
 T = TypeVar("T")
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Text = Annotated[str, Field(min_length=1)]
+_OWNS_PLAIN_PARSER_NAMES = "vllm"
+# Servers name their parsers differently, so each has its own. A name that stands alone is vLLM's.
+ParserNames = Annotated[
+    dict[Text, Text],
+    BeforeValidator(lambda value: {_OWNS_PLAIN_PARSER_NAMES: value} if value and isinstance(value, str) else value),
+]
 Use = Literal["chat", "completion", "embedding", "training"]
 
 
@@ -85,10 +91,20 @@ class Entry(Section):
     expect: Expect | None = None
     golden: Text | None = None
     against: Text | None = None
-    tool_call_parser: Text | None = None
-    reasoning_parser: Text | None = None
+    tool_call_parser: ParserNames | None = None
+    reasoning_parser: ParserNames | None = None
     consumers: tuple[Consumer, ...] = ()
     known: tuple[Known, ...] = ()
+
+    def parser(self, key: str, column: str, kind: str) -> str | None:
+        """Return the parser that one of the two parser keys names for a column, or else for its kind of engine."""
+        names: dict[str, str] = getattr(self, key) or {}
+        return names.get(column) or names.get(kind)
+
+
+def parser_key(key: str, kind: str, parser: str) -> str:
+    """Write the line of models.yaml that names this parser for this kind of engine."""
+    return f"{key}: {parser}" if kind == _OWNS_PLAIN_PARSER_NAMES else f"{key}: {{{kind}: {parser}}}"
 
 
 class ExtraBackend(Section):
@@ -238,6 +254,8 @@ def _check_entries(contents: Contents, document: Document, columns: list[str]) -
                 raise TokparityError(f'{where}: there is no file "{source}". Did you mean "{CONVERT}"?')
         named: list[tuple[Key, str, list[str]]] = [(("backends",), name, columns) for name in entry.backends]
         named += [(("reference",), entry.reference, columns)] if entry.reference else []
+        for parser in ("tool_call_parser", "reasoning_parser"):
+            named += [((parser, name), name, columns) for name in getattr(entry, parser) or ()]
         for at, known in enumerate(entry.known):
             named += [(("known", at, "backend"), name, [*columns, FILES]) for name in known.backend]
         for key, name, choices in named:

@@ -24,7 +24,7 @@ from tokparity.config.manifest import Entry, Manifest
 from tokparity.config.rows import Row, identity, rows_of
 from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.memo import remembered
-from tokparity.core.results import FILES, MOST_SHARDS, Profile, Shard
+from tokparity.core.results import FILES, FILES_TITLE, MOST_SHARDS, Profile, Shard
 from tokparity.core.storage import cache_path, digest, local_path
 from tokparity.core.text import listing, public_url
 from tokparity.fetching import hub
@@ -100,6 +100,10 @@ class Plan(BaseModel):
     @cached_property
     def finder(self) -> Finder:
         return Finder(self.manifest.folder, self.offline or hub.offline_by_environment(), self.listings)
+
+    def title(self, column: str) -> str:
+        """Return what readers call a column."""
+        return FILES_TITLE if column == FILES else self.columns[column].title
 
     def rows_named(self, name: str) -> list[Row]:
         """All of an entry's, or the one of that name."""

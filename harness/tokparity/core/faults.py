@@ -117,7 +117,8 @@ class Fault(_Declaration):
     remarks: tuple[str, ...] = ()  # further clauses for the summary, from the search that found the fault
     odd_one_out: str | None = None  # the backend that all the others outvote
     agreeing: str | None = None  # the engines that outvote the reference
-    revised_fix: Fix | None = None
+    revised_fix: Fix | None = None  # it takes the place of the fix that the class proposes
+    proof: Proof | None = None
 
     def summary(self) -> str:
         """Say what users see."""
@@ -145,8 +146,8 @@ class Fault(_Declaration):
 
     @property
     def fix(self) -> Fix:
-        """The fix that the class proposes, unless an experiment has revised it."""
-        return self.revised_fix or self.proposed_fix()
+        """The fix to give, with what an experiment has shown of it."""
+        return replace(self.revised_fix or self.proposed_fix(), proof=self.proof)
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -156,7 +157,7 @@ class Fault(_Declaration):
         return replace(self, revised_fix=fix)
 
     def with_proof(self, proof: Proof | None) -> Self:
-        return self.with_fix(replace(self.fix, proof=proof))
+        return replace(self, proof=proof)
 
     def as_finding(self) -> Finding:
         """Put the fault into words, for the report."""

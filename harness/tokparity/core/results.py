@@ -15,6 +15,7 @@ from tokparity.core.storage import digest
 from tokparity.core.text import quote
 
 FILES = "files"  # the column of the checks that need no engine
+FILES_TITLE = "model files"
 GGUF = "gguf"  # stands for the converted file in an Edit, whatever it is called
 MOST_SHARDS = 10_000
 WITHHELD = "withheld"
@@ -180,12 +181,17 @@ class PrivateSource(Frozen):
         return cls(file=path.name, lines=tuple(ordered[:_MOST_LINES]), count=len(ordered))
 
     def __str__(self) -> str:
+        if not self.lines:
+            return self.file
         more = f" and {self.count - len(self.lines):,} more" if self.count > len(self.lines) else ""
         return f"{self.file}, {'line' if self.count == 1 else 'lines'} {', '.join(map(str, self.lines))}{more}"
 
 
+SOME_PRIVATE_TEXT = PrivateSource(file="your own text", lines=(), count=0)  # where the lines are not known
+
+
 class Identified(Frozen):
-    """Code, place and values tell one finding from another. Those of 0.1.0 have only their words."""
+    """A finding is identified by its code, place and values. One that has neither is identified by its cause."""
 
     code: str
     status: Status
@@ -207,9 +213,8 @@ class Identified(Frozen):
 
     @property
     def identity(self) -> tuple[str, str]:
-        if not self.has_values:
-            return self.code, self.cause
-        return identity_of(self.code, self.place, self.values)
+        """It is the same whether or not the values are withheld."""
+        return identity_of(self.code, self.place, self.withheld_values)
 
 
 class Finding(Identified):
@@ -229,7 +234,9 @@ class Finding(Identified):
     accepted: str | None = Field(default=None, description="The reason that models.yaml gives for a known finding.")
 
     private: PrivateSource | None = None
-    anchor: str | None = Field(default=None, description="Its link on a site, where its values are withheld.")
+    anchor: str | None = Field(
+        default=None, description="Its link on a site of 0.2.0 or before, if its values are withheld."
+    )
 
     def but(self, **changes: object) -> Finding:
         return self.model_copy(update=changes)
@@ -274,6 +281,17 @@ class TokenView(Frozen):
     stops: tuple[Token, ...] | None = None
 
 
+class Overview(Frozen):
+    """What a check adds to the report beside its findings. The fields are those of ModelInfo and BackendInfo."""
+
+    tokens: dict[str, TokenView] = {}
+    fingerprints: dict[str, str] | None = None
+    features: dict[str, Support] | None = None
+    settings: dict[str, dict[str, str]] | None = None
+    flags: dict[str, dict[str, str]] | None = None
+    build: str | None = None
+
+
 class ModelInfo(Frozen):
     source: str
     revision: str | None = None
@@ -290,28 +308,46 @@ class ModelInfo(Frozen):
     settings: dict[str, dict[str, str]] | None = Field(
         default=None, description="By backend: where to put what, so that it stops and parses rightly."
     )
+    flags: dict[str, dict[str, str]] | None = Field(
+        default=None, description="By backend: the flags that its start command needs, for stops and for parsers."
+    )
+    narrowed: Literal["some checks", "own checks"] | None = Field(
+        default=None, description="The run chose among the checks, or ran only the user's own."
+    )
     started: str | None = Field(default=None, description="In a site's report, the run that it is taken from.")
     versions: dict[str, str] | None = Field(default=None, description="In a site's report, the engines of that run.")
     unchecked: tuple[str, ...] | None = Field(default=None, description="What the run left out, and how to check it.")
 
     def joined(self, other: ModelInfo) -> ModelInfo:
-        """With what another cell, or another part of the run, has learned."""
+        """Add what another cell, or another part of the run, has learned about the model."""
         learned = {name: getattr(self, name) or getattr(other, name) for name in ("fingerprints", "files", "features")}
-        ours, theirs = self.settings or {}, other.settings or {}
-        settings = {name: ours.get(name, {}) | theirs.get(name, {}) for name in ours | theirs}
-        return self.model_copy(update=learned | {"tokens": self.tokens | other.tokens, "settings": settings or None})
+        for name in ("settings", "flags"):
+            ours, theirs = getattr(self, name) or {}, getattr(other, name) or {}
+            learned[name] = {column: ours.get(column, {}) | theirs.get(column, {}) for column in ours | theirs} or None
+        return self.model_copy(update=learned | {"tokens": self.tokens | other.tokens})
 
 
 class BackendInfo(Frozen):
     version: str | None = None
     build: str | None = Field(default=None, description="Of the engine itself, where `version` is that of a binding.")
     install: str | None = Field(default=None, description="How to get a backend that is not installed.")
+    title: str | None = Field(default=None, description="What readers call the engine.")
+    description: str | None = None
+    order: int | None = Field(default=None, description="Its place among the columns.")
+    is_deployed: bool | None = Field(default=None, description="People run models with it.")
+    start: str | None = Field(default=None, description="The command that starts it, with {model} or {gguf}.")
+
+    @property
+    def full_version(self) -> str:
+        version = self.version or ""
+        return f"{version} ({self.build})" if self.build else version
 
     @classmethod
     def joined(cls, infos: Collection[BackendInfo]) -> BackendInfo:
-        """Of results that are not all from one version."""
-        values = {key: {getattr(info, key) for info in infos} - {None} for key in cls.model_fields}
-        return cls(**{key: ", ".join(sorted(own)) or None for key, own in values.items()})
+        """Describe results that are not all from one version, by listing every version."""
+        listed = {key: {getattr(info, key) for info in infos} - {None} for key in ("version", "build", "install")}
+        first = next(iter(infos))
+        return first.model_copy(update={key: ", ".join(sorted(values)) or None for key, values in listed.items()})
 
 
 class Shard(Frozen):
@@ -354,6 +390,12 @@ class Report(Frozen):
     results: tuple[Cell, ...]
     stale: tuple[StaleKnown, ...] = ()
     folders: tuple[str, ...] | None = Field(default=None, description="The local ones that it names. A site has none.")
+
+    def title(self, column: str) -> str:
+        """Return what readers call a column. Ids such as `hf` are for commands and files."""
+        if column == FILES:
+            return FILES_TITLE
+        return self.backends.get(column, BackendInfo()).title or column
 
     def naming_folders(self, candidates: Iterable[str]) -> Report:
         """Record which of these local folders the report mentions, so that `publish` can take them out."""

@@ -121,7 +121,9 @@ def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config
         order = {row.name: index for index, row in enumerate(plan_of(config).rows)}
         keys = {item: key for item in items if (key := key_of(item))}
         _require_one_test_each(keys.values())
-        items.sort(key=lambda item: (order[keys[item].row.name], not keys[item].is_loading) if item in keys else (-1,))
+        items.sort(
+            key=lambda item: (order[keys[item].row.name], not keys[item].check.is_loading) if item in keys else (-1,)
+        )
 
 
 def _checks_alone(items: list[pytest.Item], paths: tuple[Path, ...]) -> list[pytest.Item]:
@@ -199,7 +201,11 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     failing = (Status.FAIL, Status.WARN) if outcome.model.plan.strict else (Status.FAIL,)
     if cell.status in failing:
         (cell,) = public_cells([cell])  # pytest puts this in its own JUnit file, and the summary has the rest
-        shown = (finding_text(finding, [cell]).plain for finding in cell.findings if finding.status in failing)
+        shown = (
+            finding_text(finding, [cell], outcome.model.plan.title).plain
+            for finding in cell.findings
+            if finding.status in failing
+        )
         pytest.fail("\n".join(shown), pytrace=False)
     if cell.status is Status.KNOWN:
         pytest.xfail("; ".join(finding.accepted for finding in cell.findings if finding.accepted))
@@ -212,10 +218,10 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
     report = yield
     if call.when == "call" and (outcome := item.stash.get(_OUTCOME, None)):
-        if call.excinfo:
-            outcome.unless_finished(call.excinfo.exconly())
         # Plain data, so that xdist can carry it.
         rule = " ".join((inspect.getdoc(item.obj) or "").split()) if isinstance(item, pytest.Function) else ""
-        report.tokparity = json.dumps(outcome.message(rule).model_dump())
+        report.tokparity = json.dumps(
+            outcome.message(rule, call.excinfo.exconly() if call.excinfo else "").model_dump()
+        )
         del item.stash[_OUTCOME]
     return report

@@ -1,6 +1,7 @@
 """The hooks of the one process that gathers the cells, and under plain pytest writes the reports."""
 
 import json
+from functools import cache
 from typing import Any
 
 import pytest
@@ -10,11 +11,11 @@ from tokparity.core.results import Report
 from tokparity.plugin.cells import key_of
 from tokparity.plugin.declaring import model_of
 from tokparity.plugin.options import PLAN, clear_report_folder, plan_of
-from tokparity.plugin.outcome import Message
+from tokparity.plugin.outcome import CellMessage
 from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.outputs import write_reports
-from tokparity.reporting.summary import verdict
 from tokparity.reporting.terminal import output_console, print_report
+from tokparity.reporting.verdict import RunVerdict
 
 LENT_BUILDER = pytest.StashKey[ReportBuilder]()  # that of a command which makes the report itself
 
@@ -33,9 +34,20 @@ class _Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        from tokparity.plugin.scheduling import ByModel
+        """Give all the cells of an entry to one of xdist's workers, since its GGUFs share results.
 
-        return ByModel(config, log) if config.getvalue("dist") == "load" else None
+        xdist's own schedulers override `_split_scope` too. `--dist loadgroup` would change test ids, and so break --lf.
+        """
+        from xdist.scheduler import LoadScopeScheduling
+
+        entries = cache(lambda: {row.name: row.entry.name for row in plan_of(config).rows})
+
+        class ByEntry(LoadScopeScheduling):  # type: ignore[misc]
+            def _split_scope(self, nodeid: str) -> str:
+                model = model_of(nodeid)
+                return entries().get(model, model) if model else nodeid
+
+        return ByEntry(config, log) if config.getvalue("dist") == "load" else None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
@@ -46,7 +58,7 @@ class _Controller:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if sent := vars(report).pop("tokparity", None):  # pytest keeps every report
-            self.builder.add(Message.model_validate(json.loads(sent)))
+            self.builder.add(CellMessage.model_validate(json.loads(sent)))
 
 
 class _Reporter:
@@ -73,7 +85,7 @@ class _Reporter:
             return
         plan = plan_of(self.config)
         self.report = self.builder.report(plan, keyword=option.keyword, only_failed=getattr(option, "lf", False))
-        is_wrong = verdict(self.report, require=plan.require).exit_code != 0
+        is_wrong = RunVerdict(self.report, require=plan.require).conclusion.exit_code != 0
         try:
             write_reports(self.report, plan.out)
             self.trouble = self.builder.tidy_cache(plan)
@@ -86,5 +98,5 @@ class _Reporter:
         if self.report:
             console, plan = output_console(), plan_of(self.config)
             with console.capture() as captured:
-                print_report(console, self.report, verdict(self.report, strict=plan.strict, require=plan.require))
+                print_report(console, RunVerdict(self.report, strict=plan.strict, require=plan.require))
             terminalreporter.write(f"\n{captured.get()}{self.trouble}")

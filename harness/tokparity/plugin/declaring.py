@@ -5,16 +5,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import pytest
 
 from tokparity.backends.kind import Capability
 from tokparity.backends.registry import Column
-from tokparity.cache.store import Overview
+from tokparity.cache.keys import Reads
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
-from tokparity.core.results import FILES
+from tokparity.core.results import FILES, Overview
 from tokparity.facts.model import Model
 
 Test = TypeVar("Test", bound=Callable[..., Any])
@@ -24,17 +24,34 @@ _CELL_ID = re.compile(r"\[(.*)/[^/]+/[^/]+\]$", re.DOTALL)
 
 @dataclass(frozen=True)
 class Check:
+    """What a check declares about itself. All but `id` and `needs` are for tokparity's own suites."""
+
     id: str
+    needs: Capability = Capability.NONE
+    when: Callable[[Plan, Row], bool] | None = None  # without it, the check runs for every model
+    reads: Reads = Reads.RELEASE  # every key under which its result is cached follows from this
+    depends_on: Callable[[Model], object] | None = None  # anything else that its result depends on, as JSON values
+    overview: Callable[[Model, str], Overview] | None = None  # given a model and a column, it adds to the report
+    is_loading: bool = False  # it runs before the others, and reports the faults that keep them from running
+    examples_are_text: bool = False  # so `tokparity diff` shows each again
+    rerun_backend: str | None = None  # a check of the files may imitate an engine, in which its findings show again
+
+
+class _Options(TypedDict, total=False):
     needs: Capability
-    when: Callable[[Plan, Row], bool] | None
-    reads: Callable[[Model], object] | None
-    of_tokenizer: bool
-    cached: bool
-    overview: Callable[[Model, str], Overview] | None
+    when: Callable[[Plan, Row], bool]
+    reads: Reads
+    depends_on: Callable[[Model], object]
+    overview: Callable[[Model, str], Overview]
+    is_loading: bool
+    examples_are_text: bool
+    rerun_backend: str
 
 
 @dataclass(frozen=True, slots=True)
 class CellKey:
+    """One model, backend and check, and the test function that fills that cell."""
+
     row: Row
     column: Column | None  # None for a check of the files alone
     check: Check
@@ -47,37 +64,23 @@ class CellKey:
         return self.column.name if self.column else FILES
 
     @property
-    def is_loading(self) -> bool:
-        return self.check.id.startswith("loading.")
-
-    @property
     def lacks(self) -> Capability:
-        needs = self.check.needs or (Capability.NONE if self.is_loading else Capability.TEXT)
+        """What the check needs and the engine cannot do. A check that names nothing needs an engine that tokenizes."""
+        needs = self.check.needs or (Capability.NONE if self.check.is_loading else Capability.TEXT)
         return needs & ~self.column.kind.capabilities if self.column else Capability.NONE
 
     def __str__(self) -> str:
         return f"{self.row.name}/{self.backend}/{self.check.id}"
 
 
-def check(
-    check_id: str,
-    *,
-    needs: Capability = Capability.NONE,
-    when: Callable[[Plan, Row], bool] | None = None,
-    reads: Callable[[Model], object] | None = None,
-    of_tokenizer: bool = False,
-    cached: bool = True,
-    overview: Callable[[Model, str], Overview] | None = None,
-) -> Callable[[Test], Test]:
+def check(check_id: str, **options: Unpack[_Options]) -> Callable[[Test], Test]:
     """Make a test a check. It runs for each model and, if it takes `backend`, for each backend that has `needs`.
 
-    The other options are for tokparity's own suites, the only ones that are cached. `reads` gives what the check reads
-    beside the release. Models that differ only in their config share the result of a check that is `of_tokenizer`.
-    `overview` is given the model and the column after the check, and tells the report more about them.
+    The options are the fields of Check.
     """
     if not re.fullmatch(r"[a-z_]+\.[a-z_]+", check_id):
         raise ValueError(f"the check id {check_id!r} is not of the form subject.rule")
-    mark = pytest.mark.tokparity_check(Check(check_id, needs, when, reads, of_tokenizer, cached, overview))
+    mark = pytest.mark.tokparity_check(Check(check_id, **options))
     return lambda test: mark(_allowing_fixtures(test))
 
 
@@ -94,5 +97,6 @@ def _allowing_fixtures(test: Test) -> Test:
 
 
 def model_of(node_id: str) -> str | None:
+    """Return the model in the id that pytest gives a cell, or None for any other test."""
     match = _CELL_ID.search(node_id)
     return match[1] if match else None

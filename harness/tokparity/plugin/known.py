@@ -8,7 +8,7 @@ import yaml
 
 from tokparity.config.manifest import Known, KnownPlace
 from tokparity.core.results import Finding, Status
-from tokparity.reporting.legacy import released_cause
+from tokparity.reporting.legacy import has_cause
 
 
 def with_known(findings: Sequence[Finding], entries: Iterable[Known]) -> list[Finding]:
@@ -33,9 +33,7 @@ def accepts(known: Known, finding: Finding) -> bool:
     spellings = (finding.values or {}, finding.withheld_values)
     if known.values is not None and not any(_is_typed_form(known.values, values) for values in spellings):
         return False
-    # Its words may be those of today, or those of the release that it was written with.
-    words = known.cause or ""
-    return words in finding.cause or words in released_cause(finding)
+    return known.cause is None or has_cause(finding, known.cause)
 
 
 def known_place(finding: Finding) -> KnownPlace:

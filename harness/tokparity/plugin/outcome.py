@@ -4,22 +4,32 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import pytest
 
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.kind import LACKS
 from tokparity.cache import keys
-from tokparity.cache.store import Overview, Result
+from tokparity.cache.keys import Reads
+from tokparity.cache.store import Result
 from tokparity.causes.refusals import require_vocabulary, why_refused
 from tokparity.checks.files import require_readable
 from tokparity.checks.loading import with_base_caveat
 from tokparity.checks.own import failed_assertion
 from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError, explain
-from tokparity.core.faults import BlockedError, BrokenFileError, Fault, Findings
-from tokparity.core.results import BackendInfo, Cell, Frozen, ModelInfo, Status, cell_status
+from tokparity.core.faults import FAIL, BlockedError, BrokenFileError, Fault, Findings
+from tokparity.core.results import (
+    SOME_PRIVATE_TEXT,
+    BackendInfo,
+    Cell,
+    Finding,
+    Frozen,
+    ModelInfo,
+    Overview,
+    Status,
+    cell_status,
+)
 from tokparity.core.text import one_line, public_url
 from tokparity.facts.model import Model
 from tokparity.plugin.cell_cache import CellCache
@@ -38,12 +48,13 @@ class ModelRun:
     reported_in: dict[object, set[str]] = field(default_factory=dict)  # for each fault that blocks checks, the columns
 
 
-class Message(Frozen):
+class CellMessage(Frozen):
     """What travels from a test to the process that writes the report."""
 
     cell: Cell
     rule: str
     is_built_in: bool
+    is_loading: bool
     model: ModelInfo
     paths: tuple[str, ...]  # the local ones that its error names
     engine: BackendInfo | None  # as it is where the cell ran, which may be another machine
@@ -54,12 +65,18 @@ class EndedError(Exception):
 
 
 class Outcome:
+    """One cell while its test runs. pytest's hooks call `begin`, run the check inside `judging`, and call `finish`."""
+
     def __init__(self, key: CellKey, run: ModelRun) -> None:
-        self.key, self.run, self.model, self.started = key, run, run.model, time.monotonic()
+        self.key = key
+        self.run = run
+        self.model = run.model
         self.found = Findings()
         self.ended = False
         self.not_run: tuple[Status, str] | None = None
         self.traceback: str | None = None
+        self.cell: Cell | None = None
+        self._started = time.monotonic()
         self._paths: tuple[str, ...] = ()
         self._overview = Overview()
         self._about_release: dict[str, object] = {}
@@ -68,7 +85,7 @@ class Outcome:
         self._is_worth_keeping = False
 
     def begin(self) -> None:
-        """Ends the cell if its check cannot run, or need not."""
+        """End the cell now if its check cannot run, or if its result is already known."""
         key = self.key
         with self.judging():
             release = self.model.release
@@ -80,72 +97,106 @@ class Outcome:
             if not self._cached:
                 self._is_worth_keeping = True
                 self.run.start_engines()
-                if not key.is_loading:
+                if not key.check.is_loading:
                     require_readable(self.model.release)
                     require_vocabulary(self.model)
                 self._cached = self._cache.by_tokenizer()
         if self._cached:
-            self.found.extend(self._cached.findings)
-            self.found.inputs, self.not_run, self.ended = self._cached.inputs, self._cached.not_run, True
+            self.found.extend(self._cached.found)
+            self.found.inputs = self._cached.inputs
+            self.not_run = self._cached.not_run
             self._overview = self._cached.overview
+            self.ended = True
 
     def finish(self) -> Cell:
+        """Put the check's faults into words, cache its result, and return the cell."""
+        findings: list[Finding] = []
         if not self._cached:
             self._take_overview()
-        self.found.faults = [with_base_caveat(self.model.release, fault) for fault in self.found.faults]
-        cell, overview = self.cell, self._overview
+        with self.judging():
+            if not self._cached:
+                self.found.faults = [with_base_caveat(self.model.release, fault) for fault in self.found.faults]
+            findings = list(self.found)
+        self.cell = self._cell_with(findings)
         # An engine that died or was killed might not do so again, and an experiment that it spoiled leaves no trace.
         by_chance = self.model.workspace.met_trouble or any(map(is_crash, self.found.faults))
-        if self._is_worth_keeping and cell.status is not Status.ERROR and not by_chance:
-            result = Result(
-                findings=tuple(self.found), inputs=self.found.inputs, not_run=self.not_run, overview=overview
-            )
-            self._cache.keep(result)
+        if self._is_worth_keeping and self.cell.status is not Status.ERROR and not by_chance:
+            found: tuple[Fault | Finding, ...] = (*self.found.faults, *self.found.findings)
+            self._cache.keep(Result(found, self.found.inputs, self.not_run, self._overview))
         self._cache.close()
-        return cell
-
-    def unless_finished(self, error: str) -> None:
-        """Another plugin may end a test before its check is called."""
-        if "cell" not in vars(self):
-            self.not_run = (Status.ERROR, f"pytest did not run the check: {one_line(error)}")
+        return self.cell
 
     @contextmanager
     def judging(self) -> Iterator[None]:
-        """Turns whatever ends the check early into a finding or a status."""
+        """Turn whatever ends the check early into a finding or a status."""
         try:
             try:
                 yield
                 return
-            except LoadError as failure:
-                self._blocked(why_refused(self.model, failure), own=failure.backend.name == self.key.backend)
+            except LoadError as failure:  # finding out why may itself raise any of the errors below
+                self._blocked(why_refused(self.model, failure), is_own=failure.backend.name == self.key.backend)
         except EndedError:
             pass
         except BlockedError as error:
-            self._blocked(error.fault, own=True)
-        except BrokenFileError as problem:
-            self._blocked(problem.fault, own=self.key.is_loading)
+            self._blocked(error.fault, is_own=True)
+        except BrokenFileError as error:
+            self._blocked(error.fault, is_own=self.key.check.is_loading)
         except EngineError as error:
-            self.found.add(crash_finding(error).but(status=Status.FAIL))  # the rest of the check did not run
+            # It fails whatever its input was, since the rest of the check did not run.
+            private = SOME_PRIVATE_TEXT if self._reads_private_text else None
+            self.found.add(replace(crash_finding(error), grade=FAIL, private=private))
         except InapplicableError as error:
             self.not_run = (Status.INAPPLICABLE, str(error))
         except (UnavailableError, pytest.skip.Exception) as error:
             self.not_run = (Status.SKIPPED, str(error))
         except TokparityError as error:
-            self.not_run, self._paths = (Status.ERROR, str(error)), error.paths
+            self.not_run = (Status.ERROR, str(error))
+            self._paths = error.paths
         except OSError as error:
             self.not_run = (Status.ERROR, explain(error))
+        except ExceptionGroup as group:  # Hypothesis raises one when several statements fail
+            for member in group.exceptions:
+                self._raised(member)
         except (Exception, pytest.fail.Exception) as error:
-            # Hypothesis raises a group when several statements fail.
-            for one in error.exceptions if isinstance(error, ExceptionGroup) else [error]:
-                self._raised(one)
+            self._raised(error)
         self.ended = True
 
-    @cached_property
-    def cell(self) -> Cell:
-        key, plan = self.key, self.model.plan
-        known = (entry for entry in key.row.entry.known if entry.covers(key.backend, key.check.id))
-        shown = [item.but(reproduce=item.reproduce or reproduce_command(plan, key, item)) for item in self.found]
-        findings = tuple(with_known(shown, known))
+    def message(self, rule: str, pytest_error: str) -> CellMessage:
+        """Describe the cell for the report. `pytest_error` is why, if another plugin ended the test before its check."""
+        if not self.cell:
+            self.not_run = (Status.ERROR, f"pytest did not run the check: {one_line(pytest_error)}")
+            self.cell = self._cell_with([])
+        row, column = self.key.row, self.key.column
+        gguf = row.gguf and public_url(row.gguf)
+        learned = dict(self._overview) | self._about_release
+        build = learned.pop("build")
+        model = ModelInfo(source=row.entry.hf or str(gguf), gguf=gguf, use=row.entry.use or None)
+        return CellMessage(
+            cell=self.cell,
+            rule=rule,
+            is_built_in=self.key.is_built_in,
+            is_loading=self.key.check.is_loading,
+            model=model.model_copy(update=learned),
+            paths=self._paths,
+            engine=column.info.model_copy(update={"build": build}) if column else None,
+        )
+
+    @property
+    def _reads_private_text(self) -> bool:
+        reads = self.key.check.reads
+        return bool(reads & (Reads.CORPUS | Reads.GOLDEN)) or (Reads.CHATS in reads and bool(self.model.plan.chats))
+
+    def _cell_with(self, findings: list[Finding]) -> Cell:
+        key = self.key
+        if key.check.reads & (Reads.CORPUS | Reads.GOLDEN):  # such a check has no other input
+            findings = [finding.but(private=finding.private or SOME_PRIVATE_TEXT) for finding in findings]
+        findings = [
+            finding.but(reproduce=finding.reproduce or reproduce_command(self.model.plan, key, finding))
+            for finding in findings
+        ]
+        findings = with_known(
+            findings, (known for known in key.row.entry.known if known.covers(key.backend, key.check.id))
+        )
         status, reason = self.not_run or (cell_status(findings), None)
         # A user's own check need not count its inputs.
         if status is Status.PASS and not self.found.inputs and (key.is_built_in or self.found.is_counted):
@@ -158,59 +209,44 @@ class Outcome:
             check=key.check.id,
             status=status,
             inputs=self.found.inputs,
-            seconds=round(time.monotonic() - self.started, 3),
+            seconds=round(time.monotonic() - self._started, 3),
             reason=reason,
-            findings=findings,
+            findings=tuple(findings),
             cached=self._cached is not None,
-        )
-
-    def message(self, rule: str) -> Message:
-        row, column, overview = self.key.row, self.key.column, self._overview
-        gguf = row.gguf and public_url(row.gguf)
-        learned = {name: getattr(overview, name) for name in ("tokens", "fingerprints", "features", "settings")}
-        learned |= self._about_release
-        info = ModelInfo(source=row.entry.hf or str(gguf), gguf=gguf, use=row.entry.use or None)
-        engine = BackendInfo(version=column.version, build=overview.build, install=column.install) if column else None
-        return Message(
-            cell=self.cell,
-            rule=rule,
-            is_built_in=self.key.is_built_in,
-            model=info.model_copy(update=learned),
-            paths=self._paths,
-            engine=engine,
         )
 
     def _take_overview(self) -> None:
         """A fault of the release may leave nothing to tell. Any other exception makes the cell an error."""
-        make = self.key.check.overview
+        make_overview = self.key.check.overview
         is_error = self.not_run is not None and self.not_run[0] is Status.ERROR
-        if not make or is_error or (self.ended and self.key.column):
+        if not make_overview or is_error or (self.ended and self.key.column):
             return
         faults = (BlockedError, BrokenFileError, InapplicableError, UnavailableError, LoadError, EngineError)
         with self.judging(), suppress(*faults):
-            self._overview = make(self.model, self.key.backend)
+            self._overview = make_overview(self.model, self.key.backend)
 
     def _raised(self, error: BaseException) -> None:
+        """A failed `assert` in a user's own check is a finding. Any other exception is an error of the check."""
         is_assertion = isinstance(error, AssertionError | pytest.fail.Exception) and not self.key.is_built_in
-        if is_assertion and (finding := failed_assertion(error, self.key.file, self.key.check.id)):
-            self.found.add(finding)
+        if is_assertion and (fault := failed_assertion(error, self.key.file, self.key.check.id)):
+            self.found.add(fault)
             return
-        self.traceback = "".join(traceback.format_exception(error))
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
-        reason = f"the check broke at {where}: {type(error).__name__}"
-        if keys.reads_private_text(self.model, self.key.check.reads):  # which the message may quote
-            self.traceback = None
-        else:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        reason = f"the check broke at {frame.filename.rpartition('/')[2]}:{frame.lineno}: {type(error).__name__}"
+        if not self._reads_private_text:  # which the message may quote
+            self.traceback = "".join(traceback.format_exception(error))
             reason += f": {one_line(str(error))}"
         self.not_run = (Status.ERROR, reason)
 
-    def _blocked(self, finding: Fault, *, own: bool) -> None:
-        """The first cell of a column that meets a fault reports it, and those behind it are skipped."""
+    def _blocked(self, fault: Fault, *, is_own: bool) -> None:
+        """The first cell of a column that meets a fault reports it, and those behind it are skipped.
+
+        A fault that is not this column's own, such as one of the reference, is reported only if no column has yet.
+        """
         self._is_worth_keeping = False  # which cell is the first depends on -k
-        columns = self.run.reported_in.setdefault(finding.identity, set())
-        if self.key.backend in columns or (columns and not own):
-            self.not_run = (Status.SKIPPED, finding.summary())
+        columns = self.run.reported_in.setdefault(fault.identity, set())
+        if self.key.backend in columns or (columns and not is_own):
+            self.not_run = (Status.SKIPPED, fault.summary())
         else:
             columns.add(self.key.backend)
-            self.found.add(finding)
+            self.found.add(fault)

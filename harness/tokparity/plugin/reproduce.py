@@ -2,54 +2,80 @@
 
 import json
 
-from tokparity.backends.kind import Capability
-from tokparity.backends.rendering import WITHOUT_PYTHON
-from tokparity.cache import keys
+from tokparity.cache.keys import Reads
 from tokparity.config.plan import Plan
 from tokparity.core.results import Finding
 from tokparity.core.text import public_url, shell_word
 from tokparity.plugin.declaring import CellKey
 
-_TEXT_CHECKS = ("parity.text", "parity.unicode", "roundtrip.text", "special.markers")
-_SET_CHECKS = ("chat.modelfile", "loading.siblings")
 _LONGEST_ARGUMENT = 300
 
 
 def reproduce_command(plan: Plan, key: CellKey, finding: Finding) -> str:
-    row, path = key.row, plan.manifest.path
-    if path:
-        model, options = row.name, ["--models", str(path)]
-    else:
-        # A set's Modelfile and its other quantisations come with the set, and not with one of its files.
-        reads_the_set = key.check.id in _SET_CHECKS or (key.column and key.column.kind.reads == "gguf-modelfile")
-        gguf = row.member.of if row.member and reads_the_set and not finding.chat else public_url(row.gguf or "")
-        model, options = row.entry.hf or gguf, ["--gguf", gguf] if row.entry.hf and gguf else []
-        options += ["--revision", row.entry.revision] if row.entry.revision else []
-        if key.check.id == "loading.siblings" and (plan.manifest.globbed or len(row.entry.gguf) > 1):
-            model, *others = map(public_url, row.entry.gguf)
-            options = [word for source in others for word in ("--gguf", source)]
-    text = finding.examples[0].text if finding.examples else None
-    can_diff = not (path and row.gguf and not row.entry.gguf)  # `diff` does not look for GGUFs in a folder
-    named = ["--backend", key.backend] if key.column and not key.column.kind.by_default else []
-    named = named or ["--backend", WITHOUT_PYTHON] * (key.check.id == "chat.portable" and bool(row.entry.hf))
-    can_diff &= not finding.private  # such text stays in its file, and may be too long for an argument
-    if finding.chat and can_diff:
-        words = ["render", model, json.dumps(finding.chat, ensure_ascii=False), *options, *named]
-    elif can_diff and key.check.id in _TEXT_CHECKS and text is not None and len(text) <= _LONGEST_ARGUMENT:
+    """Prefer `render` or `diff`, which show just the finding's input, to running its check again."""
+    model, options = _naming_the_model(plan, key, finding)
+    text = finding.examples[0].text if finding.examples and key.check.examples_are_text else None
+    row = key.row
+    is_found_in_a_folder = plan.manifest.path and row.gguf and not row.entry.gguf  # only `check` looks for GGUFs there
+    # Private text stays in its file, and may be too long for an argument.
+    can_pass_the_input = not is_found_in_a_folder and not finding.private
+    if can_pass_the_input and finding.chat:
+        words = ["render", model, json.dumps(finding.chat, ensure_ascii=False), *options, *_naming_the_backend(key)]
+    elif can_pass_the_input and text is not None and len(text) <= _LONGEST_ARGUMENT:
         # An argument cannot hold NUL, and one that starts with a dash reads as an option.
-        as_json = "\0" in text or text.startswith("-")
-        words = ["diff", model, *(["--json", json.dumps(text)] if as_json else [text]), *options, *named]
+        argument = ["--json", json.dumps(text)] if "\0" in text or text.startswith("-") else [text]
+        words = ["diff", model, *argument, *options, *_naming_the_backend(key)]
     else:
-        words = ["check", *(["--only", row.entry.name] if path else [model]), *options]
-        words += ["--backend", key.backend, "-k", key.check.id]
-        if plan.endpoint and Capability.LIVE in key.check.needs:
-            words += ["--endpoint", plan.endpoint]
-            words += ["--endpoint-model", plan.endpoint_model] if plan.endpoint_model else []
-        words += ["--profile", plan.profile] if plan.profile != "standard" else []
-        words += ["--against", public_url(row.entry.against)] if row.entry.against and not path else []
-        words += [word for own in plan.checks if not key.is_built_in for word in ("--checks", str(own))]
-        words += ["--use", ",".join(row.entry.use)] if row.entry.use and not path else []
-        words += ["--seed", str(plan.seed)] if plan.seed or plan.profile == "deep" else []
-        words += ["--corpus", str(plan.corpus)] if plan.corpus and key.check.reads is keys.corpus else []
-        words += ["--chats", str(plan.chats)] if plan.chats and key.check.reads is keys.chats else []
+        chosen = ["--only", row.entry.name] if plan.manifest.path else [model]
+        words = ["check", *chosen, *options, "--backend", key.backend, "-k", key.check.id, *_check_options(plan, key)]
     return " ".join(["tokparity", *map(shell_word, words)])
+
+
+def _naming_the_model(plan: Plan, key: CellKey, finding: Finding) -> tuple[str, list[str]]:
+    """Return the MODEL argument, and the options that go with it."""
+    row, entry, reads = key.row, key.row.entry, key.check.reads
+    if plan.manifest.path:
+        return row.name, ["--models", str(plan.manifest.path)]
+    if Reads.SIBLINGS in reads and (plan.manifest.globbed or len(entry.gguf) > 1):
+        first, *others = map(public_url, entry.gguf)
+        return first, [word for source in others for word in ("--gguf", source)]
+    # A Modelfile and the other quantisations come with the whole set of GGUFs, and not with one of its files.
+    needs_the_set = reads & (Reads.MODELFILES | Reads.SIBLINGS) or (
+        key.column and key.column.kind.reads == "gguf-modelfile"
+    )
+    gguf = row.member.of if row.member and needs_the_set and not finding.chat else public_url(row.gguf or "")
+    options = []
+    if entry.hf and gguf:
+        options += ["--gguf", gguf]
+    if entry.revision:
+        options += ["--revision", entry.revision]
+    return entry.hf or gguf, options
+
+
+def _naming_the_backend(key: CellKey) -> list[str]:
+    """`diff` and `render` show the default backends without being asked."""
+    if key.column and not key.column.kind.by_default:
+        return ["--backend", key.backend]
+    if key.check.rerun_backend and key.row.entry.hf:
+        return ["--backend", key.check.rerun_backend]
+    return []
+
+
+def _check_options(plan: Plan, key: CellKey) -> list[str]:
+    """Repeat those options of the run on which this cell depends."""
+    entry, reads = key.row.entry, key.check.reads
+    is_from_the_command_line = not plan.manifest.path
+    given = {
+        "--endpoint": Reads.ENDPOINT in reads and plan.endpoint,
+        "--endpoint-model": Reads.ENDPOINT in reads and plan.endpoint_model,
+        "--profile": plan.profile != "standard" and plan.profile,
+        "--against": is_from_the_command_line and entry.against and public_url(entry.against),
+        "--use": is_from_the_command_line and ",".join(entry.use),
+        "--seed": (plan.seed or plan.profile == "deep") and str(plan.seed),
+        "--corpus": Reads.CORPUS in reads and plan.corpus,
+        "--chats": Reads.CHATS in reads and plan.chats,
+    }
+    words = [word for option, value in given.items() if value for word in (option, str(value))]
+    if not key.is_built_in:
+        words += [word for path in plan.checks for word in ("--checks", str(path))]
+    return words

@@ -1,17 +1,15 @@
 """The baseline: what an accepted run found, in a form that reviews well as a diff."""
 
 import json
-import re
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
 from tokparity.core.results import Cell, Finding, FindingPlace, Frozen, Identified, Profile, Report, Status
+from tokparity.reporting.legacy import cause_in_a_baseline
 from tokparity.reporting.private_text import public_cells
 from tokparity.reporting.reading import read_stored
-
-_CONFIG_PLACE = re.compile(r"^(?:[^\"]*?/)?([^/\"]+?):\d+\b")
 
 
 class CellEntry(Frozen):
@@ -45,12 +43,18 @@ class Baseline(Frozen):
 
 
 def cause_of(finding: Finding) -> Identified:
-    """Without the folder and line of a config, which change with the checkout and with edits elsewhere in the file."""
-    cause = _CONFIG_PLACE.sub(r"\1", finding.cause) if finding.blame == "consumer" else finding.cause
-    if (place := finding.place) and place.line:
+    """Reduce a finding to what a baseline keeps of it.
+
+    A config's folder and line are left out, since they change with the checkout and with edits elsewhere in the file.
+    """
+    cause = cause_in_a_baseline(finding)
+    place = finding.place
+    if place and place.line:
         place = FindingPlace(file=Path(place.file).name, field=place.field)
-    same = {name: getattr(finding, name) for name in ("code", "status", "values", "grade")}
-    return Identified(cause=cause, place=place, **same)
+        cause = f"{place.file}: {place.field}" if place.field else place.file
+    return Identified(
+        code=finding.code, status=finding.status, grade=finding.grade, cause=cause, place=place, values=finding.values
+    )
 
 
 def entry_of(cell: Cell) -> CellEntry:
@@ -59,7 +63,7 @@ def entry_of(cell: Cell) -> CellEntry:
 
 
 def baseline_of(report: Report) -> Baseline:
-    """Only the cells that ran, since only those can be lost. It is committed, so it has no private text."""
+    """Record the cells that ran, since only those can be lost. A baseline is committed, so it has no private text."""
     cells: dict[str, dict[str, dict[str, Status | CellEntry]]] = {name: {} for name in sorted(report.models)}
     for cell in sorted(public_cells(report.results), key=lambda cell: cell.place):
         if cell.status.ran:

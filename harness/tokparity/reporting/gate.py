@@ -7,8 +7,10 @@ from enum import StrEnum
 
 from tokparity.core.results import FILES, Cell, Finding, Identified, Report, Status
 from tokparity.core.text import quote
+from tokparity.reporting import legacy
 from tokparity.reporting.baseline import Baseline, CellEntry, cause_of
-from tokparity.reporting.legacy import is_same
+from tokparity.reporting.finding_text import Titles
+from tokparity.reporting.private_text import WITHHELD_CAUSE
 
 CellPlace = tuple[str, str, str]  # model, backend and check
 _TAKEN_OVER = "is another fault than the one that `known:` accepted in the baseline"
@@ -36,13 +38,16 @@ class Change:
 class GateResult:
     changes: dict[Change, list[CellPlace]]
     versions: list[str]  # what else differs between the two runs
+    title: Titles
 
     def under(self, heading: Heading) -> dict[Change, list[CellPlace]]:
         return {change: places for change, places in self.changes.items() if change.heading is heading}
 
 
 def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> GateResult:
-    before, now = baseline.entries(), {cell.place: cell for cell in report.results}
+    """List what has changed since the baseline. With `strict`, a new warning is a regression too."""
+    before = _upgraded_entries(baseline, report)
+    now = {cell.place: cell for cell in report.results}
     failing = (Status.FAIL, Status.WARN) if strict else (Status.FAIL,)
     same_inputs = (baseline.profile, baseline.seed) == (report.run.profile, report.run.seed)
     old_checks = {check for _, _, check in before}
@@ -58,7 +63,31 @@ def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> Gate
                 change = replace(change, heading=Heading.NEW)
             changes[change].append(place)
     changes |= {change: [(change.model, FILES, "fingerprints")] for change in _other_fingerprints(baseline, report)}
-    return GateResult(changes, list(_other_versions(baseline, report)))
+    return GateResult(changes, list(_other_versions(baseline, report)), report.title)
+
+
+def _upgraded_entries(baseline: Baseline, report: Report) -> dict[CellPlace, CellEntry]:
+    """Bring the causes of an old baseline into today's form: with a place and values, and with no private text."""
+    entries = baseline.entries()
+    if baseline.tokparity not in legacy.OLD_VERSIONS:
+        return entries
+    candidates: dict[str, list[Identified]] = defaultdict(list)
+    for cell in report.results:
+        candidates[cell.model] += map(cause_of, cell.findings)
+
+    def upgraded(cause: Identified, model: str, check: str) -> Identified:
+        cause = legacy.with_values(cause, candidates[model])
+        is_private = legacy.may_quote_private_text(cause, check)
+        if not is_private:
+            return cause
+        return cause.model_copy(update={"cause": WITHHELD_CAUSE, "values": cause.values or cause.withheld_values})
+
+    return {
+        place: CellEntry(
+            status=entry.status, causes=tuple(upgraded(cause, place[0], place[2]) for cause in entry.causes)
+        )
+        for place, entry in entries.items()
+    }
 
 
 def _other_fingerprints(baseline: Baseline, report: Report) -> Iterator[Change]:
@@ -76,7 +105,7 @@ def _other_fingerprints(baseline: Baseline, report: Report) -> Iterator[Change]:
 def _was_there(change: Change, earlier: list[Identified]) -> bool:
     """A check that is new may show a fault that the baseline has from another."""
     cause = change.cause
-    return bool(cause and any(is_same(other, cause) and other.status is cause.status for other in earlier))
+    return bool(cause and any(other.identity == cause.identity and other.status is cause.status for other in earlier))
 
 
 def _takes_over(change: Change, earlier: list[Identified], failing: tuple[Status, ...], same_inputs: bool) -> bool:
@@ -130,12 +159,14 @@ def _cause_changes(
 def _explains(finding: Finding, earlier: Identified) -> bool:
     """A later tokparity may name the cause of the same difference."""
     is_named = bool(finding.examples) and not finding.code.startswith("unexplained")
-    return is_named and quote(finding.examples[0].text, limit=24) in earlier.cause
+    return is_named and quote(finding.examples[0].text, limit=24) in (earlier.values or {}).get("inputs", ())
 
 
 def _is_same(before: Identified, now: Identified, same_inputs: bool) -> bool:
     # An unexplained cause has the inputs that showed it among its values, and those go with the profile and the seed.
-    return is_same(before, now) or (before.code == now.code and not same_inputs and now.code.startswith("unexplained"))
+    if not same_inputs and now.code.startswith("unexplained"):
+        return before.code == now.code
+    return before.identity == now.identity
 
 
 def _other_versions(baseline: Baseline, report: Report) -> Iterator[str]:

@@ -1,17 +1,17 @@
 """The report as Markdown."""
 
 import re
+from collections.abc import Iterable
 
 from tokparity.core.results import Report
 from tokparity.core.text import visible
-from tokparity.reporting import summary
 from tokparity.reporting.finding_text import finding_text
-from tokparity.reporting.terminal import remarks
-from tokparity.reporting.titles import title
-from tokparity.reporting.verdicts import engine_verdicts, scope
+from tokparity.reporting.terminal import engine_lines, remarks
+from tokparity.reporting.verdict import ModelVerdict, RunVerdict
 
 
 def escape(text: str) -> str:
+    """Make text inert in Markdown."""
     # Entities, because a backslash does not keep a pipe or a bare URL inert in every renderer.
     return re.sub(r"[\\`*_\[\]<>|&~#!@$:]|(?<=www)\.", lambda match: f"&#{ord(match[0])};", visible(text))
 
@@ -21,10 +21,15 @@ def fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
-def matrix_table(report: Report) -> str:
-    head = ["model", *(f"{title(name)} {summary.version(report, name)}".strip() for name in summary.columns(report))]
-    rows = summary.matrix(report).items()
-    return table(head, [[model, *(entry.label for entry in entries.values())] for model, entries in rows])
+def matrix_table(models: Iterable[ModelVerdict], columns: list[str], report: Report) -> str:
+    """Write a table with a row for each model and a column for each engine. `report` names the engines."""
+    versions = {name: info.full_version for name, info in report.backends.items()}
+    head = ["model", *(f"{report.title(column)} {versions.get(column, '')}".strip() for column in columns)]
+    rows = [
+        [model.name, *(model.columns[column].label if column in model.columns else "n/a" for column in columns)]
+        for model in models
+    ]
+    return table(head, rows)
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:
@@ -32,20 +37,21 @@ def table(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
 
 
-def render(report: Report) -> str:
-    run = report.run
-    parts = [
-        "# tokparity report",
-        f"{summary.tally(report).capitalize()}. Profile {run.profile}, seed {run.seed}, started {run.started}."
-        + ("" if report.complete else " **The run was cut short.**"),
-        table(["engine", "verdict", ""], [[one.engine, one.status, one.why] for one in engine_verdicts(report)]),
-        escape(" ".join(scope(report))),
-        *([matrix_table(report)] if len(report.models) > 1 else []),
-    ]
-    if causes := summary.distinct_causes(report):
-        parts += ["## Findings", *(fenced(finding_text(cause.finding, cause.cells).plain) for cause in causes)]
-    if lines := [f"- {status}: {escape(text)}" for status, text in remarks(report)]:
+def render(verdict: RunVerdict) -> str:
+    """Write report.md."""
+    report, run = verdict.report, verdict.report.run
+    opening = f"{verdict.tally.capitalize()}. Profile {run.profile}, seed {run.seed}, started {run.started}."
+    if not report.complete:
+        opening += " **The run was cut short.**"
+    engines = [[line.engine, line.status, line.why] for line in engine_lines(verdict)]
+    parts = ["# tokparity report", opening, table(["engine", "verdict", ""], engines), escape(" ".join(verdict.scope))]
+    if len(report.models) > 1:
+        parts.append(matrix_table(verdict.models.values(), verdict.columns, report))
+    if verdict.causes:
+        parts.append("## Findings")
+        parts += [fenced(finding_text(cause.finding, cause.cells, report.title).plain) for cause in verdict.causes]
+    if lines := [f"- {status}: {escape(text)}" for status, text in remarks(verdict)]:
         parts += ["## Remarks", "\n".join(lines)]
-    if lines := [f"- {escape(what)}" for what in summary.unchecked(report)]:
+    if lines := [f"- {escape(what)}" for what in verdict.unchecked]:
         parts += ["## Not checked", "\n".join(lines)]
     return "\n\n".join(parts) + "\n"

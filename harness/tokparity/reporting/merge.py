@@ -10,7 +10,6 @@ from tokparity.core.results import BackendInfo, Cell, ModelInfo, Report, Status
 from tokparity.core.storage import digest
 from tokparity.core.text import listing
 from tokparity.reporting.baseline import entry_of
-from tokparity.reporting.legacy import is_same
 from tokparity.reporting.reading import started
 
 
@@ -77,7 +76,11 @@ def _models(parts: Mapping[Path, Report], seed: int) -> dict[str, ModelInfo]:
         left_out = [
             what for what in info.unchecked or () if all(what in (one.unchecked or ()) for one in infos.values())
         ]
-        update = {"unchecked": tuple(left_out) or None, "seed": None if own_seed == seed else own_seed}
+        update = {
+            "unchecked": tuple(left_out) or None,
+            "narrowed": info.narrowed if all(part.narrowed for part in infos.values()) else None,
+            "seed": None if own_seed == seed else own_seed,
+        }
         models[name] = functools.reduce(ModelInfo.joined, infos.values(), info).model_copy(update=update)
     return models
 
@@ -98,9 +101,8 @@ def _cells(parts: Mapping[Path, Report]) -> list[Cell]:
 
 
 def _agree(one: Cell, other: Cell) -> bool:
-    first, second = entry_of(one).causes, entry_of(other).causes
-    is_matched = (any(item.status is twin.status and is_same(item, twin) for twin in second) for item in first)
-    return one.status is other.status and len(first) == len(second) and all(is_matched)
+    first, second = ([(cause.identity, cause.status) for cause in entry_of(cell).causes] for cell in (one, other))
+    return one.status is other.status and first == second
 
 
 def _weight(cell: Cell) -> int:

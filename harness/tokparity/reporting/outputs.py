@@ -9,6 +9,7 @@ from tokparity.reporting import junit, markdown
 from tokparity.reporting.folder import JUNIT, LAST_COMPLETE, MARKDOWN, PAGE, REPORT, retire_reports
 from tokparity.reporting.private_text import without_private_text
 from tokparity.reporting.site.pages import run_page
+from tokparity.reporting.verdict import RunVerdict
 
 
 def report_json(report: Report) -> str:
@@ -19,7 +20,7 @@ def report_json(report: Report) -> str:
 def write_reports(report: Report, folder: Path) -> None:
     retire_reports(folder)
     write_atomically(folder / REPORT, report_json(report))
-    public = without_private_text(report)  # CI posts the other files
+    public = RunVerdict(without_private_text(report))  # CI posts the other files
     for name, render in {MARKDOWN: markdown.render, JUNIT: junit.render, PAGE: run_page}.items():
         write_atomically(folder / name, render(public))
     if report.complete:

@@ -4,55 +4,45 @@ Any sentence or value of a finding may quote that text, so none is cleaned. The 
 known to be public: its code, its grade, its place, the line numbers and the roles of the conversation.
 """
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
-from tokparity.core.results import WITHHELD, Cell, Finding, Identified, Place, Report
+from tokparity.core.results import WITHHELD, Cell, Finding, Place, Report
 from tokparity.core.text import counted, listing
 from tokparity.reporting.catalogue import catalogue
-from tokparity.reporting.site.names import anchor
+from tokparity.reporting.legacy import old_anchor_digest
 
 WITHHELD_CAUSE = "the details quote your own text, so they are only in the terminal and in the run's report.json"
-_OF_PRIVATE_TEXT = ("parity.corpus", "roundtrip.corpus", "parity.golden")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_LINES_IN_SUMMARY = re.compile(r".*?, lines? \d[\d, ]*(?:and [\d,]+ more)?(?=: )")
-
-
-def is_private(finding: Identified, check: str) -> bool:
-    """Reports and baselines from before 0.3.0 do not mark such findings, so the check and the values count too."""
-    values = finding.values or {}
-    died_on_a_chat = check == "chat.history" and finding.code.startswith(("engine-", "pattern-"))
-    is_marked = isinstance(finding, Finding) and finding.private is not None
-    return is_marked or check in _OF_PRIVATE_TEXT or "own" in values or WITHHELD in values or died_on_a_chat
 
 
 def without_private_text(report: Report) -> Report:
-    """Doing it again changes nothing."""
+    """Return the report as it may be posted. Doing this again changes nothing."""
     return report.model_copy(update={"results": public_cells(report.results)})
 
 
 def public_cells(cells: Iterable[Cell]) -> tuple[Cell, ...]:
+    """Write anew each finding of these cells that may quote private text."""
     cells = tuple(cells)
-    public = {
-        (cell.model, finding.identity): finding
-        for cell in cells
-        for finding in cell.findings
-        if not is_private(finding, cell.check)
+    on_public_text = {
+        (cell.model, finding.identity): finding for cell in cells for finding in cell.findings if not finding.private
     }
 
     def cleaned(cell: Cell) -> Cell:
-        if not any(is_private(finding, cell.check) for finding in cell.findings):
+        if not any(finding.private for finding in cell.findings):
             return cell
-        findings = (_public(finding, cell, public.get((cell.model, finding.identity))) for finding in cell.findings)
+        findings = (
+            _public(finding, cell.model, on_public_text.get((cell.model, finding.identity)))
+            for finding in cell.findings
+        )
         return cell.model_copy(update={"findings": tuple(findings)})
 
     return tuple(map(cleaned, cells))
 
 
-def _public(finding: Finding, cell: Cell, on_public_text: Finding | None) -> Finding:
+def _public(finding: Finding, model: str, on_public_text: Finding | None) -> Finding:
     """`on_public_text` is the same fault as one of tokparity's own inputs shows it, if any does."""
-    if not is_private(finding, cell.check) or WITHHELD in (finding.values or {}):
+    if not finding.private or WITHHELD in (finding.values or {}):
         return finding
     kept = {name: getattr(finding, name) for name in ("status", "grade", "accepted", "private")}
     # Only `check` names the file. The other commands have the text among their arguments.
@@ -68,22 +58,17 @@ def _public(finding: Finding, cell: Cell, on_public_text: Finding | None) -> Fin
         blame=finding.blame,
         place=place,
         values=finding.withheld_values,
-        anchor=anchor(cell.model, finding),
-        summary=f"{_lines(finding)}: {code.meaning if code else finding.code}",
+        anchor=old_anchor_digest(model, finding),
+        summary=f"{finding.private}: {code.meaning if code else finding.code}",
         cause="; ".join([*causes, WITHHELD_CAUSE]),
         fix=code.advice if code else "",
         **kept,
     )
 
 
-def _lines(finding: Finding) -> str:
-    if finding.private:
-        return str(finding.private)
-    in_summary = "own" in (finding.values or {}) and _LINES_IN_SUMMARY.match(finding.summary)
-    return in_summary[0] if in_summary else "your own text"
-
-
 def _shape(chat: dict[str, Any]) -> str:
+    """List the roles of a conversation. A role that is not a usual one may itself be private text."""
+
     def message_shape(message: dict[str, Any]) -> str:
         role = message["role"] if message.get("role") in _ROLES else "another role"
         calls = message.get("tool_calls")

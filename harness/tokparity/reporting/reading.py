@@ -13,6 +13,7 @@ from tokparity.core.documents import read_text
 from tokparity.core.errors import TokparityError
 from tokparity.core.results import FILES, Report, Status, cell_status
 from tokparity.reporting.folder import LAST_COMPLETE, REPORT
+from tokparity.reporting.legacy import upgraded_report
 
 T = TypeVar("T", bound=BaseModel)
 _SCHEMA = 1
@@ -41,7 +42,7 @@ def read_report(path: Path) -> Report:
     report = read_stored(path, Report, "report", way_out)
     if problem := _inconsistency(report):
         raise TokparityError(f"{path}: the report is damaged: {problem}. {way_out}")
-    return report
+    return upgraded_report(report)
 
 
 def report_paths(paths: Iterable[Path]) -> list[Path]:

@@ -23,9 +23,17 @@ from tokparity.backends.runtimes import Endpoint
 from tokparity.core.text import listing
 
 KIND = Kind(
-    name="endpoint", title="the endpoint", target=f"{__name__}:Live", reads="no-files", can=Capability.LIVE,
+    name="endpoint",
+    title="the endpoint",
+    target=f"{__name__}:Live",
+    reads="no-files",
+    can=Capability.LIVE,
     tokenizes=False,
-)  # fmt: skip
+    heading="endpoint",
+    description="A running server.",
+    order=2000,
+    is_deployed=True,
+)
 _CHAT = "/v1/chat/completions"
 
 

@@ -11,15 +11,27 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from tokparity.backends.kind import EVERYTHING, Capability, Kind, extra
+from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting, extra
 from tokparity.backends.protocol import Description, Engine, Ids, Prompt, Reply, Source, UnsupportedError, lazy
 
 torch, library = lazy("torch"), lazy("exllamav2")
 KIND = Kind(
-    name="exllamav2", title="ExLlamaV2", target=f"{__name__}:ExLlama", reads="exl2", can=EVERYTHING & ~Capability.WRAP,
-    distribution="exllamav2", install=extra("exllamav2", "torch"), limits="generates only with CUDA", by_default=True,
-    family="tokenizers", reads_config_ids=True,
-)  # fmt: skip
+    name="exllamav2",
+    title="ExLlamaV2",
+    target=f"{__name__}:ExLlama",
+    reads="exl2",
+    can=EVERYTHING & ~Capability.WRAP,
+    distribution="exllamav2",
+    install=extra("exllamav2", "torch"),
+    limits="generates only with CUDA",
+    by_default=True,
+    family="tokenizers",
+    reads_config_ids=True,
+    description="ExLlamaV2's tokenizer, and its generator where there is a GPU.",
+    order=80,
+    is_deployed=True,
+    stop_setting=StopSetting(lambda stops: f"stop_conditions={list(stops.texts)}", "In each job"),
+)
 _EXTENSION = "exllamav2_ext"
 _ATTENTION = "torch.nn.attention.bias"  # it imports torch's compiler, and ExLlamaV2 can do without it
 _PAGE = 256  # a cache's length must be a multiple of this

@@ -11,12 +11,18 @@ from tokparity.backends.protocol import CLOCK, Chat, Engine, Ids, Source
 
 _NODE = Node(str(Path(__file__).with_suffix(".cjs")))
 KIND = Kind(
-    name="huggingface-js", title="huggingface.js", target=f"{__name__}:HuggingFaceJs", reads="tokenizer-and-templates",
-    can=TOKENIZES | Capability.CHAT | Capability.RENDER, runtime=_NODE,
+    name="huggingface-js",
+    title="huggingface.js",
+    target=f"{__name__}:HuggingFaceJs",
+    reads="tokenizer-and-templates",
+    can=TOKENIZES | Capability.CHAT | Capability.RENDER,
+    runtime=_NODE,
     distribution="@huggingface/jinja and @huggingface/tokenizers",
     install="npm install @huggingface/jinja @huggingface/tokenizers, and put that node_modules in NODE_PATH",
     limits="runs only when named",
-)  # fmt: skip
+    description="The JavaScript tokenizer and Jinja that run in browsers.",
+    order=160,
+)
 
 
 class HuggingFaceJs(Engine):

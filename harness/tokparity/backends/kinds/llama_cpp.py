@@ -17,11 +17,24 @@ from tokparity.backends.protocol import Chat, Description, Engine, Ids, Prompt, 
 
 llama = lazy("llama_cpp")
 KIND = Kind(
-    name="gguf", title="llama.cpp", target=f"{__name__}:LlamaCpp", reads="gguf", can=EVERYTHING,
-    distribution="llama-cpp-python", package="llama_cpp", limits="runs on a GGUF: --gguf FILE or convert",
+    name="gguf",
+    title="llama.cpp",
+    target=f"{__name__}:LlamaCpp",
+    reads="gguf",
+    can=EVERYTHING,
+    distribution="llama-cpp-python",
+    package="llama_cpp",
+    limits="runs on a GGUF: --gguf FILE or convert",
     install=f"{llama_server.KIND.install}, or {extra('llama-cpp', 'a C++ compiler')}",
-    by_default=True, reads_eot=True, stand_in=llama_server.FOR_THE_LIBRARY,
-)  # fmt: skip
+    by_default=True,
+    reads_eot=True,
+    stand_in=llama_server.FOR_THE_LIBRARY,
+    description="The model's GGUF in llama.cpp's tokenizer and stop rule.",
+    order=60,
+    is_deployed=True,
+    stop_setting=llama_server.KIND.stop_setting,
+    start=llama_server.KIND.start,
+)
 _log: list[str] = []
 
 

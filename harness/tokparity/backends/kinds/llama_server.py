@@ -9,9 +9,10 @@ from urllib.error import HTTPError
 
 from tokparity.backends import web
 from tokparity.backends.chat_api import ask, chat_body
-from tokparity.backends.kind import EVERYTHING, Capability, Kind
+from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting, StopTokens
 from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, Prompt, Reply, Request, Source
 from tokparity.backends.runtimes import Server
+from tokparity.core.text import quote
 
 _COMMAND = (
     "llama-server", "--model", "{path}", "--host", "127.0.0.1", "--port", "{port}", "--ctx-size", "8192",
@@ -23,18 +24,49 @@ _SERVER = Server(
     _COMMAND, version=("llama-server", "--version"), ignores=("LLAMA_",), environment={"LLAMA_CACHE": "{scratch}"},
     on_a_probe=("--verbosity", "10"),  # or a chat's answer does not tell which tokens were sampled
 )  # fmt: skip
+_SPARE_STOP_KEYS = ("tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id")
+
+
+def _stop_flags(stops: StopTokens) -> str:
+    """Override the GGUF's spare stop keys, since llama.cpp's stop strings never see a special token.
+
+    The EOS key is left alone, because the chat template is given that token.
+    """
+    turn_end, *others = stops.texts
+    ids = [token_id for token_id in others if token_id != stops.eos]
+    if stops.in_gguf is None or turn_end != stops.eos or not ids:
+        ids.insert(0, turn_end)
+    overrides = [f"{key}=int:{token_id}" for key, token_id in zip(_SPARE_STOP_KEYS, ids, strict=False)]
+    flags = f"--override-kv {','.join(overrides)}"
+    if left_over := [quote(stops.texts[token_id]) for token_id in ids[len(overrides) :]]:
+        flags += f"\n# No key is left for {', '.join(left_over)}."
+    return flags
+
+
 KIND = Kind(
-    name="llama-server", title="llama-server", target=f"{__name__}:LlamaServer", reads="gguf-model",
-    can=EVERYTHING | Capability.RENDER | Capability.ANSWER, runtime=_SERVER,
+    name="llama-server",
+    title="llama-server",
+    target=f"{__name__}:LlamaServer",
+    reads="gguf-model",
+    can=EVERYTHING | Capability.RENDER | Capability.ANSWER,
+    runtime=_SERVER,
     install="put llama-server on the PATH (it is in the llama.cpp package of Homebrew and of conda-forge)",
-    limits="runs only when named, on a GGUF", family="llama_cpp", reads_eot=True,
-)  # fmt: skip
+    limits="runs only when named, on a GGUF",
+    family="llama_cpp",
+    reads_eot=True,
+    description="The model's GGUF in llama.cpp's own server, with its template engine and parsers.",
+    order=90,
+    is_deployed=True,
+    stop_setting=StopSetting(_stop_flags),
+    start="llama-server --model {gguf} --jinja",
+)
 # It gets the library's checks under the library's names, so that `known:` and a baseline hold with either.
 FOR_THE_LIBRARY = replace(
     KIND, name="gguf", title="llama.cpp", target=f"{__name__}:AsLibrary", can=EVERYTHING, distribution="llama-server",
     # With the GGUF's template, one that its Jinja refuses would keep the tokenizer from being checked.
     runtime=replace(_SERVER, command=(*_COMMAND, "--chat-template", "chatml"), on_a_probe=()),
     limits="runs on a GGUF, in place of llama-cpp-python", by_default=True,
+    description="The model's GGUF in llama.cpp's tokenizer and stop rule.", order=60,
 )  # fmt: skip
 _BETWEEN = -1  # /tokenize passes a number through, so many texts can share a request
 

@@ -12,9 +12,17 @@ from tokparity.backends.protocol import CLOCK, Chat, Description, Engine, Source
 
 library = lazy("minijinja")
 KIND = Kind(
-    name="minijinja", title="minijinja", target=f"{__name__}:MiniJinja", reads="templates", can=Capability.RENDER,
-    distribution="minijinja", limits="runs only when named; renders, and does not tokenize", tokenizes=False,
-)  # fmt: skip
+    name="minijinja",
+    title="minijinja",
+    target=f"{__name__}:MiniJinja",
+    reads="templates",
+    can=Capability.RENDER,
+    distribution="minijinja",
+    limits="runs only when named; renders, and does not tokenize",
+    tokenizes=False,
+    description="The chat template in the Jinja of servers that are written in Rust.",
+    order=150,
+)
 _FUEL = 5_000_000  # instructions
 
 

@@ -7,10 +7,18 @@ from tokparity.backends.protocol import Description, Engine, Ids, Source, lazy
 
 base, mistral, tekken = (lazy(f"mistral_common.tokens.tokenizers.{name}") for name in ("base", "mistral", "tekken"))
 KIND = Kind(
-    name="mistral-common", title="mistral-common", target=f"{__name__}:MistralCommon", reads="mistral",
-    can=Capability.NONE, distribution="mistral-common", install=extra("mistral-common"), by_default=True,
+    name="mistral-common",
+    title="mistral-common",
+    target=f"{__name__}:MistralCommon",
+    reads="mistral",
+    can=Capability.NONE,
+    distribution="mistral-common",
+    install=extra("mistral-common"),
+    by_default=True,
     limits="runs on tekken.json or a versioned tokenizer.model",
-)  # fmt: skip
+    description="Mistral's tokenizer file in its own library.",
+    order=40,
+)
 
 
 class MistralCommon(Engine):

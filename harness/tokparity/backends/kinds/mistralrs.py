@@ -10,10 +10,19 @@ from tokparity.backends.protocol import Description, Engine, Ids, Prompt, Reply,
 
 library = lazy("mistralrs")
 KIND = Kind(
-    name="mistralrs", title="mistral.rs", target=f"{__name__}:MistralRs", reads="gguf-model",
-    can=EVERYTHING & ~Capability.CHAT, distribution="mistralrs", install=extra("mistralrs"),
-    limits="runs only when named", family="tokenizers",
-)  # fmt: skip
+    name="mistralrs",
+    title="mistral.rs",
+    target=f"{__name__}:MistralRs",
+    reads="gguf-model",
+    can=EVERYTHING & ~Capability.CHAT,
+    distribution="mistralrs",
+    install=extra("mistralrs"),
+    limits="runs only when named",
+    family="tokenizers",
+    description="The model's GGUF in mistral.rs.",
+    order=130,
+    is_deployed=True,
+)
 
 
 _GREEDY = {"temperature": 0.0, "top_k": 1}

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tokparity.backends.chat_api import ask
-from tokparity.backends.kind import EVERYTHING, Capability, Kind, extra
+from tokparity.backends.kind import EVERYTHING, IN_GENERATION_CONFIG, Capability, Kind, extra
+from tokparity.backends.kinds._transformers_formats import load_tokenizer
 from tokparity.backends.kinds.transformers import Transformers
-from tokparity.backends.kinds.transformers_formats import load_tokenizer
 from tokparity.backends.protocol import (
     Answer,
     Description,
@@ -34,10 +34,21 @@ from tokparity.backends.runtimes import Served, Server
 
 mlx_lm, safetensors = lazy("mlx_lm"), lazy("safetensors.numpy")
 KIND = Kind(
-    name="mlx", title="mlx-lm", target=f"{__name__}:Mlx", reads="folder",
+    name="mlx",
+    title="mlx-lm",
+    target=f"{__name__}:Mlx",
+    reads="folder",
     can=EVERYTHING | Capability.RENDER | Capability.ANSWER,
-    distribution="mlx-lm", install=extra("mlx"), limits="runs only when named", family="tokenizers",
-)  # fmt: skip
+    distribution="mlx-lm",
+    install=extra("mlx"),
+    limits="runs only when named",
+    family="tokenizers",
+    description="The model's folder in mlx-lm's server.",
+    order=120,
+    is_deployed=True,
+    stop_setting=IN_GENERATION_CONFIG,
+    start="mlx_lm.server --model {model}",
+)
 # Without -P, Python would import from the current folder, which may be the model's.
 _COMMAND = (sys.executable, "-P", "-m", "mlx_lm", "server", "--host", "127.0.0.1", "--port", "{port}")
 # On a CPU, MLX would compile its kernels with a C++ compiler that need not be there.

@@ -11,24 +11,53 @@ from urllib.error import HTTPError
 
 from tokparity.backends import protocol, web
 from tokparity.backends.chat_api import ask, chat_body
-from tokparity.backends.kind import Capability, Kind
+from tokparity.backends.kind import Capability, Kind, StopSetting, StopTokens
 from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, Prompt, Reply, Request, Source
 from tokparity.backends.runtimes import Server
+from tokparity.core.text import listing, quote
 
 _ENVIRONMENT = {
     "HOME": "{scratch}", "TMPDIR": "{scratch}", "OLLAMA_MODELS": "{scratch}/models", "OLLAMA_HOST": "127.0.0.1:{port}",
     "OLLAMA_NO_CLOUD": "1",
 }  # fmt: skip
+
+
+def _stop_parameters(stops: StopTokens) -> str:
+    """Write a Modelfile's stop lines. A backslash escapes nothing there, so each text stands as it is."""
+    lines = [f'PARAMETER stop "{text}"' for text in stops.texts.values()]
+    in_gguf = (stops.eos,) if stops.in_gguf is None else stops.in_gguf
+    missed = [quote(text) for token_id, text in stops.texts.items() if token_id in stops.special.difference(in_gguf)]
+    if missed:
+        lines += [
+            f"# Since Ollama 0.30 no stop string sees a special token, so the GGUF must stop at {listing(missed)}.",
+            "# `tokparity fix` with that GGUF sets its stop ids.",
+        ]
+    return "\n".join(lines)
+
+
 KIND = Kind(
-    name="ollama", title="Ollama", target=f"{__name__}:Ollama", reads="gguf-modelfile",
+    name="ollama",
+    title="Ollama",
+    target=f"{__name__}:Ollama",
+    reads="gguf-modelfile",
     can=Capability.GENERATE | Capability.RENDER | Capability.ANSWER,
     runtime=Server(
-        ("ollama", "serve"), version=("ollama", "--version"), ready="/api/version", environment=_ENVIRONMENT,
+        ("ollama", "serve"),
+        version=("ollama", "--version"),
+        ready="/api/version",
+        environment=_ENVIRONMENT,
         ignores=("OLLAMA_", "LLAMA_"),
     ),
-    install="put ollama on the PATH", limits="runs only when named, on a GGUF", family="llama_cpp", reads_eot=True,
+    install="put ollama on the PATH",
+    limits="runs only when named, on a GGUF",
+    family="llama_cpp",
+    reads_eot=True,
     tokenizes=False,
-)  # fmt: skip
+    description="The model's GGUF in Ollama, with its Modelfile if it has one.",
+    order=100,
+    is_deployed=True,
+    stop_setting=StopSetting(_stop_parameters, "In the Modelfile"),
+)
 # Ollama 0.24 runs these on an engine of its own, which has another stop rule than llama.cpp. No call tells which.
 _ON_ITS_OWN_ENGINE = (
     "deepseek2", "deepseekocr", "gemma3", "gemma3n", "gemma4", "glm4moelite", "glmocr", "gpt-oss", "gptoss", "laguna",

@@ -6,9 +6,17 @@ from tokparity.backends.kinds import tokenizers
 from tokparity.backends.protocol import MissingLibraryError, Source
 
 KIND = replace(
-    tokenizers.KIND, name="gguf-native", title="the rebuilt tokenizer", target=f"{__name__}:rebuilt",
-    reads="gguf-rebuilt", family="tokenizers", limits="runs on a GGUF",
-)  # fmt: skip
+    tokenizers.KIND,
+    name="gguf-native",
+    title="the rebuilt tokenizer",
+    target=f"{__name__}:rebuilt",
+    reads="gguf-rebuilt",
+    family="tokenizers",
+    limits="runs on a GGUF",
+    heading="GGUF rebuilt as tokenizer.json",
+    description="What the GGUF's metadata describes, which tells a wrong file from a fault of llama.cpp.",
+    order=70,
+)
 
 
 def rebuilt(source: Source) -> tokenizers.Tokenizers:

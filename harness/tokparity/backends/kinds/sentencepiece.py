@@ -7,9 +7,16 @@ from tokparity.backends.protocol import Description, Engine, Ids, Source, lazy
 
 library = lazy("sentencepiece")
 KIND = Kind(
-    name="sentencepiece", title="sentencepiece", target=f"{__name__}:SentencePiece", reads="sentencepiece",
-    can=Capability.NONE, distribution="sentencepiece", by_default=True,
-)  # fmt: skip
+    name="sentencepiece",
+    title="sentencepiece",
+    target=f"{__name__}:SentencePiece",
+    reads="sentencepiece",
+    can=Capability.NONE,
+    distribution="sentencepiece",
+    by_default=True,
+    description="The SentencePiece model in its own library.",
+    order=30,
+)
 
 
 class SentencePiece(Engine):

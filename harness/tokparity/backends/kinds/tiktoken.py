@@ -11,9 +11,18 @@ from tokparity.backends.protocol import Description, Engine, Ids, Source, lazy
 
 library, loading = lazy("tiktoken"), lazy("tiktoken.load")
 KIND = Kind(
-    name="tiktoken", title="tiktoken", target=f"{__name__}:Tiktoken", reads="ranks", can=Capability.MARKERS,
-    distribution="tiktoken", install=extra("tiktoken"), limits="runs on a rank file", by_default=True,
-)  # fmt: skip
+    name="tiktoken",
+    title="tiktoken",
+    target=f"{__name__}:Tiktoken",
+    reads="ranks",
+    can=Capability.MARKERS,
+    distribution="tiktoken",
+    install=extra("tiktoken"),
+    limits="runs on a rank file",
+    by_default=True,
+    description="The rank file in its own library.",
+    order=50,
+)
 
 
 class Tiktoken(Engine):

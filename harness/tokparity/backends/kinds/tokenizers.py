@@ -13,9 +13,17 @@ from tokparity.backends.protocol import Description, Engine, Ids, Source, lazy
 
 library = lazy("tokenizers")
 KIND = Kind(
-    name="tokenizers", title="tokenizers", target=f"{__name__}:Tokenizers", reads="tokenizer.json", can=TOKENIZES,
-    distribution="tokenizers", by_default=True,
-)  # fmt: skip
+    name="tokenizers",
+    title="tokenizers",
+    target=f"{__name__}:Tokenizers",
+    reads="tokenizer.json",
+    can=TOKENIZES,
+    distribution="tokenizers",
+    by_default=True,
+    heading="tokenizers library",
+    description="tokenizer.json exactly as it is written, in Hugging Face's tokenizers.",
+    order=10,
+)
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _OPTIONS = ("byte_fallback", "ignore_merges", "fuse_unk", "unk_token", "dropout", "max_input_chars_per_word")
 _NEW_FORMAT = re.compile(rb'"version":\s*"2\.0"')

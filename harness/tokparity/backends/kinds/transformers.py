@@ -13,9 +13,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from tokparity.backends.kind import EVERYTHING, Kind
+from tokparity.backends.kind import EVERYTHING, IN_GENERATION_CONFIG, Kind
+from tokparity.backends.kinds._transformers_formats import is_mistral_common, load_tokenizer
 from tokparity.backends.kinds.tokenizers import normalized, pipeline_of
-from tokparity.backends.kinds.transformers_formats import is_mistral_common, load_tokenizer
 from tokparity.backends.protocol import (
     CLOCK,
     Chat,
@@ -32,9 +32,20 @@ from tokparity.backends.protocol import (
 
 transformers = lazy("transformers")
 KIND = Kind(
-    name="hf", title="transformers", target=f"{__name__}:Transformers", reads="folder", can=EVERYTHING,
-    distribution="transformers", limits="generates if torch is installed", by_default=True, family="tokenizers",
-)  # fmt: skip
+    name="hf",
+    title="transformers",
+    target=f"{__name__}:Transformers",
+    reads="folder",
+    can=EVERYTHING,
+    distribution="transformers",
+    limits="generates if torch is installed",
+    by_default=True,
+    family="tokenizers",
+    description="AutoTokenizer and generate, which may override tokenizer.json.",
+    order=20,
+    is_deployed=True,
+    stop_setting=IN_GENERATION_CONFIG,
+)
 
 
 def _loader(folder: Path) -> Any:

@@ -12,9 +12,18 @@ from tokparity.backends.kinds.transformers import Transformers, load_with, trans
 from tokparity.backends.protocol import Description, MissingLibraryError, Prompt, Reply, Source, UnsupportedError
 
 KIND = Kind(
-    name="hf-gguf", title="transformers' GGUF loader", target=f"{__name__}:TransformersGguf", reads="gguf",
-    can=EVERYTHING, distribution="transformers", limits="runs only when named", family="tokenizers",
-)  # fmt: skip
+    name="hf-gguf",
+    title="transformers' GGUF loader",
+    target=f"{__name__}:TransformersGguf",
+    reads="gguf",
+    can=EVERYTHING,
+    distribution="transformers",
+    limits="runs only when named",
+    family="tokenizers",
+    heading="transformers on the GGUF",
+    description="The tokenizer that transformers makes of the model's GGUF.",
+    order=140,
+)
 
 
 def _load(loader: Any, path: str) -> Any:

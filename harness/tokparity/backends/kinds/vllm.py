@@ -1,4 +1,4 @@
-"""A model folder through vLLM's chat endpoint, in process. A script stands in for the model: see vllm_serving.py."""
+"""A model folder through vLLM's chat endpoint, in process. A script stands in for the model: see _vllm_serving.py."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokparity.backends.chat_api import chat_body, joined
-from tokparity.backends.kind import EVERYTHING, Capability, Kind
+from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting
 from tokparity.backends.kinds.tokenizers import pipeline_of
 from tokparity.backends.kinds.transformers import Transformers, treat_as_hub_id
 from tokparity.backends.protocol import (
@@ -24,15 +24,30 @@ from tokparity.backends.protocol import (
     lazy,
 )
 
-serving = lazy("tokparity.backends.kinds.vllm_serving")
+serving = lazy("tokparity.backends.kinds._vllm_serving")
 KIND = Kind(
-    name="vllm", title="vLLM", target=f"{__name__}:Vllm", reads="folder",
-    can=EVERYTHING | Capability.RENDER | Capability.ANSWER | Capability.ADAPTERS, distribution="vllm", program="vllm",
+    name="vllm",
+    title="vLLM",
+    target=f"{__name__}:Vllm",
+    reads="folder",
+    can=EVERYTHING | Capability.RENDER | Capability.ANSWER | Capability.ADAPTERS,
+    distribution="vllm",
+    program="vllm",
     install="install vLLM in an environment of its own, and put its vllm command on the PATH",
-    limits="runs only when named; its loop needs a GPU, and is not run", family="tokenizers",
-)  # fmt: skip
+    limits="runs only when named; its loop needs a GPU, and is not run",
+    family="tokenizers",
+    description="vLLM's chat endpoint, parsers and stop rule. Its GPU loop is not run.",
+    order=110,
+    is_deployed=True,
+    start="vllm serve {model}",
+    # --override-generation-config takes eos_token_id too, and ignores it.
+    stop_setting=StopSetting(lambda stops: json.dumps({"stop_token_ids": list(stops.texts)}), "In each request"),
+    parser_flags={
+        "tool_call_parser": "--enable-auto-tool-choice --tool-call-parser",
+        "reasoning_parser": "--reasoning-parser",
+    },
+)
 _ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_TARGET_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
-_FLAGS = {"tool_call_parser": "--enable-auto-tool-choice --tool-call-parser", "reasoning_parser": "--reasoning-parser"}
 # Many parsers read the commonest syntax, and these are the ones that other models borrow.
 _USUAL_PARSERS = ("hermes", "qwen3_coder", "llama3_json", "qwen3", "deepseek_r1")
 _NO_TENSORS = (2).to_bytes(8, "little") + b"{}"  # a safetensors file
@@ -87,7 +102,6 @@ class Vllm(Transformers):
             "roles": {role: getattr(tokenizer, name) for role, name in roles.items() if hasattr(tokenizer, name)},
             "stops": self.server.stops(),
             "parsers": {key: sorted(names, key=self._unlikeliness) for key, names in serving.parsers().items()},
-            "parser_flags": _FLAGS,
             "cannot_generate": "vLLM's loop needs a GPU, and is not run: see reply.plain for its stop rule and stream",
         }
         if backend := getattr(tokenizer, "backend_tokenizer", None):

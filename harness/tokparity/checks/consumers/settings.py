@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 
+from tokparity.backends.kind import IN_GENERATION_CONFIG, StopSetting, StopTokens
+from tokparity.backends.registry import kinds
 from tokparity.core.errors import TokparityError
-from tokparity.core.text import listing, quote
 from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
 from tokparity.facts.roles import right_id, spare_pad
@@ -61,28 +63,15 @@ def _eole(model: Model) -> str:
     return f"{training}\n\n{prediction}\noptional_eos: {json.dumps(optional, ensure_ascii=False)}"
 
 
-def _ollama(model: Model) -> str:
-    """A backslash escapes nothing in a Modelfile."""
+def stop_tokens(model: Model) -> StopTokens:
+    """Gather what an engine's own stop setting is written from."""
     vocabulary, header = model.vocabulary, model.release.gguf
-    lines = [f'PARAMETER stop "{vocabulary.tokens[token_id]}"' for token_id in stop_ids(model)]
-    in_gguf = [header.metadata.get(key) for key in STOP_KEYS] if header else [model.release.role_id("eos")]
-    special = {marker.id for marker in vocabulary.added_tokens.values() if marker.special}
-    if unseen := [quote(vocabulary.tokens[at]) for at in stop_ids(model) if at in special and at not in in_gguf]:
-        lines += [
-            f"# Since Ollama 0.30 no stop string sees a special token, so the GGUF must stop at {listing(unseen)}.",
-            "# `tokparity fix` with that GGUF sets its stop ids.",
-        ]
-    return "\n".join(lines)
-
-
-def _llama_server(model: Model) -> str:
-    """Its stop strings never see a special token. The EOS key is left alone, as the chat template is given that."""
-    (end, *others), header = stop_ids(model), model.release.gguf
-    eos = header.metadata.get(STOP_KEYS[0]) if header else model.release.role_id("eos")
-    ids = [end] * (not header or end != eos) + [token_id for token_id in others if token_id != eos] or [end]
-    line = "--override-kv " + ",".join(f"{key}=int:{at}" for key, at in zip(STOP_KEYS[1:], ids, strict=False))
-    left = ", ".join(quote(model.vocabulary.tokens[token_id]) for token_id in ids[len(STOP_KEYS) - 1 :])
-    return line + (f"\n# No key is left for {left}." if left else "")
+    texts = {token_id: vocabulary.tokens[token_id] for token_id in stop_ids(model)}
+    special = frozenset(token.id for token in vocabulary.added_tokens.values() if token.special and token.id in texts)
+    if not header:
+        return StopTokens(texts, special, eos=model.release.role_id("eos"), in_gguf=None)
+    in_gguf = tuple(header.metadata[key] for key in STOP_KEYS if key in header.metadata)
+    return StopTokens(texts, special, eos=header.metadata.get(STOP_KEYS[0]), in_gguf=in_gguf)
 
 
 def _json(model: Model) -> str:
@@ -90,14 +79,13 @@ def _json(model: Model) -> str:
     return json.dumps({"turn_end": stops[0], "stops": stops}, indent=2)
 
 
-FORMATS: dict[str, Callable[[Model], str]] = {
-    "exllama-ini": exllama_line,
-    "llm-foundry": _llm_foundry,
-    "eole": _eole,
-    "generation-config": lambda model: json.dumps({"eos_token_id": stop_ids(model)}),
-    "json": _json,
-    "ollama": _ollama,
-    "llama-server": _llama_server,
-    # For a request's body, or SamplingParams. --override-generation-config takes eos_token_id, and ignores it.
-    "vllm": lambda model: json.dumps({"stop_token_ids": stop_ids(model)}),
-}
+def stop_formats() -> dict[str, Callable[[Model], str]]:
+    """Return a writer for each format of `tokparity stops`: the configs above, and each engine's own setting."""
+    settings = {name: kind.stop_setting for name, kind in kinds().items() if kind.stop_setting}
+    settings["generation-config"] = IN_GENERATION_CONFIG
+    of_engines = {name: partial(_engine_setting, setting) for name, setting in settings.items()}
+    return {"exllama-ini": exllama_line, "llm-foundry": _llm_foundry, "eole": _eole, "json": _json, **of_engines}
+
+
+def _engine_setting(setting: StopSetting, model: Model) -> str:
+    return setting.write(stop_tokens(model))

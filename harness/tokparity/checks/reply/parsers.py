@@ -9,6 +9,7 @@ from tokparity.backends.backend import Backend
 from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchanges
 from tokparity.checks.reply.messages import REFUSED, is_overruled, mismatches
 from tokparity.codes import Code
+from tokparity.config.manifest import parser_key
 from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.faults import NOTE, WARN, Fault
 from tokparity.core.memo import remembered
@@ -69,7 +70,7 @@ def parsers_for(model: Model, backend: Backend) -> Parsers:
 
 def parser_flags(model: Model, backend: Backend) -> str:
     """The flags for those that the entry names if they hand back every reply, or else for the best."""
-    named, flags = _named(model, backend), backend.description.get("parser_flags", {})
+    named, flags = _named(model, backend), backend.kind.parser_flags
     if named and not any(_faults(model, backend, named)):
         return " ".join(f"{flags.get(key, key)} {name}" for key, name in named.items())
     return _best_in_words(model, backend)["flags"]
@@ -79,7 +80,7 @@ def advice(model: Model, backend: Backend, exchange: Exchange) -> Iterator[Fault
     """The parsers that were found. Named ones that force another syntax on the model give no mismatch to explain."""
     if named := _named(model, backend):
         if is_overruled(exchange, _answers(model, backend, exchange, named)) and _cures(model, backend, exchange):
-            yield FORCED.at(named=_as_keys(named), **_best_in_words(model, backend))
+            yield FORCED.at(named=_as_keys(backend, named), **_best_in_words(model, backend))
     elif (best := _best(model, backend)).parsers and _cures(model, backend, exchange):
         faults, words = _faults(model, backend, best.parsers), _best_in_words(model, backend)
         if words["flags"]:
@@ -92,7 +93,7 @@ def parser_fault(model: Model, backend: Backend, exchange: Exchange, code: Code,
         return None
     named, words = _named(model, backend), words | _best_in_words(model, backend)
     if named and _cures(model, backend, exchange):
-        return code.says(**_MISNAMED).at(named=_as_keys(named), **words).but(proved=True)
+        return code.says(**_MISNAMED).at(named=_as_keys(backend, named), **words).but(proved=True)
     if code is REFUSED:
         return None
     tried = [
@@ -100,7 +101,7 @@ def parser_fault(model: Model, backend: Backend, exchange: Exchange, code: Code,
         for key in choices
         for name in choices[key]
     ]
-    unimported = sorted({name for name, (whole, _) in tried if whole.get("error", "").startswith(_NO_LIBRARY)})
+    unimported = sorted({name for name, (whole, _) in tried if whole.get("error_type") in _NO_LIBRARY})
     return code.says(**_NONE_WORKS).at(total=len(tried), unimported=unimported, **words)
 
 
@@ -110,7 +111,7 @@ def _cures(model: Model, backend: Backend, exchange: Exchange) -> bool:
 
 def _named(model: Model, backend: Backend) -> Parsers:
     choices = backend.description.get("parsers", {})
-    named = {key: name for key in choices if (name := getattr(model.entry, key))}
+    named = {key: name for key in choices if (name := model.entry.parser(key, backend.name, backend.kind.name))}
     for key, name in named.items():
         if name not in choices[key]:
             problem = f'{backend.kind.title} has no {key} "{name}", which model "{model.entry.name}" names'
@@ -152,7 +153,7 @@ def _best(model: Model, backend: Backend) -> _Choice:
 @remembered
 def _candidates(model: Model, backend: Backend, key: str) -> list[str]:
     """In the engine's order, after any that the entry names. "" is no parser."""
-    own = getattr(model.entry, key)
+    own = model.entry.parser(key, backend.name, backend.kind.name)
     names = sorted(backend.description["parsers"][key], key=lambda name: name != own)
     if not (sample := _sample(model, key)):
         return [""]
@@ -205,11 +206,12 @@ def _count(exchange: Exchange, answers: Answers) -> int:
 
 def _best_in_words(model: Model, backend: Backend) -> dict[str, str]:
     """Without a parser that reads nothing, and is only there for the engine to take tools."""
-    best, flags = _best(model, backend).parsers, backend.description.get("parser_flags", {})
+    best, flags = _best(model, backend).parsers, backend.kind.parser_flags
     useful = {key: name for key, name in best.items() if _is_promising(model, backend, key, name)}
     typed = " ".join(f"{flags.get(key, key)} {name}" for key, name in useful.items())
-    return {"engine": backend.kind.title, "flags": typed, "keys": _as_keys(useful)}
+    return {"engine": backend.kind.title, "flags": typed, "keys": _as_keys(backend, useful)}
 
 
-def _as_keys(parsers: Parsers) -> str:
-    return " and ".join(f"`{key}: {name}`" for key, name in parsers.items()) or "no parser"
+def _as_keys(backend: Backend, parsers: Parsers) -> str:
+    keys = (f"`{parser_key(key, backend.kind.name, name)}`" for key, name in parsers.items())
+    return " and ".join(keys) or "no parser"

@@ -1,57 +1,80 @@
-"""Each model's latest run, and when each of its cells changed."""
+"""Each model's latest results on a site, and when each of them changed."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field, replace
 
 from tokparity.core.results import FILES, BackendInfo, Cell, Finding, ModelInfo, Report, RunInfo, Status, worst
-from tokparity.reporting import summary
-from tokparity.reporting.legacy import is_same
-from tokparity.reporting.site.standing import Event, LatestRun, word
-from tokparity.reporting.summary import MatrixEntry
-from tokparity.reporting.titles import title
+from tokparity.reporting import legacy
+from tokparity.reporting.verdict import ModelVerdict, RunVerdict, status_word
+
+
+@dataclass(frozen=True)
+class Event:
+    """The checks of one model in one engine that changed in the same way. A model that is new has no backend."""
+
+    started: str
+    model: str
+    after: Status
+    before: Status | None = None
+    backend: str | None = None
+    checks: list[str] = field(default_factory=list)
+    came: list[Finding] = field(default_factory=list)
+    went: list[Finding] = field(default_factory=list)
+    versions: list[str] = field(default_factory=list)  # what else changed between the two runs
+
+
+@dataclass(frozen=True)
+class SiteModel(ModelVerdict):
+    """A model's verdict as of its latest run, with the results of earlier runs that still hold."""
+
+    run: RunInfo
+    events: list[Event]  # the latest first
+
+    def version(self, column: str) -> str:
+        return self.engines.get(column, BackendInfo()).full_version
 
 
 class History:
-    """Takes reports from the earliest to the latest, and keeps only what is shown."""
+    """It takes reports from the earliest to the latest, and keeps only what the site shows."""
 
     def __init__(self) -> None:
-        self.models: dict[str, LatestRun] = {}
+        self.models: dict[str, SiteModel] = {}
         self.runs: list[tuple[RunInfo, str]] = []  # each with its tally
         self.rules: dict[str, str] = {}
-        self._backends: dict[str, dict[str, BackendInfo]] = {}  # by model
 
     def add(self, report: Report) -> None:
-        versions = {name: summary.version(report, name) for name in summary.columns(report)}
+        verdict = RunVerdict(report)
         latest = {}
-        for name, entries in summary.matrix(report).items():
-            now = LatestRun(name, report.run, report.complete, report.models[name], versions, entries)
-            backends = report.backends
+        for name, model in verdict.models.items():
+            now = SiteModel(name, model.info, model.cells, model.engines, model.is_complete, report.run, [])
             if before := self.models.pop(name, None):
+                before = _comparable_with(before, now)
                 now = _with_earlier_results(before, now)
-                now.events = _events(before, now) + before.events
-                backends = self._backends[name] | {key: info for key, info in backends.items() if info.version}
-                backends = report.backends | backends
+                now.events.extend(_events(before, now) + before.events)
             elif self.runs:
                 came = [cause.finding for cause in now.causes if cause.finding.status is Status.FAIL]
-                now.events = [Event(now.run.started, name, now.overall.status, came=came)]
-            latest[name], self._backends[name] = now, backends
+                now.events.append(Event(now.run.started, name, now.overall.status, came=came))
+            latest[name] = now
         self.models = latest | self.models
         self.rules |= report.checks
-        self.runs.append((report.run, summary.tally(report) + ", cut short" * (not report.complete)))
+        self.runs.append((report.run, verdict.tally if report.complete else f"{verdict.tally}, cut short"))
 
     def as_report(self, last: Report) -> Report:
-        """The last run, with the latest result of every model and check that it lacks."""
+        """Return the last run, with the latest result of every model and check that it lacks."""
         backends: dict[str, list[BackendInfo]] = {name: [info] for name, info in last.backends.items()}
         infos = {}
         for model in self.models.values():
             is_older = model.name not in last.models
-            used = sorted({cell.backend for cell in model.cells if is_older or cell.started} - {FILES})
-            for name in used:
-                backends.setdefault(name, []).append(self._backends[model.name][name])
-            dated = {"started": model.run.started, "versions": {name: model.versions[name] for name in used}}
-            infos[model.name] = model.info.model_copy(update=dated) if is_older else model.info
+            from_earlier_runs = sorted({cell.backend for cell in model.cells if is_older or cell.started} - {FILES})
+            for column in from_earlier_runs:
+                backends.setdefault(column, []).append(model.engines[column])
+            infos[model.name] = model.info
+            if is_older:
+                versions = {column: model.version(column) for column in from_earlier_runs}
+                infos[model.name] = model.info.model_copy(update={"started": model.run.started, "versions": versions})
         changes = {
-            "complete": all(model.complete for model in self.models.values()) and last.complete,
-            "backends": {name: BackendInfo.joined(all_of_them) for name, all_of_them in backends.items()},
+            "complete": all(model.is_complete for model in self.models.values()) and last.complete,
+            "backends": {name: BackendInfo.joined(versions) for name, versions in backends.items()},
             "models": infos,
             "checks": self.rules,
             "results": tuple(cell for model in self.models.values() for cell in model.cells),
@@ -59,7 +82,20 @@ class History:
         return last.model_copy(update=changes)
 
 
-def _with_earlier_results(before: LatestRun, now: LatestRun) -> LatestRun:
+def _comparable_with(before: SiteModel, now: SiteModel) -> SiteModel:
+    """Give the findings of an old release's run the place and values that they have in the later run."""
+    if before.run.tokparity not in legacy.OLD_VERSIONS:
+        return before
+    later = [cause.finding for cause in now.causes]
+
+    def upgraded(cell: Cell) -> Cell:
+        findings = tuple(legacy.with_values(finding, later) for finding in cell.findings)
+        return cell.model_copy(update={"findings": findings}) if findings else cell
+
+    return replace(before, cells=list(map(upgraded, before.cells)))
+
+
+def _with_earlier_results(before: SiteModel, now: SiteModel) -> SiteModel:
     """A check that the later run did not make keeps its result and its date, until the release's files change."""
     is_same_release = _is_same_release(before.info, now.info)
     lacks_the_gguf = bool(before.info.gguf and not now.info.gguf)
@@ -74,31 +110,36 @@ def _with_earlier_results(before: LatestRun, now: LatestRun) -> LatestRun:
         if is_reminder or (is_same_release and old.status not in (Status.SKIPPED, Status.INAPPLICABLE)):
             cells[old.place] = old.model_copy(update={"started": started})
         elif old.status.rank > Status.PASS.rank:
-            reason = f"it was {word(old.status)} on {started[:10]}, and has not been checked since the files changed"
+            was = f"it was {status_word(old.status)} on {started[:10]}"
+            reason = f"{was}, and has not been checked since the files changed"
             reminder = {"status": Status.SKIPPED, "reason": reason, "findings": (), "started": started}
             cells[old.place] = old.model_copy(update=reminder)
-    entries = {name: MatrixEntry([]) for name in (*now.entries, *(cell.backend for cell in cells.values()))}
-    for cell in cells.values():
-        entries[cell.backend].cells.append(cell)
-    info = now.info
-    if is_same_release:
-        files = (before.info.files or {}) | (now.info.files or {})
-        info = _with_earlier_facts(before.info, now).model_copy(update={"files": files or None})
-        info = info.model_copy(update={"gguf": now.info.gguf or before.info.gguf})
-    versions = {name: now.versions.get(name) or before.versions.get(name, "") for name in entries}
-    return LatestRun(now.name, now.run, now.complete, info, versions, entries)
+    kept_columns = {cell.backend for cell in cells.values()}
+    engines = dict(now.engines)
+    for column, engine in before.engines.items():
+        if column in kept_columns and not engines.get(column, BackendInfo()).version:
+            engines[column] = engine
+    info = _with_earlier_facts(before.info, now) if is_same_release else now.info
+    return replace(now, info=info, cells=list(cells.values()), engines=engines)
 
 
-def _with_earlier_facts(before: ModelInfo, now: LatestRun) -> ModelInfo:
-    """An engine that was checked again may need other settings than it did, or none."""
+def _with_earlier_facts(before: ModelInfo, now: SiteModel) -> ModelInfo:
+    """An engine that was checked again may need other settings than it did, or none, so only the others keep theirs."""
     checked = {cell.backend for cell in now.cells if cell.status.ran}
-    settings = {name: lines for name, lines in (before.settings or {}).items() if name not in checked}
-    joined = now.info.joined(before.model_copy(update={"settings": settings}))
-    return joined.model_copy(update={"tokens": before.tokens | now.info.tokens})
+    still_true = {
+        name: {column: lines for column, lines in (getattr(before, name) or {}).items() if column not in checked}
+        for name in ("settings", "flags")
+    }
+    changes = {
+        "tokens": before.tokens | now.info.tokens,
+        "files": (before.files or {}) | (now.info.files or {}) or None,
+        "gguf": now.info.gguf or before.gguf,
+    }
+    return now.info.joined(before.model_copy(update=still_true)).model_copy(update=changes)
 
 
 def _is_same_release(before: ModelInfo, now: ModelInfo) -> bool:
-    """Reports from before 0.3.0 have no digests of the files. With no sign of a change, a failure must stay."""
+    """A report may have no digests of the files. With no sign of a change, a failure must stay."""
     if before.use != now.use:
         return False
     if before.files and now.files:
@@ -107,57 +148,69 @@ def _is_same_release(before: ModelInfo, now: ModelInfo) -> bool:
     return not any(old and new and old != new for old, new in pairs)
 
 
-def _events(before: LatestRun, now: LatestRun) -> list[Event]:
-    was, present = ({cell.place: cell for cell in side.cells} for side in (before, now))
-    changed: dict[tuple[str, Status, Status], list[tuple[str, list[Finding], list[Finding]]]] = defaultdict(list)
-    pairs = {place: (was.get(place), present.get(place)) for place in (present | was if now.complete else present)}
+def _events(before: SiteModel, now: SiteModel) -> list[Event]:
+    """List what changed between two runs, with one event for the checks of an engine that changed alike."""
+    old_cells = {cell.place: cell for cell in before.cells}
+    new_cells = {cell.place: cell for cell in now.cells}
+    places = new_cells | old_cells if now.is_complete else new_cells
+    pairs = {place: (old_cells.get(place), new_cells.get(place)) for place in places}
+
     # The checks that an engine gains or loses are one change, with the worst of their results.
-    gained, lost = (defaultdict[str, list[Status]](list) for _ in range(2))
+    gained: dict[str, list[Status]] = defaultdict(list)
+    lost: dict[str, list[Status]] = defaultdict(list)
     for (_, backend, _), (old, new) in pairs.items():
-        gained[backend] += [_state(new)] * (_state(old) is Status.SKIPPED)
-        lost[backend] += [_state(old)] * (_state(new) is Status.SKIPPED)
-    for place, (old, new) in pairs.items():
-        came, went = _lacking(new, old), _lacking(old, new) if new and new.status.ran else []
-        if came or went or _state(old) is not _state(new):
-            earlier = worst(lost[place[1]]) if _state(new) is Status.SKIPPED else _state(old)
-            after = worst(gained[place[1]]) if _state(old) is Status.SKIPPED else _state(new)
-            changed[place[1], earlier, after].append((place[2], came, went))
-    return [
-        Event(
-            now.run.started,
-            now.name,
-            after,
-            earlier,
-            backend,
-            checks=[check for check, _, _ in items],
-            came=list({item.identity: item for _, came, _ in items for item in came}.values()),
-            went=list({item.identity: item for _, _, went in items for item in went}.values()),
-            versions=_other_versions(before, now, backend),
-        )
-        for (backend, earlier, after), items in changed.items()
-    ]
+        if _state(old) is Status.SKIPPED:
+            gained[backend].append(_state(new))
+        if _state(new) is Status.SKIPPED:
+            lost[backend].append(_state(old))
+
+    events: dict[tuple[str, Status, Status], Event] = {}
+    for (_, backend, check), (old, new) in pairs.items():
+        came = _only_in(new, old)
+        went = _only_in(old, new) if new and new.status.ran else []
+        if not (came or went) and _state(old) is _state(new):
+            continue
+        earlier = worst(lost[backend]) if _state(new) is Status.SKIPPED else _state(old)
+        later = worst(gained[backend]) if _state(old) is Status.SKIPPED else _state(new)
+        if (backend, earlier, later) not in events:
+            versions = _other_versions(before, now, backend)
+            events[backend, earlier, later] = Event(
+                now.run.started, now.name, later, earlier, backend, versions=versions
+            )
+        event = events[backend, earlier, later]
+        event.checks.append(check)
+        _add_new(event.came, came)
+        _add_new(event.went, went)
+    return list(events.values())
+
+
+def _add_new(findings: list[Finding], more: list[Finding]) -> None:
+    identities = {finding.identity for finding in findings}
+    findings.extend(finding for finding in more if finding.identity not in identities)
 
 
 def _state(cell: Cell | None) -> Status:
     return Status.SKIPPED if cell is None or cell.status is Status.INAPPLICABLE else cell.status
 
 
-def _lacking(cell: Cell | None, other: Cell | None) -> list[Finding]:
-    """The findings of one cell that the other does not have."""
-    own, others = (
-        [item for item in one.findings if item.status is not Status.NOTE] if one else [] for one in (cell, other)
-    )
-    return [item for item in own if not any(is_same(item, twin) for twin in others)]
+def _only_in(cell: Cell | None, other: Cell | None) -> list[Finding]:
+    """Return the findings of one cell that the other does not have. Notes do not count."""
+    in_other = {finding.identity for finding in _alarms(other)}
+    return [finding for finding in _alarms(cell) if finding.identity not in in_other]
 
 
-def _other_versions(before: LatestRun, now: LatestRun, backend: str) -> list[str]:
-    """The cell's own engine comes first. Another may be its reference."""
-    engines = sorted({*before.versions, *now.versions}, key=lambda name: (name != backend, name))
-    pairs = [(title(name), before.versions.get(name), now.versions.get(name)) for name in engines]
+def _alarms(cell: Cell | None) -> list[Finding]:
+    return [finding for finding in cell.findings if finding.status is not Status.NOTE] if cell else []
+
+
+def _other_versions(before: SiteModel, now: SiteModel, backend: str) -> list[str]:
+    """Name the versions that changed. The cell's own engine comes first, and another may be its reference."""
+    columns = sorted(before.engines.keys() & now.engines.keys(), key=lambda column: (column != backend, column))
+    pairs = [(now.engines[column].title or column, before.version(column), now.version(column)) for column in columns]
     pairs = [(name, old, new) for name, old, new in pairs if old and new]
     pairs += [
         ("model revision", (before.info.revision or "")[:10], (now.info.revision or "")[:10]),
         ("tokparity", before.run.tokparity, now.run.tokparity),
         ("profile", before.run.profile, now.run.profile),
     ]
-    return [f"{name} {old or 'none'} → {new or 'none'}" for name, old, new in pairs if (old or "") != (new or "")]
+    return [f"{name} {old or 'none'} → {new or 'none'}" for name, old, new in pairs if old != new]

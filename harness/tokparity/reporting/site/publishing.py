@@ -15,6 +15,7 @@ from tokparity.reporting.reading import read_report, started
 from tokparity.reporting.site.history import History
 from tokparity.reporting.site.pages import FEATURES, INDEX, Site
 from tokparity.reporting.site.public import for_the_public
+from tokparity.reporting.verdict import RunVerdict
 
 _PAGE = re.compile(r"(?:models|badges|engines)/[\w~-][\w.~-]*")
 _OWN_NAMES = (INDEX, REPORT, "matrix.md", "models", "badges", "runs")
@@ -33,7 +34,7 @@ def publish(paths: list[Path], folder: Path, *, keep_history: bool, url: str, pr
     history = History()
     for path in runs.values():  # read again, so that a year of runs is never in memory at once
         history.add(last := for_the_public(read_report(path)))
-    site = Site(history, last, url=url, project=project)
+    site = Site(history, RunVerdict(last), url=url, project=project)
     pages, report = site.pages(), history.as_report(last)
     _require_ours(folder, [name for name in pages if name.startswith((FEATURES, "engines")) and name not in earlier])
     _write_listing(listing, [*earlier, *pages])  # first, so that the next publish knows of what a killed one left
@@ -45,7 +46,9 @@ def publish(paths: list[Path], folder: Path, *, keep_history: bool, url: str, pr
     for name, render in pages.items():
         write_atomically(folder / name, render())
     write_atomically(folder / REPORT, report_json(report))
-    write_atomically(folder / "matrix.md", markdown.matrix_table(report) + "\n")
+    write_atomically(
+        folder / "matrix.md", markdown.matrix_table(list(history.models.values()), site.columns, report) + "\n"
+    )
     write_atomically(folder / INDEX, site.index(list(runs)))
     for name in filter(_PAGE.fullmatch, set(earlier).difference(pages)):
         with suppress(OSError):

@@ -177,7 +177,7 @@ class Server:
         except Exception as error:  # the server answers with it, or does not start with these parsers
             if is_our_bug(error):
                 raise
-            pieces = [{"error": {"message": f"{type(error).__name__}: {error}"}}]
+            pieces = [{"error": {"message": f"{type(error).__name__}: {error}"}, "raised": type(error).__name__}]
         if bug := self._engine.bug:
             raise AdapterError(f"{type(bug).__name__}: {bug}")
         sampled = tuple(self._engine.sampled)

@@ -1,9 +1,10 @@
 """What a few checks tell the report beside their findings, since they have done the work for it."""
 
-from tokparity.cache.store import Overview
-from tokparity.checks.consumers.serving import parser_settings, stop_settings
+from tokparity.checks.consumers.settings import stop_tokens
 from tokparity.checks.conversations.features import features
 from tokparity.checks.loading import working_backend
+from tokparity.checks.reply.parsers import parser_flags
+from tokparity.core.results import Overview
 from tokparity.facts.chat import conversation
 from tokparity.facts.fingerprints import fingerprints
 from tokparity.facts.model import Model
@@ -27,10 +28,19 @@ def of_engine(model: Model, column: str) -> Overview:
 
 
 def of_stops(model: Model, column: str) -> Overview:
-    settings = stop_settings(model, working_backend(model, column))
-    return Overview(settings={column: settings} if settings else None)
+    """Tell what makes the engine stop, unless it already stops on every token that it should."""
+    backend = working_backend(model, column)
+    setting = backend.kind.stop_setting
+    if not setting or "stops" not in backend.description:
+        return Overview()
+    stops = stop_tokens(model)
+    if stops.texts.keys() <= set(backend.description["stops"]):
+        return Overview()
+    if setting.where:
+        return Overview(settings={column: {setting.where: setting.write(stops)}})
+    return Overview(flags={column: {"stops": setting.write(stops)}})
 
 
 def of_parsers(model: Model, column: str) -> Overview:
-    settings = parser_settings(model, working_backend(model, column))
-    return Overview(settings={column: settings} if settings else None)
+    flags = parser_flags(model, working_backend(model, column))
+    return Overview(flags={column: {"parsers": flags}} if flags else None)
