@@ -1,4 +1,4 @@
-"""Sharing the cores between jobs, and working ahead on those that are spare."""
+"""Sharing the cores between jobs."""
 
 import os
 from unittest import mock
@@ -6,12 +6,8 @@ from unittest import mock
 import psutil
 import pytest
 
-from releases import byte_level, split_first
-from running import FAST, check, write_models
-from tokparity.backends.backend import Backend
 from tokparity.backends.process import Worker
 from tokparity.backends.registry import kinds
-from tokparity.plugin import ahead
 
 THREADS = ("RAYON_NUM_THREADS", "TOKENIZERS_PARALLELISM")
 
@@ -41,18 +37,3 @@ def test_an_engine_has_the_threads_of_its_job(variables, expected):
         assert list(map(psutil.Process(process.pid).environ().get, THREADS)) == expected
     finally:
         worker.stop()
-
-
-def test_working_ahead_needs_a_spare_core_and_changes_no_result(tmp_path, monkeypatch):
-    split_first(release := byte_level(), String="e")
-    write_models(tmp_path, [release.write(tmp_path / "m")])
-    monkeypatch.setattr(ahead, "_FEWEST_TOKENS", 0)
-    runs, calls = [], []
-    for jobs in ("4", "8"):
-        monkeypatch.setenv("PYTEST_XDIST_WORKER_COUNT", jobs)
-        with mock.patch.object(Backend, "work_ahead", autospec=True, side_effect=Backend.work_ahead) as spy:
-            runs.append(check(tmp_path, *FAST, "--no-cache", "-k", "loading or parity or roundtrip"))
-        calls.append([call.args[0].name for call in spy.call_args_list])
-    assert calls == [["gguf"], []]
-    assert runs[0].cell("m", "gguf", "parity.text")["status"] == "fail"
-    assert runs[0].outcomes() == runs[1].outcomes()

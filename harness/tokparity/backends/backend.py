@@ -107,10 +107,6 @@ class Backend:
     def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
         return list(map(unpack, self._packed(texts, wrap)))
 
-    def work_ahead(self, texts: list[str], sequences: list[Ids], decodes_texts: bool) -> None:
-        """These will be encoded and decoded later. It returns at once."""
-        self._call("work_ahead", self._unknown(texts), sequences, decodes_texts, self._workspace.spare_core())
-
     def mismatches(
         self, texts: Sequence[str], other: Backend, other_texts: Sequence[str]
     ) -> dict[int, tuple[Ids, Ids]]:
@@ -236,9 +232,6 @@ class _ShiftedBackend(Backend):
     def _packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
         shifted = self._release_ids.__getitem__
         return [array("i", map(shifted, unpack(ids))).tobytes() for ids in super()._packed(texts, wrap)]
-
-    def work_ahead(self, texts: list[str], sequences: list[Ids], decodes_texts: bool) -> None:
-        super().work_ahead(texts, list(map(self._own, sequences)), decodes_texts)
 
     def decode(self, sequences: Sequence[Ids], *, skip_special: bool = False) -> list[str]:
         return super().decode([self._own(ids) for ids in sequences], skip_special=skip_special)

@@ -86,7 +86,6 @@ class Worker:
         self._import_error: str | None = None
         self._sources: dict[int, tuple[object, ...]] = {}
         self._loaded: set[int] = set()
-        self._is_ahead = False
 
     def start(self) -> subprocess.Popen[bytes]:
         """Returns at once, so that several engines can import at the same time."""
@@ -130,11 +129,10 @@ class Worker:
                 self._exchange((handle, "close", ()), call_timeout())
 
     def call(self, handle: int, method: str, *arguments: object, timeout: float | None = None) -> Any:
-        was_working_ahead = self._is_ahead  # then it may die or hang on an input of another call
         try:
             return self._call(handle, method, arguments, timeout)
         except EngineError as error:
-            if error.error_type not in _FROM_OUTSIDE and not (was_working_ahead and error.how != "raised"):
+            if error.error_type not in _FROM_OUTSIDE:
                 raise
         return self._call(handle, method, arguments, timeout)
 
@@ -164,7 +162,6 @@ class Worker:
         process, self._process, self._ready = self._process, None, False
         guard, self._guard = self._guard, None
         self._loaded.clear()
-        self._is_ahead = False
         if process:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # the group, as an engine may start a compiler or a server
@@ -232,7 +229,6 @@ class Worker:
         if ending == Ending.ENGINE_RAISED:
             error_type, message = result
             raise EngineError("raised", message, error_type)
-        self._is_ahead = ending == Ending.ANSWERED_AND_BUSY
         return result
 
     def _crash(self, process: subprocess.Popen[bytes]) -> EngineError:

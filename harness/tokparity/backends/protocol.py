@@ -117,11 +117,10 @@ class Ending(IntEnum):
     """How a call to a worker ended. It crosses the pipe beside the result, or the error's type and message."""
 
     ANSWERED = 0
-    ANSWERED_AND_BUSY = 1  # and the worker goes on with the work that it was given ahead of time
-    UNSUPPORTED = 2
-    LIBRARY_MISSING = 3
-    ENGINE_RAISED = 4
-    ADAPTER_BROKE = 5
+    UNSUPPORTED = 1
+    LIBRARY_MISSING = 2
+    ENGINE_RAISED = 3
+    ADAPTER_BROKE = 4
 
 
 class UnsupportedError(Exception):

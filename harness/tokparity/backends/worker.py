@@ -26,7 +26,6 @@ def _import_own_package() -> None:
 
 def _serve(target: str) -> None:
     from tokparity.backends import runtimes
-    from tokparity.backends.ahead import WorkingAhead
     from tokparity.backends.memory import collect_rarely
     from tokparity.backends.protocol import Ending, MissingLibraryError, UnsupportedError, is_our_bug, receive, send
 
@@ -52,9 +51,6 @@ def _serve(target: str) -> None:
     reply(Ending.ANSWERED)
     loaded: dict[int, Any] = {}
     while True:
-        for engine in loaded.values():
-            if isinstance(engine, WorkingAhead):
-                engine.work_until_asked(requests)
         try:
             handle, method, arguments = receive(requests)
         except EOFError:
@@ -64,14 +60,11 @@ def _serve(target: str) -> None:
             if method == "load":
                 source, runtime, settings = arguments
                 loaded[handle] = pkgutil.resolve_name(runtime)(**settings).load(engine_class, source)
-            elif method == "work_ahead":
-                loaded[handle] = WorkingAhead(loaded[handle], *arguments)
             elif method == "close":
                 loaded.pop(handle).close()
             else:
                 result = getattr(loaded[handle], method)(*arguments)
-            goes_on = any(isinstance(one, WorkingAhead) and one.is_working for one in loaded.values())
-            reply(Ending.ANSWERED_AND_BUSY if goes_on else Ending.ANSWERED, result)
+            reply(Ending.ANSWERED, result)
         except UnsupportedError as error:
             reply(Ending.UNSUPPORTED, str(error))
         except MissingLibraryError as error:

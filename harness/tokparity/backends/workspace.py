@@ -1,6 +1,5 @@
 """What backends need from outside themselves: warm workers, and scratch folders."""
 
-import itertools
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -8,7 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 
-from tokparity.backends.process import Worker, own_cores
+from tokparity.backends.process import Worker
 from tokparity.backends.registry import Column
 from tokparity.core.errors import TokparityError
 from tokparity.release.release import Release
@@ -49,7 +48,6 @@ class Workspace(ExitStack):
         super().__init__()
         self.workers = workers
         self._earlier_incidents = workers.incidents
-        self._turns = itertools.count()
 
     @property
     def met_trouble(self) -> bool:
@@ -60,10 +58,6 @@ class Workspace(ExitStack):
     def state(self) -> Path:
         """Where servers keep theirs."""
         return self.scratch()
-
-    def spare_core(self) -> str:
-        """Files that stand for all of the job's cores but one, in turn."""
-        return str(self.state / f"core{next(self._turns) % max(1, own_cores() - 1)}")
 
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="tokparity-", ignore_cleanup_errors=True)))

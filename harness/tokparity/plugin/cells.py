@@ -23,7 +23,6 @@ from tokparity.core.faults import Findings
 from tokparity.core.results import Status
 from tokparity.core.storage import SUITES
 from tokparity.facts.model import Model
-from tokparity.plugin.ahead import work_ahead
 from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import MARK, CellKey, Check
 from tokparity.plugin.options import PLAN, models_path, plan_of
@@ -194,8 +193,6 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
                 outcome.model.plan,
             )
     cell = outcome.finish()
-    if cell.check == "loading.engine" and cell.status is Status.PASS and not cell.cached:
-        work_ahead(outcome.model, cell.backend, _chosen_cells(pyfuncitem.session, outcome.model))
     if cell.status is Status.ERROR:
         pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)
     failing = (Status.FAIL, Status.WARN) if outcome.model.plan.strict else (Status.FAIL,)
