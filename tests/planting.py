@@ -14,6 +14,20 @@ from tokparity.reporting.legacy import with_values
 
 # What 0.1.0 put in a baseline for each case's fault.
 RELEASED = json.loads((ROOT / "tests/stored/0.1.0/planted.json").read_text())
+# The files cannot show that the edits of these are right, so `fix` must leave them alone unless it is asked.
+UNSAFE = {
+    "added-tokens-differ",
+    "gguf-name-changes-markers",
+    "marker-flag",
+    "model-option-differs",
+    "role-changed",
+    "sentencepiece-normalizer-differs",
+    "sentencepiece-pieces-differ",
+    "stop-added",
+    "stop-removed",
+    "token-not-in-vocabulary",
+    "whitespace-discarded",
+}
 _ON_THE_GGUF = ["tokenizers", "gguf", "gguf-native"]
 
 
@@ -60,6 +74,7 @@ class Case:
             assert words in " ".join(finding[key] for key in ("summary", "cause", "fix"))
         assert finding["proved"] or not self.proved
         assert {"place", "values"} <= finding.keys()
+        assert ("risk" in finding) == (finding["code"] in UNSAFE and bool(finding["edits"]))
         if released := RELEASED.get(self.name):
             today = cause_of(Finding(**finding).but(cause="reworded"))
             assert with_values(Identified(**released), [today]).identity == today.identity

@@ -107,13 +107,16 @@ def test_fix_leaves_what_is_ambiguous_and_a_dry_run_writes_nothing(open_model, t
     release.records(SPARE)[1]["content"] = "<tool>"
     release.entry["backends"] = ["tokenizers"]
     repair = fix_model(open_model(release), tmp_path / "out", dry_run=False)
-    assert (repair.diff, [why for _, why in repair.left]) == ([], ["either of the two files could be the right one"])
+    assert (repair.diff, [finding.risk for finding, _ in repair.left]) == (
+        [],
+        ["either of the two files could be the right one"],
+    )
     assert not (tmp_path / "out").exists()
 
 
 def test_a_result_that_is_worse_is_not_written(open_model, tmp_path, monkeypatch):
     harmful = [Edit(file="config.json", key=("vocab_size",), value=9)]
-    monkeypatch.setattr("tokparity.editing.fix._next_edits", lambda _, applied: [] if applied else harmful)
+    monkeypatch.setattr("tokparity.editing.fix._next_edits", lambda _, applied, unsafe: [] if applied else harmful)
     with pytest.raises(TokparityError, match="fails where the input does not"):
         fix_model(faulty(open_model), tmp_path / "new" / "out", dry_run=False)
     assert list((tmp_path / "new").iterdir()) == []

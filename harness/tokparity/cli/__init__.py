@@ -222,9 +222,10 @@ def add_tokens(**options: Any) -> Any:
 @click.argument("sources", nargs=-1, required=True, metavar="MODEL")
 @_out_option
 @_dry_run_option
+@click.option("--unsafe", is_flag=True, help="Also apply the fixes that the files cannot show to be right.")
 @_model_options
 def fix(**options: Any) -> Any:
-    """Write a copy of MODEL with the unambiguous fixes applied. Exit 1 if a failure is left."""
+    """Write a copy of MODEL with the safe fixes applied. Exit 1 if a failure is left."""
     return _module("editing").run_fix(**_with_model(**options))
 
 

@@ -44,11 +44,11 @@ def run_stops(*, format_name: str, **which: Any) -> int:
     return 0
 
 
-def run_fix(*, out: Path, dry_run: bool, **which: Any) -> int:
+def run_fix(*, out: Path, dry_run: bool, unsafe: bool, **which: Any) -> int:
     plan, rows = chosen_rows(**which)
     with waiting_for(f"{rows[0].entry.name}: checking, repairing and copying"), ExitStack() as stack:
         stack.callback((own_workers := Workers()).stop)
-        repair = fix_rows(plan, rows, lent_workers() or own_workers, out, dry_run=dry_run)
+        repair = fix_rows(plan, rows, lent_workers() or own_workers, out, dry_run=dry_run, unsafe=unsafe)
     _say(repair.diff)
     for finding, why in repair.left:
         _say([f"left: {finding.status} [{finding.code}] {finding.summary}", f"  cause  {finding.cause}"])
@@ -65,7 +65,9 @@ def run_fix(*, out: Path, dry_run: bool, **which: Any) -> int:
     return int(any(finding.status is Status.FAIL for finding, _ in repair.left))
 
 
-def fix_rows(plan: Plan, rows: list[Row], workers: Workers, out: Path, *, dry_run: bool) -> Repair:
+def fix_rows(
+    plan: Plan, rows: list[Row], workers: Workers, out: Path, *, dry_run: bool, unsafe: bool = False
+) -> Repair:
     """The rows are those of one entry."""
     entry, base, named = rows[0].entry, plan.manifest.folder, [row for row in rows if row.gguf]
     if named and named[0].is_gguf_elsewhere:
@@ -77,7 +79,7 @@ def fix_rows(plan: Plan, rows: list[Row], workers: Workers, out: Path, *, dry_ru
     ggufs = [_gguf_file(plan, row, release, is_alone=len(named) == 1) for row in named if not row.is_gguf_elsewhere]
     is_all_of_it = folders and not entry.hf and len(entry.gguf) == 1 and rows == plan.rows_named(entry.name)
     check = partial(_check, plan, entry, workers)
-    return fix(release, ggufs, out, check, home=folders[0] if is_all_of_it else None, dry_run=dry_run)
+    return fix(release, ggufs, out, check, home=folders[0] if is_all_of_it else None, dry_run=dry_run, unsafe=unsafe)
 
 
 def _gguf_file(plan: Plan, row: Row, source: Release, *, is_alone: bool) -> GgufFile:

@@ -8,7 +8,6 @@ from tokparity.config.plan import Plan
 from tokparity.core.results import Status
 from tokparity.core.storage import local_path
 from tokparity.core.text import shell_word
-from tokparity.editing.fix import is_fixable
 from tokparity.fetching.sources import CONVERT
 from tokparity.reporting.folder import REPORT
 from tokparity.reporting.verdict import RunVerdict
@@ -21,7 +20,7 @@ def next_command(verdict: RunVerdict, plan: Plan) -> str | None:
     report = verdict.report
     alarms = [cause for cause in verdict.causes if cause.finding.status in (Status.FAIL, Status.WARN)]
     alarms = [cause for cause in alarms if cause.finding.status is alarms[0].finding.status]
-    models = dict.fromkeys(cell.model for cause in alarms if is_fixable(cause.finding) for cell in cause.cells)
+    models = dict.fromkeys(cell.model for cause in alarms if cause.finding.safety == "safe" for cell in cause.cells)
     fixes = (_fix(plan, model) for model in models if not report.models[model].is_adapter)  # which `fix` refuses
     words = next(filter(None, fixes), None) or (["explain", alarms[0].finding.code] if alarms else _keep(plan))
     return " ".join(["tokparity", *map(shell_word, words)])

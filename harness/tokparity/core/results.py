@@ -105,6 +105,14 @@ class Edit(Frozen):
         default=None, description="Of a splice: character offsets in the unedited string, where a file's CRLF is one."
     )
 
+    def clashes_with(self, other: Edit) -> bool:
+        """Tell whether two edits change the same thing. Separate spans of one string do not."""
+        if (self.file, self.key) != (other.file, other.key):
+            return False
+        if self.span is None or other.span is None:
+            return True
+        return self.span[0] <= other.span[1] and other.span[0] <= self.span[1]
+
 
 @dataclass(frozen=True)
 class Place:
@@ -237,6 +245,13 @@ class Finding(Identified):
     anchor: str | None = Field(
         default=None, description="Its link on a site of 0.2.0 or before, if its values are withheld."
     )
+
+    @property
+    def safety(self) -> Literal["safe", "unsafe", "manual"]:
+        """`tokparity fix` applies a safe fix, and an unsafe one only when asked. A manual fix has no edits."""
+        if not self.edits:
+            return "manual"
+        return "unsafe" if self.risk else "safe"
 
     def but(self, **changes: object) -> Finding:
         return self.model_copy(update=changes)

@@ -27,7 +27,13 @@ def diff_lines(*changes: tuple[Release, Sequence[Edit]]) -> Iterator[str]:
 
 def _lines(release: Release, edit: Edit) -> Iterator[str]:
     field = ".".join(map(str, edit.key)) or "(the whole file)"
-    if (old := _present(release, edit)) is not None:
+    old = _present(release, edit)
+    if edit.span and isinstance(old, str):
+        start, end = edit.span
+        line = old.count("\n", 0, start) + 1
+        field += f", line {line}"
+        old = old[start:end]
+    if old is not None:
         yield f"- {field}: {_shown(old)}"
     if edit.action != "remove":
         yield f"+ {field}: {'(as the source has it)' if edit.action == 'rebuild' else _shown(edit.value)}"

@@ -18,15 +18,6 @@ from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
 
 _MOST_ROUNDS = 4  # one fix can uncover the next
-# These carry an edit that proves the cause, but the files do not say that it is the right one.
-_EITHER = ("added-tokens-differ", "sentencepiece-pieces-differ", "sentencepiece-normalizer-differs")
-_AMBIGUOUS = {
-    **dict.fromkeys((*_EITHER, "model-option-differs"), "either of the two files could be the right one"),
-    "token-not-in-vocabulary": "the token may be meant to be added, not removed",
-    **dict.fromkeys(("whitespace-discarded", "marker-flag"), "the model may have been trained this way"),
-    **dict.fromkeys(("role-changed", "stop-added", "stop-removed"), "the change may be meant"),
-    "gguf-name-changes-markers": "the model's name is yours to choose",
-}
 
 
 @dataclass
@@ -53,7 +44,14 @@ class Repair:
 
 
 def fix(
-    release: Release, ggufs: list[GgufFile], out: Path, check: output.Checker, *, home: Path | None, dry_run: bool
+    release: Release,
+    ggufs: list[GgufFile],
+    out: Path,
+    check: output.Checker,
+    *,
+    home: Path | None,
+    dry_run: bool,
+    unsafe: bool = False,
 ) -> Repair:
     """`home` is a folder of GGUFs that is the model itself. Nothing is written if there is nothing to apply."""
     release.require_whole_model("fix")
@@ -69,14 +67,14 @@ def fix(
 
     before = now = reports(folder.path if folder else None, home, [one.path for one in ggufs])
     applied: list[Edit] = []
-    if any(_round(now, applied, ggufs)):
+    if any(_round(now, applied, ggufs, unsafe)):
         originals = {name: path for gguf in ggufs for name, path in gguf.originals.items()}
         if copied:
             repair.remarks += output.not_copied(copied.path, release.weights)
         with output.output_folder(out, copied.path if copied else None, originals, dry_run=dry_run) as target:
             _copy_the_rest(copied, ggufs, target, dry_run)
             for number in range(_MOST_ROUNDS):
-                shared, *own = _round(now, applied, ggufs)
+                shared, *own = _round(now, applied, ggufs, unsafe)
                 if not (shared or any(own)):
                     break
                 releases = [replace(release, gguf=one.header and replace(one.header, name=one.name)) for one in ggufs]
@@ -91,14 +89,10 @@ def fix(
                 now = reports(target if folder else None, home and target, [target / one.name for one in ggufs])
             for old, new in zip(before, now, strict=True):
                 output.require_no_worse(old, new)
-    repair.left = [(finding, _why_left(finding)) for finding in _alarms(*now)]
+    repair.left = [(finding, _why_left(finding, unsafe)) for finding in _alarms(*now)]
     failing = [any(finding.status is Status.FAIL for finding in _alarms(part)) for part in now]
     repair.sound = [one.name for one, fails in zip(ggufs, failing, strict=False) if not (one.applied or fails)]
     return repair
-
-
-def is_fixable(finding: Finding) -> bool:
-    return bool(finding.edits) and finding.code not in _AMBIGUOUS
 
 
 def _require_whole_and_apart(ggufs: list[GgufFile]) -> None:
@@ -114,14 +108,13 @@ def _part(report: Report, gguf: Path) -> Report:
     return report.model_copy(update={"results": tuple(cell for cell in report.results if cell.model == name)})
 
 
-def _round(reports: list[Report], applied: list[Edit], ggufs: list[GgufFile]) -> list[list[Edit]]:
+def _round(reports: list[Report], applied: list[Edit], ggufs: list[GgufFile], unsafe: bool) -> list[list[Edit]]:
     """The folder's next edits, and then those of each GGUF."""
     shared: list[Edit] = []
     own = []
     for report, one in zip_longest(reports, ggufs):
-        edits = _next_edits(report, applied + (one.applied if one else []))
-        taken = {(edit.file, edit.key) for edit in shared}
-        shared += [edit for edit in edits if edit.file != GGUF and (edit.file, edit.key) not in taken]
+        edits = _next_edits(report, applied + (one.applied if one else []), unsafe)
+        shared += [edit for edit in edits if edit.file != GGUF and not any(map(edit.clashes_with, shared))]
         own += [[edit for edit in edits if edit.file == GGUF]] if one else []
     return [shared, *own]
 
@@ -160,18 +153,20 @@ def _alarms(*reports: Report) -> list[Finding]:
     return sorted(by_cause.values(), key=lambda item: -item.status.rank)
 
 
-def _next_edits(report: Report, applied: list[Edit]) -> list[Edit]:
-    """Where two findings change one field, the second waits for the next round."""
+def _next_edits(report: Report, applied: list[Edit], unsafe: bool) -> list[Edit]:
+    """Pick the edits of one round. Where two findings change the same thing, the second waits for the next round."""
     edits: list[Edit] = []
     for finding in _alarms(report):
-        taken = {(edit.file, edit.key) for edit in edits}
-        is_free = all((edit.file, edit.key) not in taken and edit not in applied for edit in finding.edits)
-        if is_free and is_fixable(finding):
+        if finding.safety == "unsafe" and not unsafe:
+            continue
+        if not any(edit in applied or any(map(edit.clashes_with, edits)) for edit in finding.edits):
             edits += finding.edits
     return edits
 
 
-def _why_left(finding: Finding) -> str:
-    if finding.code in _AMBIGUOUS:
-        return _AMBIGUOUS[finding.code]
-    return "its edit did not end it" if finding.edits else "no one edit of these files is known to end it"
+def _why_left(finding: Finding, unsafe: bool) -> str:
+    if finding.safety == "manual":
+        return "tokparity cannot fix this automatically"
+    if finding.safety == "unsafe" and not unsafe:
+        return f"{finding.risk}. To apply its edit all the same, add --unsafe"
+    return "its edit did not end it"
