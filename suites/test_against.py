@@ -1,8 +1,7 @@
 """A release keeps the ids of the one that `against:` names."""
 
 from tokparity.cache.keys import Reads
-from tokparity.checks.against import encoding, special, tokens
-from tokparity.checks.against.earlier import earlier
+from tokparity.checks.against import earlier, encoding, special, tokens
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.inputs.chats import CHATS

@@ -1,9 +1,8 @@
 """Replies end where they should, and nowhere else."""
 
 from tokparity.checks import overviews
-from tokparity.checks.eos.declared import stop_set_faults
-from tokparity.checks.eos.generation import stopping_faults, streaming_faults
-from tokparity.checks.eos.scripts import scripts_for
+from tokparity.checks.eos import stop_set_faults
+from tokparity.checks.generation import scripts_for, stopping_faults, streaming_faults
 from tokparity.facts.stops import replies
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 

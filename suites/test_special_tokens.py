@@ -4,7 +4,7 @@ from tokparity.cache.keys import Reads
 from tokparity.causes.token_lists import added_token_conflicts
 from tokparity.checks.files.folder import post_processor_faults
 from tokparity.checks.parity.encoding import require_other_than
-from tokparity.checks.special_tokens import around_text, expect, padding, roles, rows, single_ids
+from tokparity.checks.special_tokens import encoding, expect, roles, rows
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.plugin import Backend, Capability, Findings, InapplicableError, Model, check
@@ -42,10 +42,10 @@ def test_files_list_the_same_added_tokens(model: Model, found: Findings) -> None
 @check("special.markers", needs=Capability.MARKERS, reads=Reads.TOKENIZER, examples_are_text=True)
 def test_each_added_token_is_one_id(model: Model, backend: Backend, found: Findings) -> None:
     """Each added token encodes to its one id, alone and beside letters, spaces and newlines."""
-    if not (cases := single_ids.added_token_cases(model, backend)):
+    if not (cases := encoding.added_token_cases(model, backend)):
         raise InapplicableError("the vocabulary has no added tokens")
     found.inputs = len(cases)
-    found.extend(single_ids.broken_added_tokens(model, backend, cases))
+    found.extend(encoding.broken_added_tokens(model, backend, cases))
 
 
 @check("special.wrapping")
@@ -60,7 +60,7 @@ def test_text_is_wrapped_alike(model: Model, backend: Backend, found: Findings) 
     """Every engine adds the same special tokens to plain text, and add_bos_token and add_eos_token say so."""
     require_other_than(model, model.wrapping_reference, backend)
     found.inputs = 1
-    found.extend(around_text.other_ids_around_text(model, backend))
+    found.extend(encoding.other_ids_around_text(model, backend))
 
 
 @check("special.rows", reads=Reads.RELEASE | Reads.WEIGHTS)
@@ -81,7 +81,7 @@ def test_chat_tokens_were_trained(model: Model, found: Findings) -> None:
 def test_padding_leaves_the_turn_end(model: Model, found: Findings) -> None:
     """In training, the pad token is not the one that ends a reply."""
     found.inputs = 1
-    found.extend(padding.padding_masks_the_end(model))
+    found.extend(roles.padding_masks_the_end(model))
 
 
 @check("special.expect", when=has_expectations)

@@ -1,6 +1,6 @@
 """The tokens that pictures, infill and embeddings depend on are where each file and engine expects them."""
 
-from tokparity.checks.uses import infill, pooling, processor
+from tokparity.checks import infill, pooling, processor
 from tokparity.plugin import Backend, Findings, InapplicableError, Model, check
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from releases import TEMPLATE, byte_level
 from running import FAST, check, write_models
 from tokparity.checks.parity import decoding
-from tokparity.checks.special_tokens.single_ids import added_token_cases
+from tokparity.checks.special_tokens.encoding import added_token_cases
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.release.terms import AddedToken, with_added_tokens

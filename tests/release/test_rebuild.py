@@ -31,7 +31,7 @@ from running import check, tokparity, write_models
 from tokparity.checks.parity.encoding import id_differences
 from tokparity.core.errors import UnavailableError
 from tokparity.editing.export import export_tokenizer
-from tokparity.facts.bos_eos import added_by
+from tokparity.facts.roles import added_by
 from tokparity.inputs import corpus
 from tokparity.inputs.packing import Inputs
 from tokparity.inputs.rarity import Rarity, rarity

@@ -17,7 +17,7 @@ from tokparity.backends.backend import Backend
 from tokparity.backends.registry import Column
 from tokparity.cache import installation
 from tokparity.cache.contents import ReleaseContents, header_digest, stamp
-from tokparity.checks.against.earlier import unread_earlier
+from tokparity.checks.against import unread_earlier
 from tokparity.core.memo import remembered
 from tokparity.core.storage import PACKAGE, SUITES, digest, local_path
 from tokparity.facts.model import Model

@@ -16,8 +16,8 @@ from tokparity.core.faults import FAIL
 from tokparity.core.memo import remembered
 from tokparity.core.results import Edit, Place
 from tokparity.core.text import kinds_of_character
-from tokparity.facts.bos_eos import added_by
 from tokparity.facts.model import Model
+from tokparity.facts.roles import added_by
 from tokparity.facts.texts import vocabulary_words
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.rebuild import rebuilt_tokenizer

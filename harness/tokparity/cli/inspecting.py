@@ -12,7 +12,7 @@ from tokparity.core.errors import TokparityError
 from tokparity.core.faults import BlockedError
 from tokparity.core.results import Token
 from tokparity.core.text import quote, visible
-from tokparity.facts.overview import engine_view, file_views
+from tokparity.facts.roles import engine_view, file_views
 from tokparity.release.terms import ROLES
 from tokparity.reporting.terminal import output_console, plain_table, say
 

@@ -10,7 +10,7 @@ from tokparity.backends.rendering import WITHOUT_PYTHON
 from tokparity.core.results import Place
 from tokparity.facts.chat import without_python
 from tokparity.facts.model import Model
-from tokparity.facts.overview import engine_view
+from tokparity.facts.roles import engine_view
 from tokparity.release.terms import Template
 
 

@@ -1,14 +1,46 @@
-"""The token that each role should have, decided once for the release, so that no two fixes pull apart."""
+"""BOS, EOS, UNK and PAD: which are added to text, which token each should be, and what each file and engine has."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from tokparity.backends.backend import Backend, Ids
 from tokparity.core.memo import remembered
-from tokparity.core.results import Edit
-from tokparity.facts.bos_eos import expected_bos_eos
+from tokparity.core.results import Edit, Token, TokenView
 from tokparity.facts.model import Model
 from tokparity.facts.template_tokens import tokens_in_templates
 from tokparity.facts.turns import known_turn_end
-from tokparity.release.terms import RESERVED, Declaration, Purpose
+from tokparity.release.terms import RESERVED, ROLES, STOP_ROLES, Declaration, Purpose
+
+SAMPLE = "Hello"
+
+
+class AddedIds(NamedTuple):
+    bos: Ids  # all that come before the text
+    eos: Ids  # and after it
+
+
+@remembered
+def added_by(backend: Backend) -> AddedIds:
+    bare, whole = backend.encode([SAMPLE])[0], backend.encode([SAMPLE], wrap=True)[0]
+    start = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), len(whole))
+    return AddedIds(whole[:start], whole[start + len(bare) :])
+
+
+def expected_bos_eos(model: Model) -> AddedIds:
+    return added_by(model.wrapping_reference)
+
+
+def is_used(model: Model, role: str) -> bool:
+    """A BOS that neither the tokenizer nor the template inserts cannot do harm."""
+    if role != "bos":
+        return True
+    bos, template = model.release.roles.get("bos"), model.release.template
+    return bos is not None and (
+        bos.id in expected_bos_eos(model).bos or bool(template and "bos_token" in template.source)
+    )
+
 
 # Not <|image_pad|> or <|fim_pad|>, which stand for something.
 _PAD_NAME = re.compile(r"\W*(?:[a-z]+_(?:left|right)_)?▁?pad(?:ding)?(?:_id|_token)?▁?\W*", re.IGNORECASE)
@@ -71,3 +103,33 @@ def _reply_end(model: Model) -> int | None:
 def _declarations(model: Model, role: str) -> list[Declaration]:
     """What was trained cannot be edited."""
     return [item for item in model.release.declarations if item.role == role and item.purpose is not Purpose.BASE]
+
+
+def file_views(model: Model) -> dict[str, TokenView]:
+    by_file: dict[str, list[Declaration]] = defaultdict(list)
+    for item in model.release.declarations:
+        section = item.place.key[:-1] if item.purpose is Purpose.MODEL else ()  # a part of the model has its own
+        by_file[" ".join(map(str, (item.place.file, *section)))].append(item)
+    views = {}
+    for file, items in by_file.items():
+        has_stops = items[0].purpose in (Purpose.MODEL, Purpose.GENERATION, Purpose.CONVERSION)
+        roles = {item.role: Token(id=item.id, text=item.text) for item in reversed(items) if item.role in ROLES}
+        stops = tuple(Token(id=item.id, text=item.text) for item in items if item.role in STOP_ROLES)
+        views[file] = TokenView(roles=roles, stops=stops if has_stops else None)
+    if end := known_turn_end(model):
+        views["chat template"] = TokenView(stops=(Token(id=end.id, text=end.text),))
+    return views
+
+
+def engine_view(backend: Backend) -> TokenView:
+    description = backend.description
+    roles = {role: token_id for role, token_id in description.get("roles", {}).items() if token_id is not None}
+    return TokenView(
+        roles=dict(zip(roles, _tokens(backend, roles.values()), strict=True)),
+        stops=_tokens(backend, description["stops"]) if "stops" in description else None,
+    )
+
+
+def _tokens(backend: Backend, ids: Iterable[int]) -> tuple[Token, ...]:
+    size = backend.description["size"]
+    return tuple(Token(id=i, text=backend.pieces([i])[0] if 0 <= i < size else None) for i in ids)

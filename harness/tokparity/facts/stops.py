@@ -8,8 +8,8 @@ from tokparity.core.errors import InapplicableError
 from tokparity.core.faults import FAIL, BlockedError
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place, Setting
-from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
+from tokparity.facts.roles import expected_bos_eos
 from tokparity.facts.turns import turn_end, turns
 from tokparity.inputs.chats import ANSWER
 from tokparity.release.terms import STOP_ROLES, Purpose

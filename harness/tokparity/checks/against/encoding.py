@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tokparity.backends.backend import Backend, LoadError
-from tokparity.checks.against.earlier import earlier
+from tokparity.checks.against import earlier
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE, token_changes
 from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from tokparity.checks.against.earlier import earlier
+from tokparity.checks.against import earlier
 from tokparity.checks.against.tokens import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE
 from tokparity.codes import SET, Code
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault
 from tokparity.core.results import Edit, Place
-from tokparity.facts.bos_eos import expected_bos_eos, is_used
 from tokparity.facts.model import Model
+from tokparity.facts.roles import expected_bos_eos, is_used
 from tokparity.facts.turns import known_turn_end, turns
 from tokparity.release.terms import ROLES
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tokparity.causes import effects
-from tokparity.checks.against.earlier import earlier
+from tokparity.checks.against import earlier
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault
 from tokparity.core.memo import remembered

@@ -7,15 +7,15 @@ from tokparity.backends.backend import Backend, Capability, Ids
 from tokparity.backends.protocol import Chat
 from tokparity.checks.chat_template.copies import ONLY_FOR_PROCESSORS, copy_difference, marked, not_converted
 from tokparity.checks.parity.encoding import id_differences
-from tokparity.checks.special_tokens.around_text import other_ids_around_text
+from tokparity.checks.special_tokens.encoding import other_ids_around_text
 from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.core.results import as_ids
-from tokparity.facts.bos_eos import added_by, expected_bos_eos
 from tokparity.facts.chat import adapted, conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import own_prompt, with_bos
+from tokparity.facts.roles import added_by, expected_bos_eos
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import Inputs
 from tokparity.release.terms import Template

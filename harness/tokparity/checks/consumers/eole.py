@@ -14,8 +14,8 @@ from tokparity.codes import Code
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
 from tokparity.core.results import Place
 from tokparity.core.text import quote
-from tokparity.facts.bos_eos import is_used
 from tokparity.facts.model import Model
+from tokparity.facts.roles import is_used
 from tokparity.facts.stops import terminator
 
 _STATE = "{place} is {'' if given else 'absent, so it is '}{text|quoted}"

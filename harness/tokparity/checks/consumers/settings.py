@@ -7,9 +7,8 @@ from functools import partial
 from tokparity.backends.kind import IN_GENERATION_CONFIG, StopSetting, StopTokens
 from tokparity.backends.registry import kinds
 from tokparity.core.errors import TokparityError
-from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
-from tokparity.facts.roles import right_id, spare_pad
+from tokparity.facts.roles import expected_bos_eos, right_id, spare_pad
 from tokparity.facts.stops import other_terminators, terminator
 from tokparity.release.gguf.header import STOP_KEYS
 from tokparity.release.terms import ROLES

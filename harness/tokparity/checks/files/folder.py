@@ -12,8 +12,8 @@ from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, NOTE, WARN, BlockedError, Fault, Fix, Sample
 from tokparity.core.results import Place, Token
 from tokparity.core.text import as_stored, one_line, quote
-from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
+from tokparity.facts.roles import expected_bos_eos
 from tokparity.release.formats import TokenizerJson
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline

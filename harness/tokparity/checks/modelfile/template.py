@@ -7,9 +7,9 @@ from tokparity.checks.modelfile.chat_format import BARRED, added_token_pattern, 
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, WARN, Fault, Sample
 from tokparity.core.results import Place
-from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
+from tokparity.facts.roles import expected_bos_eos
 from tokparity.facts.turns import known_turn_end
 from tokparity.release import go_template
 from tokparity.release.go_template import TextPiece

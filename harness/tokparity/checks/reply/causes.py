@@ -7,7 +7,7 @@ from tokparity.backends.backend import Backend, EngineError
 from tokparity.checks.conversations import content
 from tokparity.checks.conversations.prompt import prompt_of
 from tokparity.checks.conversations.support import takes
-from tokparity.checks.eos.declared import runs_on, stops_early
+from tokparity.checks.eos import runs_on, stops_early
 from tokparity.checks.modelfile.served import unread_by_own_template
 from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchange_for, exchanges
 from tokparity.checks.reply.messages import (

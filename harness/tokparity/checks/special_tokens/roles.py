@@ -11,9 +11,9 @@ from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault
 from tokparity.core.results import Place, Status
-from tokparity.facts.bos_eos import expected_bos_eos, is_used
 from tokparity.facts.model import Model
-from tokparity.facts.roles import converted_id, right_id, role_edits
+from tokparity.facts.roles import converted_id, expected_bos_eos, is_used, right_id, role_edits
+from tokparity.facts.stops import terminator
 from tokparity.facts.turns import known_turn_end
 from tokparity.release.formats import Format
 from tokparity.release.terms import ROLES, STOP_ROLES, Declaration, Purpose
@@ -223,3 +223,27 @@ def _out_of_range(model: Model, item: Declaration) -> Fault:
     else:
         finding = OUT_OF_RANGE.at(place, to=value, **words)
     return finding.but(status=WARN if is_harmless else FAIL, blame=place.blame)
+
+
+PAD_MASKS_END = Code("pad-masks-turn-end", WARN, "model", values="token").says(
+    summary="the end-of-turn token is the pad token, so a collator that masks labels by the pad id, as transformers' "
+    "DataCollatorForLanguageModeling does, never teaches the model to stop. TRL's own collators are not harmed",
+    cause="{place} is {token}, which also ends a reply",
+    fix=EVERYWHERE,
+    hurts="Users of a fine-tune whose collator masks labels by the pad id: its replies run on.",
+    advice="Name another token as pad_token before you train: an unused special token, "
+    "or a new one with its own embedding row.",
+)
+NO_SPARE_PAD = PAD_MASKS_END.says(fix="add a pad token of its own, and name it as pad_token")
+
+
+def padding_masks_the_end(model: Model) -> Iterator[Fault]:
+    if "training" not in model.uses:
+        raise InapplicableError("it matters only in training: list `training` under `use:` to check it")
+    end, pad = terminator(model), model.release.roles.get("pad")
+    if pad and pad.id == end:
+        token = model.vocabulary.token(end)
+        if right_id(model, "pad") == end:
+            yield NO_SPARE_PAD.at(pad.place, token=token)
+        else:
+            yield given_everywhere(model, "pad", PAD_MASKS_END, pad.place, token=token)

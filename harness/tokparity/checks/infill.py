@@ -1,4 +1,4 @@
-"""An engine that builds fill-in-the-middle prompts knows the vocabulary's markers for them."""
+"""Fill-in-the-middle tokens."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""An embedding is pooled from a token that is there, and alike in every format."""
+"""Pooling."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,8 @@ from tokparity.checks.files.folder import require_pooling_config
 from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError
 from tokparity.core.faults import FAIL, WARN, Fault
-from tokparity.facts.bos_eos import expected_bos_eos
 from tokparity.facts.model import Model
+from tokparity.facts.roles import expected_bos_eos
 from tokparity.release.formats import Format
 from tokparity.release.terms import POOLED_SIDES, Pooling
 
