@@ -7,7 +7,7 @@ from tokparity.checks.round_trip import lost_own_text
 from tokparity.facts.texts import corpus_inputs
 from tokparity.inputs.strategies import texts
 from tokparity.plugin import Backend, Findings, Model, check
-from tokparity.search.text_property import TextProperty
+from tokparity.search.text_search import TextProperty
 
 
 @check("roundtrip.text", reads=Reads.TOKENIZER, examples_are_text=True)

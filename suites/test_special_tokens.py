@@ -3,7 +3,7 @@
 from tokparity.cache.keys import Reads
 from tokparity.causes.token_lists import added_token_conflicts
 from tokparity.checks.files.folder import post_processor_faults
-from tokparity.checks.parity.encoding import require_other_than
+from tokparity.checks.parity import require_other_than
 from tokparity.checks.special_tokens import encoding, expect, roles, rows
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row

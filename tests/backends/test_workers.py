@@ -17,7 +17,7 @@ from tokparity.backends.backend import load
 from tokparity.backends.memory import MAX_MEMORY, limit_memory
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import Column, kinds
-from tokparity.checks.parity.encoding import id_differences
+from tokparity.checks.parity import id_differences
 from tokparity.core.errors import TokparityError
 from tokparity.inputs.packing import Inputs
 

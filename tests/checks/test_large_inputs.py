@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from releases import TEMPLATE, byte_level
 from running import FAST, check, write_models
-from tokparity.checks.parity import decoding
+from tokparity.checks import parity
 from tokparity.checks.special_tokens.encoding import added_token_cases
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import SEPARATOR, Inputs
@@ -46,13 +46,13 @@ def test_two_of_a_pack_that_have_changed_places_are_found(open_model):
 
 
 def test_a_word_in_a_pack_that_decodes_wrongly_is_found(open_model, monkeypatch):
-    monkeypatch.setattr(decoding, "_WORDS_ALONE", 0)
+    monkeypatch.setattr(parity, "_WORDS_ALONE", 0)
     release = byte_level()
     water = release.id("Ġwater")
     release.gguf["tokenizer.ggml.tokens"][water] = "Ġwader"
     model = open_model(release)
-    assert (water,) not in decoding.id_sequences(model)
-    (finding,) = decoding.decoding_differences(model, model.backend("gguf"), [])
+    assert (water,) not in parity.id_sequences(model)
+    (finding,) = parity.decoding_differences(model, model.backend("gguf"), [])
     assert (finding.code, finding.examples[0].text) == ("gguf-tokens-differ", f"ids [{water}]")
 
 

@@ -7,7 +7,7 @@ import pytest
 import regex
 
 from releases import OPEN, byte_level, sentence_piece
-from tokparity.checks.parity.encoding import id_differences
+from tokparity.checks.parity import id_differences
 from tokparity.config.plan import choose_seed
 from tokparity.core.errors import TokparityError
 from tokparity.facts.texts import text_inputs

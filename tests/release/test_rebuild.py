@@ -28,7 +28,7 @@ from releases import (
     write_gguf,
 )
 from running import check, tokparity, write_models
-from tokparity.checks.parity.encoding import id_differences
+from tokparity.checks.parity import id_differences
 from tokparity.core.errors import UnavailableError
 from tokparity.editing.export import export_tokenizer
 from tokparity.facts.roles import added_by

@@ -17,8 +17,9 @@ from tokparity.causes.token_lists import (
 )
 from tokparity.causes.tokenizer_json import edited_everywhere, reads_json, reference_json
 from tokparity.codes import Code
-from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
-from tokparity.core.results import Place
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix, Sample
+from tokparity.core.results import Edit, Place
+from tokparity.core.text import quote
 from tokparity.facts.model import Model
 from tokparity.facts.template_tokens import framing_tokens, tokens_in_templates
 from tokparity.release.formats import FolderFormat
@@ -51,15 +52,43 @@ _TYPED = {
     "values": "meant tokens special source",
 }
 
-FLAG = Code("marker-flag", FAIL, "model", "An added token has a flag that not every engine follows.").says(
-    summary="engines disagree on text with {tokens|quoted}: only some follow the {flag} flag",
-    cause="{place}: {flag} is true for the added token {tokens|quoted}, which then {effect}",
-    fix="set {flag} to false for it in tokenizer.json and tokenizer_config.json, unless the model was trained with it",
-    values="flag tokens",
-    hurts=effects.WORSE_IN_SOME,
-    advice="If the model was not trained with the flag, set it to false in tokenizer.json and tokenizer_config.json. "
-    "If it was, keep the flag and send the other engines ids.",
-)
+
+class AddedTokenFlag(Fault, code="marker-flag", grade=FAIL):
+    """An added token has a flag that not every engine follows."""
+
+    hurts = effects.WORSE_IN_SOME
+    advice = (
+        "If the model was not trained with the flag, set it to false in tokenizer.json and tokenizer_config.json. "
+        "If it was, keep the flag and send the other engines ids."
+    )
+
+    flag: str
+    tokens: Sample
+    clearing_edits: tuple[Edit, ...]
+    broken_token: str | None = None  # a token that the flag keeps even the reference from finding
+
+    def summary(self) -> str:
+        if self.broken_token is None:
+            return f"engines disagree on text with {self.tokens.quoted()}: only some follow the {self.flag} flag"
+        token = quote(self.broken_token)
+        return f"the model is given {token} in pieces, not as its one id, when some text is next to it"
+
+    def cause(self) -> str:
+        effect = _EFFECTS[self.flag]
+        return f"{self.place}: {self.flag} is true for the added token {self.tokens.quoted()}, which then {effect}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(
+            f"set {self.flag} to false for it in tokenizer.json and tokenizer_config.json, "
+            "unless the model was trained with it",
+            self.clearing_edits,
+            risk="the model may have been trained this way",
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"flag": self.flag, "tokens": self.tokens}
+
+
 NOT_ADDED = Code(
     "marker-not-added",
     FAIL,
@@ -100,12 +129,15 @@ HIDDEN = Code("marker-hidden", WARN, "engine", "An engine hides an added token t
 )
 
 
-def flag_finding(release: Release, flag: str, code: Code = FLAG, **words: object) -> Fault:
-    """For a flag that some engine was seen not to follow, or that keeps a marker from being found."""
-    flagged = [marker for marker in release.vocabulary.added_tokens.values() if flag in marker.flags]
-    tokens = Sample.of(marker.text for marker in flagged)
-    finding = code.at(Place(release.vocabulary.file), tokens=tokens, flag=flag, effect=_EFFECTS[flag], **words)
-    return finding.but(edits=tuple(release.source.settings.flag_edits(flagged, flag, False)))
+def flag_fault(release: Release, flag: str) -> AddedTokenFlag:
+    """Blame a flag, such as lstrip, for all the added tokens that have it."""
+    flagged = [token for token in release.vocabulary.added_tokens.values() if flag in token.flags]
+    return AddedTokenFlag(
+        place=Place(release.vocabulary.file),
+        flag=flag,
+        tokens=Sample.of(token.text for token in flagged),
+        clearing_edits=tuple(release.source.settings.flag_edits(flagged, flag, False)),
+    )
 
 
 def added_token_flags(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
@@ -117,7 +149,7 @@ def added_token_flags(comparison: Comparison, difference: Difference) -> Iterato
     here = {flag for marker in release.vocabulary.added_tokens_in(difference.text) for flag in marker.flags} | {
         "normalized"
     }
-    yield from (edited_everywhere(comparison, flag_finding(release, flag)) for flag in FLAGS if flag in present & here)
+    yield from (edited_everywhere(comparison, flag_fault(release, flag)) for flag in FLAGS if flag in present & here)
 
 
 def other_lists(comparison: Comparison, _: Difference) -> Iterator[Explanation]:

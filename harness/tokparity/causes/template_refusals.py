@@ -3,7 +3,7 @@
 from tokparity.backends.backend import Backend, Capability, LoadError
 from tokparity.codes import Code
 from tokparity.core.faults import FAIL, Fault
-from tokparity.search.template_lines import first_failing_line, text_of_line
+from tokparity.search.shrink import first_failing_line, text_of_line
 
 _PLAIN = "{% for message in messages %}{{ message.content }}{% endfor %}"
 

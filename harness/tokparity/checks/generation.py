@@ -9,7 +9,7 @@ from typing import Any
 from tokparity.backends.backend import Backend
 from tokparity.backends.probe import Probe, ReplyScript
 from tokparity.backends.protocol import Ids, Prompt, Reply
-from tokparity.causes.added_tokens import flag_finding
+from tokparity.causes.added_tokens import flag_fault
 from tokparity.checks.eos import default_runs_on, runs_on, stops_early
 from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
@@ -176,7 +176,7 @@ def streaming_faults(scripts: Scripts) -> Iterator[Fault]:
     end = model.vocabulary.tokens[script.reply[-1]]
     marker, leaks = model.vocabulary.added_tokens.get(end), bool(end.strip()) and end in streamed
     if leaks and marker and marker.special and "normalized" in marker.flags:
-        yield flag_finding(model.release, "normalized").but(examples=examples)
+        yield flag_fault(model.release, "normalized").but(examples=examples)
     elif leaks:
         edits = tuple(model.release.source.settings.flag_edits([marker], "special", True)) if marker else ()
         yield LEAKS.at(Place(model.vocabulary.file), engine=engine, text=end).but(examples=examples, edits=edits)

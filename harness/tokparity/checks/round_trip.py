@@ -7,7 +7,7 @@ from functools import partial
 from tokparity.backends.backend import Backend, Ids
 from tokparity.causes import ID_DIAGNOSES, TEXT_DIAGNOSES
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
-from tokparity.checks.parity.encoding import keep_counterexamples
+from tokparity.checks.parity import keep_counterexamples
 from tokparity.core.errors import InapplicableError
 from tokparity.core.faults import Fault, Findings
 from tokparity.core.results import Example, Status
@@ -16,8 +16,7 @@ from tokparity.facts.texts import text_inputs
 from tokparity.facts.tolerance import tolerance
 from tokparity.inputs.packing import Inputs
 from tokparity.search.comparison import Comparison, Difference, Explanation, added_token_rewrites, id_comparison
-from tokparity.search.text_property import TextProperty
-from tokparity.search.text_search import Search
+from tokparity.search.text_search import Search, TextProperty
 
 
 @dataclass(frozen=True)

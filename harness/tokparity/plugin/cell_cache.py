@@ -12,7 +12,7 @@ from tokparity.cache import keys, quantisations, store
 from tokparity.cache.keys import Reads
 from tokparity.cache.store import Result
 from tokparity.checks.loading import working_backend
-from tokparity.checks.parity.encoding import keep_counterexamples
+from tokparity.checks.parity import keep_counterexamples
 from tokparity.core.errors import TokparityError
 from tokparity.core.results import Status
 from tokparity.core.storage import digest

@@ -36,7 +36,7 @@ from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import CellKey
 from tokparity.plugin.known import with_known
 from tokparity.plugin.reproduce import reproduce_command
-from tokparity.search.examples import crash_finding, is_crash
+from tokparity.search.examples import crash_fault, is_crash
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Outcome:
         except EngineError as error:
             # It fails whatever its input was, since the rest of the check did not run.
             private = SOME_PRIVATE_TEXT if self._reads_private_text else None
-            self.found.add(replace(crash_finding(error), grade=FAIL, private=private))
+            self.found.add(replace(crash_fault(error), grade=FAIL, private=private))
         except InapplicableError as error:
             self.not_run = (Status.INAPPLICABLE, str(error))
         except (UnavailableError, pytest.skip.Exception) as error:

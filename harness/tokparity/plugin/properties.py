@@ -6,13 +6,13 @@ import pytest
 
 from tokparity.backends.backend import Backend
 from tokparity.checks.conversations.template import ChatTemplate
-from tokparity.checks.parity.encoding import parity_of_text
+from tokparity.checks.parity import parity_of_text
 from tokparity.checks.round_trip import round_trip_of_text
 from tokparity.config.plan import EFFORTS, Plan
 from tokparity.core.faults import Findings
 from tokparity.facts.model import Model
 from tokparity.search.properties import Subject, hold
-from tokparity.search.text_property import TextProperty
+from tokparity.search.text_search import TextProperty
 
 
 @pytest.fixture

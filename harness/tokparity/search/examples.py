@@ -47,7 +47,7 @@ def ids_example(text: str, expected: Ids, actual: Ids, *, source: str, reference
     )
 
 
-def crash_finding(error: EngineError) -> Fault:
+def crash_fault(error: EngineError) -> Fault:
     code, given = DEATHS[error.how], error.input
     if not isinstance(given, str):
         on = "" if given is None else f" on the ids {list(given[:16])}"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +16,8 @@ from tokparity.inputs.corpus import fixed_corpus
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.inputs.rarity import Rarity, rarity
 from tokparity.search.comparison import Comparison, Diagnosis, Difference, Explanation
-from tokparity.search.examples import crash_finding
+from tokparity.search.examples import crash_fault
+from tokparity.search.properties import Subject, Test, UnfitError, ViolationError
 from tokparity.search.shrink import shrink
 
 _CHUNK = 4000  # inputs in one comparison, which is what a crash makes us repeat
@@ -255,7 +256,7 @@ class Search:
                 found = self.surviving(culprit.split(SEPARATOR))
                 if len(self.crashes) > known:
                     return found | self.surviving(others)
-            crash = self.crashes[culprit] = crash_finding(error).but(private=self.inputs.source_of([culprit]))
+            crash = self.crashes[culprit] = crash_fault(error).but(private=self.inputs.source_of([culprit]))
             if crash.blame == "model" and crash.status is FAIL:  # the texts that are left would each take as long
                 raise _TooManyCrashesError from error
             if len(self.crashes) >= _MOST_CRASHES or (error.how == "hung" and len(self.crashes) > 2):
@@ -275,3 +276,26 @@ class _Removal:
 
     def __call__(self, text: str) -> str:
         return text.replace(self.text, "")
+
+
+class TextProperty(Subject):
+    def __init__(self, search: Search, found: Findings, concluded: Callable[[list[Fault]], list[Fault]]) -> None:
+        self.search, self.found, self._concluded = search, found, concluded
+
+    def require_alike(self, text: str) -> None:
+        """Apart from the causes that are known by now."""
+        search = self.search
+        # What is unexplained cannot be set aside, and stands for all text that is no more ordinary.
+        if search.crashes or any(how_rare <= search.rarity(text) for how_rare, _ in search.unexplained):
+            raise UnfitError
+        try:
+            if search.comparison.differences([text]):
+                raise ViolationError
+        except EngineError:
+            search.add([text])  # which records it; shrinking would restart the engine at every step
+
+    def set_aside(self, test: Test, value: str, fault: None) -> None:
+        self.search.add([value])
+
+    def finish(self, test: Test) -> None:
+        self.found.extend(self._concluded(self.search.findings()))

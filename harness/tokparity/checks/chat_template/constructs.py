@@ -15,7 +15,7 @@ from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Outcome, Renderer
 from tokparity.inputs import chats
 from tokparity.release.terms import Template
-from tokparity.search.template_lines import first_failing_line
+from tokparity.search.shrink import first_failing_line
 
 _MASK_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 _LINE = re.compile(r"\bline (\d+)")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tokparity.backends.backend import Backend, Capability, Ids
 from tokparity.backends.protocol import Chat
 from tokparity.checks.chat_template.copies import ONLY_FOR_PROCESSORS, copy_difference, marked, not_converted
-from tokparity.checks.parity.encoding import id_differences
+from tokparity.checks.parity import id_differences
 from tokparity.checks.special_tokens.encoding import other_ids_around_text
 from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError

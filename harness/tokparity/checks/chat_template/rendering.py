@@ -21,7 +21,7 @@ from tokparity.core.results import Example
 from tokparity.facts.chat import rendering_at
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import Renderer, renderer_of
-from tokparity.search.template_lines import text_of_line
+from tokparity.search.shrink import text_of_line
 
 _AROUND = 40  # characters of the prompt on each side of a difference
 _AT = "{place}<% if line %>, line {line}<% endif %>"

@@ -23,7 +23,7 @@ from tokparity.facts.template_source import switches
 from tokparity.inputs import chat_features
 from tokparity.inputs.chat_features import ChatFeature, features_in
 from tokparity.inputs.conversations import MIXED, PLAIN, SMALLEST, WITH_EACH_SWITCH, Outline
-from tokparity.search.examples import crash_finding
+from tokparity.search.examples import crash_fault
 from tokparity.search.properties import Subject, Test, UnfitError, ViolationError
 
 
@@ -95,7 +95,7 @@ class ChatTemplate(Subject):
         try:
             faults = self._faults(test, chat)
         except EngineError as error:
-            yield crash_finding(error).but(status=FAIL)
+            yield crash_fault(error).but(status=FAIL)
             return
         for fault in faults:
             alike = repr((fault.code.name, fault.words, self._present(chat)))

@@ -3,15 +3,16 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
 from tokparity.backends.backend import Backend, Ids, LoadError
-from tokparity.causes.added_tokens import FLAG, flag_finding
+from tokparity.causes.added_tokens import flag_fault
 from tokparity.causes.gguf_copy import copy_faults
 from tokparity.causes.token_lists import AddedTokensRenumbered
 from tokparity.checks.files.gguf import wrong_role
-from tokparity.checks.parity.encoding import id_differences
+from tokparity.checks.parity import id_differences
 from tokparity.codes import SET, Code, with_cause_of
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL, Fault
@@ -100,11 +101,6 @@ def _adds(role: str, ids: Ids, backend: Backend) -> bool:
     return bool(getattr(added_by(backend), role) == ids)
 
 
-FALLS_APART = FLAG.says(
-    summary="the model is given {text|quoted} in pieces, not as its one id, when some text is next to it",
-)
-
-
 def added_token_cases(model: Model, backend: Backend) -> list[tuple[AddedToken, str]]:
     """Left out are those that are right in their pack, and frames with another added token, as whitespace may be."""
     markers, packs = singly_and_packed(model.vocabulary.added_tokens.values())
@@ -131,10 +127,10 @@ def broken_added_tokens(model: Model, backend: Backend, cases: list[tuple[AddedT
         return
     for flag in ("single_word", "normalized"):
         flagged = [(marker, text) for marker, text in everywhere if flag in marker.flags]
-        edits = flag_finding(model.release, flag).edits
+        edits = flag_fault(model.release, flag).edits
         if cured := flagged and observe(partial(_found_in, flagged), (reference, edits)):
-            finding = flag_finding(model.release, flag, FALLS_APART, text=cured[0][0].text)
-            yield _shown(finding.but(proved=True), model, backend, *cured[0])
+            fault = replace(flag_fault(model.release, flag), broken_token=cured[0][0].text)
+            yield _shown(fault.but(proved=True), model, backend, *cured[0])
             everywhere = [case for case in everywhere if case not in cured]
     if everywhere:
         (marker, text), count = everywhere[0], len({marker for marker, _ in everywhere})
