@@ -12,7 +12,7 @@ import pytest
 from releases import CLOSE, EOS, SPARE, byte_level
 from running import FAST, check, write_models
 from tokparity.cache import store
-from tokparity.cache.contents import ReleaseContents
+from tokparity.cache.keys import ReleaseContents
 from tokparity.core.results import Overview
 from tokparity.core.storage import PACKAGE, SUITES
 from tokparity.inputs import counterexamples

@@ -5,7 +5,7 @@ import pytest
 from advice import harm_of_advice
 from planting import Cases
 from releases import BOS, CLOSE, EOS, OTHER_SPARE, SPARE, TEMPLATE, byte_level, word_piece
-from tokparity.cache.contents import ReleaseContents
+from tokparity.cache.keys import ReleaseContents
 from tokparity.release.hf.folder import Folder
 
 _CHECKS = "chat.processor or special.infill or special.pooling or special.roles or special.wrapping"

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tokparity.cache.contents import header_digest
+from tokparity.cache.keys import header_digest
 from tokparity.cache.store import Result
 from tokparity.config.plan import Plan
 from tokparity.core.memo import remembered

@@ -14,7 +14,7 @@ __all__ = [
     "UnavailableError", "check",
 ]  # fmt: skip
 
-pytest_plugins = [f"tokparity.plugin.{name}" for name in ("options", "properties", "cells", "controller")]
+pytest_plugins = [f"tokparity.plugin.{name}" for name in ("options", "cells", "controller")]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

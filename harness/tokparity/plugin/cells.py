@@ -16,8 +16,12 @@ from tokparity.backends.backend import Backend
 from tokparity.backends.kind import LACKS
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workers
+from tokparity.checks.conversations.template import ChatTemplate
 from tokparity.checks.loading import working_backend
 from tokparity.checks.modelfile.served import require_accepted, require_usable
+from tokparity.checks.parity import parity_of_text
+from tokparity.checks.round_trip import round_trip_of_text
+from tokparity.config.plan import EFFORTS, Plan
 from tokparity.core.errors import InapplicableError
 from tokparity.core.faults import Findings
 from tokparity.core.results import Status
@@ -27,9 +31,10 @@ from tokparity.plugin.cell_cache import CellCache
 from tokparity.plugin.declaring import MARK, CellKey, Check
 from tokparity.plugin.options import PLAN, models_path, plan_of
 from tokparity.plugin.outcome import EndedError, ModelRun, Outcome
-from tokparity.plugin.properties import call_check
 from tokparity.reporting.finding_text import finding_text
 from tokparity.reporting.private_text import public_cells
+from tokparity.search.properties import Subject, hold
+from tokparity.search.text_search import TextProperty
 
 LENT_WORKERS = pytest.StashKey[Workers]()  # those of a command that checks more than once
 _WITH_SUITES = "tokparity.plugin.suites"
@@ -167,6 +172,36 @@ def backend(_cell: CellKey, model: Model) -> Backend:
 def found(_cell: CellKey, request: pytest.FixtureRequest) -> Findings:
     """Where the check puts its findings."""
     return request.node.stash[_OUTCOME].found  # type: ignore[no-any-return]
+
+
+@pytest.fixture
+def template(model: Model, found: Findings) -> ChatTemplate:
+    return ChatTemplate(model, found)
+
+
+@pytest.fixture
+def parity(model: Model, backend: Backend, found: Findings) -> TextProperty:
+    """The engine beside the reference, once the corpus, the markers and the vocabulary have been compared in bulk."""
+    return parity_of_text(model, backend, found)
+
+
+@pytest.fixture
+def round_trip(model: Model, backend: Backend, found: Findings) -> TextProperty:
+    """A text beside what the engine makes of its ids, after the same inputs."""
+    return round_trip_of_text(model, backend, found)
+
+
+def call_check(function: Any, arguments: dict[str, object], plan: Plan) -> None:
+    """A property runs with the plan's seed and effort, and goes on after a fault. @given alone can do neither."""
+    if not (subject := next((value for value in arguments.values() if isinstance(value, Subject)), None)):
+        function(**arguments)
+        return
+    ((name, strategy),) = function.hypothesis._given_kwargs.items()
+
+    def test(value: object) -> None:
+        function.hypothesis.inner_test(**arguments, **{name: value})
+
+    hold(subject, test, strategy, EFFORTS[plan.profile].drawn_for_a_property, plan.seed)
 
 
 @pytest.hookimpl(wrapper=True)

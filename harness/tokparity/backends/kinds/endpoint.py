@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tokparity.backends.chat_api import chat_body, joined
 from tokparity.backends.deployment import (
     Deployment,
     DeploymentError,
@@ -20,6 +19,7 @@ from tokparity.backends.deployment import (
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, ServerTokens
 from tokparity.backends.runtimes import Endpoint
+from tokparity.backends.web import chat_body, joined
 from tokparity.core.text import listing
 
 KIND = Kind(

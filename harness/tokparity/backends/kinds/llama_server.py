@@ -8,10 +8,10 @@ from typing import Any
 from urllib.error import HTTPError
 
 from tokparity.backends import web
-from tokparity.backends.chat_api import ask, chat_body
 from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting, StopTokens
 from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, Prompt, Reply, Request, Source
 from tokparity.backends.runtimes import Server
+from tokparity.backends.web import ask, chat_body
 from tokparity.core.text import quote
 
 _COMMAND = (

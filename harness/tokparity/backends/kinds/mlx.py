@@ -15,10 +15,8 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tokparity.backends.chat_api import ask
 from tokparity.backends.kind import EVERYTHING, IN_GENERATION_CONFIG, Capability, Kind, extra
-from tokparity.backends.kinds._transformers_formats import load_tokenizer
-from tokparity.backends.kinds.transformers import Transformers
+from tokparity.backends.kinds.transformers import Transformers, load_tokenizer
 from tokparity.backends.protocol import (
     Answer,
     Description,
@@ -31,6 +29,7 @@ from tokparity.backends.protocol import (
     lazy,
 )
 from tokparity.backends.runtimes import Served, Server
+from tokparity.backends.web import ask
 
 mlx_lm, safetensors = lazy("mlx_lm"), lazy("safetensors.numpy")
 KIND = Kind(

@@ -8,7 +8,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tokparity.backends.chat_api import chat_body, joined
 from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting
 from tokparity.backends.kinds.tokenizers import pipeline_of
 from tokparity.backends.kinds.transformers import Transformers, treat_as_hub_id
@@ -23,6 +22,7 @@ from tokparity.backends.protocol import (
     UnsupportedError,
     lazy,
 )
+from tokparity.backends.web import chat_body, joined
 
 serving = lazy("tokparity.backends.kinds._vllm_serving")
 KIND = Kind(
