@@ -14,11 +14,10 @@ import jinja2
 from jinja2 import ext, meta, nodes, sandbox
 from jinja2.parser import Parser
 
-from tokparity.backends.jinja_text import MAX_OUTPUT, with_defaults
 from tokparity.backends.kinds import minijinja
 from tokparity.backends.memory import MAX_MEMORY, limit_memory
 from tokparity.backends.protocol import CLOCK
-from tokparity.backends.rendering import Operation, Reading, Rendering
+from tokparity.backends.rendering import MAX_OUTPUT, Operation, Reading, Rendering, with_defaults
 from tokparity.backends.tracing import Tracing
 
 _MOST_OWN_TEXT = 100_000  # characters beside the chat's; an engine would seem to hang on such a prompt

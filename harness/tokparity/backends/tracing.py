@@ -12,8 +12,7 @@ import jinja2
 from jinja2 import sandbox
 from jinja2.runtime import Context
 
-from tokparity.backends.jinja_text import literal
-from tokparity.backends.rendering import Operation
+from tokparity.backends.rendering import Operation, literal
 
 _LONGEST = 4000  # characters of an expression
 _MOST = 400

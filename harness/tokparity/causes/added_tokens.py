@@ -21,7 +21,7 @@ from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix, Sample
 from tokparity.core.results import Edit, Place
 from tokparity.core.text import quote
 from tokparity.facts.model import Model
-from tokparity.facts.template_tokens import framing_tokens, tokens_in_templates
+from tokparity.facts.turns import framing_tokens, tokens_in_templates
 from tokparity.release.formats import FolderFormat
 from tokparity.release.gguf import header as gguf
 from tokparity.release.hf.added_tokens import added_token_names

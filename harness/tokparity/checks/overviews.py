@@ -6,7 +6,7 @@ from typing import Any
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.protocol import Chat
 from tokparity.checks.consumers.settings import stop_tokens
-from tokparity.checks.conversations.features import features
+from tokparity.checks.conversations.support import features
 from tokparity.checks.loading import working_backend
 from tokparity.checks.reply.parsers import parser_flags
 from tokparity.core.errors import InapplicableError, UnavailableError

@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from tokparity.backends.registry import Column, kinds
-from tokparity.checks.conversations.features import features
+from tokparity.checks.conversations.support import features
 from tokparity.cli.selection import backends_or_reasons, one_model
 from tokparity.core.errors import TokparityError
 from tokparity.core.faults import BlockedError

@@ -15,7 +15,7 @@ from tokparity.cli.selection import backends_or_reasons, one_model
 from tokparity.core.documents import read_text
 from tokparity.core.errors import TokparityError
 from tokparity.core.text import counted, quote, visible
-from tokparity.facts.chat import TemplateError, rendering, template_for
+from tokparity.facts.chat import BrokenTemplateError, rendering, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.own_prompts import own_prompt, with_bos
 from tokparity.inputs.user_files import as_chat
@@ -61,7 +61,7 @@ def _prompt(model: Model, template: Template, chat: Chat) -> tuple[str, str]:
     """The prompt, or else why there is none."""
     try:
         result = rendering(model, template, chat)
-    except TemplateError as error:
+    except BrokenTemplateError as error:
         return "", f"no prompt: {error.fault.cause()}"
     if not (problem := result["error"]):
         return result["text"], ""

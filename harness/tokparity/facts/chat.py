@@ -45,7 +45,7 @@ MISSING = Code("template-missing", FAIL, "model", "The model, or its GGUF, lacks
 )
 
 
-class TemplateError(BlockedError):
+class BrokenTemplateError(BlockedError):
     """The template does not parse, or breaks a limit."""
 
 
@@ -93,7 +93,7 @@ def _ask(model: Model, template: Template, method: str, *arguments: object) -> o
     try:
         return _answer(model, _handle(model, template), method, *arguments)
     except EngineError as error:
-        raise TemplateError(broken(template, error.detail)) from None
+        raise BrokenTemplateError(broken(template, error.detail)) from None
 
 
 @remembered

@@ -9,8 +9,7 @@ from tokparity.backends.backend import Backend, Ids
 from tokparity.core.memo import remembered
 from tokparity.core.results import Edit, Token, TokenView
 from tokparity.facts.model import Model
-from tokparity.facts.template_tokens import tokens_in_templates
-from tokparity.facts.turns import known_turn_end
+from tokparity.facts.turns import known_turn_end, tokens_in_templates
 from tokparity.release.terms import RESERVED, ROLES, STOP_ROLES, Declaration, Purpose
 
 SAMPLE = "Hello"

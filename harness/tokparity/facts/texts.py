@@ -7,7 +7,7 @@ from functools import partial
 
 from tokparity.config.plan import EFFORTS
 from tokparity.core.memo import remembered
-from tokparity.facts.chat import TemplateError, rendered_or_refusal
+from tokparity.facts.chat import BrokenTemplateError, rendered_or_refusal
 from tokparity.facts.model import Model
 from tokparity.inputs import corpus, counterexamples
 from tokparity.inputs.added_token_frames import added_token_inputs, plain_frames, representatives, singly_and_packed
@@ -94,5 +94,5 @@ def _named_elsewhere(model: Model) -> list[str]:
 
 def _rendered_chats(model: Model) -> Iterator[str]:
     if template := model.release.template:
-        with suppress(TemplateError):  # the chat checks report it
+        with suppress(BrokenTemplateError):  # the chat checks report it
             yield from (text for chat in CHATS if (text := rendered_or_refusal(model, template, chat)) is not None)

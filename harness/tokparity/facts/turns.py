@@ -144,3 +144,22 @@ def _endless(model: Model, tail: str, following: list[AddedToken]) -> Fault:
     code, eos = END_NOT_A_TOKEN if tail.strip() else NEVER_ENDS, model.release.roles.get("eos")
     words = {"text": tail.strip(), "eos": eos and eos.text, "following": following and following[0].text}
     return code.at(conversation(model).template.place, **words).but(examples=(Example(text=ANSWER + tail),))
+
+
+@remembered
+def tokens_in_templates(model: Model) -> set[str]:
+    """All that some template can write, by their text or through a variable such as eos_token."""
+    texts = [item.source for item in model.release.templates]
+    texts += [text for item in model.release.templates for name, text in item.tokens.items() if name in item.source]
+    return {marker.text for marker in model.vocabulary.added_tokens_in("\n".join(texts))}
+
+
+@remembered
+def framing_tokens(model: Model) -> set[str]:
+    """Those that stand around a question, and inside no reply."""
+    with suppress(BlockedError, InapplicableError, UnavailableError):
+        inside = model.vocabulary.added_tokens_in("\n".join(turn.text for turn in turns(model)))
+        return {
+            item.text for item in model.vocabulary.added_tokens_in(conversation(model).render()) if item not in inside
+        }
+    return set()

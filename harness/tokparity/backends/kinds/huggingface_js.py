@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokparity.backends.jinja_text import MAX_OUTPUT, StagedTemplates
 from tokparity.backends.kind import TOKENIZES, Capability, Kind
 from tokparity.backends.protocol import CLOCK, AdapterError, Chat, Engine, Ids, Source
+from tokparity.backends.rendering import MAX_OUTPUT, StagedTemplates
 from tokparity.backends.runtimes import Runtime, find_program
 
 _MAX_HEAP = 4096  # MiB

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any, NoReturn
 
-from tokparity.backends.jinja_text import MAX_OUTPUT, StagedTemplates, literal
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.memory import limit_memory
 from tokparity.backends.protocol import CLOCK, Chat, Description, Engine, Source, lazy
+from tokparity.backends.rendering import MAX_OUTPUT, StagedTemplates, literal
 
 library = lazy("minijinja")
 KIND = Kind(

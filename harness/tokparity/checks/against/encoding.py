@@ -12,7 +12,7 @@ from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, NOTE, Fault, Sample
 from tokparity.core.results import Edit, Example, Place
-from tokparity.facts.chat import TemplateError, rendered_or_refusal, template_for
+from tokparity.facts.chat import BrokenTemplateError, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.chats import CHATS
@@ -120,7 +120,7 @@ def chat_changes(model: Model) -> Iterator[Fault]:
         was, now = (template_for(item, chat) for item in (old, model))
         try:
             before = rendered_or_refusal(old, was, chat)
-        except TemplateError as error:
+        except BrokenTemplateError as error:
             raise UnavailableError(f"the earlier chat template does not render: {error.fault.cause()}") from error
         if before is None:
             continue

@@ -9,7 +9,7 @@ from tokparity.core.faults import FAIL, WARN, Fault
 from tokparity.core.results import Example
 from tokparity.facts.chat import (
     MISSING,
-    TemplateError,
+    BrokenTemplateError,
     conversation,
     plain_crash,
     rendered_or_refusal,
@@ -83,7 +83,7 @@ def differing_copies(model: Model) -> Iterator[Fault]:
             rendered_or_refusal(model, template, chats.CHATS[0])
             if template is not original:
                 yield from copy_difference(model, original, template)
-        except TemplateError as error:
+        except BrokenTemplateError as error:
             yield error.fault
     for files in release.conversions:
         names = {template.name for template in release.templates_in(files)}

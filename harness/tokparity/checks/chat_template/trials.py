@@ -12,7 +12,7 @@ from datetime import datetime
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Rendering
 from tokparity.checks.chat_template.habits import Given, Habit, habits
-from tokparity.checks.conversations.support import chat_of, support, takes
+from tokparity.checks.conversations.support import adapt_chat, chat_of, support
 from tokparity.core.errors import InapplicableError
 from tokparity.core.faults import FAIL
 from tokparity.core.memo import remembered
@@ -90,7 +90,7 @@ class Trial:
 def samples(model: Model) -> list[Chat]:
     """From the smallest up."""
     conversation(model)  # raises unless there is a template that renders a plain chat
-    found = [*(chat_of(model, outline) for outline in _OUTLINES), *(takes(model, chat) for chat in _CHATS)]
+    found = [*(chat_of(model, outline) for outline in _OUTLINES), *(adapt_chat(model, chat) for chat in _CHATS)]
     found = [chat for chat in found if "tools" not in chat or support(model)[chat_features.TOOLS].is_claimed]
     return sorted(found, key=lambda chat: ("tools" in chat, len(chat["messages"])))
 
@@ -153,7 +153,7 @@ def smallest(model: Model, trial: Trial, attempt: Callable[[Chat], Trial | None]
     """With the forms without which the symptom goes."""
     needs = []
     for form in chat_features.features_in(trial.chat):
-        if (smaller := takes(model, form.without(trial.chat))) == trial.chat:
+        if (smaller := adapt_chat(model, form.without(trial.chat))) == trial.chat:
             continue
         if (again := attempt(smaller)) and again.symptom == trial.symptom:
             trial = again

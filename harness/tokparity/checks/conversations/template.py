@@ -12,12 +12,12 @@ from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations.findings import Case, finding_of, on_own_lines
 from tokparity.checks.conversations.own_data import data_faults
 from tokparity.checks.conversations.prompt import Prompt, Violation, prompt_of
-from tokparity.checks.conversations.support import chat_of, support, takes
+from tokparity.checks.conversations.support import adapt_chat, chat_of, support
 from tokparity.core.errors import TokparityError
 from tokparity.core.faults import FAIL, NOTE, Fault, Findings
 from tokparity.core.memo import remembered
 from tokparity.core.results import PrivateSource, Support
-from tokparity.facts.chat import TemplateError, conversation, dialect, template_for
+from tokparity.facts.chat import BrokenTemplateError, conversation, dialect, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import switches
 from tokparity.inputs import chat_features
@@ -79,7 +79,9 @@ class ChatTemplate(Subject):
                 for finding in self._own_findings(test, chat):
                     findings.setdefault((finding.identity, finding.status), finding)
                     lines[finding.identity, finding.status].append(line)
-            except TemplateError as error:  # the template has rendered other chats, so a limit of the sandbox was met
+            except (
+                BrokenTemplateError
+            ) as error:  # the template has rendered other chats, so a limit of the sandbox was met
                 unchecked[line] = error.fault.cause()
         path = self.model.plan.chats or Path()
         self.found.extend(on_own_lines(item, PrivateSource.of(path, lines[key])) for key, item in findings.items())
@@ -133,7 +135,7 @@ class ChatTemplate(Subject):
         """A form is needed if the fault goes without it."""
         unfit, needs = self._unfit(chat), []
         for form in features_in(chat):
-            if (smaller := takes(self.model, form.without(chat), but=unfit)) == chat:
+            if (smaller := adapt_chat(self.model, form.without(chat), but=unfit)) == chat:
                 continue
             if again := next((other for other in self._faults(test, smaller) if other == fault), None):
                 chat, fault = smaller, again
@@ -175,4 +177,4 @@ def _working(model: Model, outline: Outline) -> Chat:
     unfit = [
         form for form in chat_features.FEATURES if form in supported and supported[form].support is not Support.WORKS
     ]
-    return takes(model, chat_features.without(unfit, chat_of(model, outline)))
+    return adapt_chat(model, chat_features.without(unfit, chat_of(model, outline)))

@@ -7,7 +7,7 @@ from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import reasoning_tags
-from tokparity.facts.template_tokens import tokens_in_templates
+from tokparity.facts.turns import tokens_in_templates
 from tokparity.inputs import chats
 from tokparity.inputs.chats import ANSWER, FOLLOW_UP, QUESTION
 

@@ -6,7 +6,7 @@ from functools import partial
 from tokparity.backends.backend import Backend, EngineError
 from tokparity.checks.conversations import content
 from tokparity.checks.conversations.prompt import prompt_of
-from tokparity.checks.conversations.support import takes
+from tokparity.checks.conversations.support import adapt_chat
 from tokparity.checks.eos import runs_on, stops_early
 from tokparity.checks.modelfile.served import unread_by_own_template
 from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchange_for, exchanges
@@ -200,7 +200,7 @@ def _shown(backend: Backend, markers: list[AddedToken]) -> list[Edit]:
 def _is_garbled(model: Model, exchange: Exchange) -> bool:
     messages = [*exchange.written.chat["messages"], exchange.written.said.message([])]
     prompt = prompt_of(
-        model, takes(model, {**exchange.written.chat, "messages": messages, "add_generation_prompt": False})
+        model, adapt_chat(model, {**exchange.written.chat, "messages": messages, "add_generation_prompt": False})
     )
     rules = (content.lost_or_altered, content.garbled_arguments, content.printouts)
     return not exchange.written.is_taught and any(next(rule(prompt), None) for rule in rules)

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from tokparity.backends.protocol import Chat
-from tokparity.checks.conversations.support import support, takes
+from tokparity.checks.conversations.support import adapt_chat, support
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.memo import remembered
 from tokparity.core.results import Support
@@ -59,14 +59,14 @@ def prompt_text(model: Model, chat: Chat) -> str:
 def _request(model: Model, said: AssistantMessage) -> Chat:
     """It says whether to think, since servers have defaults of their own."""
     chat: Chat = {"messages": [{"role": "user", "content": QUESTION}], "add_generation_prompt": True}
-    chat = takes(model, {**chat, "tools": said.tools} if said.calls else chat)
+    chat = adapt_chat(model, {**chat, "tools": said.tools} if said.calls else chat)
     switched: Chat = {**chat, **dict.fromkeys(thinking_switches(model), bool(said.reasoning))}  # type: ignore[typeddict-item]
     return switched if prompt_text(model, switched) else chat
 
 
 def _after_question(model: Model, chat: Chat, *reply: Message) -> str:
     whole: Chat = {**chat, "messages": [*chat["messages"], *reply], "add_generation_prompt": not reply}
-    return prompt_text(model, takes(model, whole)).rpartition(QUESTION)[2]
+    return prompt_text(model, adapt_chat(model, whole)).rpartition(QUESTION)[2]
 
 
 def _taught(model: Model, chat: Chat, said: AssistantMessage) -> str:

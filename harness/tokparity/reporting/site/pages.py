@@ -14,7 +14,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from tokparity.checks.conversations.features import MEANINGS
+from tokparity.checks.conversations.support import MEANINGS
 from tokparity.core.results import FILES, Cell, Finding, Status
 from tokparity.core.storage import digest
 from tokparity.core.text import counted, listing, visible
