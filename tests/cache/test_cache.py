@@ -15,7 +15,7 @@ from tokparity.cache import store
 from tokparity.cache.keys import ReleaseContents
 from tokparity.core.results import Overview
 from tokparity.core.storage import PACKAGE, SUITES
-from tokparity.inputs import counterexamples
+from tokparity.inputs import corpus
 
 ONE_CELL = (*FAST, "-k", "parity.text")
 
@@ -80,7 +80,7 @@ def test_the_profile_the_seed_and_the_options_are_in_the_key(tmp_path, entry):
 def test_replayed_examples_are_in_the_key(tmp_path, entry):
     deep = ("--backend", "tokenizers", "--profile", "deep", "--seed", "1", "-k", "special.markers")
     assert [is_cached(tmp_path, *deep) for _ in range(2)] == [False, True]
-    counterexamples.remember("m", ["found last night"])
+    corpus.save_counterexamples("m", ["found last night"])
     assert not is_cached(tmp_path, *deep)
 
 

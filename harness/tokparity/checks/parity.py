@@ -23,7 +23,7 @@ from tokparity.core.text import counted
 from tokparity.facts.model import Model
 from tokparity.facts.texts import chosen_ids, text_inputs, vocabulary_words
 from tokparity.facts.tolerance import tolerance
-from tokparity.inputs import counterexamples
+from tokparity.inputs import corpus
 from tokparity.inputs.packing import PACK_SIZE, WORD, Inputs
 from tokparity.inputs.rarity import rarity
 from tokparity.inputs.user_files import Golden
@@ -116,7 +116,7 @@ def keep_counterexamples(model: Model, findings: Iterable[Fault | Finding]) -> N
     """Later runs take these for tokparity's own inputs, so the user's private text is not kept."""
     if model.plan.profile == "deep":
         examples = (example for finding in findings if not finding.private for example in finding.examples)
-        counterexamples.remember(model.name, (example.text for example in examples))
+        corpus.save_counterexamples(model.name, (example.text for example in examples))
 
 
 def _with_odd_one_out(comparison: Comparison, finding: Fault) -> Fault:

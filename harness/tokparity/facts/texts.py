@@ -9,7 +9,7 @@ from tokparity.config.plan import EFFORTS
 from tokparity.core.memo import remembered
 from tokparity.facts.chat import BrokenTemplateError, rendered_or_refusal
 from tokparity.facts.model import Model
-from tokparity.inputs import corpus, counterexamples
+from tokparity.inputs import corpus
 from tokparity.inputs.added_token_frames import added_token_inputs, plain_frames, representatives, singly_and_packed
 from tokparity.inputs.chats import CHATS
 from tokparity.inputs.packing import SEPARATOR, Inputs
@@ -50,7 +50,7 @@ def corpus_inputs(model: Model) -> Inputs:
 
 @remembered
 def replayed_examples(model: Model) -> list[str]:
-    return counterexamples.remembered(model.name) if model.plan.profile == "deep" else []
+    return corpus.saved_counterexamples(model.name) if model.plan.profile == "deep" else []
 
 
 @remembered

@@ -1,8 +1,12 @@
-"""The fixed corpus, written for this project."""
+"""The fixed corpus, written for this project, and the counterexamples that `deep` runs add to it."""
 
 import itertools
 import string
 import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokparity.core.storage import cache_path, digest, write_atomically
 
 PROSE = {
     "English": "It's 7 o'clock; we'll leave, but they'd rather wait… “Don’t,” she said — I'M SURE YOU'RE late!",
@@ -80,7 +84,7 @@ CODE = (
     *("1234567890123"[:length] for length in range(1, 14)),
 )
 
-# With the commonest first, because the first of equally short inputs is the one that is shown.
+# The commonest come first, because the first of equally short inputs is the one that is shown.
 WHITESPACE = ("\n", " ", "\t", "\r\n", "\r", "\u00a0", "\u3000", "\u2009", "\u2028", "\x0b", "\x0c", "\x85")
 
 UNUSUAL = (
@@ -101,12 +105,33 @@ def fixed_corpus() -> list[str]:
 
 
 def long_inputs(length: int) -> list[str]:
+    """Return runs of one character, a single word of `length` characters, and all the prose as one text."""
     runs = [unit * (length // len(unit)) for unit in ("a", " ", "\n", "-", "9", "ab", "é", "字", "🙂")]
     return [*runs, ("pneumono" * length)[:length], " ".join(PROSE.values())]
 
 
 def _whitespace_frames() -> list[str]:
-    runs = [space * count for space in WHITESPACE for count in (1, 2, 3)] + [" " * count for count in (4, 5, 8, 17)]
-    runs += [first + second for first, second in itertools.permutations(WHITESPACE[:3], 2)] + ["\n    ", " \n\n "]
+    """Put each run of whitespace between each pair of neighbours, such as a digit and a letter."""
+    runs = [space * count for space in WHITESPACE for count in (1, 2, 3)]
+    runs += [" " * count for count in (4, 5, 8, 17)]
+    runs += [first + second for first, second in itertools.permutations(WHITESPACE[:3], 2)]
+    runs += ["\n    ", " \n\n "]
     sides = ("", "1", "a", ".", "字")
     return [left + run + right for run in runs for left in sides for right in sides]
+
+
+def saved_counterexamples(model: str) -> list[str]:
+    """Return the texts on which earlier `deep` runs of this model found a difference."""
+    return [path.read_bytes().decode(errors="ignore") for path in sorted(_counterexample_folder(model).glob("*.txt"))]
+
+
+def save_counterexamples(model: str, texts: Iterable[str]) -> None:
+    """Keep these texts for later runs, so that a failure cannot come and go with the seed."""
+    # Each text has its own file, so that simultaneous runs cannot overwrite each other's texts.
+    for text in texts:
+        write_atomically(_counterexample_folder(model) / f"{digest(text)}.txt", text)
+
+
+def _counterexample_folder(model: str) -> Path:
+    # Not "counterexamples", where releases before 0.3.0 also kept text from --corpus.
+    return cache_path("found-inputs", digest(model))
