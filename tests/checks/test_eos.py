@@ -296,6 +296,19 @@ def test_an_edit_that_only_changes_the_failure_is_not_said_to_work(run):
     assert {item["place"]["field"]: item["proved"] for item in findings}["suppress_tokens"] is False
 
 
+def test_a_missing_stop_id_and_a_wrong_one_are_blamed_on_whoever_made_their_file(run):
+    def blames(model, backend):
+        return {finding["code"]: finding["blame"] for finding in run.findings(model, backend, "eos.declared")}
+
+    assert blames("gguf_alone_stops_on_a_word", "gguf") == {
+        "reply-runs-on": "conversion",
+        "reply-cut-short": "conversion",
+    }
+    assert blames("wrong_eos_in_generation_config", "hf") == {"reply-runs-on": "model"}
+    assert blames("word_is_a_stop", "hf") == {"reply-cut-short": "model"}
+    assert blames("llama_cpp_stops_on_a_marker_inside_the_reply", "gguf") == {"reply-cut-short": "engine"}
+
+
 def test_a_wrong_eos_really_runs_on(run):
     (finding,) = run.findings("wrong_eos_in_generation_config", "hf", "eos.generation")
     expected, actual = finding["examples"][0]["expected"], finding["examples"][0]["actual"]

@@ -282,7 +282,7 @@ def test_case(case, run):
 def test_another_unk_fails_without_byte_fallback(open_model):
     release = unigram()
     release.tokenizer_config["unk_token"] = SPARE
-    grades = {item.cause().partition(" is ")[0]: item.status for item in declaration_conflicts(open_model(release))}
+    grades = {str(fault.place): fault.grade for fault in declaration_conflicts(open_model(release))}
     assert grades["tokenizer.model: trainer_spec.unk_id"] == "fail"
 
 

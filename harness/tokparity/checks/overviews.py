@@ -1,4 +1,7 @@
-"""What a few checks tell the report beside their findings, since they have done the work for it."""
+"""What some checks add to the report beside their findings, such as the table of special tokens.
+
+A check names one of the `of_` functions as its `overview`. That is called with the cell's model and column.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -17,48 +20,14 @@ from tokparity.facts.chat import conversation, rendered_or_refusal, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.roles import engine_view, expected_bos_eos, file_views
 
-
-def of_files(model: Model, _: str) -> Overview:
-    if model.release.problems:
-        return Overview()
-    return Overview(tokens=file_views(model), fingerprints=fingerprints(model))
-
-
-def of_template(model: Model, _: str) -> Overview:
-    conversation(model)  # raises unless there is a template that renders a plain chat
-    return Overview(features=features(model))
-
-
-def of_engine(model: Model, column: str) -> Overview:
-    backend = working_backend(model, column)
-    return Overview(tokens={column: engine_view(backend)}, build=backend.description.get("build"))
-
-
-def of_stops(model: Model, column: str) -> Overview:
-    """Tell what makes the engine stop, unless it already stops on every token that it should."""
-    backend = working_backend(model, column)
-    setting = backend.kind.stop_setting
-    if not setting or "stops" not in backend.description:
-        return Overview()
-    stops = stop_tokens(model)
-    if stops.texts.keys() <= set(backend.description["stops"]):
-        return Overview()
-    if setting.where:
-        return Overview(settings={column: {setting.where: setting.write(stops)}})
-    return Overview(flags={column: {"stops": setting.write(stops)}})
-
-
-def of_parsers(model: Model, column: str) -> Overview:
-    flags = parser_flags(model, working_backend(model, column))
-    return Overview(flags={column: {"parsers": flags}} if flags else None)
-
-
+# The inputs of the fingerprints. Baselines store those by name, so no name or input may ever change.
 _TEXTS = {
     "prose": ["Yes, and no. It's the river's THIRD bend; we'll see!", "Größe, café, Việt", "Река 川の水 नदी نهر 강 🌊"],
     "numbers": ["1 22 333 4444 1234567", "3.14, -0.5% and 1,000", "a1 b22\n\n3"],
     "code": ["def f(x):\n    return {'a': x[0] != 1}\n", " a  b\t\tc \r\n\n\n d ", '<a href="/b">&amp;</a>'],
 }
-_USER, _ASSISTANT = {"role": "user", "content": " How deep is it?\n"}, {"role": "assistant", "content": "Two metres."}
+_USER = {"role": "user", "content": " How deep is it?\n"}
+_ASSISTANT = {"role": "assistant", "content": "Two metres."}
 _PARAMETERS = {"type": "object", "properties": {"place": {"type": "string", "description": "Where."}}, "required": []}
 _TOOL = {"type": "function", "function": {"name": "depth", "description": "How deep.", "parameters": _PARAMETERS}}
 _CALL = {"id": "call00002", "type": "function", "function": {"name": "depth", "arguments": {"place": "Passau"}}}
@@ -75,19 +44,63 @@ _CHATS: dict[str, Chat] = {
 }
 
 
+def of_files(model: Model, _: str) -> Overview:
+    """Give the special tokens that each file names, and the fingerprints, unless a file cannot be read."""
+    if model.release.problems:
+        return Overview()
+    return Overview(tokens=file_views(model), fingerprints=fingerprints(model))
+
+
+def of_template(model: Model, _: str) -> Overview:
+    """Give the table of chat features that the template supports."""
+    conversation(model)  # raises unless there is a template that renders a plain chat
+    return Overview(features=features(model))
+
+
+def of_engine(model: Model, column: str) -> Overview:
+    """Give the special tokens that the engine has loaded, and its build."""
+    backend = working_backend(model, column)
+    return Overview(tokens={column: engine_view(backend)}, build=backend.description.get("build"))
+
+
+def of_stops(model: Model, column: str) -> Overview:
+    """Give the setting that makes the engine stop, unless it already stops on every token that it should."""
+    backend = working_backend(model, column)
+    setting = backend.kind.stop_setting
+    if not setting or "stops" not in backend.description:
+        return Overview()
+    stops = stop_tokens(model)
+    if stops.texts.keys() <= set(backend.description["stops"]):
+        return Overview()
+    if setting.where:
+        return Overview(settings={column: {setting.where: setting.write(stops)}})
+    return Overview(flags={column: {"stops": setting.write(stops)}})
+
+
+def of_parsers(model: Model, column: str) -> Overview:
+    """Give the flags that choose a server's parsers for this model's tool calls and reasoning."""
+    flags = parser_flags(model, working_backend(model, column))
+    return Overview(flags={column: {"parsers": flags}} if flags else None)
+
+
 def fingerprints(model: Model) -> dict[str, str]:
-    """One that cannot be worked out is left out, which the gate counts as a change."""
-    vocabulary, found = model.vocabulary, dict[str, object]()
-    markers = sorted(vocabulary.added_by_id.items())
-    found["the vocabulary"] = sorted(
-        item for item in vocabulary.tokens.items() if item[0] not in vocabulary.added_by_id
-    )
-    found["the added tokens"] = [(at, marker.text, marker.special, sorted(marker.flags)) for at, marker in markers]
-    found["the merges or scores"] = model.release.source.ranking()
+    """Return digests of what the release does, by which the gate sees a change that was made alike in every file.
+
+    One that cannot be worked out is left out, and the gate counts that as a change.
+    """
+    vocabulary = model.vocabulary
+    added = vocabulary.added_by_id
+    added_tokens = [added[token_id] for token_id in sorted(added)]
+    facts: dict[str, object] = {
+        "the vocabulary": sorted(entry for entry in vocabulary.tokens.items() if entry[0] not in added),
+        "the added tokens": [(token.id, token.text, token.special, sorted(token.flags)) for token in added_tokens],
+        "the merges or scores": model.release.source.ranking(),
+    }
     with suppress(BrokenFileError, InapplicableError, UnavailableError, BlockedError, LoadError, EngineError):
-        found |= {f"the ids of {name}": model.reference.encode(texts) for name, texts in _TEXTS.items()}
-        found["the ids around plain text"] = expected_bos_eos(model)
-    with suppress(BlockedError):
-        for name, chat in _CHATS.items() if model.release.template else ():
-            found[f"the prompt of a chat with {name}"] = rendered_or_refusal(model, template_for(model, chat), chat)
-    return {name: digest(value)[:12] for name, value in found.items()}
+        facts |= {f"the ids of {name}": model.reference.encode(texts) for name, texts in _TEXTS.items()}
+        facts["the ids around plain text"] = expected_bos_eos(model)
+    if model.release.template:
+        with suppress(BlockedError):
+            for name, chat in _CHATS.items():
+                facts[f"the prompt of a chat with {name}"] = rendered_or_refusal(model, template_for(model, chat), chat)
+    return {name: digest(value)[:12] for name, value in facts.items()}

@@ -1,20 +1,24 @@
 """A model under test: one row of the matrix. Every other fact is a function of it."""
 
-from contextlib import suppress
-
 from tokparity.backends.backend import Backend, Capability, LoadError, load
 from tokparity.backends.workspace import Workers, Workspace
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.core.memo import forget, remembered
+from tokparity.core.results import Token
 from tokparity.release.release import Release
 from tokparity.release.terms import Vocabulary
 
 
 class Model:
+    """The files of one model, and the engines that have been loaded on them. Both are got on first use."""
+
     def __init__(self, row: Row, plan: Plan, workers: Workers) -> None:
-        self.name, self.entry, self.row, self.plan = row.name, row.entry, row, plan
+        self.name = row.name
+        self.entry = row.entry
+        self.row = row
+        self.plan = plan
         self.workspace = Workspace(workers)
 
     @property
@@ -26,9 +30,13 @@ class Model:
     def vocabulary(self) -> Vocabulary:
         return self.release.vocabulary
 
+    def token(self, token_id: int) -> Token:
+        """Pair an id with its text, for a fault to show."""
+        return Token(id=token_id, text=self.vocabulary.tokens.get(token_id))
+
     @property
     def uses(self) -> frozenset[str]:
-        """As models.yaml gives them. With none, or `training` alone, the kind of model is inferred."""
+        """What the model is for, by `use:` in models.yaml. If that is absent or only `training`, the files decide."""
         given = frozenset(self.entry.use)
         if given - {"training"}:
             return given
@@ -42,8 +50,9 @@ class Model:
 
     @property
     def reference(self) -> Backend:
+        """The engine that the others are compared with: that of `reference:`, or else the best reader of the files."""
         if not self.entry.reference:
-            return self._publishers_own(Capability.NONE)
+            return self._best_reader(Capability.NONE)
         try:
             return self.backend(self.entry.reference)
         except (InapplicableError, UnavailableError) as error:
@@ -51,32 +60,41 @@ class Model:
 
     @property
     def special_reference(self) -> Backend:
-        """The reference for text with markers, which not every engine can be."""
-        return self.reference if self.reference.can(Capability.MARKERS) else self._publishers_own(Capability.MARKERS)
+        """The reference for text that holds added tokens, since not every engine looks for those."""
+        return self.reference if self.reference.can(Capability.MARKERS) else self._best_reader(Capability.MARKERS)
 
     @property
     def wrapping_reference(self) -> Backend:
-        """The reference for what is put around plain text, of which some formats say nothing."""
+        """The reference for the BOS and EOS around plain text, since some formats do not say what goes there."""
         if self.entry.reference:
             return self.special_reference
         source = self.release.source
-        return self.backend(source.readers[0]) if source.reader_wraps else self._publishers_own(Capability.WRAP)
+        return self.backend(source.readers[0]) if source.reader_wraps else self._best_reader(Capability.WRAP)
 
     def close(self) -> None:
         self.workspace.close()
         forget(self)
 
     @remembered
-    def _publishers_own(self, capability: Capability) -> Backend:
-        may_do_without = bool(capability) and self.release.source.stands_alone
+    def _best_reader(self, capability: Capability) -> Backend:
+        """Load the first engine that has this capability, trying the release's formats from the most authoritative."""
+        # A format with a library of its own, such as tekken.json, is usable even if no other engine loads the release.
+        can_fall_back = bool(capability) and self.release.source.stands_alone
         for files in sorted(self.release.formats, key=lambda files: files.rank):
             for name in files.readers:
-                # An engine that is missing is passed over only for another reader of the same file.
-                excused: list[type[Exception]] = [UnavailableError] if name != files.readers[-1] else []
-                with suppress(InapplicableError, *([UnavailableError, LoadError] if may_do_without else excused)):
+                try:
                     if capability in self.plan.columns[name].kind.can and self.backend(name).can(capability):
                         return self.backend(name)
-        if may_do_without:
+                except InapplicableError:
+                    continue
+                except UnavailableError:
+                    # An engine that is not installed gives way only to another reader of the same file.
+                    if name == files.readers[-1] and not can_fall_back:
+                        raise
+                except LoadError:
+                    if not can_fall_back:
+                        raise
+        if can_fall_back:
             return self.reference
         self.release.require_parsed()
         raise InapplicableError("none of the model's files has an engine that the others could be compared with")

@@ -1,4 +1,4 @@
-"""What every use of the probe needs: words that mean nothing to the release, and an engine that can take it."""
+"""What is needed to build a probe, the tiny test model that writes a given reply: spare tokens, and a fit engine."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -12,6 +12,7 @@ _WHOLE_WORD = re.compile("[Ġ▁][a-z]{3,}")
 
 
 def require_probes(model: Model, backend: Backend) -> None:
+    """Raise InapplicableError unless a probe can stand for this model in this engine."""
     if model.release.architecture == "encoder-decoder":
         raise InapplicableError("the test model is a decoder, so only eos.declared checks an encoder-decoder model")
     if not backend.kind.runtime.takes_probes:
@@ -19,41 +20,53 @@ def require_probes(model: Model, backend: Backend) -> None:
 
 
 def probe_rows(backend: Backend, needed: Iterable[int]) -> int:
-    rows = max(backend.description["size"], 0 if backend.format.converted else backend.release.vocabulary.size)
+    """Return how many embedding rows the probe has in this engine. Raises if a needed id is beyond them."""
+    rows = backend.description["size"]
+    if not backend.format.converted:
+        rows = max(rows, backend.release.vocabulary.size)
     if max(needed) >= rows:
         raise UnavailableError(f"{backend.kind.title} lacks some of the tokens of a reply")
     return rows
 
 
 def spare_words(model: Model, taken: Collection[int], *, rarest: bool = False) -> Iterator[int]:
-    """Whole words come first: they read best in a finding, and can be given as text to an engine that takes no ids."""
-    unfit = {
-        *taken,
-        *model.vocabulary.added_by_id,
-        *suppressed(model),
-        *(item.id for item in model.release.declarations),
-    }
-    ranked = (token_id for ids in _words(model) for token_id in (reversed(ids) if rarest else ids))
-    return (token_id for token_id in ranked if token_id not in unfit)
+    """Yield ordinary tokens that are not taken, and to which no file of the release gives a meaning.
+
+    Whole words come first: they read best in a finding, and can be given as text to an engine that takes no ids.
+    """
+    declared = {declaration.id for declaration in model.release.declarations}
+    unfit = {*taken, *declared, *model.vocabulary.added_by_id, *suppressed(model)}
+    for ids in _words_and_fragments(model):
+        for token_id in reversed(ids) if rarest else ids:
+            if token_id not in unfit:
+                yield token_id
 
 
 def take(words: Iterator[int]) -> int:
-    if (token_id := next(words, None)) is None:
+    """Return the next of the spare words. Raises UnavailableError if none is left."""
+    token_id = next(words, None)
+    if token_id is None:
         raise UnavailableError("the vocabulary has too few ordinary tokens for a test model")
     return token_id
 
 
 def suppressed(model: Model) -> set[int]:
-    settings = (item for files in model.release.formats for item in files.settings.generation_settings().items())
-    return {token_id for name, setting in settings if name.endswith("suppress_tokens") for token_id in setting.ids}
+    """Return the ids that some generation setting keeps the model from writing."""
+    ids: set[int] = set()
+    for files in model.release.formats:
+        for name, setting in files.settings.generation_settings().items():
+            if name.endswith("suppress_tokens"):
+                ids.update(setting.ids)
+    return ids
 
 
 @remembered
-def _words(model: Model) -> tuple[list[int], list[int]]:
-    whole, others = [], []
+def _words_and_fragments(model: Model) -> tuple[list[int], list[int]]:
+    """Return the ids of whole lower-case words, and those of the other tokens that are made of letters."""
+    words, fragments = [], []
     for token_id, text in model.vocabulary.tokens.items():
         if _WHOLE_WORD.fullmatch(text):
-            whole.append(token_id)
+            words.append(token_id)
         elif text.lstrip("Ġ▁").isalpha():
-            others.append(token_id)
-    return whole, others
+            fragments.append(token_id)
+    return words, fragments

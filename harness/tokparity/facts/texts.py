@@ -1,4 +1,4 @@
-"""The texts that one model is tried on."""
+"""The texts on which the engines are compared for one model."""
 
 import random
 from collections.abc import Iterator
@@ -21,22 +21,26 @@ _MOST_SUSPECTS = 300
 
 @remembered
 def text_inputs(model: Model) -> Inputs:
+    """Gather the fixed corpus, the model's own tokens and chats, and random text, as much as the profile asks for."""
     from tokparity.inputs.strategies import drawn_texts
 
-    plan, effort = model.plan, EFFORTS[model.plan.profile]
-    markers, packs = singly_and_packed(model.vocabulary.added_tokens.values())
+    plan = model.plan
+    effort = EFFORTS[plan.profile]
+    added_tokens, packs = singly_and_packed(model.vocabulary.added_tokens.values())
     words = vocabulary_words(model)
-    sample = random.Random(plan.seed).sample(list(words.values()), min(len(words), _WORDS_FOR_STRATEGIES))
-    own_added_tokens = tuple(marker.text for marker in representatives(markers))
     inputs = Inputs(list(replayed_examples(model)))
     inputs.singles += corpus.fixed_corpus()
-    inputs.singles += added_token_inputs(markers, every=effort.vocabulary_sample is None)
+    inputs.singles += added_token_inputs(added_tokens, every=effort.vocabulary_sample is None)
     inputs.singles += [text for name in _named_elsewhere(model) for text in plain_frames(name)]
     inputs.singles += _rendered_chats(model)
     inputs.singles += [words[token_id] for token_id in suspect_ids(model) if token_id in words]
-    drawn = drawn_texts(own_added_tokens, tuple(sample), effort.random_texts, plan.seed)
+
+    some_words = random.Random(plan.seed).sample(list(words.values()), min(len(words), _WORDS_FOR_STRATEGIES))
+    some_added_tokens = tuple(token.text for token in representatives(added_tokens))
+    drawn = drawn_texts(some_added_tokens, tuple(some_words), effort.random_texts, plan.seed)
     inputs.random = frozenset(drawn).difference(inputs.singles)
     inputs.singles += drawn
+
     inputs.packs |= dict.fromkeys(packs, Rarity.ORDINARY)
     inputs.add_words(words.values(), partial(_stands_apart, model))
     inputs.singles += [text for length in effort.run_lengths for text in corpus.long_inputs(length)]
@@ -44,36 +48,41 @@ def text_inputs(model: Model) -> Inputs:
 
 
 def corpus_inputs(model: Model) -> Inputs:
+    """Read the user's own texts, from the file that --corpus names."""
     assert model.plan.corpus
     return Inputs.from_file(model.plan.corpus, model.plan.corpus_lines)
 
 
 @remembered
 def replayed_examples(model: Model) -> list[str]:
+    """Return the texts that showed a difference in earlier runs. Only the deep profile tries them again."""
     return corpus.saved_counterexamples(model.name) if model.plan.profile == "deep" else []
 
 
 @remembered
 def suspect_ids(model: Model) -> list[int]:
-    """Where a conversion differs from its source. Every profile tries these, each on its own."""
+    """Return the ids at which a GGUF differs from its source. Every profile tries these, each on its own."""
     return model.release.misconverted_ids[:_MOST_SUSPECTS]
 
 
 @remembered
 def chosen_ids(model: Model) -> list[int]:
-    """The ids of the ordinary tokens that this profile tries."""
+    """Return the ids of the ordinary tokens that this profile tries."""
     vocabulary = model.vocabulary
     ids = sorted(vocabulary.tokens.keys() - vocabulary.added_by_id.keys() - vocabulary.unused_ids)
     count = EFFORTS[model.plan.profile].vocabulary_sample
     if count is None or count >= len(ids):
         return ids
-    return sorted({*random.Random(model.plan.seed).sample(ids, count), *set(suspect_ids(model)).intersection(ids)})
+    sample = random.Random(model.plan.seed).sample(ids, count)
+    suspects = set(suspect_ids(model)).intersection(ids)
+    return sorted(suspects.union(sample))
 
 
 @remembered
 def vocabulary_words(model: Model) -> dict[int, str]:
-    """Each token's text, where it has one of its own."""
-    ids, reference = chosen_ids(model), model.reference
+    """Decode each chosen token. One that gives nothing, or only part of a character, is left out."""
+    ids = chosen_ids(model)
+    reference = model.reference
     # Decoding after a letter keeps the leading space that a token alone would lose.
     anchor = reference.encode(["a"])[0]
     start, *texts = reference.decode([anchor, *[(*anchor, token_id) for token_id in ids]])
@@ -82,17 +91,23 @@ def vocabulary_words(model: Model) -> dict[int, str]:
 
 
 def _stands_apart(model: Model, word: str) -> bool:
+    """Tell whether a word keeps its ids when it follows another in a pack, which joins many words into one text."""
     before, alone, joined = model.reference.encode([f"a{SEPARATOR}", word, f"a{SEPARATOR}{word}"])
     return joined == before + alone
 
 
 def _named_elsewhere(model: Model) -> list[str]:
-    """What other files take for markers, and the reference does not."""
+    """List the texts that some file takes for added tokens, and the reference does not."""
     names = dict.fromkeys(name for files in model.release.formats for name in files.added_token_names())
     return [name for name in names if name not in model.vocabulary.added_tokens and name.isprintable()]
 
 
 def _rendered_chats(model: Model) -> Iterator[str]:
-    if template := model.release.template:
-        with suppress(BrokenTemplateError):  # the chat checks report it
-            yield from (text for chat in CHATS if (text := rendered_or_refusal(model, template, chat)) is not None)
+    template = model.release.template
+    if not template:
+        return
+    with suppress(BrokenTemplateError):  # the chat checks report it
+        for chat in CHATS:
+            prompt = rendered_or_refusal(model, template, chat)
+            if prompt is not None:
+                yield prompt

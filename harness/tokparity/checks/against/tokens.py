@@ -1,118 +1,190 @@
-"""Tokens that were moved, renamed, removed or appended."""
+"""Tokens that were moved, renamed, removed or appended since the earlier release."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from typing import ClassVar
 
 from tokparity.causes import effects
-from tokparity.checks.against import earlier
-from tokparity.codes import Code
-from tokparity.core.faults import FAIL, NOTE, WARN, Fault
+from tokparity.causes.effects import quote_or_nothing
+from tokparity.checks.against import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE, earlier
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place
+from tokparity.core.text import as_stored, counted, quote
 from tokparity.facts.model import Model
 from tokparity.release.release import Release
 from tokparity.release.terms import RESERVED
 
-OR_ACCEPT = ", or accept this under `known:` in models.yaml if the change is meant"
-RETRAINED_OR_STALE = (
-    "Users see no error, but the model, its adapters and any tokenized data that were made for the earlier release "
-    "no longer fit the ids."
-)
-RESTORE_OR_ACCEPT = (
-    "Restore what the finding names from the earlier release. If the change is meant, accept it under `known:` "
-    "in models.yaml."
-)
 _PADDING = re.compile(r"\[PAD\d+\]")
-_CHANGE = {
-    "summary": "ids of the earlier release no longer fit: {count|counted('token')} {what}",
-    "cause": "{place}: id {id} is {now|quoted}, and was {was|quoted}",
-    "fix": "give every token of the earlier release its id again, and append new ones" + OR_ACCEPT,
-    "values": "id now was",
-    "hurts": RETRAINED_OR_STALE,
-    "advice": "Give every token of the earlier release its id again, and append new ones after the last. "
-    "If the model was trained with the new ids, accept the change under `known:` in models.yaml.",
-}
-_HARMLESS = _CHANGE | {
-    "summary": "{count|counted('token')} {what} since the earlier release",
-    "fix": "none is needed",
-    "hurts": effects.NOBODY,
-    "advice": "Nothing needs to change, as long as the new tokens have embedding rows that were trained.",
-}
 
-MOVED = Code("tokens-moved", FAIL, "model", "A token has another id than in the earlier release.").says(
-    **_CHANGE | {"cause": "{place}: {was|quoted} is id {new_id}, and was {id}", "values": "was new_id id"}
-)
-RENAMED = Code("tokens-renamed", FAIL, "model", "An id stands for another token than in the earlier release.").says(
-    **_CHANGE
-)
-REMOVED = Code("tokens-removed", FAIL, "model", "A token of the earlier release is gone.").says(**_CHANGE)
-SLOTS_TAKEN = Code(
-    "reserved-slots-renamed", NOTE, "model", "Reserved tokens of the earlier release were renamed."
-).says(**_HARMLESS)
-APPENDED = Code("tokens-appended", NOTE, "model", "New tokens follow those of the earlier release.").says(**_HARMLESS)
-KIND_CHANGED = Code(
-    "marker-kind-changed", WARN, "model", "An added token's `special` flag is not as in the earlier release."
-).says(
-    summary="{text|quoted} is now {'hidden' if special else 'shown'} in decoded text when special tokens are skipped",
-    cause="{place}: {text|quoted} is {'' if special else 'not '}special, unlike in the earlier release",
-    fix="set special to {was|json} for it" + OR_ACCEPT,
-    values="text special",
-    hurts="Callers who parse replies: the token's text appears or vanishes, unlike before.",
-    advice=RESTORE_OR_ACCEPT,
-)
-_WHAT = {MOVED: "moved to other ids", RENAMED: "renamed", REMOVED: "removed"}
-_WHAT |= {SLOTS_TAKEN: "put in reserved slots", APPENDED: "appended"}
+
+class TokenChange(Fault):
+    """All the tokens that changed in one way. The fields describe the one with the lowest id."""
+
+    hurts = RETRAINED_OR_STALE
+    advice = (
+        "Give every token of the earlier release its id again, and append new ones after the last. "
+        "If the model was trained with the new ids, accept the change under `known:` in models.yaml."
+    )
+    what_happened: ClassVar[str]
+
+    count: int
+    token_id: int
+    old_text: str | None
+    new_text: str | None
+    new_id: int | None  # the id that `old_text` has in this release
+
+    def summary(self) -> str:
+        return f"ids of the earlier release no longer fit: {counted(self.count, 'token')} {self.what_happened}"
+
+    def cause(self) -> str:
+        new_text, old_text = quote_or_nothing(self.new_text), quote_or_nothing(self.old_text)
+        return f"{self.place}: id {self.token_id} is {new_text}, and was {old_text}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"give every token of the earlier release its id again, and append new ones{OR_ACCEPT}")
+
+    def values(self) -> dict[str, object]:
+        return {"id": self.token_id, "now": self.new_text, "was": self.old_text, "count": self.count}
+
+
+class TokensMoved(TokenChange, code="tokens-moved", grade=FAIL):
+    """A token has another id than in the earlier release."""
+
+    what_happened = "moved to other ids"
+
+    def cause(self) -> str:
+        return f"{self.place}: {quote_or_nothing(self.old_text)} is id {self.new_id}, and was {self.token_id}"
+
+    def values(self) -> dict[str, object]:
+        return {"was": self.old_text, "new_id": self.new_id, "id": self.token_id, "count": self.count}
+
+
+class TokensRenamed(TokenChange, code="tokens-renamed", grade=FAIL):
+    """An id stands for another token than in the earlier release."""
+
+    what_happened = "renamed"
+
+
+class TokensRemoved(TokenChange, code="tokens-removed", grade=FAIL):
+    """A token of the earlier release is gone."""
+
+    what_happened = "removed"
+
+
+class NewTokens(TokenChange):
+    """Tokens that took ids for which the earlier release had no use."""
+
+    hurts = effects.NOBODY
+    advice = "Nothing needs to change, as long as the new tokens have embedding rows that were trained."
+
+    def summary(self) -> str:
+        return f"{counted(self.count, 'token')} {self.what_happened} since the earlier release"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("none is needed")
+
+
+class ReservedSlotsRenamed(NewTokens, code="reserved-slots-renamed", grade=NOTE):
+    """Reserved tokens of the earlier release were renamed."""
+
+    what_happened = "put in reserved slots"
+
+
+class TokensAppended(NewTokens, code="tokens-appended", grade=NOTE):
+    """New tokens follow those of the earlier release."""
+
+    what_happened = "appended"
+
+
+class SpecialFlagChanged(Fault, code="marker-kind-changed", grade=WARN):
+    """An added token's `special` flag is not as in the earlier release."""
+
+    hurts = "Callers who parse replies: the token's text appears or vanishes, unlike before."
+    advice = RESTORE_OR_ACCEPT
+
+    text: str
+    is_special: bool
+
+    def summary(self) -> str:
+        effect = "hidden" if self.is_special else "shown"
+        return f"{quote(self.text)} is now {effect} in decoded text when special tokens are skipped"
+
+    def cause(self) -> str:
+        state = "special" if self.is_special else "not special"
+        return f"{self.place}: {quote(self.text)} is {state}, unlike in the earlier release"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"set special to {as_stored(not self.is_special)} for it{OR_ACCEPT}")
+
+    def values(self) -> dict[str, object]:
+        return {"text": self.text, "special": self.is_special}
 
 
 @remembered
-def token_changes(model: Model) -> list[tuple[Fault, list[int]]]:
-    """Each kind of change, with its ids. Those of a moved token are its earlier ones."""
+def token_changes(model: Model) -> list[tuple[TokenChange, list[int]]]:
+    """Compare the two vocabularies id by id. Returns a fault for each kind of change, with the ids that it hits."""
     old = earlier(model).release
-    before, now = _tokens(old, beside=model.release), _tokens(model.release, beside=old)
-    new_ids, old_texts = {text: token_id for token_id, text in now.items()}, set(before.values())
-    ids: dict[Code, list[int]] = defaultdict(list)
-    for token_id in sorted(before.keys() | now.keys()):
-        was, present = before.get(token_id), now.get(token_id)
-        if was == present:
+    old_tokens = _comparable_tokens(old, beside=model.release)
+    new_tokens = _comparable_tokens(model.release, beside=old)
+    old_texts = set(old_tokens.values())
+    new_ids = {text: token_id for token_id, text in new_tokens.items()}
+
+    ids_by_change: dict[type[TokenChange], list[int]] = defaultdict(list)
+    for token_id in sorted(old_tokens.keys() | new_tokens.keys()):
+        old_text, new_text = old_tokens.get(token_id), new_tokens.get(token_id)
+        if old_text == new_text:
             continue
-        if was is None:
-            ids[APPENDED] += [] if present in old_texts else [token_id]
-        elif present is not None and _is_free(old, token_id, was):
-            ids[SLOTS_TAKEN].append(token_id)
+        if old_text is None:
+            if new_text not in old_texts:  # a token that moved here is counted at its earlier id
+                ids_by_change[TokensAppended].append(token_id)
+        elif new_text is not None and _was_free_slot(old, token_id, old_text):
+            ids_by_change[ReservedSlotsRenamed].append(token_id)
+        elif old_text in new_ids:
+            ids_by_change[TokensMoved].append(token_id)
         else:
-            ids[MOVED if was in new_ids else RENAMED if present else REMOVED].append(token_id)
+            ids_by_change[TokensRenamed if new_text else TokensRemoved].append(token_id)
 
-    def finding(code: Code, first: int) -> Fault:
-        was = before.get(first)
-        words = {"id": first, "was": was, "now": now.get(first), "new_id": new_ids.get(was or "")}
-        return code.at(Place(model.vocabulary.file), count=len(ids[code]), what=_WHAT[code], **words)
+    changes: list[tuple[TokenChange, list[int]]] = []
+    for change in (TokensMoved, TokensRenamed, TokensRemoved, ReservedSlotsRenamed, TokensAppended):
+        if ids := ids_by_change[change]:
+            old_text = old_tokens.get(ids[0])
+            fault = change(
+                place=Place(model.vocabulary.file),
+                count=len(ids),
+                token_id=ids[0],
+                old_text=old_text,
+                new_text=new_tokens.get(ids[0]),
+                new_id=new_ids.get(old_text or ""),
+            )
+            changes.append((fault, ids))
+    return changes
 
-    return [(finding(code, ids[code][0]), ids[code]) for code in _WHAT if ids[code]]
 
-
-def flag_changes(model: Model) -> Iterator[Fault]:
-    """Whether a marker is special decides whether readers see it. The other flags show in how text is encoded."""
+def special_flag_changes(model: Model) -> list[Fault]:
+    """Report the first added token whose `special` flag changed. Its other flags show in how text is encoded."""
     old = earlier(model)
     if old.release.source.converted != model.release.source.converted:
-        return  # a converter decides this by rules of its own
-    for text, was in old.vocabulary.added_tokens.items():
-        if (now := model.vocabulary.added_tokens.get(text)) and now.special != was.special:
-            yield KIND_CHANGED.at(Place(model.vocabulary.file), text=text, special=now.special, was=was.special)
-            return
+        return []  # a converter decides this by rules of its own
+    for text, old_token in old.vocabulary.added_tokens.items():
+        token = model.vocabulary.added_tokens.get(text)
+        if token and token.special != old_token.special:
+            return [SpecialFlagChanged(place=Place(model.vocabulary.file), text=text, is_special=token.special)]
+    return []
 
 
-def _tokens(release: Release, *, beside: Release) -> dict[int, str]:
-    """Without padding. What is compared with a conversion is spelled as a converter spells it."""
-    vocabulary = release.vocabulary
+def _comparable_tokens(release: Release, *, beside: Release) -> dict[int, str]:
+    """Return a release's tokens without a converter's padding, and spelled as in a GGUF if the other release is one."""
     if not release.source.converted:
         return release.tokens_as_spelled_in(beside)
-    padding = {at for at in vocabulary.unused_ids if _PADDING.fullmatch(vocabulary.tokens[at])}
-    return {at: text for at, text in vocabulary.tokens.items() if at not in padding}
+    vocabulary = release.vocabulary
+    padding = {token_id for token_id in vocabulary.unused_ids if _PADDING.fullmatch(vocabulary.tokens[token_id])}
+    return {token_id: text for token_id, text in vocabulary.tokens.items() if token_id not in padding}
 
 
-def _is_free(old: Release, token_id: int, text: str) -> bool:
-    """A slot that the earlier release had a use for was not free, whatever its name."""
-    return bool(RESERVED.fullmatch(text.removeprefix("▁"))) and not (
-        any(item.id == token_id for item in old.declarations) or any(text in item.source for item in old.templates)
-    )
+def _was_free_slot(old: Release, token_id: int, text: str) -> bool:
+    """Tell whether a token had the name of a reserved slot, and no role or chat template made use of it."""
+    if not RESERVED.fullmatch(text.removeprefix("▁")):
+        return False
+    has_role = any(declaration.id == token_id for declaration in old.declarations)
+    return not has_role and not any(text in template.source for template in old.templates)

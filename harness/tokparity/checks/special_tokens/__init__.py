@@ -1,1 +1,1 @@
-"""The rules of suites/test_special_tokens.py."""
+"""The faults that suites/test_special_tokens.py can find, and how each is traced to its place."""

@@ -1,105 +1,177 @@
-"""Tokens against the model's embedding rows."""
+"""Whether each token has a row in the model's embedding matrices, and whether the chat tokens' rows were trained."""
 
 from collections.abc import Iterator
 
-from tokparity.checks.files.folder import stated_row_faults
-from tokparity.checks.files.gguf import converted_row_faults
-from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
-from tokparity.core.faults import FAIL, WARN, Fault
+from tokparity.core.faults import FAIL, WARN, Fault, Fix, Sample
 from tokparity.core.results import Place
+from tokparity.core.text import counted
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
 from tokparity.release.release import Release
 from tokparity.release.terms import Rows
 
-_MARKERS = 256
-_BLOCKS, _BLOCK_ROWS = 3, 16  # of ordinary rows, which are read by the block
-# Against the median length of a row. Trained rows of real models are well above the first and below the second.
-_NEAR_ZERO, _NEARLY_SAME = 1e-3, 1e-3
-
-NO_ROW = Code("no-embedding-row", FAIL, "model", "A token's id is beyond the last row of the embeddings.").says(
-    summary="{tokens.count|counted('token')} would crash the model, for lack of an embedding row: {tokens}",
-    cause="{place} {'has' if tensor else 'is'} {rows|number}{' rows' if tensor else ''}, "
-    "and {source} has ids up to {last|number}",
-    fix="resize the embeddings and set vocab_size to {last + 1} or more, or remove those tokens",
-    values="tensor rows source last",
-    hurts="Anyone whose prompt or training data holds such a token gets an index error or a CUDA assert.",
-    advice="Call resize_token_embeddings and train the new rows, or remove the tokens. With LoRA, "
-    "list the input and output matrices in modules_to_save, and merge the adapter before you serve it.",
-)
-NOT_SAVED = NO_ROW.says(
-    case="adapter",
-    cause="{source} has ids up to {last|number}, and the adapter saved no {matrix} to replace the {rows|number} rows "
-    "of its base, {base}",
-    fix="resize the embeddings before training, and list the input and output matrices (such as embed_tokens and "
-    "lm_head) in modules_to_save, then merge the adapter, since vLLM refuses one that has them; or remove those tokens",
-    values="rows source last",
-)
-NEVER_WRITTEN = NOT_SAVED.says(
-    case="adapter-output",
-    status=WARN,
-    summary="the model can read {tokens} and has not learnt to write {'it' if tokens.count == 1 else 'them'}",
-    cause="{place} trains only the input rows, and the base has an output matrix of its own",
-    fix="if replies should have such a token, list it under lm_head in trainable_token_indices too",
-    values="tokens",
-)
-UNTRAINED = Code(
-    "marker-untrained",
-    WARN,
-    "model",
-    "The embedding of a token that the chat template uses is zero, or a copy of another.",
-).says(
-    summary="the model may not understand its own chat template: "
-    "{tokens} look{'s' if tokens.count == 1 else ''} untrained",
-    cause="{place.file}: in {place.field}, the row of {tokens} is zero or a copy of another",
-    fix="train the embeddings and the output head too (with LoRA, list them in modules_to_save, and merge the adapter "
-    "before you serve it)",
-    values="tokens",
-    hurts="Users of a chat get poor replies, or replies that do not end; training can get NaN gradients.",
-    advice="Train the embeddings and the output head too; with LoRA, list them in modules_to_save, and merge the "
-    "adapter before you serve it. Or use a template whose tokens the model was trained with.",
-)
+_MOST_ADDED_ROWS = 256  # the rows of this many added tokens are read, to look for copies among them
+_BLOCKS = 3  # ordinary rows are sampled in blocks, since each block is one read
+_BLOCK_ROWS = 16
+# These are fractions of the median length of a row. Trained rows of real models are longer, and further apart, by far.
+_NEAR_ZERO = 1e-3
+_NEARLY_SAME = 1e-3
 
 
-def ids_without_rows(release: Release) -> Iterator[Fault]:
-    yield from stated_row_faults(release)
-    yield from converted_row_faults(release)
-    rows, vocabulary, adapter = _fewest_rows(release), release.vocabulary, release.adapter
-    beyond = sorted(token_id for token_id in vocabulary.tokens if token_id >= rows.count)
-    if adapter and (trained := [token_id for token_id in beyond if token_id in adapter.trained_ids]):
-        # PEFT resizes the base to the tokenizer, and the adapter holds these rows.
-        beyond = [token_id for token_id in beyond if token_id not in adapter.trained_ids]
-        unwritten = [token_id for token_id in trained if token_id not in adapter.written_ids]
-        if unwritten and len(release.known_matrices) > 1:
-            place = Place(adapter.saving_place.file, ("trainable_token_indices",))
-            yield NEVER_WRITTEN.at(place, tokens=vocabulary.sample(unwritten))
-    if beyond:
-        words = {"tokens": vocabulary.sample(beyond), "source": vocabulary.file, "last": beyond[-1]}
-        if adapter and adapter.is_inherited(rows.place.file):
-            matrix = "output matrix" if "input" in release.saved_matrices else "input matrix"  # raises if unknown
-            yield NOT_SAVED.at(adapter.saving_place, rows=rows.count, base=adapter.base, matrix=matrix, **words)
-        else:
-            yield NO_ROW.at(rows.place, rows=rows.count, tensor=rows.is_tensor, **words)
+class NoEmbeddingRow(Fault, code="no-embedding-row", grade=FAIL):
+    """A token's id is beyond the last row of the embeddings."""
+
+    hurts = "Anyone whose prompt or training data holds such a token gets an index error or a CUDA assert."
+    advice = (
+        "Call resize_token_embeddings and train the new rows, or remove the tokens. With LoRA, "
+        "list the input and output matrices in modules_to_save, and merge the adapter before you serve it."
+    )
+
+    tokens: Sample
+
+    def summary(self) -> str:
+        count = counted(self.tokens.count, "token")
+        return f"{count} would crash the model, for lack of an embedding row: {self.tokens}"
 
 
-def _fewest_rows(release: Release) -> Rows:
-    by_format = release.row_counts
-    if not by_format:
+class TooFewRows(NoEmbeddingRow):
+    rows: int
+    is_tensor: bool  # if not, the place is a config's vocab_size
+    vocabulary_file: str
+    last_id: int
+
+    def cause(self) -> str:
+        size = f"has {self.rows:,} rows" if self.is_tensor else f"is {self.rows:,}"
+        return f"{self.place} {size}, and {self.vocabulary_file} has ids up to {self.last_id:,}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"resize the embeddings and set vocab_size to {self.last_id + 1} or more, or remove those tokens")
+
+    def values(self) -> dict[str, object]:
+        return {"tensor": self.is_tensor, "rows": self.rows, "source": self.vocabulary_file, "last": self.last_id}
+
+
+class AdapterSavedNoRows(NoEmbeddingRow):
+    rows: int
+    base: str
+    has_input_matrix: bool
+    vocabulary_file: str
+    last_id: int
+
+    def cause(self) -> str:
+        matrix = "output matrix" if self.has_input_matrix else "input matrix"
+        return (
+            f"{self.vocabulary_file} has ids up to {self.last_id:,}, "
+            f"and the adapter saved no {matrix} to replace the {self.rows:,} rows of its base, {self.base}"
+        )
+
+    def proposed_fix(self) -> Fix:
+        return Fix(
+            "resize the embeddings before training, and list the input and output matrices (such as embed_tokens and "
+            "lm_head) in modules_to_save, then merge the adapter, since vLLM refuses one that has them; "
+            "or remove those tokens"
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"case": "adapter", "rows": self.rows, "source": self.vocabulary_file, "last": self.last_id}
+
+
+class AdapterTrainedOnlyInputRows(NoEmbeddingRow, grade=WARN):
+    def summary(self) -> str:
+        pronoun = "it" if self.tokens.count == 1 else "them"
+        return f"the model can read {self.tokens} and has not learnt to write {pronoun}"
+
+    def cause(self) -> str:
+        return f"{self.place} trains only the input rows, and the base has an output matrix of its own"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("if replies should have such a token, list it under lm_head in trainable_token_indices too")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "adapter-output", "tokens": self.tokens}
+
+
+class ChatTokenUntrained(Fault, code="marker-untrained", grade=WARN):
+    """The embedding of a token that the chat template uses is zero, or a copy of another."""
+
+    hurts = "Users of a chat get poor replies, or replies that do not end; training can get NaN gradients."
+    advice = (
+        "Train the embeddings and the output head too; with LoRA, list them in modules_to_save, and merge the "
+        "adapter before you serve it. Or use a template whose tokens the model was trained with."
+    )
+
+    tokens: Sample
+
+    def summary(self) -> str:
+        verb = "looks" if self.tokens.count == 1 else "look"
+        return f"the model may not understand its own chat template: {self.tokens} {verb} untrained"
+
+    def cause(self) -> str:
+        return f"{self.place.file}: in {self.place.field}, the row of {self.tokens} is zero or a copy of another"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(
+            "train the embeddings and the output head too "
+            "(with LoRA, list them in modules_to_save, and merge the adapter before you serve it)"
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"tokens": self.tokens}
+
+
+def fewest_rows(release: Release) -> Rows:
+    """Return the smallest number of embedding rows that a file or tensor of the release gives."""
+    if not (by_format := release.row_counts):
         raise InapplicableError("no file says how many embedding rows there are")
-    # A conversion counts only where its source does not tell.
-    rows, *stated = min(by_format, key=lambda told: (told[0].place.converted, told[0].count, told[0].place.file))
+    # A GGUF counts only if its source gives no number. Within a format, the tensor comes before the config.
+    rows, *stated = min(by_format, key=lambda rows: (rows[0].place.converted, rows[0].count, rows[0].place.file))
     if not release.adapter:
-        # A hub model's finding has one place, whether or not its weights could be reached.
-        return next((other for other in stated if release.revision and other.count == rows.count), rows)
-    if rows.is_tensor and not (rows.place.converted or release.adapter.is_inherited(rows.place.file)):
-        # With its own input matrix alone, an adapter could read a new token and never write it.
-        least = min(release.known_matrices, key=lambda matrix: matrix.rows)
-        return Rows(least.place, least.rows, is_tensor=True)
+        # A hub model's finding must have the same place whether or not its weights could be reached.
+        agreeing = [other for other in stated if other.count == rows.count]
+        return agreeing[0] if release.revision and agreeing else rows
+    if rows.is_tensor and not rows.place.converted and not release.adapter.is_inherited(rows.place.file):
+        # An adapter that saved only its input matrix could read a new token, and never write it.
+        smallest = min(release.known_matrices, key=lambda matrix: matrix.rows)
+        return Rows(smallest.place, smallest.rows, is_tensor=True)
     return rows
 
 
+def explain_missing_rows(release: Release, rows: Rows, ids: list[int]) -> Iterator[Fault]:
+    """Yield the faults for these sorted ids, which are beyond the last row. An adapter may hold rows for them."""
+    vocabulary, adapter = release.vocabulary, release.adapter
+    if adapter:
+        # PEFT resizes the base to the tokenizer, and takes the rows in trainable_token_indices from the adapter.
+        input_only = sorted(adapter.trained_ids.intersection(ids) - adapter.written_ids)
+        if input_only and len(release.known_matrices) > 1:
+            place = Place(adapter.saving_place.file, ("trainable_token_indices",))
+            yield AdapterTrainedOnlyInputRows(place=place, tokens=vocabulary.sample(input_only))
+        ids = [token_id for token_id in ids if token_id not in adapter.trained_ids]
+    if not ids:
+        return
+    if adapter and adapter.is_inherited(rows.place.file):
+        yield AdapterSavedNoRows(
+            place=adapter.saving_place,
+            tokens=vocabulary.sample(ids),
+            rows=rows.count,
+            base=adapter.base,
+            has_input_matrix="input" in release.saved_matrices,  # raises if the adapter's weights cannot be read
+            vocabulary_file=vocabulary.file,
+            last_id=ids[-1],
+        )
+    else:
+        yield TooFewRows(
+            place=rows.place,
+            tokens=vocabulary.sample(ids),
+            rows=rows.count,
+            is_tensor=rows.is_tensor,
+            vocabulary_file=vocabulary.file,
+            last_id=ids[-1],
+        )
+
+
 def untrained_tokens(model: Model) -> Iterator[Fault]:
+    """Find the added tokens of a plain chat whose rows are zero or the same as another's, as untrained rows are."""
     import numpy as np
 
     conversation(model)  # raises unless there is a chat template
@@ -108,27 +180,30 @@ def untrained_tokens(model: Model) -> Iterator[Fault]:
         raise InapplicableError("no safetensors file holds the embeddings")
     if not all(matrix.readable for matrix in matrices.values()):
         raise UnavailableError("the embeddings are quantized, so their rows cannot be read")
-    written = vocabulary.added_tokens_in("".join(plain_prompts(model)))
+    chat_tokens = vocabulary.added_tokens_in("".join(plain_prompts(model)))
     for matrix in matrices.values():
-        used = sorted({marker.id for marker in written if marker.id < matrix.rows})
-        # Rows that were never trained tend to be zero, or the same as each other.
-        others = [token_id for token_id in sorted(vocabulary.added_by_id) if token_id < matrix.rows][-_MARKERS:]
-        others = sorted({*others, *used, matrix.rows - 1})
-        rows, ordinary = np.split(matrix.read([*others, *_sample(min(matrix.rows, vocabulary.size))]), [len(others)])
-        usual = float(np.median(np.linalg.norm(ordinary, axis=1)))
-        untrained = [
-            token_id
-            for token_id in used
-            if np.linalg.norm(row := rows[others.index(token_id)]) <= _NEAR_ZERO * usual
-            or np.count_nonzero(np.linalg.norm(rows - row, axis=1) <= _NEARLY_SAME * usual) > 1
-        ]
+        chat_ids = sorted({token.id for token in chat_tokens if token.id < matrix.rows})
+        added_ids = [token_id for token_id in sorted(vocabulary.added_by_id) if token_id < matrix.rows]
+        compared_ids = sorted({*chat_ids, *added_ids[-_MOST_ADDED_ROWS:], matrix.rows - 1})
+        rows = matrix.read([*compared_ids, *_ordinary_ids(min(matrix.rows, vocabulary.size))])
+        compared, ordinary = np.split(rows, [len(compared_ids)])
+        usual_length = float(np.median(np.linalg.norm(ordinary, axis=1)))
+
+        untrained = []
+        for token_id in chat_ids:
+            row = compared[compared_ids.index(token_id)]
+            is_zero = np.linalg.norm(row) <= _NEAR_ZERO * usual_length
+            distances = np.linalg.norm(compared - row, axis=1)
+            has_copy = np.count_nonzero(distances <= _NEARLY_SAME * usual_length) > 1  # one match is the row itself
+            if is_zero or has_copy:
+                untrained.append(token_id)
         if untrained:
             if model.release.adapter:
                 model.release.adapter.require_whole_rows()
-            yield UNTRAINED.at(matrix.place, tokens=vocabulary.sample(untrained))
+            yield ChatTokenUntrained(place=matrix.place, tokens=vocabulary.sample(untrained))
 
 
-def _sample(count: int) -> list[int]:
-    """Away from both ends, where the bytes, the markers and the padding are."""
+def _ordinary_ids(count: int) -> list[int]:
+    """Sample ids away from both ends of the vocabulary, where the bytes, the added tokens and the padding are."""
     starts = (count * block // (_BLOCKS + 1) for block in range(1, _BLOCKS + 1))
     return [token_id for start in starts for token_id in range(start, min(count, start + _BLOCK_ROWS))]
