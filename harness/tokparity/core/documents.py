@@ -22,6 +22,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
+    """Read a text file in any Unicode encoding. Raise an error that names the file if that is not possible."""
     with naming(path):
         if path.stat().st_size > limit:
             raise TokparityError(f"{path}: the file is over the limit of {limit // 2**20:,} MiB. Is it the right one?")
@@ -36,20 +37,22 @@ def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
 
 @dataclass
 class Document:
-    """Parsed YAML. Scalars stay as they were typed, so a token such as 007 or `no` is not reinterpreted."""
+    """A parsed YAML or JSON file, with the line of each key.
+
+    YAML scalars stay as they were typed, so a token such as 007 or `no` is not reinterpreted.
+    """
 
     path: Path
     data: Any = None
     lines: dict[Key, int] = field(default_factory=dict)
-
-    quoted: set[Key] = field(default_factory=set)
-    anchored: set[Key] = field(default_factory=set)
+    quoted: set[Key] = field(default_factory=set)  # the scalars that were typed in quotes, or as a block
+    anchored: set[Key] = field(default_factory=set)  # the values that have a YAML anchor
 
     def place(self, key: Key) -> str:
         return f"{self.path}:{self.line(key)}"
 
     def line(self, key: Key) -> int:
-        """That of the key, or of its nearest parent that is written down."""
+        """Return the line of this key. If the file lacks the key, return that of its nearest parent."""
         while key and key not in self.lines:
             key = key[:-1]
         return self.lines.get(key, 1)
@@ -66,8 +69,9 @@ def parse_yaml(text: str, path: Path) -> Document:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         typed = "".join(text.split("\n")[line - 1 : line]).rstrip("\r")
-        hint = f" The line is {quote(typed)}."  # with whatever is invisible in it escaped
-        hint += " Indent with spaces, not tabs." if re.match(r" *(- *)?\t", typed) else ""
+        hint = f" The line is {quote(typed)}."  # quoting makes invisible characters show
+        if re.match(r" *(- *)?\t", typed):
+            hint += " Indent with spaces, not tabs."
         if "\xa0" in text:
             number = text.count("\n", 0, text.index("\xa0")) + 1
             hint += f" Line {number} has a no-break space, which YAML does not take for a space."
@@ -80,27 +84,38 @@ def parse_yaml(text: str, path: Path) -> Document:
 
 
 def read_json(path: Path) -> Document:
-    """Lines are kept for the keys of the first two levels."""
+    """Parse a JSON file, and find the lines of the keys in its first two levels."""
     text = read_text(path)
     try:
         document = Document(path, json.loads(text))
     except (ValueError, RecursionError) as error:
-        line, problem = getattr(error, "lineno", 1), getattr(error, "msg", "too deep")
+        line = getattr(error, "lineno", 1)
+        problem = getattr(error, "msg", "too deep")
         raise TokparityError(f"{path}:{line}: not valid JSON: {problem}") from error
-    at = 0
-    for name, value in document.data.items() if isinstance(document.data, dict) and len(document.data) < 1000 else ():
-        for key in ((name,), *((name, inner) for inner in (value if isinstance(value, dict) else ()))):
-            if match := re.compile(re.escape(json.dumps(key[-1])) + r"\s*:").search(text, at):
-                at = match.end()
-                document.lines[key] = text.count("\n", 0, at) + 1
+    if not isinstance(document.data, dict) or len(document.data) >= 1000:
+        return document
+    keys: list[Key] = []
+    for name, value in document.data.items():
+        keys.append((name,))
+        if isinstance(value, dict):
+            keys += [(name, inner_name) for inner_name in value]
+    position = 0
+    for key in keys:
+        if match := re.compile(re.escape(json.dumps(key[-1])) + r"\s*:").search(text, position):
+            position = match.end()
+            document.lines[key] = text.count("\n", 0, position) + 1
     return document
 
 
 def _scan(text: str, path: Path) -> set[int]:
-    """Where the anchors are. Depth is checked first, since libyaml's composer would overflow the stack."""
-    anchors, depth = set(), 0
+    """Return the offset of each anchor, and refuse nesting that would overflow the stack of libyaml's composer."""
+    anchors = set()
+    depth = 0
     for event in yaml.parse(text, Loader=_LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         start: Any = event.start_mark
         if depth > MAX_DEPTH:
             raise TokparityError(f"{path}:{start.line + 1}: nested more than {MAX_DEPTH} levels deep")
@@ -110,6 +125,7 @@ def _scan(text: str, path: Path) -> set[int]:
 
 
 def _convert(node: yaml.Node, key: Key, document: Document, anchors: set[int]) -> Any:
+    """Turn a YAML node into lists, dicts and strings, and record in `document` where each value stands."""
     if node.start_mark.index in anchors:
         document.anchored.add(key)
     document.lines.setdefault(key, node.start_mark.line + 1)
@@ -119,7 +135,7 @@ def _convert(node: yaml.Node, key: Key, document: Document, anchors: set[int]) -
             "Look for an alias that repeats or contains itself."
         )
     if isinstance(node, yaml.SequenceNode):
-        return [_convert(item, (*key, index), document, anchors) for index, item in enumerate(node.value)]
+        return [_convert(child, (*key, index), document, anchors) for index, child in enumerate(node.value)]
     if isinstance(node, yaml.MappingNode):
         mapping = {}
         for name, (name_node, value_node) in _members(node, document.path, set()).items():
@@ -132,7 +148,7 @@ def _convert(node: yaml.Node, key: Key, document: Document, anchors: set[int]) -
 
 
 def _members(node: yaml.MappingNode, path: Path, merged: set[int]) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-    """A mapping's own keys, then those that `<<` brings in."""
+    """Return the key node and value node of each member of a mapping, including those that `<<` merges in."""
     merged.add(id(node))
     if len(merged) > MAX_DEPTH * 4:
         line = node.start_mark.line + 1

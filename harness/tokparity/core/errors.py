@@ -10,10 +10,10 @@ from contextlib import contextmanager
 
 
 class TokparityError(Exception):
-    """Bad usage or configuration, or files that could not be had."""
+    """The usage or the configuration is wrong, or files could not be fetched."""
 
     def __init__(self, message: str, *, paths: Iterable[object] = ()) -> None:
-        """`paths` are the local ones in the message, which a site must not show."""
+        """`paths` lists the local paths that the message names, which a published site must not show."""
         super().__init__(message)
         self.paths = tuple(map(str, paths))
 
@@ -28,7 +28,7 @@ class InapplicableError(TokparityError):
 
 @contextmanager
 def naming(path: object, problem: str = "") -> Iterator[None]:
-    """Turns a failure to read or write into an error that names the file."""
+    """Turn a failure to read or write into an error that names the file."""
     try:
         yield
     except OSError as error:
@@ -36,7 +36,7 @@ def naming(path: object, problem: str = "") -> Iterator[None]:
 
 
 def explain(error: OSError) -> str:
-    """For a file that no one place was ready to name."""
+    """Describe an OSError that reached the top without being given a message."""
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     if is_full:
         place = error.filename or f"scratch files in {os.environ.get('TMPDIR') or 'the temporary folder'}"
@@ -45,7 +45,7 @@ def explain(error: OSError) -> str:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The sentence that follows "unknown X": the nearest choice, or else all of them."""
+    """Write the sentence that follows "unknown X". It offers the nearest choice, or else lists them all."""
     options = list(choices)
     if close := difflib.get_close_matches(word, options, n=1):
         return f'Did you mean "{close[0]}"?'

@@ -1,4 +1,4 @@
-"""Working a value out once for the object that it is about."""
+"""Caching a function's result on the object that it is about, so that it goes when the object does."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -9,13 +9,14 @@ _MEMO = "_remembered"
 
 
 def remembered(compute: F) -> F:
-    """The result, or the exception, is kept on the first argument. The others count by their repr."""
+    """Cache a function's result, or its exception, on its first argument. The repr of the others is the key."""
 
     @wraps(compute)
     def recall(owner: object, *arguments: object) -> object:
-        memo, key = vars(owner).setdefault(_MEMO, {}), (compute, repr(arguments))
+        memo = vars(owner).setdefault(_MEMO, {})
+        key = (compute, repr(arguments))
         if key not in memo:
-            # The arguments are kept too, or another object could come to have the repr of one.
+            # The arguments are kept alive, since a new object could reuse an address and so get the same repr.
             try:
                 memo[key] = compute(owner, *arguments), None, arguments
             except Exception as error:
@@ -29,4 +30,5 @@ def remembered(compute: F) -> F:
 
 
 def forget(owner: object) -> None:
+    """Drop everything that `remembered` has cached on this object."""
     vars(owner).pop(_MEMO, None)

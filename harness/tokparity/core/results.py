@@ -26,7 +26,7 @@ Profile = Literal["quick", "standard", "deep"]
 
 
 class Status(StrEnum):
-    """From least to most alarming. Findings use note, known, warn and fail; cells use all but note."""
+    """A grade, listed from least to most alarming. Findings use note, known, warn and fail; cells use all but note."""
 
     INAPPLICABLE = "inapplicable"
     SKIPPED = "skipped"
@@ -87,7 +87,7 @@ class Example(Frozen):
     expected_pieces: tuple[str, ...] | None = None
     actual_pieces: tuple[str, ...] | None = None
     expected_from: str | None = None
-    actual_from: str | None = Field(default=None, description="Where it is not the cell's engine.")
+    actual_from: str | None = Field(default=None, description="What gave `actual`, if not the cell's engine.")
 
 
 class Edit(Frozen):
@@ -102,7 +102,7 @@ class Edit(Frozen):
     action: Literal["set", "remove", "rebuild", "splice"] = "set"
     value: Any = None
     span: tuple[int, int] | None = Field(
-        default=None, description="Of a splice: character offsets in the unedited string, where a file's CRLF is one."
+        default=None, description="A splice's character offsets in the unedited string. A file's CRLF counts as one."
     )
 
     def clashes_with(self, other: Edit) -> bool:
@@ -116,6 +116,8 @@ class Edit(Frozen):
 
 @dataclass(frozen=True)
 class Place:
+    """A file of a release, and the path of keys to a value in it."""
+
     file: str
     key: tuple[str | int, ...] = ()
     converted: bool = False  # a converter made this file from the others
@@ -130,7 +132,8 @@ class Place:
         return "conversion" if self.converted else "model"
 
     def __str__(self) -> str:
-        return self.file + (f":{self.line}" if self.line else "") + (f": {self.field}" if self.key else "")
+        location = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{location}: {self.field}" if self.key else location
 
     def child(self, *key: str | int) -> Place:
         return replace(self, key=(*self.key, *key))
@@ -149,7 +152,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Setting:
-    """A place, and what it holds. None is absent."""
+    """A place, and the value that it holds. None means that the field is absent."""
 
     place: Place
     stored: Any
@@ -160,7 +163,10 @@ class Setting:
 
 
 def as_ids(value: int | list[int] | None) -> list[int]:
-    return [] if value is None else list(value) if isinstance(value, list) else [value]
+    """Read a field such as eos_token_id, which may be absent, one id or a list."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list) else [value]
 
 
 class FindingPlace(Frozen):
@@ -180,7 +186,7 @@ class PrivateSource(Frozen):
     """The lines of a user's own file that a finding quotes: --chats, --corpus or a golden file."""
 
     file: str
-    lines: tuple[int, ...] = Field(description="The first few.")
+    lines: tuple[int, ...] = Field(description="The first few line numbers.")
     count: int
 
     @classmethod
@@ -206,7 +212,7 @@ class Identified(Frozen):
     cause: str
     place: FindingPlace | None = None
     values: dict[str, Any] | None = None
-    grade: Status | None = Field(default=None, description="Of a known finding: its status were it not accepted.")
+    grade: Status | None = Field(default=None, description="The status that a known finding would otherwise have.")
 
     @property
     def has_values(self) -> bool:
@@ -214,19 +220,20 @@ class Identified(Frozen):
 
     @property
     def withheld_values(self) -> dict[str, Any]:
-        """A digest that stands for the values wherever they must not be shown, since they may quote private text."""
+        """A digest that stands in for the values wherever they might show private text."""
         if self.values and WITHHELD in self.values:
             return self.values
-        return {WITHHELD: digest(json.dumps(self.values, sort_keys=True) if self.has_values else self.cause)[:12]}
+        text = json.dumps(self.values, sort_keys=True) if self.has_values else self.cause
+        return {WITHHELD: digest(text)[:12]}
 
     @property
     def identity(self) -> tuple[str, str]:
-        """It is the same whether or not the values are withheld."""
+        """The key by which findings are compared. It is the same whether or not the values are withheld."""
         return identity_of(self.code, self.place, self.withheld_values)
 
 
 class Finding(Identified):
-    """One cause. `proved` means that the fault went when `edits` were applied to a scratch copy."""
+    """One cause of trouble. `proved` means that the fault went when `edits` were applied to a scratch copy."""
 
     blame: Blame
     summary: str
@@ -258,7 +265,7 @@ class Finding(Identified):
 
 
 class Cell(Frozen):
-    """One model, backend and check. A cell that did not run has a reason."""
+    """The result of one check on one model and backend. A cell that did not run has a reason."""
 
     model: str
     backend: str
@@ -268,7 +275,7 @@ class Cell(Frozen):
     seconds: float = 0.0
     reason: str | None = None
     findings: tuple[Finding, ...] = ()
-    cached: bool = Field(default=False, description="Taken from an earlier run, or from a model with these files.")
+    cached: bool = Field(default=False, description="It was reused from an earlier run, or a model with these files.")
     started: str | None = Field(default=None, description="In a site's report, the run that last made this check.")
 
     @property
@@ -277,11 +284,14 @@ class Cell(Frozen):
 
 
 def cell_status(findings: Iterable[Finding]) -> Status:
+    """Return the worst grade among a cell's findings. A cell with only notes passes."""
     status = worst(finding.status for finding in findings)
     return status if status.rank > Status.NOTE.rank else Status.PASS
 
 
 class Token(Frozen):
+    """A token as a file or an engine names it. The id or the text is absent if the vocabulary has no match."""
+
     id: int | None = None
     text: str | None = None
 
@@ -308,20 +318,22 @@ class Overview(Frozen):
 
 
 class ModelInfo(Frozen):
+    """What a run has learned about one model, apart from its findings."""
+
     source: str
     revision: str | None = None
     gguf: str | None = None
-    seed: int | None = Field(default=None, description="In a merged report, where it is not the run's.")
-    tokens: dict[str, TokenView] = Field(default={}, description="By file name or backend.")
+    seed: int | None = Field(default=None, description="In a merged report, its seed if that is not the run's.")
+    tokens: dict[str, TokenView] = Field(default={}, description="Its special tokens, by file name or backend.")
     fingerprints: dict[str, str] | None = Field(
         default=None, description="Digests of what the gate keeps from changing."
     )
     files: dict[str, str] | None = Field(default=None, description="Digests of the folder and of the GGUF's header.")
     is_adapter: bool | None = Field(default=None, description="Engines were given it as if merged into its base.")
-    features: dict[str, Support] | None = Field(default=None, description="Of the chat template.")
-    use: tuple[str, ...] | None = Field(default=None, description="Where it was given, and not guessed.")
+    features: dict[str, Support] | None = Field(default=None, description="What its chat template supports.")
+    use: tuple[str, ...] | None = Field(default=None, description="What the model is for, if the user said so.")
     settings: dict[str, dict[str, str]] | None = Field(
-        default=None, description="By backend: where to put what, so that it stops and parses rightly."
+        default=None, description="By backend: the settings that make it stop and parse correctly, and where they go."
     )
     flags: dict[str, dict[str, str]] | None = Field(
         default=None, description="By backend: the flags that its start command needs, for stops and for parsers."
@@ -338,13 +350,17 @@ class ModelInfo(Frozen):
         learned = {name: getattr(self, name) or getattr(other, name) for name in ("fingerprints", "files", "features")}
         for name in ("settings", "flags"):
             ours, theirs = getattr(self, name) or {}, getattr(other, name) or {}
-            learned[name] = {column: ours.get(column, {}) | theirs.get(column, {}) for column in ours | theirs} or None
+            by_column = {column: ours.get(column, {}) | theirs.get(column, {}) for column in ours | theirs}
+            learned[name] = by_column or None
+
         return self.model_copy(update=learned | {"tokens": self.tokens | other.tokens})
 
 
 class BackendInfo(Frozen):
+    """The version and description of one engine."""
+
     version: str | None = None
-    build: str | None = Field(default=None, description="Of the engine itself, where `version` is that of a binding.")
+    build: str | None = Field(default=None, description="The engine's own version, if `version` is a binding's.")
     install: str | None = Field(default=None, description="How to get a backend that is not installed.")
     title: str | None = Field(default=None, description="What readers call the engine.")
     description: str | None = None
@@ -377,6 +393,8 @@ class Shard(Frozen):
 
 
 class RunInfo(Frozen):
+    """When and how a run was made."""
+
     tokparity: str
     started: str
     profile: Profile
@@ -404,7 +422,9 @@ class Report(Frozen):
     checks: dict[str, str] = Field(default={}, description="The rule of each check, by id.")
     results: tuple[Cell, ...]
     stale: tuple[StaleKnown, ...] = ()
-    folders: tuple[str, ...] | None = Field(default=None, description="The local ones that it names. A site has none.")
+    folders: tuple[str, ...] | None = Field(
+        default=None, description="The local folders that it names. A site has none."
+    )
 
     def title(self, column: str) -> str:
         """Return what readers call a column. Ids such as `hf` are for commands and files."""
@@ -414,7 +434,7 @@ class Report(Frozen):
 
     def naming_folders(self, candidates: Iterable[str]) -> Report:
         """Record which of these local folders the report mentions, so that `publish` can take them out."""
-        worded = tuple(cell for cell in self.results if cell.findings or cell.reason)
-        text = json.dumps(self.model_copy(update={"results": worded, "folders": None}).model_dump())
+        cells_with_text = tuple(cell for cell in self.results if cell.findings or cell.reason)
+        text = json.dumps(self.model_copy(update={"results": cells_with_text, "folders": None}).model_dump())
         mentioned = sorted(folder for folder in set(candidates) if json.dumps(folder)[1:-1] in text)
         return self.model_copy(update={"folders": tuple(mentioned) or None})

@@ -1,4 +1,4 @@
-"""Where tokparity's files and its users' are, and how it writes so that a kill leaves none half done."""
+"""Finding tokparity's files and the user's, and writing so that a killed process leaves no half-written file."""
 
 import hashlib
 import json
@@ -19,18 +19,19 @@ SUITES = PACKAGE / "suites" if (PACKAGE / "suites").is_dir() else PACKAGE.parent
 
 
 def local_path(source: str, base: Path) -> Path:
+    """Return the path that a user typed, relative to `base` and with `~` expanded."""
     # Path.expanduser raises on a name such as "~old" that is no user's.
     return base / os.path.expanduser(source)  # noqa: PTH111
 
 
 def folder_of(path: str) -> str:
-    """All before a path's last part, with the separator. The path may have been typed on Windows."""
+    """Return a path without its last part, keeping the separator. The path may have been typed on Windows."""
     trimmed = path.rstrip("/\\")
     return trimmed[: max(trimmed.rfind("/"), trimmed.rfind("\\")) + 1]
 
 
 def digest(*values: object) -> str:
-    """A name for these JSON values, the same in every process."""
+    """Hash these JSON values into a name that is the same in every process."""
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
 
 
@@ -40,6 +41,7 @@ def cache_path(*parts: str) -> Path:
 
 
 def cache_dir(*parts: str) -> Path:
+    """Return a folder in tokparity's cache, and create it if it is absent."""
     folder = cache_path(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -56,8 +58,9 @@ def require_empty(path: Path) -> None:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, which takes the name `path` only once it is whole."""
-    with _replacing(path := path.resolve()) as partial:
+    """Yield a temporary folder to fill, which is renamed to `path` only if the block succeeds."""
+    path = path.resolve()
+    with _replacing(path) as partial:
         require_empty(path)
         partial.mkdir()
         _keep_mode(path, partial)
@@ -71,13 +74,14 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def _keep_mode(replaced: Path, partial: Path) -> None:
-    """Called before anything is written, so that what is private is never readable."""
+    """Copy the permissions of the file being replaced. Call it before writing, so that private data never shows."""
     with suppress(FileNotFoundError, PermissionError):  # some network file systems have no modes to set
         shutil.copymode(replaced, partial)
 
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path beside `path`. It replaces `path` on success, and is deleted otherwise."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     with naming(path, "cannot write: "):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -85,5 +89,8 @@ def _replacing(path: Path) -> Iterator[Path]:
             yield partial
             partial.replace(path)
         except BaseException:
-            shutil.rmtree(partial, ignore_errors=True) if partial.is_dir() else partial.unlink(missing_ok=True)
+            if partial.is_dir():
+                shutil.rmtree(partial, ignore_errors=True)
+            else:
+                partial.unlink(missing_ok=True)
             raise

@@ -27,7 +27,7 @@ def visible(text: str) -> str:
 
 
 def quote(text: str, *, limit: int = 120) -> str:
-    """The text as a string literal, with its middle cut out when it is long."""
+    """Write the text as a string literal, with its middle cut out when it is long."""
     if len(text) > limit:
         head, tail = text[: limit // 2], text[-limit // 4 :]
         return f"{quote(head)} … {quote(tail)} ({len(text):,} characters)"
@@ -45,7 +45,7 @@ def as_stored(value: object) -> str:
 
 
 def shell_word(text: str) -> str:
-    """The text as one word for bash or zsh."""
+    """Quote the text as one word for bash or zsh."""
     if text.isprintable():
         return shlex.quote(text)
     escaped = text.replace("\\", "\\\\").replace("'", "\\'")
@@ -53,12 +53,13 @@ def shell_word(text: str) -> str:
 
 
 def public_url(source: str) -> str:
-    """Without the query and the password, where a signed or private URL has its secret. A path is left alone."""
+    """Remove the query and the password, where a signed or private URL has its secret. Leave a path alone."""
     return re.sub(r"(?<=://)[^/]*@(?=[^/]*/)|[?#].*", "", source) if "://" in source else source
 
 
 def listing(items: Iterable[object], *, limit: int = 4) -> str:
-    words = [str(item) for item in items]
+    """Join the first `limit` items with commas, and say how many more there are."""
+    words = [str(member) for member in items]
     if len(words) > limit:
         return f"{', '.join(words[:limit])} and {len(words) - limit:,} more"
     return ", ".join(words)
@@ -74,14 +75,16 @@ def one_line(text: str, *, limit: int = 300) -> str:
 
 
 def kinds_of_character(text: str) -> str:
-    """A shrunk input in words, such as "whitespace before a digit"."""
-    each = (next((kind for kind, test in _KINDS.items() if test(char)), "another character") for char in text)
-    kinds = [kind for kind, _ in itertools.groupby(each)]
+    """Describe a shrunk input in words, such as "whitespace before a digit"."""
+    kinds = [kind for kind, _ in itertools.groupby(text, _kind_of)]
     if len(kinds) == 1:
-        return "some " + {"a digit": "numbers", "a letter": "words", "another character": "text"}.get(
-            kinds[0], kinds[0]
-        )
+        plurals = {"a digit": "numbers", "a letter": "words", "another character": "text"}
+        return f"some {plurals.get(kinds[0], kinds[0])}"
     return " before ".join(kinds) if len(kinds) == 2 else "some text"
+
+
+def _kind_of(char: str) -> str:
+    return next((kind for kind, test in _KINDS.items() if test(char)), "another character")
 
 
 def _escape(char: str) -> str:
