@@ -16,7 +16,7 @@ import pytest
 import tokparity
 from releases import CLOSE, EOS, byte_level
 from running import ROOT
-from tokparity.api import saving
+from tokparity.api.running import save_for_check
 from tokparity.cli import commands
 
 LIGHT = {"backend": "tokenizers", "profile": "quick"}  # no engine that imports torch
@@ -117,7 +117,7 @@ def test_what_is_saved_of_a_processor_and_a_model(tokenizer, model, tmp_path):
     from transformers import Wav2Vec2FeatureExtractor, Wav2Vec2Processor
 
     def saved(name, source, model):
-        saving.save(source, model, tmp_path / name, "it")
+        save_for_check(source, model, tmp_path / name, "it")
         return {path.name for path in (tmp_path / name).iterdir()}
 
     processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor(), tokenizer)

@@ -20,7 +20,7 @@ from tokparity.cli import editing
 from tokparity.core.errors import TokparityError
 from tokparity.core.results import Edit
 from tokparity.editing import output
-from tokparity.editing.add_tokens import Request, add_tokens
+from tokparity.editing.add_tokens import TokenRequest, add_tokens
 from tokparity.fetching.hub import download
 from tokparity.inputs.corpus import fixed_corpus
 
@@ -40,8 +40,8 @@ def add(open_model, tmp_path):
         release.entry.setdefault("backends", ["tokenizers"])
         model = open_model(release)
         before = contents(model.release.folder.path)
-        request = Request(tokens, stops, method, multiple_of, tmp_path / "out", dry_run)
-        checker = partial(editing._check, model.plan, model.entry, WORKERS)
+        request = TokenRequest(tokens, stops, method, multiple_of, tmp_path / "out", dry_run)
+        checker = partial(editing._check_files, model.plan, model.entry, WORKERS)
         said, _ = add_tokens(model.release, request, checker, lambda: None)
         assert contents(model.release.folder.path) == before
         return tmp_path / "out", "\n".join(said)

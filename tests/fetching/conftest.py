@@ -1,8 +1,8 @@
 import pytest
 
-from tokparity.fetching import client
+from tokparity.fetching import remote
 
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setitem(client.RETRY, "base_wait_time", 0)
+    monkeypatch.setitem(remote.RETRY, "base_wait_time", 0)

@@ -6,8 +6,7 @@ from releases import byte_level
 from reports import cell, finding, load, report, save
 from running import FAST, check, tokparity, write_models
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
-from tokparity.reporting.gate import compare
-from tokparity.reporting.gate_output import as_markdown
+from tokparity.reporting.gate import as_markdown, compare
 
 HERE, OTHER = "m hf eos.generation", cell("m files loading.files")
 FAULT = finding()

@@ -12,7 +12,7 @@ from reports import cell, finding, publish, report
 from running import FAST, check, tokparity
 from tokparity import Report
 from tokparity.backends.registry import kinds
-from tokparity.cli import progress
+from tokparity.cli import checking
 from tokparity.config.manifest import Contents, Entry, Manifest
 from tokparity.config.plan import Plan
 from tokparity.plugin.report_builder import ReportBuilder
@@ -87,11 +87,11 @@ def test_the_next_command_works(tmp_path):
 
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_long_work_says_what_it_is_doing(capsys, monkeypatch, is_terminal):
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(checking, "QUIET_SECONDS", 0.01)
     monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
     monkeypatch.setenv("TERM", "xterm")
     plan = Plan(manifest=Manifest(contents=Contents(models=(Entry(name="a/b", hf="."),)), folder=Path()))
-    display, said = progress.ProgressDisplay(plan, ReportBuilder()), ""
+    display, said = checking.ProgressDisplay(plan, ReportBuilder()), ""
     with display.shown():
         display.pytest_runtest_logstart("test_loading.py::test_it[a/b/hf/loading.engine]")
         for _ in range(3000):

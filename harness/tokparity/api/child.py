@@ -23,4 +23,4 @@ if __name__ == "__main__":
         write_atomically(plan.out / REPORT, report_json(report))
     except TokparityError as error:
         write_atomically(plan.out / PROBLEM, json.dumps(str(error)))
-    gc.freeze()  # or leaving would first walk through every vocabulary
+    gc.freeze()  # otherwise the collector walks through every vocabulary at exit

@@ -19,7 +19,7 @@ _COLOURS = {"pass": "#1a7f37", "known": "#0969da", "warn": "#b07a00", "fail": "#
 
 
 class Finding(results.Finding):
-    """One cause, with everywhere that it shows."""
+    """One cause, with all the models, backends and checks in which it shows."""
 
     models: tuple[str, ...]
     backends: tuple[str, ...]
@@ -27,7 +27,7 @@ class Finding(results.Finding):
 
 
 class Report(results.Report):
-    """All that report.json has, with its verdict."""
+    """Everything in report.json, together with the verdict on it."""
 
     _verdict: RunVerdict
 
@@ -44,7 +44,7 @@ class Report(results.Report):
 
     @property
     def findings(self) -> list[Finding]:
-        """Each cause once, the worst first."""
+        """One finding for each cause, the worst first."""
         return [
             Finding(
                 **dict(cause.finding),
@@ -61,7 +61,7 @@ class Report(results.Report):
             raise CheckFailedError(f"tokparity: {self._verdict.conclusion.why}\n\n{self}", self)
 
     def __bool__(self) -> bool:
-        """So that `assert check(...)` can fail."""
+        """A report is false unless it is ok, so that `assert check(...)` can fail."""
         return self.ok
 
     def __str__(self) -> str:
@@ -76,7 +76,8 @@ class Report(results.Report):
         verdict = self._verdict
         findings = []
         for cause in verdict.causes:
-            finding, places = cause.finding, where(cause.cells, self.title)
+            finding = cause.finding
+            places = where(cause.cells, self.title)
             findings.append([finding.status, finding.summary, places, finding.cause, finding.fix, finding.code])
         engines = [[line.status, line.engine, line.why] for line in engine_lines(verdict)]
         left_out = [*remarks(verdict), *(("not checked", what) for what in verdict.unchecked)]
@@ -98,16 +99,17 @@ class CheckFailedError(TokparityError):
 
 
 def _table(head: list[str], rows: list[list[str]]) -> str:
-    """Notebooks align cells to the right, and take text between dollar signs for a formula."""
+    """Write an HTML table for a notebook. The first cell of each row is a status, and gets its colour."""
+    if not rows:
+        return ""
 
-    def line(tag: str, cells: list[str]) -> str:
-        first = f"color:{_COLOURS.get(cells[0], 'inherit')};font-weight:bold;white-space:nowrap;"
-        styles = [first, *[""] * (len(cells) - 1)]
-        texts = (escape(visible(cell)) for cell in cells)
-        pairs = zip(styles, texts, strict=True)
-        return (
-            "<tr>" + "".join(f'<{tag} style="{style}text-align:left">{text}</{tag}>' for style, text in pairs) + "</tr>"
-        )
+    def row_html(tag: str, cells: list[str]) -> str:
+        html = ""
+        for index, cell in enumerate(cells):
+            style = f"color:{_COLOURS.get(cell, 'inherit')};font-weight:bold;white-space:nowrap;" if index == 0 else ""
+            html += f'<{tag} style="{style}text-align:left">{escape(visible(cell))}</{tag}>'
+        return f"<tr>{html}</tr>"
 
-    body = "".join(line("td", row) for row in rows)
-    return f'<table class="tex2jax_ignore mathjax_ignore">{line("th", head)}{body}</table>' if rows else ""
+    # Notebooks would align cells to the right, and take text between dollar signs for a formula.
+    body = "".join(row_html("td", row) for row in rows)
+    return f'<table class="tex2jax_ignore mathjax_ignore">{row_html("th", head)}{body}</table>'

@@ -37,6 +37,7 @@ def _module(name: str) -> Any:
 
 
 def _model_options(command: F) -> F:
+    """Add the options that every command has for naming a model's files."""
     for option in (
         click.option("--offline", is_flag=True, help="Use only what is already downloaded."),
         click.option("--models", type=_PATH, metavar="FILE", help="The models.yaml to read."),
@@ -49,13 +50,15 @@ def _model_options(command: F) -> F:
 
 
 def _with_model(sources: tuple[str, ...], gguf: tuple[str, ...], **options: Any) -> dict[str, Any]:
-    """A shell has made several words of a glob of GGUFs."""
-    model, more = (ordered := sorted(sources, key=_is_gguf))[:1], ordered[1:]
+    """Sort the positional arguments into MODEL and GGUFs. There are several when a shell has expanded a glob."""
+    ordered = sorted(sources, key=_is_gguf)
+    model = ordered[0] if ordered else None
+    more = ordered[1:]
     if more and not _is_gguf(more[0]):
         raise TokparityError(
             f"{more[0]} is a second MODEL. List several in a models.yaml: `tokparity init` writes one."
         )
-    return {"model": model[0] if model else None, "gguf": (*gguf, *more), "globbed": bool(more), **options}
+    return {"model": model, "gguf": (*gguf, *more), "globbed": bool(more), **options}
 
 
 def _is_gguf(source: str) -> bool:
@@ -142,7 +145,7 @@ def accept(**options: Any) -> Any:
 @_backend_option
 def diff(**options: Any) -> Any:
     """Show TEXT through every backend, aligned. Exit 1 if their ids differ."""
-    return _module("diffing").run_diff(**options)
+    return _module("inspecting").run_diff(**options)
 
 
 @commands.command()
@@ -255,12 +258,12 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # tokens must print under any locale
     collect_rarely()
     code = run(sys.argv[1:])
-    gc.freeze()  # or leaving would first walk through every vocabulary
+    gc.freeze()  # otherwise the collector walks through every vocabulary at exit
     sys.exit(code)
 
 
 def run(arguments: list[str], workers: object = None) -> int:
-    """Returns the exit code."""
+    """Run one command, and return its exit code. `workers` lets a caller keep engines warm between commands."""
     try:
         with interrupts.watched():
             return int(commands(arguments, standalone_mode=False, prog_name="tokparity", obj=workers))

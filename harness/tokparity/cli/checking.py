@@ -1,32 +1,41 @@
-"""`tokparity check`: the suites, run through pytest with none of the surrounding project's configuration."""
+"""`tokparity check`: running the suites, showing their progress, and suggesting the next command.
+
+The suites run through pytest, with none of the surrounding project's configuration.
+"""
 
 import contextlib
 import gc
 import io
 import os
 import shlex
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import pytest
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from tokparity.backends.workspace import Workers
 from tokparity.cache import store
 from tokparity.cli.interrupts import raise_if_interrupted
-from tokparity.cli.next_step import next_command
-from tokparity.cli.progress import ProgressDisplay
 from tokparity.cli.selection import lent_workers
 from tokparity.config.plan import Plan
 from tokparity.config.selection import plan_for
 from tokparity.core.errors import TokparityError
-from tokparity.core.results import Report
-from tokparity.core.storage import SUITES
-from tokparity.core.text import one_line
+from tokparity.core.results import FILES, Report, Status
+from tokparity.core.storage import SUITES, local_path
+from tokparity.core.text import one_line, shell_word, visible
+from tokparity.fetching.sources import CONVERT
 from tokparity.plugin.cells import LENT_WORKERS
 from tokparity.plugin.controller import LENT_BUILDER
+from tokparity.plugin.declaring import model_of
 from tokparity.plugin.options import PLAN
 from tokparity.plugin.report_builder import ReportBuilder
+from tokparity.reporting.folder import REPORT
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.terminal import output_console, print_report, say
 from tokparity.reporting.verdict import RunVerdict
@@ -34,12 +43,70 @@ from tokparity.reporting.verdict import RunVerdict
 # pytest holds every test of a session, and some engines keep a little of each tokenizer that they have loaded.
 _MODELS_IN_A_SESSION = 100
 _MODELS_FOR_A_JOB = 12
-_WHOLE = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+_FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+QUIET_SECONDS = 20.0  # after this long with no new model, a log is told that the run is alive
+_PROGRESS_LABELS = {"loading.files": "getting and reading the files", "loading.engine": "loading"}
+
+
+class ProgressDisplay:
+    """A pytest plugin that shows a bar in a terminal. In a log it prints a line for each model and each long wait."""
+
+    def __init__(self, plan: Plan, builder: ReportBuilder) -> None:
+        self.plan = plan
+        self.builder = builder
+        self.console = Console(file=Console(stderr=True).file)  # the stream itself, before it is redirected
+        self.bar = Progress(
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self.console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self.doing = "starting"
+        self.task = self.bar.add_task(self.doing, total=None)
+        self.begun: set[str] = set()
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        if self.console.is_terminal:
+            with self.bar:
+                yield
+            return
+        ended = threading.Event()
+        threading.Thread(target=self._report_long_waits, args=[ended], daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        model = model_of(nodeid)
+        if not model:
+            return
+        if model not in self.begun:
+            self.begun.add(model)
+            if not self.console.is_terminal:
+                say(f"checking {model} ({len(self.begun)}/{len(self.plan.rows)})", console=self.console)
+        _, backend, check = nodeid[:-1].rsplit("/", 2)
+        engine = "" if backend == FILES else f" in {self.plan.title(backend)}"
+        self.doing = f"{model}: {_PROGRESS_LABELS.get(check, check)}{engine}"
+        done, total = len(self.builder.cells), self.builder.expected
+        self.bar.update(self.task, completed=done, total=total, description=visible(self.doing))
+
+    def _report_long_waits(self, ended: threading.Event) -> None:
+        begun = 1
+        while not ended.wait(QUIET_SECONDS):
+            if len(self.begun) <= begun:
+                say(f"  still at work ({self.doing})", console=self.console)
+            begun = len(self.begun)
 
 
 def run_check(*, keyword: str | None, jobs: int, **options: Any) -> int:
     plan = plan_for(**options)
-    store.size_limit()  # a bad value is better heard of before the run than after it
+    store.size_limit()  # it raises on a bad setting, which is better reported before the run than after it
     report, problem = run_plan(plan, keyword=keyword or "", jobs=jobs, workers=lent_workers())
     verdict = RunVerdict(report, strict=plan.strict, require=plan.require)
     try:
@@ -57,9 +124,11 @@ def run_check(*, keyword: str | None, jobs: int, **options: Any) -> int:
 def run_plan(
     plan: Plan, *, keyword: str = "", jobs: int = 1, workers: Workers | None = None
 ) -> tuple[Report, TokparityError | None]:
-    """The report, and what went wrong beside it."""
-    builder, problem = ReportBuilder(), None
-    with (display := ProgressDisplay(plan, builder)).shown():
+    """Run the suites. Return the report, and the error that cut the run short if there was one."""
+    builder = ReportBuilder()
+    display = ProgressDisplay(plan, builder)
+    problem = None
+    with display.shown():
         try:
             for part in plan.parts(max(_MODELS_IN_A_SESSION, _MODELS_FOR_A_JOB * jobs)):
                 problem = _run_suites(_Handover(part, builder, workers), display, keyword, min(jobs, len(part.rows)))
@@ -78,18 +147,20 @@ def run_plan(
 
 
 def _run_suites(handover: "_Handover", display: ProgressDisplay, keyword: str, jobs: int) -> TokparityError | None:
+    """Run one pytest session, and return the error that broke it, if any."""
     variables = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    arguments = [str(SUITES), *_own_checks(handover.plan), "-p", "tokparity.plugin", "-k", keyword]
+    arguments = [str(SUITES), *_arguments_for_own_checks(handover.plan), "-p", "tokparity.plugin", "-k", keyword]
     arguments += ["-c", os.devnull, "--rootdir", str(SUITES), "--noconftest", "-p", "no:cacheprovider"]
     arguments += ["-p", "no:unraisableexception"]  # it collects garbage twice as the session ends
     arguments += ["-q", "--tb=no", "--no-summary", "--capture=no", "--import-mode=importlib"]
-    arguments += ["-p", "xdist.plugin", "-n", str(jobs)] if jobs > 1 else []
+    if jobs > 1:
+        arguments += ["-p", "xdist.plugin", "-n", str(jobs)]
     output = io.StringIO()
     if handover.builder.cells:
-        gc.collect()  # the tests of the session before
+        gc.collect()  # it frees the tests of the previous session
     with mock.patch.dict(os.environ, variables), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         code = pytest.main(arguments, plugins=[handover, display])
-    if code in _WHOLE and not handover.problem:
+    if code in _FINISHED and not handover.problem:
         return None
     handover.builder.cut_short = True
     if handover.was_interrupted or handover.problem:
@@ -99,24 +170,29 @@ def _run_suites(handover: "_Handover", display: ProgressDisplay, keyword: str, j
     return TokparityError(f"pytest broke: {one_line(internal[-1])}" if internal else one_line(" ".join(lines)))
 
 
-def _own_checks(plan: Plan) -> list[str]:
-    """Their `assert` shows its values, and they may import what lies beside them."""
+def _arguments_for_own_checks(plan: Plan) -> list[str]:
+    """Have pytest collect the user's checks, show the values in their asserts, and let them import their neighbours."""
+    if not plan.checks:
+        return ["--assert=plain"]
     paths = [path.resolve() for path in plan.checks]
     folders = shlex.join(str(path if path.is_dir() else path.parent) for path in paths)
-    return [*map(str, paths), "-o", f"pythonpath={folders}"] if paths else ["--assert=plain"]
+    return [*map(str, paths), "-o", f"pythonpath={folders}"]
 
 
 class _Handover:
-    """A pytest plugin that gives the session what the command has."""
+    """A pytest plugin that gives a session its plan, report builder and workers, and notes why it ended early."""
 
     def __init__(self, plan: Plan, builder: ReportBuilder, workers: Workers | None) -> None:
-        self.plan, self.builder, self.workers = plan, builder, workers
+        self.plan = plan
+        self.builder = builder
+        self.workers = workers
         self.was_interrupted = False
         self.problem: TokparityError | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[PLAN], config.stash[LENT_BUILDER] = self.plan, self.builder
+        config.stash[PLAN] = self.plan
+        config.stash[LENT_BUILDER] = self.builder
         if self.workers:
             config.stash[LENT_WORKERS] = self.workers
 
@@ -130,3 +206,68 @@ class _Handover:
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.was_interrupted = excinfo.type is KeyboardInterrupt  # pytest also comes here when collection fails
+
+
+def next_command(verdict: RunVerdict, plan: Plan) -> str | None:
+    """Suggest the command that most likely follows a check, except after an error, which gives its own way out."""
+    if verdict.conclusion.exit_code == 2:
+        return None
+    return " ".join(["tokparity", *map(shell_word, _next_arguments(verdict, plan))])
+
+
+def _next_arguments(verdict: RunVerdict, plan: Plan) -> list[str]:
+    """Suggest `fix` if it can repair one of the worst findings, else `explain`. A clean run is merged or gated."""
+    alarms = [cause for cause in verdict.causes if cause.finding.status in (Status.FAIL, Status.WARN)]
+    if not alarms:
+        return _merge_or_gate_arguments(plan)
+    worst = alarms[0].finding
+    fixable = [cause for cause in alarms if cause.finding.status is worst.status and cause.finding.safety == "safe"]
+    for model in dict.fromkeys(cell.model for cause in fixable for cell in cause.cells):
+        if verdict.report.models[model].is_adapter:  # `fix` refuses an adapter
+            continue
+        if arguments := _fix_arguments(plan, model):
+            return arguments
+    return ["explain", worst.code]
+
+
+def _fix_arguments(plan: Plan, model: str) -> list[str] | None:
+    """Return the arguments of `tokparity fix` for a row, or None if `fix` would not reach the file at fault."""
+    row = next(row for row in plan.rows if row.name == model)
+    entry, manifest = row.entry, plan.manifest
+    is_unlisted = row.gguf and not entry.gguf  # the GGUF was found in the model's folder
+    is_remote = row.is_gguf_elsewhere and row.gguf != CONVERT
+    if is_remote or (manifest.path and (is_unlisted or row.gguf == CONVERT)):
+        return None
+    ggufs = [str(entry.hf)] if is_unlisted else [source for source in entry.gguf if source != CONVERT]
+    out = _unused_folder(local_path(source, manifest.folder) for source in (entry.hf, *ggufs) if source)
+    if manifest.path:
+        return ["fix", entry.name, "--models", str(manifest.path), "--out", out]
+    arguments = ["fix", entry.hf or ggufs.pop(0)]
+    for source in ggufs:
+        arguments += [source] if manifest.globbed else ["--gguf", source]
+    if entry.revision:
+        arguments += ["--revision", entry.revision]
+    if entry.use:
+        arguments += ["--use", ",".join(entry.use)]
+    return [*arguments, "--out", out]
+
+
+def _unused_folder(inputs: Iterable[Path]) -> str:
+    """Name a folder that does not exist yet, and that lies in none of the inputs."""
+    first_choice = "fixed"
+    enclosing = [path.resolve() for path in inputs if Path.cwd().is_relative_to(path.resolve())]
+    if enclosing:
+        outermost = min(enclosing)
+        first_choice = f"{os.path.relpath(outermost.parent)}/{outermost.name}-fixed"
+    names = [first_choice, *(f"{first_choice}-{number}" for number in range(2, 1000))]
+    return next(name for name in names if not Path(name).exists())
+
+
+def _merge_or_gate_arguments(plan: Plan) -> list[str]:
+    if plan.shard:
+        return ["merge", str(plan.out.parent), "--out", "merged"]
+    arguments = ["gate", str(plan.out / REPORT), "--baseline"]
+    baselines = [*Path().glob("*baseline*.json"), *plan.out.glob("*baseline*.json")]
+    if baselines:  # an existing baseline must never be overwritten on our advice
+        return [*arguments, str(min(baselines))]
+    return [*arguments, "baseline.json", "--update"]

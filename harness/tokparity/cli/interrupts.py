@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM from a cancelled CI job, and SIGHUP from a terminal that was closed.
+"""Handling Ctrl-C, SIGTERM from a cancelled CI job, and SIGHUP from a terminal that was closed.
 
 Python drops a KeyboardInterrupt that lands in a finalizer, so the signal is also noted, and raised again.
 """
@@ -14,11 +14,13 @@ _received: list[int] = []
 
 @contextmanager
 def watched() -> Iterator[None]:
+    """Turn these signals into KeyboardInterrupt for the length of the block. A signal that is ignored stays so."""
     with ExitStack() as stack:
         stack.callback(_received.clear)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, _interrupt))
+                old_handler = signal.signal(number, _interrupt)
+                stack.callback(signal.signal, number, old_handler)
         yield
 
 
@@ -34,7 +36,7 @@ def _interrupt(number: int, _: object) -> NoReturn:
 
 
 def _discard_output_to_closed_terminal() -> None:
-    """Writing to it would raise, before the reports are written."""
+    """A write to a closed terminal would raise, and end the run before its reports are written."""
     for descriptor in (1, 2):
         try:
             os.write(descriptor, b"")

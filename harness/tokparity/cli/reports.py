@@ -6,7 +6,7 @@ from tokparity.core.errors import TokparityError
 from tokparity.core.results import Report, Status
 from tokparity.core.storage import write_atomically
 from tokparity.core.text import counted, shell_word
-from tokparity.reporting import gate, gate_output, merge
+from tokparity.reporting import gate, merge
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
 from tokparity.reporting.finding_text import STYLES
 from tokparity.reporting.folder import REPORT, retire_reports
@@ -18,28 +18,27 @@ from tokparity.reporting.verdict import RunVerdict
 
 
 def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdown: Path | None) -> int:
-    now = read_report(report)
-    _require_whole(now, report, update=update)
+    current = read_report(report)
+    _require_whole(current, report, update=update)
     if not baseline.exists() and not update:
         raise TokparityError(f"{baseline}: no such file. To accept this run as the baseline, add --update.")
-    before = read_baseline(baseline) if baseline.exists() else baseline_of(now)
-    outcome = gate.compare(before, now, strict=strict)
-    gate_output.print_outcome(output_console(), outcome)
+    before = read_baseline(baseline) if baseline.exists() else baseline_of(current)
+    result = gate.compare(before, current, strict=strict)
+    gate.print_result(output_console(), result)
     if markdown:
-        write_atomically(markdown, gate_output.as_markdown(outcome))
+        write_atomically(markdown, gate.as_markdown(result))
     if update:
-        write_atomically(baseline, baseline_json(baseline_of(now)))
-        say(f"wrote {baseline}: {RunVerdict(now).tally}")
+        write_atomically(baseline, baseline_json(baseline_of(current)))
+        say(f"wrote {baseline}: {RunVerdict(current).tally}")
         return 0
-    if outcome.under(gate.Heading.BROKE):
-        old, new = ({row.partition("+")[0] for row in rows} for rows in (before.models, now.models))
+    if result.under(gate.Heading.BROKE):
+        old = {row.partition("+")[0] for row in before.models}
+        new = {row.partition("+")[0] for row in current.models}
         if len(old) == len(new) == 1 and old != new:
             say(f"if this is the baseline's model, check it with --name {shell_word(old.pop())}")
-        say(
-            f"{gate_output.conclusion(outcome)}: the gate fails. To accept this run, add --update.", STYLES[Status.FAIL]
-        )
+        say(f"{gate.conclusion(result)}: the gate fails. To accept this run, add --update.", STYLES[Status.FAIL])
         return 1
-    say(f"{gate_output.conclusion(outcome)}: the gate passes", STYLES[Status.PASS])
+    say(f"{gate.conclusion(result)}: the gate passes", STYLES[Status.PASS])
     return 0
 
 
@@ -63,11 +62,13 @@ def run_publish(*, reports: tuple[Path, ...], site: Path, keep_history: bool, ur
 
 
 def _require_whole(report: Report, path: Path, *, update: bool) -> None:
+    """Raise if the report does not cover a whole run, since a gate would pass on what is missing."""
     if not report.complete:
         raise TokparityError(f"{path}: the report is incomplete, as its run was cut short. Run the check again.")
     if report.run.shard and report.run.shard.count > 1:
         raise TokparityError(f"{path}: this is only shard {report.run.shard}. Join the shards with `tokparity merge`.")
-    if update and (broken := next((cell for cell in report.results if cell.status is Status.ERROR), None)):
+    broken = next((cell for cell in report.results if cell.status is Status.ERROR), None)
+    if update and broken:
         raise TokparityError(
             f"{path}: {' '.join(broken.place)} is in error ({broken.reason}), so a baseline would not guard it. "
             "Correct that, and run the check again."

@@ -6,34 +6,45 @@ from pathlib import Path
 from typing import Any
 
 import click
+from rich.console import Console
+from rich.text import Text
 
 from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.workspace import Workers
-from tokparity.cli.progress import waiting_for
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.config.selection import chosen_manifest
 from tokparity.core.errors import InapplicableError, TokparityError
 from tokparity.core.faults import BlockedError
+from tokparity.core.text import visible
 from tokparity.facts.model import Model
 
 
+@contextmanager
+def waiting_for(what: str) -> Iterator[None]:
+    """Show a spinner with these words while the block runs."""
+    with Console(stderr=True).status(Text(visible(what))):
+        yield
+
+
 def lent_workers() -> Workers | None:
-    """Those that a caller of `cli.run` keeps warm from one command to the next."""
+    """Return the workers that a caller of `cli.run` keeps warm from one command to the next, if it gave any."""
     return click.get_current_context().find_object(Workers)
 
 
 def chosen_rows(model: str, models: Path | None, offline: bool, **rest: Any) -> tuple[Plan, list[Row]]:
-    """With `models`, `model` is the name of an entry there."""
+    """Return the plan and rows for a command's MODEL. With --models, MODEL is the name of an entry in that file."""
     backends = rest.pop("backends", ())
     manifest = chosen_manifest(None if models else model, models, **rest)
     plan = Plan(manifest=manifest, backends=backends, offline=offline, finds_ggufs=False).checked()
-    return plan, plan.rows_named(model) if models else plan.rows
+    rows = plan.rows_named(model) if models else plan.rows
+    return plan, rows
 
 
 @contextmanager
-def one_model(**which: Any) -> Iterator[Model]:
-    plan, rows = chosen_rows(**which)
+def one_model(**options: Any) -> Iterator[Model]:
+    """Fetch and open the model that a command's options name. Whatever stops that becomes a one-line error."""
+    plan, rows = chosen_rows(**options)
     own_workers = Workers()
     try:
         with closing(Model(plan.one_row(rows), plan, lent_workers() or own_workers)) as opened:
@@ -43,8 +54,8 @@ def one_model(**which: Any) -> Iterator[Model]:
                 raise problem
             yield opened
     except BlockedError as error:
-        finding = error.fault
-        raise TokparityError(f"{finding.summary()}: {finding.cause()}. To fix it, {finding.fix.text}.") from error
+        fault = error.fault
+        raise TokparityError(f"{fault.summary()}: {fault.cause()}. To fix it, {fault.fix.text}.") from error
     except (LoadError, EngineError) as error:
         raise TokparityError(str(error)) from error
     finally:
@@ -52,7 +63,7 @@ def one_model(**which: Any) -> Iterator[Model]:
 
 
 def backends_or_reasons(model: Model) -> Iterator[tuple[str, Backend | str]]:
-    """Each backend that applies, loaded, or why it could not be."""
+    """Load each backend that applies. Yield its name with the backend, or with the reason that it did not load."""
     model.workspace.workers.warm(model.row.columns, model.release)
     for column in model.row.columns:
         try:

@@ -25,12 +25,14 @@ _HEAD = "# The models that `tokparity check` checks. Paths are relative to this 
 def run_init(*, folder: Path) -> int:
     if not folder.is_dir():
         raise TokparityError(f"{folder}: no such folder")
-    if os.path.lexists(path := folder / MODELS):
+    path = folder / MODELS
+    if os.path.lexists(path):
         raise TokparityError(f"{path} is already there. Edit it, or move it away first.")
-    below = [f"./{one.name}" for one in sorted(folder.iterdir()) if one.is_dir() and not one.name.startswith(".")]
-    own = _with_tokenizer(folder, ["."]) or _with_tokenizer(folder, below)
-    has_ggufs = not own and Finder(folder, offline=True, listings={}).with_the_model(".", None)
-    if not (entries := [Entry(name=folder.resolve().name, gguf=(".",))] if has_ggufs else own):
+    subfolders = [child for child in sorted(folder.iterdir()) if child.is_dir() and not child.name.startswith(".")]
+    entries = _entries_for(folder, ["."]) or _entries_for(folder, [f"./{child.name}" for child in subfolders])
+    if not entries and Finder(folder, offline=True, listings={}).with_the_model(".", None):
+        entries = [Entry(name=folder.resolve().name, gguf=(".",))]
+    if not entries:
         raise TokparityError(
             f"{folder}: there is no tokenizer or GGUF in it, or in its subfolders. Name a model's folder."
         )
@@ -40,24 +42,28 @@ def run_init(*, folder: Path) -> int:
     return 0
 
 
-def _with_tokenizer(folder: Path, sources: list[str]) -> list[Entry]:
-    found = {source: Folder((folder / source).resolve()) for source in sources}
-    return [
-        Entry(name=one.path.name if source == "." else Path(source).name, hf=source)
-        for source, one in found.items()
-        if one.has_tokenizer or one.has(ADAPTER_CONFIG)
-    ]
+def _entries_for(folder: Path, sources: list[str]) -> list[Entry]:
+    """Make an entry for each of these relative paths that holds a tokenizer or an adapter."""
+    entries = []
+    for source in sources:
+        files = Folder((folder / source).resolve())
+        if files.has_tokenizer or files.has(ADAPTER_CONFIG):
+            entries.append(Entry(name=files.path.name if source == "." else Path(source).name, hf=source))
+    return entries
 
 
 def _as_text(entry: Entry, folder: Path) -> str:
-    """Today's tokens may be the faulty ones, so pinning them is only offered."""
+    """Write an entry as YAML, with its guessed use, and with comments that offer further keys."""
     plan = Plan(manifest=Manifest(contents=Contents(models=(entry,)), folder=folder.absolute()))
     with closing(Model(plan.rows[0], plan, Workers())) as model:
-        (use,), roles = model.uses, model.release.roles
-    keys = {"name": entry.name} | ({"hf": entry.hf} if entry.hf else {"gguf": entry.gguf[0]})
+        (use,) = model.uses
+        roles = model.release.roles
+    source = {"hf": entry.hf} if entry.hf else {"gguf": entry.gguf[0]}
+    lines = yaml.safe_dump([{"name": entry.name, **source}], allow_unicode=True, sort_keys=False).splitlines()
+    lines.append(f"  use: [{use}]  # any of chat, completion, embedding and training")
+    if not plan.rows[-1].gguf:
+        lines.append("  # gguf: convert  # also check what llama.cpp's converter makes of it")
     pins = {role: roles[role].text for role in ("bos", "eos", "pad") if role in roles and roles[role].text}
-    lines = yaml.safe_dump([keys], allow_unicode=True, sort_keys=False).splitlines()
-    lines += [f"  use: [{use}]  # any of chat, completion, embedding and training"]
-    lines += ["  # gguf: convert  # also check what llama.cpp's converter makes of it"] * (not plan.rows[-1].gguf)
-    lines += [f"  # expect: {json.dumps(pins)}  # fail if these change"] * bool(pins)
+    if pins:  # today's tokens may be the faulty ones, so pinning them is only offered
+        lines.append(f"  # expect: {json.dumps(pins)}  # fail if these change")
     return "".join(f"  {line}\n" for line in lines)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import quote
@@ -29,22 +29,23 @@ Use = Literal["chat", "completion", "embedding", "training"]
 
 
 class Section(BaseModel):
+    """A mapping in models.yaml. It refuses keys that it does not know."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
     def _empty_is_absent(cls, data: Any) -> Any:
-        """As `known:` is once its last entry has been deleted."""
+        """Give an empty key its default. `known:` is left empty when someone deletes its last entry."""
         if not isinstance(data, dict):
             return data
         fields = cls.model_fields.items()
-        defaulted = (name for name, field in fields if not field.is_required() and field.default is not None)
-        empty = {name for name in defaulted if data.get(name, "") is None}
-        return {key: value for key, value in data.items() if key not in empty}
+        has_default = {name for name, field in fields if not field.is_required() and field.default is not None}
+        return {key: value for key, value in data.items() if value is not None or key not in has_default}
 
 
 class Expect(Section):
-    """Each value is a token's text or its id. A role set to null must be absent."""
+    """The special tokens that a model must have, each as a text or an id. A role set to null must be absent."""
 
     bos: Text | None = None
     eos: Text | None = None
@@ -54,11 +55,15 @@ class Expect(Section):
 
 
 class KnownPlace(Section):
+    """The file and field of an accepted finding."""
+
     file: str = ""
     field: str = ""
 
 
 class Known(Section):
+    """A finding that the user accepts. Each optional key narrows which findings it matches."""
+
     code: Text
     reason: Text
     backend: OneOrMore[Text] = ()
@@ -73,12 +78,16 @@ class Known(Section):
 
 
 class Consumer(Section):
+    """A server's or trainer's config file, which is checked against the model."""
+
     kind: Literal["exllama-ini", "llm-foundry", "eole"]
     path: Text
     section: Text | None = None
 
 
 class Entry(Section):
+    """One item under `models:`. docs/models.md describes each key."""
+
     name: Text
     hf: Text | None = None
     revision: Text | None = None
@@ -108,26 +117,30 @@ def parser_key(key: str, kind: str, parser: str) -> str:
 
 
 class ExtraBackend(Section):
+    """A further column for an engine, run from another Python environment or program."""
+
     kind: Text
     python: Text | None = None
     program: Text | None = None
 
 
 class Contents(Section):
+    """The top level of models.yaml."""
+
     backends: dict[str, ExtraBackend] = {}
     models: tuple[Entry, ...]
 
 
 class Manifest(BaseModel):
-    """The entries to check. `path` is None for a model named on the command line."""
+    """The entries to check, and where they came from. `path` is None for a model named on the command line."""
 
     model_config = ConfigDict(frozen=True)
 
     contents: Contents
     path: Path | None = None
-    folder: Path
-    known_places: dict[str, tuple[str, ...]] = {}
-    left_out: tuple[str, ...] = ()  # of the models.yaml in a model's folder, each with the way to use it
+    folder: Path  # relative paths start here
+    known_places: dict[str, tuple[str, ...]] = {}  # by entry, the file and line of each item of `known:`
+    left_out: tuple[str, ...] = ()  # what was ignored in the models.yaml of a model's folder, and how to use it
     globbed: bool = False  # the entry's `gguf` is a glob that a shell has expanded
 
 
@@ -142,6 +155,7 @@ _SECTIONS: Any = {
 
 
 def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
+    """Read and validate a models.yaml. `kinds` has the names of the engines that tokparity knows."""
     if not path.exists():
         raise TokparityError(
             f"{path}: no such file. Write one with `tokparity init`, or name a model: tokparity check MODEL"
@@ -149,18 +163,20 @@ def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
     document = read_yaml(path)
     if not isinstance(document.data, dict) or document.data.get("models", ()) in (None, []):
         raise TokparityError(f'{document.place(("models",))}: expected "models:" and a list of entries below it.')
-    # A key of the user's own may hold what the entries refer to.
-    holders = {key[0] for key in document.anchored if key} - Contents.model_fields.keys()
+    # Users may add a top-level key just to hold YAML anchors.
+    anchor_keys = {key[0] for key in document.anchored if key} - Contents.model_fields.keys()
     try:
-        contents = Contents.model_validate({key: value for key, value in document.data.items() if key not in holders})
+        contents = Contents.model_validate(
+            {key: value for key, value in document.data.items() if key not in anchor_keys}
+        )
     except ValidationError as error:
         # A mistyped key also makes the intended one missing: the typo is the better message.
-        problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+        problem = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise TokparityError(f"{document.place(problem['loc'])}: {_describe(problem, document)}") from error
     _check_columns(contents, document, kinds)
     _check_entries(contents, document, [*kinds, *contents.backends])
     places = {
-        entry.name: tuple(document.place(("models", index, "known", n)) for n in range(len(entry.known)))
+        entry.name: tuple(document.place(("models", index, "known", number)) for number in range(len(entry.known)))
         for index, entry in enumerate(contents.models)
     }
     return Manifest(contents=contents, path=path, folder=path.absolute().parent, known_places=places)
@@ -169,7 +185,7 @@ def load_manifest(path: Path, *, kinds: Collection[str]) -> Manifest:
 def single_model(
     model: str, gguf: tuple[str, ...], revision: str | None, against: str | None = None, name: str | None = None
 ) -> Manifest:
-    """The manifest for a hub id, folder, GGUF path or URL given on the command line."""
+    """Make the manifest for a hub id, folder, GGUF path or URL given on the command line."""
     if "" in (model, against, *gguf):
         raise TokparityError("the model's name is empty. Give a hub id, a folder or a .gguf file.")
     last_part = public_url(model).rpartition("/")[2] if "://" in model else local_path(model, Path()).resolve().name
@@ -177,14 +193,16 @@ def single_model(
     if entry.gguf and CONVERT in gguf:
         raise TokparityError(f"{model} is already a GGUF. --gguf convert needs a hub id or a folder.")
     if entry.gguf and revision:
-        entry, revision = entry.model_copy(update={"gguf": (_at_revision(model, revision),)}), None
-    named = {"gguf": (*entry.gguf, *gguf)} if gguf else {}  # an empty `gguf` would leave a folder's GGUFs out
-    entry = entry.model_copy(update={"revision": revision or None, "against": against, **named})
-    return Manifest(contents=Contents(models=(entry,)), folder=Path.cwd())
+        entry = entry.model_copy(update={"gguf": (_at_revision(model, revision),)})
+        revision = None
+    keys: dict[str, object] = {"revision": revision or None, "against": against}
+    if gguf:  # setting an empty `gguf` would leave a folder's GGUFs out
+        keys["gguf"] = (*entry.gguf, *gguf)
+    return Manifest(contents=Contents(models=(entry.model_copy(update=keys),)), folder=Path.cwd())
 
 
 def entry_for(source: str, base: Path, name: str, pinned: bool = False) -> Entry:
-    """Tells a GGUF from a folder or a hub id, which may be `pinned` as in `org/name@revision`."""
+    """Make an entry for a GGUF, a folder or a hub id. With `pinned`, a hub id may be `org/name@revision`."""
     path = local_path(source, base)
     is_gguf = "://" in source or path.is_file() or (source.lower().endswith(".gguf") and not path.is_dir())
     hf, revision = split_revision(source, base) if pinned else (source, None)
@@ -192,19 +210,28 @@ def entry_for(source: str, base: Path, name: str, pinned: bool = False) -> Entry
 
 
 def _at_revision(gguf: str, revision: str) -> str:
-    if "@" in gguf or not (match := re.fullmatch(r"(hf://(?:(?:model|dataset|space)s/)?[^/]+/[^/]+)(/.+)", gguf)):
+    """Put a revision into an address of the form hf://OWNER/REPO/FILE."""
+    match = re.fullmatch(r"(hf://(?:(?:model|dataset|space)s/)?[^/]+/[^/]+)(/.+)", gguf)
+    if "@" in gguf or not match:
         way_out = "It goes with a hub id, or with hf://OWNER/REPO/FILE that has no @REVISION. Remove it."
         raise TokparityError(f"--revision does not apply to {public_url(gguf)}. {way_out}")
     return f"{match[1]}@{quote(revision, safe='')}{match[2]}"
 
 
 def _describe(problem: Mapping[str, Any], document: Document) -> str:
+    """Put one of pydantic's validation errors into the terms of models.yaml."""
     key: Key = problem["loc"]
     names = [part for part in key if isinstance(part, str)]
-    name, where = names[-1], _in_model(key, document)
+    name = names[-1]
+    where = _in_model(key, document)
     match problem["type"]:
         case "extra_forbidden":
-            section = Contents if len(key) == 1 else _SECTIONS["backends" if key[0] == "backends" else names[-2]]
+            if len(key) == 1:
+                section = Contents
+            elif key[0] == "backends":
+                section = _SECTIONS["backends"]
+            else:
+                section = _SECTIONS[names[-2]]
             return f'unknown key "{name}"{where}. {suggest(name, section.model_fields)}'
         case "missing":
             return f'"{name}" is missing{where}. Add it.'
@@ -221,9 +248,11 @@ def _describe(problem: Mapping[str, Any], document: Document) -> str:
 
 
 def _in_model(key: Key, document: Document) -> str:
-    if len(key) > 2 and key[0] == "models" and isinstance(name := document.data["models"][key[1]].get("name"), str):
-        return f' in model "{name}"'
-    return ""
+    """Return the words that say which model a key belongs to, or nothing if it belongs to none."""
+    if len(key) <= 2 or key[0] != "models":
+        return ""
+    name = document.data["models"][key[1]].get("name")
+    return f' in model "{name}"' if isinstance(name, str) else ""
 
 
 def _check_columns(contents: Contents, document: Document, kinds: Collection[str]) -> None:
@@ -236,29 +265,40 @@ def _check_columns(contents: Contents, document: Document, kinds: Collection[str
 
 
 def _check_entries(contents: Contents, document: Document, columns: list[str]) -> None:
-    seen: dict[str, str] = {}
+    used_at: dict[str, str] = {}
     for index, entry in enumerate(contents.models):
         place = document.place(("models", index))
-        if entry.name in seen:
-            raise TokparityError(f'{place}: the name "{entry.name}" is already used at {seen[entry.name]}. Rename one.')
-        seen[entry.name] = place
+        if entry.name in used_at:
+            raise TokparityError(
+                f'{place}: the name "{entry.name}" is already used at {used_at[entry.name]}. Rename one.'
+            )
+        used_at[entry.name] = place
         if not entry.hf and not entry.gguf:
             raise TokparityError(f'{place}: model "{entry.name}" needs "hf" or "gguf".')
         if not entry.hf and (CONVERT in entry.gguf or entry.revision):
-            needy = "revision" if entry.revision else "gguf: convert"
-            raise TokparityError(f'{place}: "{needy}" in model "{entry.name}" needs "hf". Add it.')
+            dependent_key = "revision" if entry.revision else "gguf: convert"
+            raise TokparityError(f'{place}: "{dependent_key}" in model "{entry.name}" needs "hf". Add it.')
         for source in entry.gguf:
             is_misspelled = source != CONVERT and unicodedata.normalize("NFKC", source).lower().strip(". ") == CONVERT
             if is_misspelled and not local_path(source, document.path.parent).exists():
                 where = document.place(("models", index, "gguf"))
                 raise TokparityError(f'{where}: there is no file "{source}". Did you mean "{CONVERT}"?')
-        named: list[tuple[Key, str, list[str]]] = [(("backends",), name, columns) for name in entry.backends]
-        named += [(("reference",), entry.reference, columns)] if entry.reference else []
-        for parser in ("tool_call_parser", "reasoning_parser"):
-            named += [((parser, name), name, columns) for name in getattr(entry, parser) or ()]
-        for at, known in enumerate(entry.known):
-            named += [(("known", at, "backend"), name, [*columns, FILES]) for name in known.backend]
-        for key, name, choices in named:
+        for key, name in _backends_named(entry):
+            choices = [*columns, FILES] if key[0] == "known" else columns
             if name not in choices:
                 where = document.place(("models", index, *key))
                 raise TokparityError(f'{where}: unknown backend "{name}". {suggest(name, choices)}')
+
+
+def _backends_named(entry: Entry) -> Iterator[tuple[Key, str]]:
+    """Yield each backend that an entry names, with the key under which it does."""
+    for name in entry.backends:
+        yield ("backends",), name
+    if entry.reference:
+        yield ("reference",), entry.reference
+    for parser in ("tool_call_parser", "reasoning_parser"):
+        for name in getattr(entry, parser) or ():
+            yield (parser, name), name
+    for number, known in enumerate(entry.known):
+        for name in known.backend:
+            yield ("known", number, "backend"), name

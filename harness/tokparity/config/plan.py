@@ -21,7 +21,7 @@ from tokparity.backends.kinds import endpoint as live
 from tokparity.backends.protocol import Chat
 from tokparity.backends.registry import Column, kinds
 from tokparity.config.manifest import Entry, Manifest
-from tokparity.config.rows import Row, identity, rows_of
+from tokparity.config.rows import Row, canonical_source, is_row_of, rows_of
 from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.memo import remembered
 from tokparity.core.results import FILES, FILES_TITLE, MOST_SHARDS, Profile, Shard
@@ -38,6 +38,8 @@ ALL = "all"  # for --backend: the usual ones, and every other that is installed
 
 @dataclass(frozen=True)
 class Effort:
+    """How many inputs a profile tries."""
+
     random_texts: int
     random_sequences: int
     drawn_for_a_property: int
@@ -53,7 +55,7 @@ EFFORTS: dict[Profile, Effort] = {
 
 
 class Plan(BaseModel):
-    """It crosses to xdist's workers as JSON."""
+    """The models and options of one run. It is sent to xdist's workers as JSON."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -67,18 +69,19 @@ class Plan(BaseModel):
     seed: int = 0
     corpus: Path | None = None
     chats: Path | None = None
-    checks: tuple[Path, ...] = ()  # files and folders with the user's own
+    checks: tuple[Path, ...] = ()  # files and folders with the user's own checks
     shard: Shard | None = None
     no_cache: bool = False
     offline: bool = False
     strict: bool = False
     out: Path = Path("reports")
-    finds_ggufs: bool = True  # in the folder of an entry that has no `gguf`
+    finds_ggufs: bool = True  # whether to look for GGUFs in the folder of an entry that has no `gguf`
     listings: hub.Listings = {}  # filled as the rows are made
 
     @model_validator(mode="before")
     @classmethod
-    def _listings_cross_too(cls, data: Any) -> Any:
+    def _mark_listings_as_set(cls, data: Any) -> Any:
+        """Pydantic leaves unset fields out of the JSON, and other processes need the listings."""
         return {"listings": {}} | data
 
     @cached_property
@@ -87,8 +90,9 @@ class Plan(BaseModel):
         columns = {name: Column(name, kind) for name, kind in kinds().items()}
         for name, extra in self.manifest.contents.backends.items():
             # Not resolved: a virtual environment's python is a link, and only the link finds its packages.
-            paths = (path and str(local_path(path, self.manifest.folder)) for path in (extra.python, extra.program))
-            columns[name] = Column(name, kinds()[extra.kind], *paths)
+            python = extra.python and str(local_path(extra.python, self.manifest.folder))
+            program = extra.program and str(local_path(extra.program, self.manifest.folder))
+            columns[name] = Column(name, kinds()[extra.kind], python, program)
         if self.endpoint is not None:
             columns[live.KIND.name] = Column(live.KIND.name, self._endpoint_kind(self.endpoint))
         return columns
@@ -106,36 +110,42 @@ class Plan(BaseModel):
         return FILES_TITLE if column == FILES else self.columns[column].title
 
     def rows_named(self, name: str) -> list[Row]:
-        """All of an entry's, or the one of that name."""
+        """Return all the rows of the entry with this name, or else the one row with this name."""
         entries = self.manifest.contents.models
-        rows = [row for entry in entries if f"{name}+".startswith(f"{entry.name}+") for row in self._rows_of(entry)]
+        rows = [row for entry in entries if is_row_of(name, entry) for row in self._rows_of(entry)]
         found = [row for row in rows if row.entry.name == name] or [row for row in rows if row.name == name]
         if not found:
-            names = [one.name for one in rows or entries]
+            names = [row.name for row in rows] or [entry.name for entry in entries]
             raise TokparityError(f'{self.manifest.path}: there is no model "{name}". {suggest(name, names)}')
         return found
 
     def one_row(self, rows: list[Row]) -> Row:
-        """For a command that takes one GGUF. The first of a list in models.yaml is the entry's own."""
-        ggufs = [row for row in rows if row.gguf]
-        if len(ggufs) > 1 and not (self.manifest.path and rows[0].gguf and not rows[0].member):
-            names = (row.name if self.manifest.path else public_url(str(row.gguf)) for row in ggufs)
-            problem = f"this command takes one GGUF, and there are {len(ggufs)}"
+        """Pick the row for a command that takes one GGUF, and give it the columns of all these rows."""
+        with_gguf = [row for row in rows if row.gguf]
+        # Where models.yaml lists several files, the first stands for the entry.
+        has_main_gguf = self.manifest.path and rows and rows[0].gguf and not rows[0].member
+        if len(with_gguf) > 1 and not has_main_gguf:
+            names = (row.name if self.manifest.path else public_url(str(row.gguf)) for row in with_gguf)
+            problem = f"this command takes one GGUF, and there are {len(with_gguf)}"
             raise TokparityError(f"{problem}. Name one of them: {listing(names, limit=40)}")
         used = {column.name for row in rows for column in row.columns}
-        return replace((ggufs or rows)[0], columns=tuple(one for one in self.columns.values() if one.name in used))
+        columns = tuple(column for column in self.columns.values() if column.name in used)
+        return replace((with_gguf or rows)[0], columns=columns)
 
     @remembered
     def left_out(self, name: str) -> list[str]:
-        """The GGUFs that lie with an entry's model, and that none of its rows checks."""
+        """List the GGUFs in an entry's folder or repository that none of its rows checks."""
         rows = [row for row in self.rows if row.entry.name == name]
-        entry, base = rows[0].entry, self.manifest.folder
-        checked = {identity(row.gguf, base) for row in rows if row.gguf}
+        entry = rows[0].entry
+        base = self.manifest.folder
+        checked = {canonical_source(row.gguf, base) for row in rows if row.gguf}
         found = self.finder.with_the_model(entry.hf, entry.revision) if entry.hf else []
-        return [one.name for one in found if identity(one.source, base) not in checked]
+        return [member.name for member in found if canonical_source(member.source, base) not in checked]
 
     def release_of(self, row: Row) -> Release:
-        gguf, base = None if row.problem else row.gguf, self.manifest.folder
+        """Fetch and open a row's files."""
+        gguf = None if row.problem else row.gguf
+        base = self.manifest.folder
         release = fetch_release(row.entry, gguf, base, offline=self.offline, member=row.member, known=self.listings)
         return replace(release, gguf_error=row.problem) if row.problem else release
 
@@ -149,28 +159,31 @@ class Plan(BaseModel):
         return list(self.corpus_lines)
 
     def local_paths(self) -> Iterator[str]:
-        """The files and folders that this run was given or works in, in each way that a message may spell them."""
+        """Yield the paths that this run was given or works in, in each way that a message may spell them."""
         base = self.manifest.folder
-        typed = [self.manifest.path, self.corpus, self.chats, *self.checks]
-        typed += [path for extra in self.manifest.contents.backends.values() for path in (extra.python, extra.program)]  # type: ignore[misc]
-        sources = list(map(str, filter(None, typed)))
+        given: list[Path | str | None] = [self.manifest.path, self.corpus, self.chats, *self.checks]
+        for extra in self.manifest.contents.backends.values():
+            given += [extra.python, extra.program]
         for entry in self.manifest.contents.models:
-            named = (entry.hf, *entry.gguf, entry.exl2, entry.golden, entry.against)
-            sources += [*filter(None, named), *(consumer.path for consumer in entry.consumers)]
-        for source in sources:
-            if "://" not in source:
-                yield from (str(local_path(source, base)), os.path.realpath(local_path(source, base)))
-                if source.startswith(("/", "~", "..")):  # any other is a hub id, or part of the project
-                    yield source
+            given += [entry.hf, *entry.gguf, entry.exl2, entry.golden, entry.against]
+            given += [consumer.path for consumer in entry.consumers]
+        for source in (str(path) for path in given if path):
+            if "://" in source:
+                continue
+            yield str(local_path(source, base))
+            yield os.path.realpath(local_path(source, base))
+            if source.startswith(("/", "~", "..")):  # any other is a hub id, or part of the project
+                yield source
         for folder in (base, Path.cwd(), Path.home(), cache_path(), tempfile.gettempdir(), sys.prefix):
-            yield f"{folder}/file"
+            yield f"{folder}/file"  # the caller takes each path's folder
 
     @cached_property
     def own_chats(self) -> dict[int, Chat]:
+        """Each conversation of --chats, by its line."""
         return read_chats(self.chats) if self.chats else {}
 
     def parts(self, size: int) -> Iterator[Plan]:
-        """Plans for at most `size` entries each, which together make this one."""
+        """Split this plan into plans of at most `size` entries each."""
         entries = self._entries
         for start in range(0, len(entries), size):
             contents = self.manifest.contents.model_copy(update={"models": tuple(entries[start : start + size])})
@@ -178,6 +191,7 @@ class Plan(BaseModel):
             yield Plan.model_validate(fields | {"manifest": self.manifest.model_copy(update={"contents": contents})})
 
     def checked(self) -> Plan:
+        """Return this plan, or raise if its options or the user's input files are wrong."""
         if self.endpoint is None and self.endpoint_model is not None:
             raise TokparityError("--endpoint-model goes with --endpoint URL.")
         names = [entry.name for entry in self.manifest.contents.models]
@@ -192,24 +206,30 @@ class Plan(BaseModel):
         for name in self.require:
             if self.backends and {name, ALL}.isdisjoint(self.backends):
                 raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
-        _ = self.corpus_texts, self.own_chats
-        # In models.yaml it is an error of one entry, and the others still run.
-        for row in self.rows if self.finds_ggufs or not self.manifest.path else ():
-            if row.problem and not self.manifest.path:
-                raise row.problem
+        _ = self.corpus_texts, self.own_chats  # reading them raises if they are malformed
+        if not self.manifest.path:
+            for row in self.rows:
+                if row.problem:
+                    raise row.problem
+        elif self.finds_ggufs:
+            # This fills `listings`. In models.yaml a row's problem is an error of one entry, and the others still run.
+            _ = self.rows
         return self
 
     def choices(self, entry: Entry) -> list[tuple[str, ...]]:
-        """The lists of backends that a column must be in."""
-        return list(filter(None, (() if ALL in self.backends else self.backends, entry.backends)))
+        """Return the limits that --backend and the entry's `backends:` set. A column runs only if it is in each."""
+        from_option = () if ALL in self.backends else self.backends
+        return [names for names in (from_option, entry.backends) if names]
 
     def _endpoint_kind(self, url: str) -> Kind:
+        """Describe the server at --endpoint, with every name under which it might serve the model."""
         entries = [entry for entry in self.manifest.contents.models if not self.only or entry.name in self.only]
         if len(entries) > 1:
             raise TokparityError("--endpoint is compared with one model. Give MODEL, or --only NAME.")
-        ggufs = (row.gguf for entry in entries for row in self._found(entry))
-        names = (name for entry in entries for name in (entry.name, entry.hf, *ggufs) if name)
-        return live.kind_at(url, self.endpoint_model, tuple(names))
+        names: list[str | None] = []
+        for entry in entries:
+            names += [entry.name, entry.hf, *(row.gguf for row in self._rows_without_columns(entry))]
+        return live.kind_at(url, self.endpoint_model, tuple(name for name in names if name))
 
     @cached_property
     def _entries(self) -> list[Entry]:
@@ -217,29 +237,32 @@ class Plan(BaseModel):
         return [entry for entry in entries if (not self.only or entry.name in self.only) and self._is_in_shard(entry)]
 
     def _rows_of(self, entry: Entry) -> list[Row]:
-        """The engines that read the model's own files get them once."""
-        rows = self._found(entry)
+        """Return an entry's rows with their columns. An engine that reads the model's folder runs only in the first."""
+        first, *later = self._rows_without_columns(entry)
         chosen = tuple(column for column in self.columns.values() if self._is_chosen(column, entry))
-        readers = tuple(column for column in chosen if column.staging.converted)
-        if rows[0].member:  # it has none
-            chosen = readers = tuple(one for one in chosen if one in readers or Capability.LIVE in one.kind.can)
-        elif rows[1:] and not rows[0].gguf:
-            chosen = tuple(column for column in chosen if column not in readers)
-        return [replace(row, columns=readers if at else chosen) for at, row in enumerate(rows)]
+        for_ggufs = tuple(column for column in chosen if column.staging.converted)
+        for_first = chosen
+        if first.member:  # the entry is a set of GGUFs, with no folder of its own
+            for_ggufs = tuple(column for column in chosen if column in for_ggufs or Capability.LIVE in column.kind.can)
+            for_first = for_ggufs
+        elif later and not first.gguf:
+            for_first = tuple(column for column in chosen if column not in for_ggufs)
+        return [replace(first, columns=for_first), *(replace(row, columns=for_ggufs) for row in later)]
 
-    def _found(self, entry: Entry) -> list[Row]:
+    def _rows_without_columns(self, entry: Entry) -> list[Row]:
         return rows_of(entry, self.manifest, self.finder, finds_ggufs=self.finds_ggufs)
 
     def _is_in_shard(self, entry: Entry) -> bool:
-        """By name alone, so that adding a model moves no other."""
+        """The shard depends on the entry's name alone, so that adding a model moves no other."""
         return not self.shard or int(digest(entry.name), 16) % self.shard.count == self.shard.index - 1
 
     def _is_chosen(self, column: Column, entry: Entry) -> bool:
         if Capability.LIVE in column.kind.can:
             return True
         is_named = column.name in (*self.backends, *self.require, *entry.backends, *self.manifest.contents.backends)
-        is_chosen = all(column.name in names for names in self.choices(entry))
-        return is_chosen and (column.kind.by_default or is_named or (ALL in self.backends and bool(column.version)))
+        if not all(column.name in names for names in self.choices(entry)):
+            return False
+        return column.kind.by_default or is_named or (ALL in self.backends and bool(column.version))
 
 
 @contextmanager
@@ -262,4 +285,6 @@ def parse_shard(text: str | None) -> Shard | None:
 
 
 def choose_seed(profile: Profile, given: int | None) -> int:
-    return given if given is not None else secrets.randbelow(2**31) if profile == "deep" else 0
+    if given is not None:
+        return given
+    return secrets.randbelow(2**31) if profile == "deep" else 0

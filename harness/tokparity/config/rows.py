@@ -16,14 +16,14 @@ from tokparity.fetching.sources import CONVERT
 
 @dataclass(frozen=True)
 class Row:
-    """`NAME` is the model with a GGUF that is listed first, and each other is `NAME+FILE`."""
+    """One row of the matrix. `NAME` is the model with its first listed GGUF, and each other GGUF is `NAME+FILE`."""
 
     name: str
     entry: Entry
     gguf: str | None
     columns: tuple[Column, ...] = ()
-    member: Member | None = None  # where its GGUF was found in a folder, by a glob or in a repository
-    problem: TokparityError | None = None  # why one of those gave no file
+    member: Member | None = None  # set if the GGUF was found in a folder, by a glob or in a repository
+    problem: TokparityError | None = None  # why that folder, glob or repository gave no file
 
     @classmethod
     def first_of(cls, entry: Entry, columns: tuple[Column, ...]) -> "Row":
@@ -31,64 +31,94 @@ class Row:
 
     @property
     def is_gguf_elsewhere(self) -> bool:
-        """It is no file on this machine."""
+        """Whether the GGUF is remote or yet to be converted, and so is no file on this machine."""
         return bool(self.gguf and (self.gguf == CONVERT or "://" in self.gguf))
 
 
 def rows_of(entry: Entry, manifest: Manifest, finder: Finder, *, finds_ggufs: bool) -> list[Row]:
-    """The name of a set's member depends on no other file, so adding one moves no row of a baseline."""
-    is_open = entry.hf and "gguf" not in entry.model_fields_set
-    if entry.hf and is_open and (source := finder.as_a_set(entry.hf, entry.revision)):
-        entry = entry.model_copy(update={"hf": None, "revision": None, "gguf": (source,)})
-    listed, members, problems = list[str](), list[Member](), dict[str, TokparityError]()
+    """Return an entry's rows: first the model, then the GGUFs listed one by one, then those found in sets."""
+    has_gguf_key = "gguf" in entry.model_fields_set
+    if entry.hf and not has_gguf_key:
+        gguf_set = finder.as_a_set(entry.hf, entry.revision)
+        if gguf_set:
+            entry = entry.model_copy(update={"hf": None, "revision": None, "gguf": (gguf_set,)})
+
+    listed: list[str] = []
+    members: list[Member] = []
+    problems: dict[str, TokparityError] = {}
     if manifest.globbed:
         members = finder.from_the_shell(entry.gguf)
-    elif entry.hf and is_open and finds_ggufs:
-        members = finder.beside_the_model(entry.hf)
-    for source in () if manifest.globbed else entry.gguf:
-        try:
-            found = None if source == CONVERT else finder.members(source)
-        except TokparityError as error:
-            found, problems[source] = None, error
-        members += found or []
-        listed += [] if found else [source]
-    rows = [Row(name, entry, source, problem=problems.get(source)) for name, source in _named(entry, listed)]
+    else:
+        if entry.hf and not has_gguf_key and finds_ggufs:
+            members = finder.beside_the_model(entry.hf)
+        for source in entry.gguf:
+            try:
+                found = None if source == CONVERT else finder.members(source)
+            except TokparityError as error:
+                found = None
+                problems[source] = error
+            if found:
+                members += found
+            else:
+                listed.append(source)
+
+    rows = [Row(name, entry, source, problem=problems.get(source)) for name, source in _name_listed(entry, listed)]
     if entry.hf and not (rows and rows[0].name == entry.name):
         rows.insert(0, Row(entry.name, entry, None))
-    seen = {identity(source, manifest.folder) for source in listed}
+    taken = {canonical_source(source, manifest.folder) for source in listed}
     for member in members:
-        if (file := identity(member.source, manifest.folder)) not in seen:
-            seen.add(file)
-            label = member.name if manifest.globbed or len(entry.gguf) < 2 else _in_full(member)
-            name = entry.name if manifest.path or entry.hf else _set_name(entry, member)
-            rows.append(Row(f"{name}+{label}", entry, member.source, member=member))
+        file = canonical_source(member.source, manifest.folder)
+        if file not in taken:
+            taken.add(file)
+            rows.append(Row(_name_member(entry, member, manifest), entry, member.source, member=member))
     return rows
 
 
-def identity(gguf: str, base: Path) -> str:
-    """The same for every way to write one file."""
+def is_row_of(row_name: str, entry: Entry) -> bool:
+    return row_name == entry.name or row_name.startswith(f"{entry.name}+")
+
+
+def canonical_source(gguf: str, base: Path) -> str:
+    """Spell a GGUF's path or address so that all ways to write one file compare equal."""
     source = first_part(gguf)
     return source if "://" in source else os.path.normpath(local_path(source, base))
 
 
-def _named(entry: Entry, listed: list[str]) -> Iterator[tuple[str, str]]:
-    """The GGUFs that are listed one by one, each with its row's name."""
-    file_names = [public_url(source).rpartition("/")[2] for source in listed]
-    pairs = list(zip(listed, file_names, strict=True))
+def _name_listed(entry: Entry, listed: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield a row name and a source for each GGUF that is listed as a single file."""
+    file_names = [_last_part(source) for source in listed]
     if listed and listed[0] == entry.gguf[0]:
-        yield entry.name, pairs.pop(0)[0]
-    for source, file_name in dict(pairs).items():
-        yield f"{entry.name}+{file_name if file_names.count(file_name) == 1 else public_url(source)}", source
+        yield entry.name, listed[0]
+        listed = listed[1:]
+    for source in dict.fromkeys(listed):
+        is_unique = file_names.count(_last_part(source)) == 1
+        label = _last_part(source) if is_unique else public_url(source)
+        yield f"{entry.name}+{label}", source
 
 
-def _set_name(entry: Entry, member: Member) -> str:
-    """A glob on the command line goes by its folder, unless --name is given."""
+def _name_member(entry: Entry, member: Member, manifest: Manifest) -> str:
+    """Name the row of a GGUF in a set. No other file affects the name, so adding one moves no row of a baseline."""
+    if manifest.globbed or len(entry.gguf) < 2:
+        label = member.name
+    elif member.commit:  # two of the entry's sources may have files of one name, so the label includes the source
+        label = f"{member.of.removeprefix('hf://').rstrip('/')}/{member.name}"
+    else:
+        label = member.source
+    prefix = entry.name if manifest.path or entry.hf else _name_of_set(entry, member)
+    return f"{prefix}+{label}"
+
+
+def _name_of_set(entry: Entry, member: Member) -> str:
+    """Name a set that was given on the command line after its folder or repository, unless --name was given."""
     source = entry.gguf[0]
-    if not member.home or entry.name not in (Path(source).name, public_url(source).rpartition("/")[2] or source):
+    has_default_name = entry.name in (Path(source).name, _last_part(source) or source)
+    if not member.home or not has_default_name:
         return entry.name
-    return member.source.partition("@")[0].rpartition("/")[2] if member.commit else member.home.resolve().name
+    if member.commit:
+        repo = member.source.partition("@")[0]
+        return repo.rpartition("/")[2]
+    return member.home.resolve().name
 
 
-def _in_full(member: Member) -> str:
-    """Among several sources, where two may have files of one name."""
-    return f"{member.of.removeprefix('hf://').rstrip('/')}/{member.name}" if member.commit else member.source
+def _last_part(source: str) -> str:
+    return public_url(source).rpartition("/")[2]

@@ -10,7 +10,6 @@ from pathlib import Path
 from tokparity.core.errors import TokparityError
 from tokparity.core.results import GGUF, Edit, Finding, Report, Status
 from tokparity.editing import output
-from tokparity.editing.changes import diff_lines
 from tokparity.release import modelfile
 from tokparity.release.edits import edited_header
 from tokparity.release.gguf.header import GgufHeader, later_parts
@@ -22,6 +21,8 @@ _MOST_ROUNDS = 4  # one fix can uncover the next
 
 @dataclass
 class GgufFile:
+    """A GGUF that is being repaired. `header` and `applied` change with each round of edits."""
+
     path: Path
     name: str  # its path in the copy
     header: GgufHeader | None  # None if it cannot be read
@@ -37,10 +38,24 @@ class GgufFile:
 
 @dataclass
 class Repair:
+    """What `fix` did, for the command to print."""
+
     diff: list[str] = field(default_factory=list)
-    left: list[tuple[Finding, str]] = field(default_factory=list)  # each with why
+    left: list[tuple[Finding, str]] = field(default_factory=list)  # the findings that remain, each with the reason
     sound: list[str] = field(default_factory=list)  # the GGUFs that needed nothing
     remarks: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Round:
+    """The edits that are applied together before the copy is checked again."""
+
+    for_folder: list[Edit]
+    for_ggufs: list[list[Edit]]  # in the order of the GGUFs
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.for_folder and not any(self.for_ggufs)
 
 
 def fix(
@@ -53,90 +68,117 @@ def fix(
     dry_run: bool,
     unsafe: bool = False,
 ) -> Repair:
-    """`home` is a folder of GGUFs that is the model itself. Nothing is written if there is nothing to apply."""
+    """Copy a release to `out`, then apply the edits of its findings and check it again until none is left.
+
+    `home` is given when the model is nothing but a folder of GGUFs. Nothing is written if there is no edit to apply,
+    or if the copy ends up worse than the input.
+    """
     release.require_whole_model("fix")
-    repair, folder = Repair(), release.folder
+    folder = release.folder
     copied = Folder(home) if home else folder
     output.require_usable_out(out, [copied.path] if copied else [])
-    _require_whole_and_apart(ggufs)
-
-    def reports(source: Path | None, given: Path | None, paths: list[Path]) -> list[Report]:
-        """One for each GGUF. The first also has the engines that read the folder."""
-        report = output.require_checked(check(source, [given] if given else paths))
-        return [_part(report, path) for path in paths] or [report]
-
-    before = now = reports(folder.path if folder else None, home, [one.path for one in ggufs])
+    _require_whole_and_distinct(ggufs)
+    repair = Repair()
+    before = _reports(check, folder.path if folder else None, home, [gguf.path for gguf in ggufs])
+    latest = before
     applied: list[Edit] = []
-    if any(_round(now, applied, ggufs, unsafe)):
+    if not _plan_round(before, applied, ggufs, unsafe).is_empty:
         originals = {name: path for gguf in ggufs for name, path in gguf.originals.items()}
         if copied:
             repair.remarks += output.not_copied(copied.path, release.weights)
         with output.output_folder(out, copied.path if copied else None, originals, dry_run=dry_run) as target:
-            _copy_the_rest(copied, ggufs, target, dry_run)
+            _copy_all_but_ggufs(copied, ggufs, target, dry_run)
             for number in range(_MOST_ROUNDS):
-                shared, *own = _round(now, applied, ggufs, unsafe)
-                if not (shared or any(own)):
+                edits = _plan_round(latest, applied, ggufs, unsafe)
+                if edits.is_empty:
                     break
-                releases = [replace(release, gguf=one.header and replace(one.header, name=one.name)) for one in ggufs]
-                repair.diff += diff_lines((release, shared), *zip(releases, own, strict=True))
-                output.apply_to_folder(target, shared)
-                for one, with_it, edits in zip(ggufs, releases, own, strict=True):
-                    if one.header and edits:
-                        one.header, one.applied = edited_header(one.header, edits, with_it), one.applied + edits
-                    if edits or not number:
-                        _write(one, target, dry_run)
-                release, applied = Release(folder=Folder(target) if folder else None), applied + shared
-                now = reports(target if folder else None, home and target, [target / one.name for one in ggufs])
-            for old, new in zip(before, now, strict=True):
+                repair.diff += _apply_round(edits, release, ggufs, target, is_first=number == 0, dry_run=dry_run)
+                applied += edits.for_folder
+                release = Release(folder=Folder(target) if folder else None)
+                copies = [target / gguf.name for gguf in ggufs]
+                latest = _reports(check, target if folder else None, target if home else None, copies)
+            for old, new in zip(before, latest, strict=True):
                 output.require_no_worse(old, new)
-    repair.left = [(finding, _why_left(finding, unsafe)) for finding in _alarms(*now)]
-    failing = [any(finding.status is Status.FAIL for finding in _alarms(part)) for part in now]
-    repair.sound = [one.name for one, fails in zip(ggufs, failing, strict=False) if not (one.applied or fails)]
+    repair.left = [(finding, _why_left(finding, unsafe)) for finding in _failures_and_warnings(*latest)]
+    for gguf, report in zip(ggufs, latest, strict=False):
+        fails = any(finding.status is Status.FAIL for finding in _failures_and_warnings(report))
+        if not gguf.applied and not fails:
+            repair.sound.append(gguf.name)
     return repair
 
 
-def _require_whole_and_apart(ggufs: list[GgufFile]) -> None:
-    for one in ggufs:
-        if one.header and (missing := one.header.missing_parts):
-            raise TokparityError(f"{one.path.with_name(missing[0])}: this part is missing. Download it first.")
-    if twice := [name for name, count in Counter(one.name for one in ggufs).items() if count > 1]:
-        raise TokparityError(f"two of the GGUFs are called {twice[0]}. Give the folder above them, or one at a time.")
+def _require_whole_and_distinct(ggufs: list[GgufFile]) -> None:
+    """Raise if a split GGUF lacks a part, or if two GGUFs would get the same path in the copy."""
+    for gguf in ggufs:
+        if gguf.header and (missing := gguf.header.missing_parts):
+            raise TokparityError(f"{gguf.path.with_name(missing[0])}: this part is missing. Download it first.")
+    for name, count in Counter(gguf.name for gguf in ggufs).items():
+        if count > 1:
+            raise TokparityError(f"two of the GGUFs are called {name}. Give the folder above them, or one at a time.")
 
 
-def _part(report: Report, gguf: Path) -> Report:
-    (name,) = (name for name, info in report.models.items() if info.gguf == str(gguf))
-    return report.model_copy(update={"results": tuple(cell for cell in report.results if cell.model == name)})
+def _reports(check: output.Checker, folder: Path | None, home: Path | None, ggufs: list[Path]) -> list[Report]:
+    """Check a release, and return a report for each GGUF, or a single report if there is no GGUF.
+
+    The first report also has the engines that read the folder.
+    """
+    report = output.require_checked(check(folder, [home] if home else ggufs))
+    parts = []
+    for path in ggufs:
+        (row,) = (name for name, info in report.models.items() if info.gguf == str(path))
+        cells = tuple(cell for cell in report.results if cell.model == row)
+        parts.append(report.model_copy(update={"results": cells}))
+    return parts or [report]
 
 
-def _round(reports: list[Report], applied: list[Edit], ggufs: list[GgufFile], unsafe: bool) -> list[list[Edit]]:
-    """The folder's next edits, and then those of each GGUF."""
-    shared: list[Edit] = []
-    own = []
-    for report, one in zip_longest(reports, ggufs):
-        edits = _next_edits(report, applied + (one.applied if one else []), unsafe)
-        shared += [edit for edit in edits if edit.file != GGUF and not any(map(edit.clashes_with, shared))]
-        own += [[edit for edit in edits if edit.file == GGUF]] if one else []
-    return [shared, *own]
+def _plan_round(reports: list[Report], applied: list[Edit], ggufs: list[GgufFile], unsafe: bool) -> _Round:
+    """Sort the next edits by the file that they change. `applied` has those that the folder has already had."""
+    for_folder: list[Edit] = []
+    for_ggufs = []
+    for report, gguf in zip_longest(reports, ggufs):
+        edits = _next_edits(report, applied + gguf.applied if gguf else applied, unsafe)
+        for_folder += [edit for edit in edits if edit.file != GGUF and not any(map(edit.clashes_with, for_folder))]
+        if gguf:
+            for_ggufs.append([edit for edit in edits if edit.file == GGUF])
+    return _Round(for_folder, for_ggufs)
 
 
-def _copy_the_rest(folder: Folder | None, ggufs: list[GgufFile], target: Path, dry_run: bool) -> None:
-    written = {part.parent.resolve() / part.name for one in ggufs for part in (one.path, *later_parts(one.path))}
+def _apply_round(
+    edits: _Round, release: Release, ggufs: list[GgufFile], target: Path, *, is_first: bool, dry_run: bool
+) -> list[str]:
+    """Apply one round of edits to the copy in `target`, and return their diff."""
+    with_each_gguf = [replace(release, gguf=gguf.header and replace(gguf.header, name=gguf.name)) for gguf in ggufs]
+    diff = list(output.diff_lines((release, edits.for_folder), *zip(with_each_gguf, edits.for_ggufs, strict=True)))
+    output.apply_to_folder(target, edits.for_folder)
+    for gguf, gguf_release, gguf_edits in zip(ggufs, with_each_gguf, edits.for_ggufs, strict=True):
+        if gguf.header and gguf_edits:
+            gguf.header = edited_header(gguf.header, gguf_edits, gguf_release)
+            gguf.applied = gguf.applied + gguf_edits
+        if gguf_edits or is_first:  # the first round also copies the GGUFs that need no edit
+            _write_gguf(gguf, target, dry_run)
+    return diff
+
+
+def _copy_all_but_ggufs(folder: Folder | None, ggufs: list[GgufFile], target: Path, dry_run: bool) -> None:
+    parts = [part for gguf in ggufs for part in (gguf.path, *later_parts(gguf.path))]
+    written_later = {part.parent.resolve() / part.name for part in parts}
 
     def is_left_out(path: Path) -> bool:
         if dry_run and folder and not any(map(path.match, modelfile.PATTERNS)):
-            return output.is_beside_the_tokenizer(folder, path)
-        return path.parent.resolve() / path.name in written
+            return output.is_unused_by_tokenizer(folder, path)
+        return path.parent.resolve() / path.name in written_later
 
     if folder:
         output.copy_folder(folder, target, leave_out=is_left_out)
-    for one in ggufs:
-        for path in one.modelfiles:  # or its faults would seem to have gone
-            if not (copy := (target / one.name).with_name(path.name)).exists():
+    for gguf in ggufs:
+        for path in gguf.modelfiles:  # without its copy, a Modelfile's faults would seem to have gone
+            copy = (target / gguf.name).with_name(path.name)
+            if not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)
 
 
-def _write(gguf: GgufFile, target: Path, dry_run: bool) -> None:
+def _write_gguf(gguf: GgufFile, target: Path, dry_run: bool) -> None:
     if dry_run and not gguf.header:
         (target / gguf.name).parent.mkdir(parents=True, exist_ok=True)
         (target / gguf.name).symlink_to(gguf.path)
@@ -145,18 +187,19 @@ def _write(gguf: GgufFile, target: Path, dry_run: bool) -> None:
         output.write_gguf(header, gguf.path, target / gguf.name, with_tensors=not dry_run)
 
 
-def _alarms(*reports: Report) -> list[Finding]:
-    """The worst first, and one for each cause."""
-    cells = (cell for report in reports for cell in report.results)
-    loud = [item for cell in cells for item in cell.findings if item.status in (Status.FAIL, Status.WARN)]
-    by_cause = {item.identity: item for item in sorted(loud, key=lambda item: item.status.rank)}
-    return sorted(by_cause.values(), key=lambda item: -item.status.rank)
+def _failures_and_warnings(*reports: Report) -> list[Finding]:
+    """Return one finding for each cause, at its worst grade, with the failures first."""
+    findings = [finding for report in reports for cell in report.results for finding in cell.findings]
+    warnings = [finding for finding in findings if finding.status is Status.WARN]
+    failures = [finding for finding in findings if finding.status is Status.FAIL]
+    by_cause = {finding.identity: finding for finding in (*warnings, *failures)}
+    return sorted(by_cause.values(), key=lambda finding: -finding.status.rank)
 
 
 def _next_edits(report: Report, applied: list[Edit], unsafe: bool) -> list[Edit]:
     """Pick the edits of one round. Where two findings change the same thing, the second waits for the next round."""
     edits: list[Edit] = []
-    for finding in _alarms(report):
+    for finding in _failures_and_warnings(report):
         if finding.safety == "unsafe" and not unsafe:
             continue
         if not any(edit in applied or any(map(edit.clashes_with, edits)) for edit in finding.edits):

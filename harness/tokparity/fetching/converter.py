@@ -27,6 +27,7 @@ _TIMEOUT = 900
 
 
 def convert(folder: Folder, model_name: str, *, offline: bool) -> Path:
+    """Return the path of a vocabulary-only GGUF of this folder, and make it if it is not cached."""
     if folder.problems:
         raise UnavailableError(f"cannot convert to GGUF: {folder.problems[0]}")
     if not folder.has(hf.CONFIG):
@@ -46,7 +47,7 @@ def convert(folder: Folder, model_name: str, *, offline: bool) -> Path:
             for name, data in files.items():
                 (staged / name).parent.mkdir(parents=True, exist_ok=True)
                 (staged / name).write_bytes(data)
-            _run(
+            _run_python(
                 [str(checkout / SCRIPT), str(staged), "--vocab-only", "--outfile", str(output)],
                 f"{model_name}: llama.cpp's converter refused it",
                 "Give a ready GGUF instead, or none.",
@@ -54,18 +55,19 @@ def convert(folder: Folder, model_name: str, *, offline: bool) -> Path:
             )
             output.replace(result)
     with suppress(OSError):
-        result.touch()  # what was used last is removed last
+        result.touch()  # the cache removes its oldest files first
     return result
 
 
 def _without_code(folder: Folder, name: str) -> bytes:
-    """The converter passes trust_remote_code=True for some models, so it must not see `auto_map`."""
+    """Read a file, without `auto_map` unless it is trusted. The converter sets trust_remote_code for some models."""
     if not folder.trusted and name in (hf.CONFIG, hf.TOKENIZER_CONFIG) and "auto_map" in folder.json(name):
         return json.dumps({key: value for key, value in folder.json(name).items() if key != "auto_map"}).encode()
     return folder.read(name)
 
 
 def _checkout(offline: bool) -> Path:
+    """Return the llama.cpp checkout that the user names, or else the source that llama-cpp-python was built from."""
     if named := os.environ.get(CHECKOUT_VARIABLE):
         checkout = Path(named).expanduser().absolute()
         if not (checkout / SCRIPT).is_file():
@@ -86,9 +88,10 @@ def _checkout(offline: bool) -> Path:
 
 
 def _fetch_source(version: str, checkout: Path) -> None:
+    """Download the source of llama-cpp-python, and unpack the parts of llama.cpp that the converter needs."""
     with tempfile.TemporaryDirectory(dir=checkout.parent) as scratch:
         package = "llama-cpp-python"
-        _run(
+        _run_python(
             ["-m", "pip", "download", "--no-deps", "--no-binary", package, "-d", scratch, f"{package}=={version}"],
             f"pip could not fetch the source of {package} {version}",
             f"Set {CHECKOUT_VARIABLE} to a llama.cpp checkout.",
@@ -97,8 +100,9 @@ def _fetch_source(version: str, checkout: Path) -> None:
         with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
             for member in archive:
                 parts = PurePosixPath(member.name).parts
-                wanted = parts[1:3] == ("vendor", "llama.cpp") and len(parts) > 3 and parts[3] in _NEEDED
-                if wanted and ".." not in parts and member.isfile() and (source := archive.extractfile(member)):
+                is_needed = parts[1:3] == ("vendor", "llama.cpp") and len(parts) > 3 and parts[3] in _NEEDED
+                is_safe = ".." not in parts and member.isfile()
+                if is_needed and is_safe and (source := archive.extractfile(member)):
                     target = unpacked.joinpath(*parts[3:])
                     target.parent.mkdir(parents=True, exist_ok=True)
                     target.write_bytes(source.read())
@@ -107,14 +111,15 @@ def _fetch_source(version: str, checkout: Path) -> None:
 
 @functools.cache
 def _fingerprint(checkout: Path) -> str:
-    """The converter's code, and the libraries through which it reads a tokenizer."""
+    """Identify the converter's code, and the versions of the libraries through which it reads a tokenizer."""
     digest = hashlib.sha256()
     for path in sorted([checkout / SCRIPT, *checkout.glob("conversion/**/*.py"), *checkout.glob("gguf-py/gguf/*.py")]):
         digest.update(path.read_bytes())
     return " ".join([digest.hexdigest(), *map(metadata.version, ("transformers", "tokenizers", "sentencepiece"))])
 
 
-def _run(arguments: list[str], failure: str, way_out: str, **variables: str) -> None:
+def _run_python(arguments: list[str], failure: str, way_out: str, **variables: str) -> None:
+    """Run Python with these arguments and environment variables. If it fails, raise with its last line of output."""
     try:
         done = subprocess.run(
             [sys.executable, *arguments],

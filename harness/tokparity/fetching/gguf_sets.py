@@ -29,15 +29,15 @@ _ON_THE_HUB = re.compile(
     rf"hf://(?:models/|(?!datasets/|spaces/)){_REPO}(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?/?(?P<path>.*)"
 )
 # With one of these, a folder is a model in its own right, even if it has lost its tokenizer.
-_OF_A_MODEL = (
+_MODEL_FILES = (
     *hf.VOCABULARY_FILES, "tokenizer.model.v*", "*tiktoken*", hf.ADAPTER_CONFIG, "*.safetensors", "pytorch_model*",
 )  # fmt: skip
-_HEAD = 2**20  # a header that is longer has a vocabulary in it
+_HEAD_BYTES = 2**20  # a header that is longer has a vocabulary in it
 
 
 @dataclass(frozen=True)
 class Member:
-    """One GGUF of a set."""
+    """One GGUF of a set. A set is a folder, a glob or a hub repository."""
 
     source: str
     name: str  # its path within the set
@@ -48,89 +48,106 @@ class Member:
 
 @dataclass(frozen=True)
 class Finder:
+    """Finds the GGUFs of sets. Relative paths start at `base`, and `listings` caches the hub's answers."""
+
     base: Path
     offline: bool
     listings: hub.Listings
 
     def members(self, source: str) -> list[Member] | None:
-        """None if the source is one file. Only models count, and a split one goes by its first part."""
+        """List the language models in a set, each by its first part. Return None if the source is a single file."""
         path = local_path(source, self.base)
         if "://" in source:
-            found = self._on_the_hub(source, match) if (match := _ON_THE_HUB.fullmatch(source)) else None
+            found = self._on_the_hub(source, _ON_THE_HUB)
         elif path.is_dir():
-            found = self._here(source, source, _files_under(path))
+            found = self._in_folder(source, source, _files_under(path))
         elif self.is_glob(source):
             found = self._matching(source)
         elif os.path.lexists(path) or _is_gguf(source) or LOOKS_LIKE_A_PATH.match(source):
             return None
         else:
-            found = self._on_the_hub(source, match) if (match := _HUB_ID.fullmatch(source)) else None
+            found = self._on_the_hub(source, _HUB_ID)
         if found == []:
             raise TokparityError(f"{source}: no GGUF of a language model is there. Check the name, or name a file.")
         return found
 
     def is_glob(self, source: str) -> bool:
-        """A file or a folder that has that very name is none."""
+        """Tell whether a source has a wildcard, and is not the exact name of a file or a folder."""
         return bool(_WILDCARD.search(source)) and not os.path.lexists(local_path(source, self.base))
 
     def beside_the_model(self, source: str) -> list[Member]:
-        """Those directly in a folder."""
+        """List the GGUFs that lie directly in a model's folder."""
         paths = local_path(source, self.base).glob("*")
-        return self._here(source, source, (path.name for path in paths if not path.is_dir()))
+        return self._in_folder(source, source, (path.name for path in paths if not path.is_dir()))
 
     def with_the_model(self, source: str, revision: str | None) -> list[Member]:
-        """Those anywhere in its folder or repository."""
+        """List the GGUFs anywhere in a model's folder or repository."""
         with suppress(TokparityError):
-            is_here = local_path(source, self.base).is_dir()
-            if is_here or ggufs_among(self._names_on_the_hub(source, revision)):
-                return self.members(source if is_here else _address(source, revision)) or []
+            if local_path(source, self.base).is_dir():
+                return self.members(source) or []
+            if ggufs_among(self._names_on_the_hub(source, revision)):
+                return self.members(_address(source, revision)) or []
         return []
 
     def as_a_set(self, source: str, revision: str | None) -> str | None:
-        """For what was given as the model itself: the same as a `gguf` source, if it is nothing but GGUFs."""
-        if not (path := local_path(source, self.base)).is_dir() and not self.is_glob(source):
+        """If what was given as the model has GGUFs and no model files, return it as a `gguf` source."""
+        path = local_path(source, self.base)
+        if not path.is_dir() and not self.is_glob(source):
             names = self._names_on_the_hub(source, revision)
-            is_a_model = hub.matching([name for name in names if "/" not in name], _OF_A_MODEL)
-            return _address(source, revision) if ggufs_among(names) and not is_a_model else None
-        if revision or not path.is_dir():
-            return None if revision else source
-        with suppress(OSError, TokparityError):  # its row reports it
-            if not hub.matching([one.name for one in path.iterdir()], _OF_A_MODEL) and ggufs_among(_files_under(path)):
+            has_model_files = hub.matching([name for name in names if "/" not in name], _MODEL_FILES)
+            return _address(source, revision) if ggufs_among(names) and not has_model_files else None
+        if revision:
+            return None
+        if not path.is_dir():  # it is a glob
+            return source
+        with suppress(OSError, TokparityError):  # the model's row reports the error
+            has_model_files = hub.matching([child.name for child in path.iterdir()], _MODEL_FILES)
+            if not has_model_files and ggufs_among(_files_under(path)):
                 return source
         return None
 
     def from_the_shell(self, sources: Sequence[str]) -> list[Member]:
-        """What a glob that the shell has expanded would have matched."""
+        """Treat the paths to which a shell has expanded a glob as the set that the glob stands for."""
         paths = [Path(os.path.abspath(local_path(source, self.base))) for source in sources]  # noqa: PTH100 (keeps links)
-        if lost := [source for source, path in zip(sources, paths, strict=True) if not os.path.lexists(path)]:
-            raise TokparityError(f"{lost[0]}: no such file or folder. Give any other source its own --gguf.")
+        for source, path in zip(sources, paths, strict=True):
+            if not os.path.lexists(path):
+                raise TokparityError(f"{source}: no such file or folder. Give any other source its own --gguf.")
         root = Path(os.path.commonpath([path.parent for path in paths]))
         shown = root if Path(sources[0]).is_absolute() else os.path.relpath(root, self.base)
         names = _with_contents(root, (path.relative_to(root).as_posix() for path in paths))
-        if not (found := self._here(str(shown), str(shown), names)):
+        found = self._in_folder(str(shown), str(shown), names)
+        if not found:
             raise TokparityError(f"none of the {len(sources)} files given is a GGUF of a language model")
         return found
 
     def _names_on_the_hub(self, repo: str, revision: str | None) -> list[str]:
-        """Empty if it cannot be had, which its row then reports."""
+        """List a repository's files. Return none if that fails, since the model's row reports the error."""
         with suppress(OSError, TokparityError):
             if not (LOOKS_LIKE_A_PATH.match(repo) or local_path(repo, self.base).exists()):
                 return hub.listing(repo, revision, self.listings, offline=self.offline)[1]
         return []
 
     def _matching(self, pattern: str) -> list[Member]:
-        root = next((one for one in Path(pattern).parents if local_path(str(one), self.base).is_dir()), Path())
+        parents = Path(pattern).parents
+        root = next((parent for parent in parents if local_path(str(parent), self.base).is_dir()), Path())
         folder = local_path(str(root), self.base)
         names = glob.glob(str(Path(pattern).relative_to(root)), root_dir=folder, recursive=True)  # noqa: PTH207
-        return self._here(pattern, str(root), _with_contents(folder, names))
+        return self._in_folder(pattern, str(root), _with_contents(folder, names))
 
-    def _here(self, of: str, root: str, names: Iterable[str]) -> list[Member]:
+    def _in_folder(self, source: str, root: str, names: Iterable[str]) -> list[Member]:
+        """Make members of the set `source` from these files, whose names are relative to `root`."""
         home = local_path(root, self.base)
-        found = (Member(str(Path(root, name)), name, of, home) for name in ggufs_among(names))
-        return [one for one in found if self._is_a_model(one)]
+        found = (Member(str(Path(root, name)), name, source, home) for name in ggufs_among(names))
+        return list(filter(self._is_a_model, found))
 
-    def _on_the_hub(self, source: str, match: re.Match[str]) -> list[Member] | None:
-        repo, revision, path = match["repo"], match["revision"] and unquote(match["revision"]), match["path"].strip("/")
+    def _on_the_hub(self, source: str, syntax: re.Pattern[str]) -> list[Member] | None:
+        """List a set on the hub. Return None if the source is one file, or is not written in this syntax."""
+        match = syntax.fullmatch(source)
+        if not match:
+            return None
+        repo = match["repo"]
+        revision = match["revision"] and unquote(match["revision"])
+        path = match["path"].strip("/")
         if _is_gguf(path) and not _WILDCARD.search(path):
             return None
         try:
@@ -138,21 +155,25 @@ class Finder:
         except TokparityError as error:
             if path and "*" not in path:
                 return None  # it may be a file, whose header is in the cache
-            raise TokparityError(f"{error}{' There is no such folder either.' * ('://' not in source)}") from error
+            hint = "" if "://" in source else " There is no such folder either."
+            raise TokparityError(f"{error}{hint}") from error
         if path in names:
             return None
         home = hub.download(repo, revision, modelfile.PATTERNS, offline=self.offline, known=self.listings).path
         chosen = (name for name in names if not path or name.startswith(f"{path}/") or _matches(name, path))
         # By commit, so that a push in the middle of the run changes nothing.
         found = (Member(f"hf://{repo}@{commit}/{name}", name, source, home, commit) for name in ggufs_among(chosen))
-        return [one for one in found if self._is_a_model(one)]
+        return list(filter(self._is_a_model, found))
 
     def _is_a_model(self, member: Member) -> bool:
-        """A projector, an adapter or an importance matrix is none. A model that has lost its tokenizer is one, and so
-        is a file that cannot be read, so that its row says what is wrong."""
+        """Tell a language model from a projector, an adapter or an importance matrix.
+
+        A model that has lost its tokenizer counts, and so does an unreadable file, so that its row says what is wrong.
+        """
         try:
             head = self._head(member)
-            header = parse_header(io.BytesIO(head), len(head) if len(head) < _HEAD else 2**62, member.name)
+            file_size = len(head) if len(head) < _HEAD_BYTES else 2**62  # the size of a longer file is not known
+            header = parse_header(io.BytesIO(head), file_size, member.name)
         except (OSError, TokparityError):
             return True
         if header.metadata.get("general.type", "model") != "model" or header.metadata.get("split.no"):
@@ -160,19 +181,21 @@ class Finder:
         return bool(header.tokens) or (header.embedding_rows is not None and header.kind not in ("none", "no_vocab"))
 
     def _head(self, member: Member) -> bytes:
-        path = cache_path("headers", digest(member.source, _HEAD))
+        """Return the first bytes of a member. Those of a file on the hub are cached."""
+        path = cache_path("headers", digest(member.source, _HEAD_BYTES))
         if not member.commit:
             path = local_path(member.source, self.base)
         elif not (path.is_file() or self.offline):
-            with RemoteFile(member.source, 0, _HEAD) as remote:
+            with RemoteFile(member.source, 0, _HEAD_BYTES) as remote:
                 write_atomically(path, b"".join(iter(remote.read, b"")))
         if not path.is_file():  # opening a pipe would wait for ever
             return b""
         with path.open("rb") as stream:
-            return stream.read(_HEAD)
+            return stream.read(_HEAD_BYTES)
 
 
 def first_part(source: str) -> str:
+    """Given any part of a split GGUF, name its first part. Any other name is returned as it is."""
     return _PART_NUMBER.sub("-00001", source)
 
 
@@ -190,22 +213,27 @@ def _is_gguf(name: str) -> bool:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """As in the hub's own patterns, `*` also matches a slash."""
-    return any(fnmatchcase(name, one) for one in (pattern, f"{pattern}/*", pattern.replace("**/", "")))
+    """Match as the hub's own patterns do, where `*` also matches a slash."""
+    return any(fnmatchcase(name, variant) for variant in (pattern, f"{pattern}/*", pattern.replace("**/", "")))
 
 
 def _with_contents(root: Path, names: Iterable[str]) -> Iterator[str]:
+    """Yield these names, with each folder replaced by the files under it."""
     for name in names:
-        is_folder = (root / name).is_dir()
-        yield from (Path(name, inner).as_posix() for inner in _files_under(root / name)) if is_folder else [name]
+        if (root / name).is_dir():
+            yield from (Path(name, inner).as_posix() for inner in _files_under(root / name))
+        else:
+            yield name
 
 
 def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Through links too, but not into hidden folders."""
+    """Yield the relative path of each file. Links are followed, except in a loop, and hidden folders are skipped."""
     with naming(folder):
-        paths, above = sorted(folder.iterdir()), (*above, folder.resolve())
+        paths = sorted(folder.iterdir())
+        above = (*above, folder.resolve())
+
     for path in paths:
         if not path.is_dir():
             yield path.name
-        elif path.name[0] != "." and not any(one.is_relative_to(path.resolve()) for one in above):
+        elif path.name[0] != "." and not any(parent.is_relative_to(path.resolve()) for parent in above):
             yield from (f"{path.name}/{name}" for name in _files_under(path, above))

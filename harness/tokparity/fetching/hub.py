@@ -1,4 +1,4 @@
-"""Downloading a model's tokenizer and config files from the Hugging Face hub.
+"""Getting a model's tokenizer files, configs and embedding rows from the Hugging Face hub.
 
 Other programs share the hub's cache, so only its client writes there. What --offline needs to know besides the files,
 which is each branch's commit and each commit's list of files, is kept in tokparity's own cache.
@@ -7,7 +7,7 @@ which is each branch's commit and each commit's list of files, is kept in tokpar
 import errno
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,10 +16,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tokparity.core.errors import TokparityError
+from tokparity.core.errors import TokparityError, UnavailableError
+from tokparity.core.memo import remembered
 from tokparity.core.storage import cache_path, digest, write_atomically
 from tokparity.core.text import one_line
-from tokparity.fetching import client
+from tokparity.fetching.remote import RETRY, RemoteFile, explain_refusal
+from tokparity.release.hf.matrices import INDEX, MAX_HEADER_BYTES, Weights, embedding_names
 
 GO_ONLINE = "Run once without --offline, HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE."
 _TIMEOUT = 20.0
@@ -27,6 +29,9 @@ _AT_ONCE = 8
 
 Listing = tuple[str, list[str]]  # a commit and its files
 Listings = dict[str, Listing | str]  # what the hub has told one run, or why it did not
+_UNSHARDED = "model.safetensors"
+_MOST_FILES = 8  # to search when no index says where the embeddings are
+_WEIGHTS_TIMEOUT = 10.0  # some networks reach the hub and not its storage, and the run can do without
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Snapshot:
 
     path: Path
     commit: str
-    names: list[str]  # of all its files, whether or not they were downloaded
+    names: list[str]  # all of its files, whether or not they were downloaded
 
 
 def offline_by_environment() -> bool:
@@ -54,7 +59,7 @@ def download(
     from huggingface_hub import hf_hub_download
 
     commit, names = listing(repo, revision, {} if known is None else known, offline=offline)
-    snapshot = _stored(repo) / "snapshots" / commit
+    snapshot = _folder_in_hub_cache(repo) / "snapshots" / commit
     # AutoTokenizer leaves only some files in the cache, so a snapshot counts only beside a list of what it needs.
     missing = [name for name in matching(names, patterns) if not (snapshot / name).is_file()]
     if offline and missing:
@@ -67,13 +72,13 @@ def download(
     with _without_progress_bars(), ThreadPoolExecutor(_AT_ONCE) as threads:
         list(threads.map(fetch, missing))
     if revision != commit and not offline:
-        _note(_own_reference(repo, revision), commit)
+        _write_to_cache(_reference_path(repo, revision), commit)
     return Snapshot(snapshot, commit, names)
 
 
 @contextmanager
 def _without_progress_bars() -> Iterator[None]:
-    """The setting is global, and the process may be that of someone who calls `tokparity.check`."""
+    """Hide the hub's progress bars, and restore them after, since the caller of `tokparity.check` may want them."""
     from huggingface_hub import constants, utils
 
     api: Any = utils
@@ -88,14 +93,16 @@ def _without_progress_bars() -> Iterator[None]:
 
 
 def listing(repo: str, revision: str | None, known: Listings, *, offline: bool) -> Listing:
-    """The hub is asked once in a run, so that all of its rows and processes see one commit."""
+    """Return a revision's commit and files. A run asks the hub once, so every row and process sees one commit."""
     _require_hub_id(repo)
-    if (key := f"{repo}@{revision or ''}") not in known:
+    key = f"{repo}@{revision or ''}"
+    if key not in known:
         try:
             known[key] = _find_listing(repo, revision, offline)
         except TokparityError as error:
             known[key] = str(error)
-    if isinstance(answer := known[key], str):
+    answer = known[key]
+    if isinstance(answer, str):
         raise TokparityError(answer)
     return answer
 
@@ -121,28 +128,29 @@ def _find_listing(repo: str, revision: str | None, offline: bool) -> Listing:
         with suppress(TokparityError):  # a commit cannot change, so the hub need not be asked
             return revision, _listed_files(repo, revision)
     commit, names = _ask_for_files(repo, revision)
-    _note(_listing(repo, commit), json.dumps(names))
+    _write_to_cache(_listing_path(repo, commit), json.dumps(names))
     return commit, names
 
 
-def _note(path: Path, text: str) -> None:
+def _write_to_cache(path: Path, text: str) -> None:
     with suppress(TokparityError):  # the run says once that its cache cannot be written
         write_atomically(path, text)
 
 
 def _last_known_commit(repo: str, revision: str | None) -> str:
-    """The commit that this branch or tag had when tokparity or the hub's client last recorded it."""
-    clients = _stored(repo) / "refs" / (revision or "main")
-    references = [path for path in (_own_reference(repo, revision), clients) if path.is_file()]
+    """Return the commit that this branch or tag had when tokparity or the hub's client last recorded it."""
+    clients_reference = _folder_in_hub_cache(repo) / "refs" / (revision or "main")
+    references = [path for path in (_reference_path(repo, revision), clients_reference) if path.is_file()]
     if not references:
         return revision or "main"
     return max(references, key=lambda path: path.stat().st_mtime).read_text()
 
 
 def _listed_files(repo: str, commit: str) -> list[str]:
-    """Every file of a commit that was downloaded before, whether or not that file was."""
+    """Return the names of all the files of a commit, from a listing that an earlier run or the client cached."""
     try:
-        if (path := _listing(repo, commit)).is_file():
+        path = _listing_path(repo, commit)
+        if path.is_file():
             return list(json.loads(path.read_bytes()))
         from huggingface_hub import get_cached_repo_tree  # an old client has none
 
@@ -152,15 +160,18 @@ def _listed_files(repo: str, commit: str) -> list[str]:
 
 
 def _ask_for_files(repo: str, revision: str | None) -> Listing:
-    """As HfApi.model_info asks, but that gives up at the first 429."""
+    """Make the request that HfApi.model_info makes. That method is not used, since it gives up at the first 429."""
     from huggingface_hub import constants, errors, utils
 
     api: Any = utils
-    url = f"{constants.ENDPOINT}/api/models/{repo}" + (f"/revision/{quote(revision, safe='')}" if revision else "")
+    url = f"{constants.ENDPOINT}/api/models/{repo}"
+    if revision:
+        url += f"/revision/{quote(revision, safe='')}"
     with _request(repo, f"the list of files of {revision or 'main'}"):
-        options = {"headers": api.build_hf_headers(), "timeout": _TIMEOUT, "retry_on_exceptions": (), **client.RETRY}
+        options = {"headers": api.build_hf_headers(), "timeout": _TIMEOUT, "retry_on_exceptions": (), **RETRY}
         try:
-            api.hf_raise_for_status(response := api.http_backoff("GET", url, **options))
+            response = api.http_backoff("GET", url, **options)
+            api.hf_raise_for_status(response)
         except errors.RevisionNotFoundError as error:
             way_out = "Give a branch, tag or commit."
             raise TokparityError(f'{repo}: the hub has no revision "{revision}". {way_out}') from error
@@ -168,17 +179,17 @@ def _ask_for_files(repo: str, revision: str | None) -> Listing:
         return info["sha"], [file["rfilename"] for file in info.get("siblings") or []]
 
 
-def _stored(repo: str) -> Path:
+def _folder_in_hub_cache(repo: str) -> Path:
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE, "--".join(["models", *repo.split("/")]))
 
 
-def _listing(repo: str, commit: str) -> Path:
+def _listing_path(repo: str, commit: str) -> Path:
     return cache_path("hub", "listings", digest(repo, commit))
 
 
-def _own_reference(repo: str, revision: str | None) -> Path:
+def _reference_path(repo: str, revision: str | None) -> Path:
     return cache_path("hub", "refs", digest(repo, revision or "main"))
 
 
@@ -188,6 +199,7 @@ def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
 
 @contextmanager
 def _request(repo: str, what: str) -> Iterator[None]:
+    """Turn whatever a request raises into an error that says what was asked for, and what to do."""
     try:
         yield
     except TokparityError:
@@ -199,7 +211,7 @@ def _request(repo: str, what: str) -> Iterator[None]:
 def _explain(error: BaseException) -> str:
     # The client wraps a refusal in "not found in the cache", so look down the chain.
     while True:
-        if refusal := client.explain_refusal(error, by_hub=True):
+        if refusal := explain_refusal(error, by_hub=True):
             return refusal
         if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
             place = error.filename or "the download"
@@ -208,3 +220,61 @@ def _explain(error: BaseException) -> str:
             why = one_line(str(error), limit=120)
             return f"cannot download ({why}). Check the network, or add --offline to use what was downloaded before."
         error = error.__cause__
+
+
+class HubWeights(Weights):
+    """The weights of a hub model, read by ranges. Each range is cached by commit, and no whole file is looked for."""
+
+    def __init__(self, repo: str, snapshot: Snapshot, prefix: str = "", *, offline: bool) -> None:
+        super().__init__(snapshot.path.resolve(), prefix)
+        self.repo = repo
+        self.commit = snapshot.commit
+        self.offline = offline
+        self._names = sorted(name for name in snapshot.names if "/" not in name)
+
+    def names(self) -> list[str]:
+        return self._names
+
+    @remembered
+    def embedding_files(self) -> list[str]:
+        files = self.model_files()
+        if _UNSHARDED in files:
+            return [_UNSHARDED]
+        if INDEX in self._names:
+            with suppress(ValueError, TypeError, LookupError, RecursionError):
+                file_of = json.loads(self.read(INDEX, 0, MAX_HEADER_BYTES))["weight_map"]
+                named = {file_of[name] for name in embedding_names(file_of).values()}
+                if named <= set(files):
+                    return sorted(named)
+        if len(files) > _MOST_FILES:
+            raise UnavailableError(f"no {INDEX} says which of {len(files)} files holds the embeddings")
+        return files
+
+    @remembered
+    def read(self, name: str, start: int, length: int) -> bytes:
+        cached = cache_path("headers", digest(self.repo, self.commit, name, start, length))
+        with suppress(OSError):
+            data = cached.read_bytes()
+            with suppress(OSError):
+                cached.touch()  # the cache removes its oldest files first
+            return data
+        try:
+            data = self._download(name, start, length)
+        except TokparityError as error:
+            self.failed = True
+            raise UnavailableError(f"the embedding rows cannot be had: {error}") from error
+        with suppress(TokparityError):
+            write_atomically(cached, data)
+        return data
+
+    def version(self, stamp: Callable[[Path], object]) -> object:
+        return self.repo, self.commit
+
+    def _download(self, name: str, start: int, length: int) -> bytes:
+        from huggingface_hub import hf_hub_url
+
+        if self.offline:
+            raise TokparityError(f"they are not in the cache. {GO_ONLINE}")
+        url = hf_hub_url(self.repo, name, revision=self.commit)
+        with RemoteFile(url, start, start + length, _WEIGHTS_TIMEOUT) as remote:
+            return b"".join(iter(remote.read, b""))[:length]

@@ -1,4 +1,4 @@
-"""Added tokens in the company of letters, whitespace and each other."""
+"""Texts in which added tokens stand next to letters, whitespace and each other."""
 
 import itertools
 import re
@@ -15,42 +15,59 @@ _MOST_SINGLY = 256
 _PACK = 50
 
 
-def plain_frames(marker: str) -> list[str]:
-    return [marker, f"a{marker}b", f"a {marker} b", f"a\n{marker}\nb"]
+def plain_frames(token: str) -> list[str]:
+    """Return an added token alone, and between letters, spaces and newlines."""
+    return [token, f"a{token}b", f"a {token} b", f"a\n{token}\nb"]
 
 
-def representatives(markers: Iterable[AddedToken]) -> list[AddedToken]:
-    """One of each numbered family, such as <extra_id_N>, and of each set of flags."""
+def representatives(tokens: Iterable[AddedToken]) -> list[AddedToken]:
+    """Pick one token of each family, such as <extra_id_N>. Those with flags such as lstrip come first."""
     families: dict[object, AddedToken] = {}
-    for marker in markers:
-        families.setdefault(_family(marker), marker)
-    return sorted(families.values(), key=lambda marker: not marker.flags)[:_MOST_REPRESENTATIVES]
+    for token in tokens:
+        families.setdefault(_family(token), token)
+    return sorted(families.values(), key=lambda token: not token.flags)[:_MOST_REPRESENTATIVES]
 
 
-def singly_and_packed(markers: Iterable[AddedToken]) -> tuple[list[AddedToken], dict[str, list[AddedToken]]]:
-    """The later ones of a large family share texts, in which each stands between letters and between spaces."""
-    seen, singly, rest = Counter[object](), list[AddedToken](), list[AddedToken]()
-    for marker in filter(lambda marker: marker.text, markers):
-        seen[family := _family(marker)] += 1
-        (singly if seen[family] <= _MOST_SINGLY else rest).append(marker)
-    packs = (rest[start : start + _PACK] for start in range(0, len(rest), _PACK))
-    return singly, {
-        SEPARATOR.join(text for one in pack for text in plain_frames(one.text)[1:3]): pack for pack in packs
-    }
+def singly_and_packed(tokens: Iterable[AddedToken]) -> tuple[list[AddedToken], dict[str, list[AddedToken]]]:
+    """Return the tokens to try one at a time, and shared texts for the later tokens of each large family.
+
+    Each shared text maps to its tokens, which stand in it between letters and between spaces.
+    """
+    family_sizes = Counter[object]()
+    singly, rest = [], []
+    for token in tokens:
+        if not token.text:
+            continue
+        family = _family(token)
+        family_sizes[family] += 1
+        if family_sizes[family] <= _MOST_SINGLY:
+            singly.append(token)
+        else:
+            rest.append(token)
+    packs = {}
+    for start in range(0, len(rest), _PACK):
+        pack = rest[start : start + _PACK]
+        packs[SEPARATOR.join(f"a{token.text}b{SEPARATOR}a {token.text} b" for token in pack)] = pack
+    return singly, packs
 
 
-def _family(marker: AddedToken) -> object:
-    return re.sub(r"\d+", "", marker.text), marker.special, marker.flags
+def _family(token: AddedToken) -> object:
+    """Return a key that is equal for tokens that differ only in their digits."""
+    return re.sub(r"\d+", "", token.text), token.special, token.flags
 
 
-def added_token_inputs(markers: list[AddedToken], *, every: bool) -> list[str]:
-    """Each kind of whitespace on both sides of a marker, and for representatives each pair of kinds too."""
-    chosen = representatives(markers)
+def added_token_inputs(tokens: list[AddedToken], *, every: bool) -> list[str]:
+    """Put whitespace of each kind around the representatives, or with `every` around all the tokens.
+
+    The representatives are also tried with each pair of kinds, next to another token, cut short and doubled.
+    """
+    chosen = representatives(tokens)
     spaces = ("", *WHITESPACE[:3], "  ", "\n\n")
-    texts = [text for marker in markers for text in plain_frames(marker.text)]
-    texts += [f"a{space}{marker.text}{space}b" for marker in (markers if every else chosen) for space in WHITESPACE]
-    for marker in chosen:
-        texts += [f"{left}{marker.text}{right}" for left, right in itertools.product(spaces, repeat=2)]
-        texts += [f"{marker.text}{space}{chosen[0].text}1" for space in spaces]
-        texts += [marker.text[:-1], f"{marker.text}{marker.text[1:]}"]
+    texts = [text for token in tokens for text in plain_frames(token.text)]
+    spaced = tokens if every else chosen
+    texts += [f"a{space}{token.text}{space}b" for token in spaced for space in WHITESPACE]
+    for token in chosen:
+        texts += [f"{left}{token.text}{right}" for left, right in itertools.product(spaces, repeat=2)]
+        texts += [f"{token.text}{space}{chosen[0].text}1" for space in spaces]
+        texts += [token.text[:-1], f"{token.text}{token.text[1:]}"]
     return texts

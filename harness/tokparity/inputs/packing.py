@@ -14,7 +14,7 @@ from tokparity.inputs.rarity import Rarity, rarity
 SEPARATOR = "\n"
 PACK_SIZE = 250
 # Only words are packed: a split may join the separator to punctuation or whitespace, and hide what stood there.
-# Those with signs before them, such as ".get", are packed where the tokenizer does not.
+# A word with signs before it, such as ".get", is packed only if the tokenizer keeps those signs from the separator.
 WORD = regex.compile(r"(?P<signs> ?[\p{P}\p{S}]*)[\p{L}\p{M}]+")
 # A letter joins its neighbours in the first frame, and a digit or a space shows in the second.
 _UNICODE_FRAMES = ("a{}'s", "1 {} 2")
@@ -22,7 +22,7 @@ _UNICODE_FRAMES = ("a{}'s", "1 {} 2")
 
 @dataclass
 class Inputs:
-    """Single texts and packs. A pack is a text too; all of its members are equally ordinary."""
+    """The texts to compare. A pack is many short texts joined into one, all of them equally ordinary."""
 
     singles: list[str] = field(default_factory=list)
     packs: dict[str, Rarity] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Inputs:
         return cls(list(lines), file=file, lines=lines)
 
     def source_of(self, texts: Iterable[str]) -> PrivateSource | None:
-        """Where these texts are in the user's file. None for tokparity's own inputs."""
+        """Say where these texts are in the user's file. Return None for tokparity's own inputs."""
         lines = (self.lines[text] for text in texts if text in self.lines)
         return PrivateSource.of(self.file, lines) if self.file else None
 
@@ -45,25 +45,35 @@ class Inputs:
         return len(self.singles) + sum(pack.count(SEPARATOR) + 1 for pack in self.packs)
 
     def add_packed(self, texts: list[str], how_rare: Rarity, frame: str = "{}") -> None:
+        """Add these texts as packs, with each text in the place of the frame's {}."""
         before, after = frame.split("{}")
+        between = after + SEPARATOR + before
         for start in range(0, len(texts), PACK_SIZE):
-            self.packs[before + (after + SEPARATOR + before).join(texts[start : start + PACK_SIZE]) + after] = how_rare
+            pack = before + between.join(texts[start : start + PACK_SIZE]) + after
+            self.packs[pack] = how_rare
 
     def add_words(self, words: Iterable[str], stands_apart: Callable[[str], bool] = lambda word: False) -> None:
-        """`stands_apart` tells whether a word keeps its ids after the separator. It is asked once for each sign."""
+        """Add words in packs where that is safe, and the rest as single texts.
+
+        `stands_apart` tells whether a word keeps its ids after the separator. It is asked once for each run of signs.
+        """
         is_packed = {"": True, " ": True}
         by_rarity: dict[Rarity, list[str]] = defaultdict(list)
         for word in words:
-            if (match := WORD.fullmatch(word)) and match["signs"] not in is_packed:
+            match = WORD.fullmatch(word)
+            if match and match["signs"] not in is_packed:
                 is_packed[match["signs"]] = stands_apart(word)
-            (by_rarity[rarity(word)] if match and is_packed[match["signs"]] else self.singles).append(word)
+            if match and is_packed[match["signs"]]:
+                by_rarity[rarity(word)].append(word)
+            else:
+                self.singles.append(word)
         for how_rare, texts in by_rarity.items():
             self.add_packed(texts, how_rare)
 
 
 @functools.cache
 def unicode_sweep() -> Inputs:
-    """Every Unicode scalar value, in each frame."""
+    """Pack every Unicode scalar value, once in each frame."""
     everything = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
     by_rarity: dict[Rarity, list[str]] = defaultdict(list)
     by_rarity[Rarity.UNASSIGNED] = list("".join(regex.findall(r"\p{Cn}+", everything)))

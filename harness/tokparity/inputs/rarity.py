@@ -10,6 +10,8 @@ from tokparity.inputs import corpus
 
 
 class Rarity(IntEnum):
+    """How rare a text is. A difference fails on ordinary text, warns on unusual, and is a note on unassigned."""
+
     ORDINARY = 0
     UNUSUAL = 1
     UNASSIGNED = 2

@@ -17,7 +17,8 @@ from tokparity.inputs import corpus
 T = TypeVar("T")
 
 
-def texts(markers: tuple[str, ...] = (), words: tuple[str, ...] = ()) -> st.SearchStrategy[str]:
+def texts(added_tokens: tuple[str, ...] = (), words: tuple[str, ...] = ()) -> st.SearchStrategy[str]:
+    """Return a strategy for texts of 2 to 10 fragments, which include a model's added tokens and words."""
     prose = " ".join([*corpus.PROSE.values(), *corpus.EMOJI, *corpus.CODE])
     space = st.sampled_from([space * count for space in corpus.WHITESPACE[:5] for count in (1, 2, 3)])
     number = st.integers(0, 99_999).map(str)
@@ -29,20 +30,23 @@ def texts(markers: tuple[str, ...] = (), words: tuple[str, ...] = ()) -> st.Sear
         st.sampled_from(sorted(set(prose))),
         st.sampled_from(["'s", "'T", "'ll", "n't", "...", "?!", "--", "://", "_", '"', "(", ")"]),
         st.characters(codec="utf-8"),
-        *(st.sampled_from(own) for own in (markers, words) if own),
+        *(st.sampled_from(choices) for choices in (added_tokens, words) if choices),
     ]
     return st.lists(st.one_of(fragments), min_size=2, max_size=10).map("".join)
 
 
 @functools.lru_cache(maxsize=8)
-def drawn_texts(markers: tuple[str, ...], words: tuple[str, ...], count: int, seed: int) -> tuple[str, ...]:
+def drawn_texts(added_tokens: tuple[str, ...], words: tuple[str, ...], count: int, seed: int) -> tuple[str, ...]:
     drawn: list[str] = []
-    run_seeded(drawn.append, texts(markers, words), count, seed)
+    run_seeded(drawn.append, texts(added_tokens, words), count, seed)
     return tuple(drawn)
 
 
 def run_seeded(test: Callable[[T], None], strategy: st.SearchStrategy[T], count: int, seed: int) -> None:
-    """Raises what the test raises on the smallest value that fails it, which is also the last that it is given."""
+    """Run a Hypothesis test that depends on the seed alone.
+
+    If it fails, this raises its error for the smallest failing value, which is also the last value that it is given.
+    """
 
     # Every setting is given, since Hypothesis changes its defaults under CI.
     @hypothesis.seed(seed)

@@ -18,28 +18,30 @@ LONGEST_CHAT = 8_000_000  # characters, which is some two million tokens
 _GOLDEN_SEPARATOR = "\n__ggml_vocab_test__\n"
 
 
-class _Part(BaseModel):
+class _ContentPart(BaseModel):
     text: str = ""
 
 
-class _Callable(BaseModel):
+class _ToolOrCall(BaseModel):
     function: dict[str, Any] = {}
 
 
 class _Message(BaseModel):
     role: str
-    content: str | list[_Part] | None = None
-    tool_calls: list[_Callable] | None = None
+    content: str | list[_ContentPart] | None = None
+    tool_calls: list[_ToolOrCall] | None = None
 
 
-class _Record(BaseModel):
+class _ChatRecord(BaseModel):
+    """The shape that a user's conversation must have. It is used only to validate."""
+
     messages: list[_Message] = Field(min_length=1)
-    tools: list[_Callable] | None = None
+    tools: list[_ToolOrCall] | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
 
 def read_corpus(path: Path) -> dict[str, int]:
-    """Each text, with the line on which it first starts.
+    """Return each text of a corpus, with the line on which it first starts.
 
     JSON Lines give one text each. Plain text is cut into paragraphs, which keep their line ends.
     """
@@ -58,12 +60,15 @@ def read_corpus(path: Path) -> dict[str, int]:
 
 
 class Golden(NamedTuple):
+    """A text, the ids that it must give, and its line in the user's file."""
+
     text: str
     ids: Ids
     line: int
 
 
 def read_golden(path: Path) -> list[Golden]:
+    """Read JSON Lines, or a pair of .inp and .out files as llama.cpp's tokenizer tests have them."""
     if path.suffix.lower() in (".inp", ".out"):
         pairs = _golden_pair(path.with_suffix(".inp"), path.with_suffix(".out"))
     else:
@@ -77,7 +82,7 @@ def read_golden(path: Path) -> list[Golden]:
 
 
 def read_chats(path: Path) -> dict[int, Chat]:
-    """By line. Other keys of a line, such as an id or a source, are no part of the conversation."""
+    """Return the conversations by line. Other keys of a line, such as an id or a source, are dropped."""
     lines = _json_lines(path, longest=LONGEST_CHAT)
     chats = {line: as_chat(record, f"{path}:{line}", whole=False) for line, record in lines}
     if not chats:
@@ -86,30 +91,37 @@ def read_chats(path: Path) -> dict[int, Chat]:
 
 
 def as_chat(record: Any, place: str, *, whole: bool = True) -> Chat:
-    """A list is the messages alone. With `whole`, every other key is a variable for the template."""
-    record = {"messages": record} if isinstance(record, list) else record
+    """Validate a conversation, which may be just a list of messages. Errors begin with `place`.
+
+    With `whole`, every other key is kept as a variable for the template.
+    """
+    if isinstance(record, list):
+        record = {"messages": record}
     if isinstance(record, dict) and isinstance(record.get("tools"), str):  # as datasets store them
         with suppress(ValueError, RecursionError):
             record = record | {"tools": json.loads(record["tools"] or "null")}
     try:
-        _Record.model_validate(record, strict=True)
+        _ChatRecord.model_validate(record, strict=True)
         json.dumps(record, ensure_ascii=False).encode()
     except ValidationError as error:
-        problem = max(error.errors(), key=lambda item: len(item["loc"]))
-        key = (
-            ".".join(str(part) for part in problem["loc"] if not str(part).startswith(("list[", "str"))) or "the value"
-        )
+        problem = max(error.errors(), key=lambda details: len(details["loc"]))
+        # Pydantic puts the name of a union's member into the location.
+        parts = [part for part in map(str, problem["loc"]) if not part.startswith(("list[", "str"))]
+        key = ".".join(parts) or "the value"
         way_out = 'Give an object whose "messages" is a list of objects with "role" and "content".'
         raise TokparityError(f"{place}: {key}: {problem['msg'].partition(' or instance')[0]}. {way_out}") from error
     except UnicodeError as error:
         raise TokparityError(f"{place}: a text has half of a surrogate pair, which no engine accepts.") from error
     kept = {key: value for key, value in record.items() if value is not None and (whole or key in OWN_KEYS)}
     variables = kept.pop("chat_template_kwargs", None) or record.get("chat_template_kwargs") or {}
-    return cast(Chat, {"add_generation_prompt": record["messages"][-1]["role"] != "assistant"} | kept | variables)
+    awaits_reply = record["messages"][-1]["role"] != "assistant"
+    return cast(Chat, {"add_generation_prompt": awaits_reply} | kept | variables)
 
 
 def _paragraphs(text: str) -> list[str]:
-    paragraphs, after_blank = [""], False
+    """Cut a text after its blank lines, and at the next line once a paragraph has 2,000 characters."""
+    paragraphs = [""]
+    after_blank = False
     for line in text.splitlines(keepends=True):
         if line.strip() and (after_blank or len(paragraphs[-1]) > 2000):
             paragraphs.append("")

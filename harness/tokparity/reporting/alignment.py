@@ -35,51 +35,75 @@ def aligned(rows: Sequence[Sequence[Hashable]]) -> list[tuple[slice, ...]]:
 
 
 def _matching_positions(first: Sequence[Hashable], other: Sequence[Hashable]) -> dict[int, int]:
+    """Map each position in `first` to the position of the same token in `other`, where the two match."""
     blocks = SequenceMatcher(None, first, other, autojunk=False).get_matching_blocks()
     return {block.a + offset: block.b + offset for block in blocks for offset in range(block.size)}
 
 
 @dataclass(frozen=True)
-class Piece:
+class ShownPiece:
+    """A token of an example with its id, or a word of an example that is text."""
+
     text: str
     id: int | None = None
+
+    @property
+    def key(self) -> int | str:
+        """What the two sides are compared by."""
+        return self.text if self.id is None else self.id
 
 
 @dataclass(frozen=True)
 class AlignedPieces:
-    expected: Sequence[Piece]
-    actual: Sequence[Piece]
+    """One column of an example: the pieces that each side has at one stretch of the text."""
+
+    expected: Sequence[ShownPiece]
+    actual: Sequence[ShownPiece]
     differs: bool = False
 
 
 def with_signs(text: str, *, limit: int = _LONGEST_PIECE) -> str:
-    """Whitespace as signs. Where the text has such a sign itself, that is escaped."""
-    shown = "".join(
-        _SIGNS.get(char) or (char.encode("unicode_escape").decode() if char in _SIGNS.values() else visible(char))
-        for char in text[:limit]
-    )
+    """Show whitespace as signs such as ␣. Where the text has such a sign itself, that is escaped."""
+    shown = ""
+    for char in text[:limit]:
+        if char in _SIGNS:
+            shown += _SIGNS[char]
+        elif char in _SIGNS.values():
+            shown += char.encode("unicode_escape").decode()
+        else:
+            shown += visible(char)
     return shown if len(text) <= limit else f"{shown}… ({len(text):,} characters)"
 
 
 def columns(example: Example) -> list[AlignedPieces]:
-    """Empty unless the example has both sides. A long one is shown around where they first part."""
+    """Align the two sides of an example, if it has both. A long one is cut down to where they first differ."""
     if example.expected is None or example.actual is None:
         return []
-    sides = [_pieces(example.expected, example.expected_pieces), _pieces(example.actual, example.actual_pieces)]
-    keys = [[piece.text if piece.id is None else piece.id for piece in side] for side in sides]
-    same = next((at for at, (one, other) in enumerate(zip(*keys, strict=False)) if one != other), min(map(len, keys)))
-    window = slice(start := max(0, same - _CONTEXT), start + _MOST_PIECES)
-    expected, actual = (side[window] for side in sides)
-    expected_keys, actual_keys = (side[window] for side in keys)
+    expected = _pieces(example.expected, example.expected_pieces)
+    actual = _pieces(example.actual, example.actual_pieces)
+    shared = 0
+    while shared < min(len(expected), len(actual)) and expected[shared].key == actual[shared].key:
+        shared += 1
+    start = max(0, shared - _CONTEXT)
+    end = start + _MOST_PIECES
+    goes_on = max(len(expected), len(actual)) > end
+    expected, actual = expected[start:end], actual[start:end]
+    expected_keys = [piece.key for piece in expected]
+    actual_keys = [piece.key for piece in actual]
     shown = [
-        AlignedPieces(expected[one], actual[other], expected_keys[one] != actual_keys[other])
-        for one, other in aligned([expected_keys, actual_keys])
+        AlignedPieces(expected[upper], actual[lower], differs=expected_keys[upper] != actual_keys[lower])
+        for upper, lower in aligned([expected_keys, actual_keys])
     ]
-    cut = [AlignedPieces([Piece("…")], [Piece("…")])]
-    return cut * bool(start) + shown + cut * (max(map(len, sides)) > window.stop)
+    ellipsis = AlignedPieces([ShownPiece("…")], [ShownPiece("…")])
+    if start:
+        shown.insert(0, ellipsis)
+    if goes_on:
+        shown.append(ellipsis)
+    return shown
 
 
-def _pieces(value: tuple[int, ...] | str, texts: Sequence[str] | None) -> list[Piece]:
+def _pieces(value: tuple[int, ...] | str, texts: Sequence[str] | None) -> list[ShownPiece]:
     if isinstance(value, str):
-        return [Piece(word) for word in re.findall(r"\w+|.", value, re.DOTALL)]
-    return [Piece(texts[at] if texts and at < len(texts) else "", token_id) for at, token_id in enumerate(value)]
+        return [ShownPiece(word) for word in re.findall(r"\w+|.", value, re.DOTALL)]
+    texts = texts or ()
+    return [ShownPiece(texts[index] if index < len(texts) else "", token_id) for index, token_id in enumerate(value)]

@@ -13,17 +13,23 @@ from tokparity.reporting.reading import read_stored
 
 
 class CellEntry(Frozen):
+    """What a baseline keeps of one cell."""
+
     status: Status
     causes: tuple[Identified, ...] = ()
 
 
 class ModelEntry(Frozen):
+    """What a baseline keeps of one model."""
+
     revision: str | None = None
     fingerprints: dict[str, str] | None = None
     cells: dict[str, dict[str, Status | CellEntry]]  # by backend, then check; a cell with no cause is its status alone
 
 
 class Baseline(Frozen):
+    """The whole of a baseline file."""
+
     model_config = ConfigDict(extra="forbid")  # so that a report is not taken for one
 
     schema_version: Literal[1] = Field(alias="schema")
@@ -34,6 +40,7 @@ class Baseline(Frozen):
     models: dict[str, ModelEntry]
 
     def entries(self) -> dict[tuple[str, str, str], CellEntry]:
+        """Return every cell by its model, backend and check."""
         return {
             (model, backend, check): entry if isinstance(entry, CellEntry) else CellEntry(status=entry)
             for model, record in self.models.items()
@@ -59,7 +66,7 @@ def cause_of(finding: Finding) -> Identified:
 
 def entry_of(cell: Cell) -> CellEntry:
     causes = (cause_of(finding) for finding in cell.findings if finding.status is not Status.NOTE)
-    return CellEntry(status=cell.status, causes=tuple(sorted(causes, key=lambda item: item.identity)))
+    return CellEntry(status=cell.status, causes=tuple(sorted(causes, key=lambda cause: cause.identity)))
 
 
 def baseline_of(report: Report) -> Baseline:

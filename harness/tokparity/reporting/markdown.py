@@ -17,7 +17,9 @@ def escape(text: str) -> str:
 
 
 def fenced(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    """Put text in a code block whose fence is longer than any run of backticks in it."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     return f"{fence}text\n{text}\n{fence}"
 
 
@@ -25,10 +27,10 @@ def matrix_table(models: Iterable[ModelVerdict], columns: list[str], report: Rep
     """Write a table with a row for each model and a column for each engine. `report` names the engines."""
     versions = {name: info.full_version for name, info in report.backends.items()}
     head = ["model", *(f"{report.title(column)} {versions.get(column, '')}".strip() for column in columns)]
-    rows = [
-        [model.name, *(model.columns[column].label if column in model.columns else "n/a" for column in columns)]
-        for model in models
-    ]
+    rows = []
+    for model in models:
+        labels = [model.columns[column].label if column in model.columns else "n/a" for column in columns]
+        rows.append([model.name, *labels])
     return table(head, rows)
 
 

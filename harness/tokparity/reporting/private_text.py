@@ -7,7 +7,7 @@ known to be public: its code, its grade, its place, the line numbers and the rol
 from collections.abc import Iterable
 from typing import Any
 
-from tokparity.core.results import WITHHELD, Cell, Finding, Place, Report
+from tokparity.core.results import WITHHELD, Cell, Finding, Report
 from tokparity.core.text import counted, listing
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.legacy import old_anchor_digest
@@ -41,16 +41,23 @@ def public_cells(cells: Iterable[Cell]) -> tuple[Cell, ...]:
 
 
 def _public(finding: Finding, model: str, on_public_text: Finding | None) -> Finding:
-    """`on_public_text` is the same fault as one of tokparity's own inputs shows it, if any does."""
+    """Rewrite a finding from its public parts only.
+
+    `on_public_text` is the same fault as one of tokparity's own inputs shows it, if any does.
+    """
     if not finding.private or WITHHELD in (finding.values or {}):
         return finding
     kept = {name: getattr(finding, name) for name in ("status", "grade", "accepted", "private")}
     # Only `check` names the file. The other commands have the text among their arguments.
-    kept["reproduce"] = finding.reproduce if (finding.reproduce or "").startswith("tokparity check ") else None
+    is_check = finding.reproduce and finding.reproduce.startswith("tokparity check ")
+    kept["reproduce"] = finding.reproduce if is_check else None
     if on_public_text:
         return on_public_text.but(**kept)
-    code, place = catalogue().get(finding.code), finding.place
-    causes = [str(Place(place.file, (place.field,) if place.field else ()))] if place and place.file else []
+    fault = catalogue().get(finding.code)
+    place = finding.place
+    causes = []
+    if place and place.file:
+        causes.append(f"{place.file}: {place.field}" if place.field else place.file)
     if finding.chat:
         causes.append(f"the conversation has the messages {_shape(finding.chat)}")
     return Finding(
@@ -59,9 +66,9 @@ def _public(finding: Finding, model: str, on_public_text: Finding | None) -> Fin
         place=place,
         values=finding.withheld_values,
         anchor=old_anchor_digest(model, finding),
-        summary=f"{finding.private}: {code.meaning if code else finding.code}",
+        summary=f"{finding.private}: {fault.meaning if fault else finding.code}",
         cause="; ".join([*causes, WITHHELD_CAUSE]),
-        fix=code.advice if code else "",
+        fix=fault.advice if fault else "",
         **kept,
     )
 

@@ -20,6 +20,7 @@ _SCHEMA = 1
 
 
 def read_stored(path: Path, shape: type[T], noun: str, way_out: str) -> T:
+    """Read a JSON file into a pydantic class. An error calls the file `noun`, and ends with `way_out`."""
     try:
         data: Any = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -36,7 +37,10 @@ def read_stored(path: Path, shape: type[T], noun: str, way_out: str) -> T:
 
 
 def read_report(path: Path) -> Report:
-    path, way_out = path / REPORT if path.is_dir() else path, f"Give the {REPORT} that `tokparity check` writes."
+    """Read a report.json of any release, given the file or its folder."""
+    if path.is_dir():
+        path = path / REPORT
+    way_out = f"Give the {REPORT} that `tokparity check` writes."
     if path.name == REPORT and not path.exists() and path.with_name(LAST_COMPLETE).exists():
         raise TokparityError(f"{path}: the last check did not finish, so it left no report. Run it again.")
     report = read_stored(path, Report, "report", way_out)
@@ -46,10 +50,13 @@ def read_report(path: Path) -> Report:
 
 
 def report_paths(paths: Iterable[Path]) -> list[Path]:
-    """A folder stands for its own report, or else for all of those below it."""
+    """Replace each folder with its own report, or if it has none with all the reports below it."""
     found: list[Path] = []
     for path in paths:
-        inside = [path] if not path.is_dir() else list(path.glob(REPORT)) or sorted(path.rglob(REPORT))
+        if not path.is_dir():
+            found.append(path)
+            continue
+        inside = list(path.glob(REPORT)) or sorted(path.rglob(REPORT))
         if not inside:
             raise TokparityError(f"{path}: there is no {REPORT} in this folder. Run `tokparity check --out` into it.")
         found += inside
@@ -62,6 +69,7 @@ def started(report: Report) -> datetime:
 
 
 def _inconsistency(report: Report) -> str | None:
+    """Say how a report contradicts itself, or return None if it does not."""
     try:
         started(report)
     except (ValueError, OverflowError):

@@ -1,6 +1,7 @@
 """Writing the site's folder."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -18,50 +19,59 @@ from tokparity.reporting.site.public import for_the_public
 from tokparity.reporting.verdict import RunVerdict
 
 _PAGE = re.compile(r"(?:models|badges|engines)/[\w~-][\w.~-]*")
-_OWN_NAMES = (INDEX, REPORT, "matrix.md", "models", "badges", "runs")
+_SITE_NAMES = (INDEX, REPORT, "matrix.md", "models", "badges", "runs")
 _ADDRESS = re.compile(r"https?://[\w.~:/%@+=-]+")
 
 
 def publish(paths: list[Path], folder: Path, *, keep_history: bool, url: str, project: str) -> tuple[int, int]:
-    """Returns the number of models and of runs. Nothing is written unless every report can be read."""
+    """Write the site for these reports, and return its numbers of models and of runs.
+
+    Nothing is written unless every report can be read.
+    """
     for option, address in (("--url", url), ("--project", project)):
         if address and not _ADDRESS.fullmatch(address):
             raise TokparityError(f'{option} is "{address}". Give a plain address that starts with https://.')
     listing = folder / SITE_LISTING  # the pages and badges that were written, which are all that is ever removed
-    earlier = read_text(listing).split() if listing.exists() else []
-    _require_ours(folder, [] if listing.exists() else list(_OWN_NAMES))
-    runs = _in_order(sorted(folder.glob("runs/*.json")) if keep_history else [], paths)
+    old_pages = read_text(listing).split() if listing.exists() else []
+    if not listing.exists():
+        _require_absent(folder, _SITE_NAMES)
+    published = sorted(folder.glob("runs/*.json")) if keep_history else []
+    runs = _in_order(published, paths)
     history = History()
     for path in runs.values():  # read again, so that a year of runs is never in memory at once
-        history.add(last := for_the_public(read_report(path)))
+        last = for_the_public(read_report(path))
+        history.add(last)
     site = Site(history, RunVerdict(last), url=url, project=project)
-    pages, report = site.pages(), history.as_report(last)
-    _require_ours(folder, [name for name in pages if name.startswith((FEATURES, "engines")) and name not in earlier])
-    _write_listing(listing, [*earlier, *pages])  # first, so that the next publish knows of what a killed one left
+    pages = site.pages()
+    report = history.as_report(last)
+    # A site from an earlier release lacks these pages, so a file of the same name there may be the user's.
+    added = [name for name in pages if name.startswith((FEATURES, "engines")) and name not in old_pages]
+    _require_absent(folder, added)
+    _write_listing(listing, [*old_pages, *pages])  # first, so that the next publish knows of what a killed one left
     for path in folder.glob("runs/*.json"):  # whether or not they are in the history, they are published
         if f"runs/{path.name}" not in runs and _is_a_report(path):
-            _keep_run(path, path)
+            _publish_run(path, path)
     for name, path in runs.items():
-        _keep_run(path, folder / name)
+        _publish_run(path, folder / name)
     for name, render in pages.items():
         write_atomically(folder / name, render())
     write_atomically(folder / REPORT, report_json(report))
-    write_atomically(
-        folder / "matrix.md", markdown.matrix_table(list(history.models.values()), site.columns, report) + "\n"
-    )
+    matrix = markdown.matrix_table(history.models.values(), site.columns, report)
+    write_atomically(folder / "matrix.md", matrix + "\n")
     write_atomically(folder / INDEX, site.index(list(runs)))
-    for name in filter(_PAGE.fullmatch, set(earlier).difference(pages)):
+    for name in filter(_PAGE.fullmatch, set(old_pages).difference(pages)):
         with suppress(OSError):
             (folder / name).unlink()
     _write_listing(listing, list(pages))
     return len(history.models), len(runs)
 
 
-def _require_ours(folder: Path, names: list[str]) -> None:
-    if taken := [name for name in names if (folder / name).exists()]:
-        raise TokparityError(
-            f"{folder / taken[0]} is not from `tokparity publish`. Move it, or give --site another folder."
-        )
+def _require_absent(folder: Path, names: Iterable[str]) -> None:
+    """Raise if one of these names is taken, since `publish` must not overwrite a file that it did not write."""
+    for name in names:
+        if (folder / name).exists():
+            way_out = "Move it, or give --site another folder."
+            raise TokparityError(f"{folder / name} is not from `tokparity publish`. {way_out}")
 
 
 def _write_listing(path: Path, names: list[str]) -> None:
@@ -76,18 +86,19 @@ def _is_a_report(path: Path) -> bool:
     return True
 
 
-def _keep_run(source: Path, target: Path) -> None:
-    """A run that an earlier release published loses its local paths and private text too."""
+def _publish_run(source: Path, target: Path) -> None:
+    """Store a run's report without local paths and private text, which an earlier release may have left in it."""
     text = report_json(for_the_public(read_report(source)))
     if not target.exists() or read_text(target) != text:
         write_atomically(target, text)
 
 
-def _in_order(kept: list[Path], given: list[Path]) -> dict[str, Path]:
-    """By the name that each has in the site, the earliest first. A run that is there twice counts once."""
+def _in_order(published: list[Path], given: list[Path]) -> dict[str, Path]:
+    """Map each run's path in the site to its report, the earliest first. A run that is there twice counts once."""
     found: dict[str, tuple[datetime, str, Path]] = {}
-    for path in (*kept, *given):
+    for path in (*published, *given):
         report = for_the_public(read_report(path))
         name = f"{started(report):%Y%m%dT%H%M%SZ}-{digest(report_json(report))[:8]}.json"
-        found.setdefault(name, (started(report), f"runs/{path.name if path in kept else name}", path))
+        file_name = path.name if path in published else name  # a published run keeps its address
+        found.setdefault(name, (started(report), f"runs/{file_name}", path))
     return {name: path for _, name, path in sorted(found.values(), key=lambda run: run[0])}

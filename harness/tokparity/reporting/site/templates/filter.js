@@ -21,13 +21,14 @@ function filter() {
   const matches = ({ words }) => wanted.every((word) => words.includes(word));
   const fits = ({ cells }) =>
     !(status || backend) ||
-    cells.some(([column, own]) => (status ? own === status : own !== "inapplicable") && (!backend || column === backend));
+    cells.some(([column, result]) => (status ? result === status : result !== "inapplicable") && (!backend || column === backend));
   // Names come first, or "llama" would find every mention of llama.cpp.
   const named = new Set(rows.filter(matches).map((row) => row.name));
-  const found = new Set(findings.filter((one) => (named.size ? named.has(one.name) : matches(one)) && fits(one)));
-  const models = named.size ? named : new Set([...found].map((one) => one.name));
+  const isWanted = (finding) => (named.size ? named.has(finding.name) : matches(finding));
+  const found = new Set(findings.filter(isWanted).filter(fits));
+  const models = named.size ? named : new Set([...found].map((finding) => finding.name));
   for (const row of rows) row.element.hidden = !(models.has(row.name) && fits(row));
-  for (const one of findings) one.element.hidden = !found.has(one);
+  for (const finding of findings) finding.element.hidden = !found.has(finding);
   for (const { dataset } of document.querySelectorAll("[data-column]")) hideIfEmpty(CSS.escape(dataset.column));
   form.querySelector("output").value = `${rows.filter((row) => !row.element.hidden).length} of ${rows.length} models`;
 }
