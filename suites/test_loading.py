@@ -1,7 +1,7 @@
 """The files can be read, and each engine loads them."""
 
 from tokparity.cache.keys import Reads
-from tokparity.causes.refusals import LOAD_EMPTY, refused_chats, require_vocabulary
+from tokparity.causes.refusals import LoadsEmpty, refused_chats, require_vocabulary
 from tokparity.checks import overviews
 from tokparity.checks.files import format_faults
 from tokparity.checks.files.folder import harmful_settings
@@ -37,7 +37,7 @@ def test_engine_loads_the_release(model: Model, backend: Backend, found: Finding
     """The engine loads the model's tokenizer, and turns plain text into ids."""
     found.inputs = 1
     if backend.kind.tokenizes and not backend.encode(["Hello, world!"])[0]:
-        found.add(LOAD_EMPTY.at(engine=backend.kind.title))
+        found.add(LoadsEmpty(engine=backend.kind.title))
     found.extend(refused_chats(model, backend))
 
 

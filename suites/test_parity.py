@@ -3,21 +3,22 @@
 from hypothesis import given
 
 from tokparity.cache.keys import Reads
+from tokparity.causes.transformers import removed_by_class
 from tokparity.checks.parity import (
-    corpus_differences,
-    decoding_differences,
-    golden_differences,
+    DecodingSearch,
+    explain_golden,
     id_differences,
     id_packs,
     id_sequences,
     require_other_than,
+    with_share_of_corpus,
 )
 from tokparity.core.storage import local_path
 from tokparity.facts.texts import corpus_inputs
 from tokparity.inputs.packing import unicode_sweep
 from tokparity.inputs.strategies import texts
 from tokparity.inputs.user_files import read_golden
-from tokparity.plugin import Backend, Findings, Model, check
+from tokparity.plugin import Backend, Capability, Findings, Model, check
 from tokparity.search.text_search import TextProperty
 
 
@@ -25,6 +26,7 @@ from tokparity.search.text_search import TextProperty
 @given(text=texts())
 def test_text_has_the_same_ids(parity: TextProperty, text: str) -> None:
     """Prose, code, special tokens, chats, vocabulary words and random text get the ids of the model's own tokenizer."""
+    # backend.encode(text) must equal model.reference.encode(text), with the causes that are already found set aside.
     parity.require_alike(text)
 
 
@@ -34,7 +36,12 @@ def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings)
     require_other_than(model, model.reference, backend)
     sequences = id_sequences(model)
     found.inputs = len(sequences) + sum(map(len, id_packs(model).values()))
-    found.extend(decoding_differences(model, backend, sequences))
+    search = DecodingSearch(model, backend, sequences)
+    found.extend(removed_by_class(backend))
+    found.extend(search.compare_keeping_special())
+    if search.can_skip_special:
+        found.extend(search.compare_skipping_special())
+    found.extend(search.unexplained_faults())
 
 
 @check("parity.unicode", when=lambda plan, _: plan.profile == "deep", reads=Reads.TOKENIZER, examples_are_text=True)
@@ -52,7 +59,8 @@ def test_own_text_has_the_same_ids(model: Model, backend: Backend, found: Findin
     require_other_than(model, model.reference, backend)
     inputs = corpus_inputs(model)
     found.inputs = len(inputs)
-    found.extend(corpus_differences(model, backend, inputs))
+    faults = id_differences(model, backend, inputs, all_ordinary=True)
+    found.extend(with_share_of_corpus(model, backend, inputs.singles, faults))
 
 
 @check("parity.golden", when=lambda _, row: row.entry.golden is not None, reads=Reads.TOKENIZER | Reads.GOLDEN)
@@ -61,4 +69,8 @@ def test_pinned_text_has_the_pinned_ids(model: Model, backend: Backend, found: F
     assert model.entry.golden
     golden = read_golden(local_path(model.entry.golden, model.plan.manifest.folder))
     found.inputs = len(golden)
-    found.extend(golden_differences(model, backend, golden))
+    if not backend.can(Capability.MARKERS):
+        golden = [pinned for pinned in golden if not model.vocabulary.added_tokens_in(pinned.text)]
+    actual = backend.encode([pinned.text for pinned in golden])
+    wrong = [(pinned, ids) for pinned, ids in zip(golden, actual, strict=True) if ids != pinned.ids]
+    found.extend(explain_golden(model, backend, wrong, total=len(golden)))

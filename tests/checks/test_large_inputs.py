@@ -52,7 +52,7 @@ def test_a_word_in_a_pack_that_decodes_wrongly_is_found(open_model, monkeypatch)
     release.gguf["tokenizer.ggml.tokens"][water] = "Ġwader"
     model = open_model(release)
     assert (water,) not in parity.id_sequences(model)
-    (finding,) = parity.decoding_differences(model, model.backend("gguf"), [])
+    (finding,) = parity.DecodingSearch(model, model.backend("gguf"), []).compare_keeping_special()
     assert (finding.code, finding.examples[0].text) == ("gguf-tokens-differ", f"ids [{water}]")
 
 

@@ -1,26 +1,28 @@
-"""Possible causes of a difference, in the order in which they are tried: exact ones first, guesses last."""
+"""The possible causes of a difference between an engine and the reference.
+
+Each function in these lists is a diagnosis. It is given a difference that has been shrunk, and yields explanations: a
+fault, with the experiment that would confirm it. The search takes the first whose experiment succeeds, so exact causes
+come first and guesses last.
+"""
 
 from tokparity.causes import (
     added_tokens,
     characters,
     decoders,
     gguf,
-    javascript,
     llama_cpp,
-    ranked,
-    sentencepiece,
+    native_files,
     splits,
     tokenizer_json,
     transformers,
-    unicode_tables,
-    unspelled_tokens,
 )
 from tokparity.search.comparison import Diagnosis
 
+# For text that gets other ids.
 ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     characters.tied_scores,  # a tie is harmless, even where some edit would break it the other way
     gguf.wrong_kind,
-    added_tokens.not_added,  # or the GGUF, which is right, would be told to follow
+    added_tokens.not_added,  # before the next, which would blame a GGUF that is right
     gguf.copied_wrongly,
     tokenizer_json.saved_settings,
     added_tokens.other_lists,
@@ -29,10 +31,10 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     added_tokens.default_role,
     transformers.config_overrides,
     transformers.class_overrides,
-    sentencepiece.other_pieces,
-    sentencepiece.other_normalizer,
-    ranked.other_split,
-    ranked.other_ranks,
+    native_files.other_pieces,
+    native_files.other_normalizer,
+    native_files.other_split,
+    native_files.other_ranks,
     added_tokens.added_token_flags,
     characters.missing_bytes,
     gguf.wrong_switch,
@@ -41,7 +43,7 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     tokenizer_json.trailing_whitespace,
     characters.rare_whitespace,
     llama_cpp.long_words,
-    unicode_tables.other_age,
+    characters.unicode_table_age,
     llama_cpp.wordpiece_normalization,
     characters.normalizers_disagree,
     characters.literal_space_sign,
@@ -53,11 +55,12 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     splits.step_without_a_name,
     llama_cpp.case_approximated,
     llama_cpp.wide_space_in_a_range,
-    javascript.ascii_digits,
+    tokenizer_json.ascii_digits,
     gguf.loader_differs,
     tokenizer_json.model_options,
 )
 
+# For ids that are decoded to other text.
 DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
     gguf.cleaned_spaces,
     transformers.cleaned_spaces,
@@ -70,14 +73,15 @@ DECODING_DIAGNOSES: tuple[Diagnosis, ...] = (
     decoders.added_token_read_as_bytes,
     added_tokens.added_token_flags,
     transformers.class_overrides,
-    sentencepiece.other_pieces,
+    native_files.other_pieces,
     llama_cpp.nul_in_a_token,
     llama_cpp.retyped_by_name,
-    javascript.dropped_byte_order_mark,
-    ranked.other_ranks,
-    unspelled_tokens.printed_as_unknown_bytes,
+    decoders.dropped_byte_order_mark,
+    native_files.other_ranks,
+    llama_cpp.printed_as_unknown_bytes,
 )
 
+# For text that does not come back from its ids.
 TEXT_DIAGNOSES: tuple[Diagnosis, ...] = (
     characters.missing_bytes,
     decoders.swallowed_whitespace,

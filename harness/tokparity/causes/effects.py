@@ -1,8 +1,6 @@
 """The sentences that many faults share: what a fault does to its users, and the usual ways out."""
 
-from tokparity.core.text import quote
-
-SPLITS_DIFFERENTLY = "prompts get other ids in {engine}: it splits {what} differently from {source}"
+from tokparity.core.text import kinds_of_character, quote
 
 WORSE_ANSWERS = "Users of that engine see no error, but the model is given other ids, so its answers can be worse."
 WORSE_FROM_GGUF = "Users of the GGUF see no error, but the model is given other ids, so its answers can be worse."
@@ -19,7 +17,15 @@ FIX_GGUF = (
 )
 SEND_IDS = "No setting changes this. For such text, encode with tokenizer.json and send the engine ids."
 
+MAY_BE_TRAINED = "the model may have been trained this way"
+EITHER_FILE = "either of the two files could be the right one"
+
 
 def quote_or_nothing(text: str | None) -> str:
     """Quote the token that a file has at some id, where None means that it has none."""
     return "nothing" if text is None else quote(text)
+
+
+def splits_differently(engine: str, text: str, source: str) -> str:
+    """Write the summary for an engine that splits this shrunk text differently from the reference."""
+    return f"prompts get other ids in {engine}: it splits {kinds_of_character(text)} differently from {source}"

@@ -7,11 +7,12 @@ from tokparity.causes import effects
 from tokparity.causes.effects import quote_or_nothing
 from tokparity.core.faults import FAIL, Fault, Fix
 from tokparity.core.results import GGUF, Edit, Token
-from tokparity.core.text import as_literal, as_stored, counted, kinds_of_character, quote
+from tokparity.core.text import as_literal, as_stored, counted, quote
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import TokenType
 from tokparity.release.gguf.source import ExpectedMetadata
 from tokparity.release.release import Release
+from tokparity.search.comparison import GuessedValue
 
 _MOST_SINGLE_EDITS = 20  # with more differences than this, a fix writes the whole array again
 # The array that each kind of tokenizer splits words by.
@@ -60,7 +61,7 @@ class GgufPreWrong(Fault, code="gguf-pre-wrong", grade=FAIL):
         return {"stored": self.stored}
 
 
-class PreSplitsDifferently(GgufPreWrong):
+class PreSplitsDifferently(GuessedValue, GgufPreWrong):
     """An engine gave other ids for `text` than the reference, and `expected` is a name that may end that."""
 
     engine: str
@@ -70,8 +71,7 @@ class PreSplitsDifferently(GgufPreWrong):
     bos_edit: Edit | None = None  # keeps BOS as it is, where the new name would change whether it is added
 
     def summary(self) -> str:
-        what = kinds_of_character(self.text)
-        return effects.SPLITS_DIFFERENTLY.format(engine=self.engine, what=what, source=self.source)
+        return effects.splits_differently(self.engine, self.text, self.source)
 
     def cause(self) -> str:
         return f"{self.place} is {as_stored(self.stored)}, which selects another pre-tokenizer than the model's"

@@ -1,8 +1,7 @@
-"""A GGUF and its source that split text differently before BPE, and which of the two is at fault."""
+"""Causes for a GGUF and its source folder that split text differently before BPE. Either may be at fault."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from tokparity.backends.backend import Backend
@@ -10,12 +9,11 @@ from tokparity.causes import effects
 from tokparity.causes.gguf import SPLIT_NAMES, suspect_header
 from tokparity.causes.gguf_copy import PreMergesDifferently, PreSplitsDifferently
 from tokparity.causes.tokenizer_json import reference_json
-from tokparity.codes import Code
 from tokparity.core.errors import UnavailableError
-from tokparity.core.faults import FAIL
+from tokparity.core.faults import FAIL, Fault, Fix
 from tokparity.core.memo import remembered
 from tokparity.core.results import Edit, Place
-from tokparity.core.text import kinds_of_character
+from tokparity.core.text import kinds_of_character, quote
 from tokparity.facts.model import Model
 from tokparity.facts.roles import added_by
 from tokparity.facts.texts import vocabulary_words
@@ -26,139 +24,215 @@ from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
 from tokparity.search.prove import observe
 
-_STAGE = Place(hf.TOKENIZER, ("pre_tokenizer",))
-_WHOLE_WORDS = Place(hf.TOKENIZER, ("model", "ignore_merges"))
+_PRE_TOKENIZER = Place(hf.TOKENIZER, ("pre_tokenizer",))
+_IGNORE_MERGES = Place(hf.TOKENIZER, ("model", "ignore_merges"))
 _DIGITS = {"type": "Digits", "individual_digits": True}
-_SPLITS_OF_CLASSES = ("gpt-2", "qwen2")
+_SPLITS_OF_CLASSES = ("gpt-2", "qwen2")  # the GGUF names of the pre-tokenizers that classes of transformers build
 _TWO_DIGITS = re.compile("[0-9]{2}")
 
-SOURCE_DAMAGED = Code(
-    "pre-tokenizer-lost",
-    FAIL,
-    "model",
-    "tokenizer.json has lost part of its pre-tokenizer: the vocabulary fits the GGUF's.",
-).says(
-    summary="{source} looks damaged: it splits {what} differently from the GGUF, which fits the vocabulary",
-    cause="{place} <% if word %>never gives the token {word|quoted}, which the GGUF's pre-tokenizer does"
-    "<% else %>keeps digits together, though no token has two<% endif %>; save_pretrained can do this",
-    fix="restore {place.file} from the model that this one was made from, and leave the GGUF as it is",
-    hurts="Users of tokenizer.json, a fine-tuning run included, see no error, "
-    "but the model is given other ids than its base was trained on.",
-    advice="Restore tokenizer.json from the model that this one was made from, and add any tokens of your own again. "
-    "Leave the GGUF as it is.",
-)
-SOURCE_MISSING = SOURCE_DAMAGED.says(
-    case="missing",
-    summary="tokenizer.json is missing, so {source} splits {what} differently from the GGUF, which fits the vocabulary",
-    cause="without {place.file}, {source} takes the pre-tokenizer of its class, which "
-    "<% if word %>never gives the token {word|quoted}"
-    "<% else %>keeps digits together, though no token has two<% endif %>",
-)
-STEP_MISSING = Code(
-    "split-step-missing", FAIL, "conversion", "tokenizer.json has a pre-tokenizer step that no GGUF can express."
-).says(
-    summary="prompts get other ids in {engine}: it lacks the {step} step of the pre-tokenizer in {source}",
-    cause="{place} is a {step} step that no value of tokenizer.ggml.pre has",
-    fix="give {engine} ids from {source}, or remove that step if the model was not trained with it",
-    values="step",
-    hurts=effects.WORSE_FROM_GGUF,
-    advice="Encode with tokenizer.json and send the engine ids. "
-    "Remove the step only if the model was not trained with it.",
-)
+
+class PreTokenizerLost(Fault, code="pre-tokenizer-lost", grade=FAIL):
+    """tokenizer.json has lost part of its pre-tokenizer: the vocabulary fits the GGUF's."""
+
+    hurts = (
+        "Users of tokenizer.json, a fine-tuning run included, see no error, "
+        "but the model is given other ids than its base was trained on."
+    )
+    advice = (
+        "Restore tokenizer.json from the model that this one was made from, and add any tokens of your own again. "
+        "Leave the GGUF as it is."
+    )
+
+    source: str
+    text: str
+    word: str | None  # a token that only the GGUF's pre-tokenizer gives; without one, the evidence is in the digits
+
+    def summary(self) -> str:
+        return f"{self.source} looks damaged: it {self._symptom()}"
+
+    def cause(self) -> str:
+        evidence = self._evidence()
+        if self.word:
+            evidence += ", which the GGUF's pre-tokenizer does"
+        return f"{self.place} {evidence}; save_pretrained can do this"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"restore {self.place.file} from the model that this one was made from, and leave the GGUF as it is")
+
+    def _symptom(self) -> str:
+        return f"splits {kinds_of_character(self.text)} differently from the GGUF, which fits the vocabulary"
+
+    def _evidence(self) -> str:
+        if self.word:
+            return f"never gives the token {quote(self.word)}"
+        return "keeps digits together, though no token has two"
+
+
+class PreTokenizerOfClass(PreTokenizerLost):
+    """The whole of tokenizer.json is missing, so a class of transformers supplies the pre-tokenizer."""
+
+    def summary(self) -> str:
+        return f"tokenizer.json is missing, so {self.source} {self._symptom()}"
+
+    def cause(self) -> str:
+        evidence = self._evidence()
+        return f"without {self.place.file}, {self.source} takes the pre-tokenizer of its class, which {evidence}"
+
+    def values(self) -> dict[str, object]:
+        return {"case": "missing"}
+
+
+class SplitStepMissing(Fault, code="split-step-missing", grade=FAIL, blame="conversion"):
+    """tokenizer.json has a pre-tokenizer step that no GGUF can express."""
+
+    hurts = effects.WORSE_FROM_GGUF
+    advice = (
+        "Encode with tokenizer.json and send the engine ids. Remove the step only if the model was not trained with it."
+    )
+
+    engine: str
+    source: str
+    step: str
+
+    def summary(self) -> str:
+        return (
+            f"prompts get other ids in {self.engine}: "
+            f"it lacks the {self.step} step of the pre-tokenizer in {self.source}"
+        )
+
+    def cause(self) -> str:
+        return f"{self.place} is a {self.step} step that no value of tokenizer.ggml.pre has"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(
+            f"give {self.engine} ids from {self.source}, or remove that step if the model was not trained with it"
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"step": self.step}
 
 
 def lost_from_the_source(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    """A vocabulary was trained with one split, and bears its marks."""
-    header, written = suspect_header(comparison, difference), reference_json(comparison)
-    tokenizer = written or _guessed_steps(comparison)
-    if not header or header.kind != "gpt2" or not tokenizer or not header.metadata.get(gguf.PRE):
+    """Suspect the source folder and not the GGUF, if the vocabulary fits only the GGUF's pre-tokenizer.
+
+    A vocabulary shows the pre-tokenizer that it was trained with: each word in it can be reached, and no token has two
+    digits if digits were kept apart.
+    """
+    header = suspect_header(comparison, difference)
+    if not header or header.kind != "gpt2" or not header.metadata.get(gguf.PRE):
         return
-    if len(_splitting_steps(tokenizer)) != 1:  # a class of transformers writes one
+    has_json = bool(reference_json(comparison))
+    tokenizer = reference_json(comparison) or _pipeline_of_class(comparison)
+    if len(_splitting_steps(tokenizer)) != 1:  # a class of transformers builds exactly one
         return
     only_in_gguf, only_in_source = _words_reached(comparison.backend, comparison.reference, comparison.model)
     if only_in_source:
         return
-    word, vocabulary = next(iter(only_in_gguf), None), comparison.model.vocabulary
+    word = only_in_gguf[0] if only_in_gguf else None
+    vocabulary = comparison.model.vocabulary
     if not word and any(_TWO_DIGITS.search(text) for text in vocabulary.ids if text not in vocabulary.added_tokens):
         return
-    code = SOURCE_DAMAGED if written else SOURCE_MISSING
-    finding = comparison.finding(code, _STAGE, what=kinds_of_character(difference.text), word=word)
-    if not written:
-        for edit in map(header.place(gguf.PRE).set_to, _SPLITS_OF_CLASSES):
-            yield Explanation(finding, excuse=partial(_agrees_under, comparison.backend, edit, not word))
+    fault_class = PreTokenizerLost if has_json else PreTokenizerOfClass
+    fault = fault_class(place=_PRE_TOKENIZER, source=comparison.source, text=difference.text, word=word)
+    if not has_json:
+        # With no tokenizer.json to edit, it is the GGUF that is made to imitate the other side.
+        for name in _SPLITS_OF_CLASSES:
+            edit = header.place(gguf.PRE).set_to(name)
+            yield Explanation(fault, excuse=partial(_agrees_after, comparison.backend, edit, needs_a_digit=not word))
     elif word:
-        with suppress(UnavailableError):
+        try:
             rebuilt = rebuilt_tokenizer(header)
-            edits = _STAGE.set_to(rebuilt[_STAGE.field]), _WHOLE_WORDS.set_to(rebuilt["model"]["ignore_merges"])
-            yield Explanation(finding, imitating_edits=edits, is_guess=True)
+        except UnavailableError:
+            return
+        edits = (
+            _PRE_TOKENIZER.set_to(rebuilt["pre_tokenizer"]),
+            _IGNORE_MERGES.set_to(rebuilt["model"]["ignore_merges"]),
+        )
+        yield Explanation(fault, imitating_edits=edits, is_guess=True)
     else:
-        steps = [_DIGITS, *(step.settings for step in pipeline.steps(tokenizer, _STAGE.field))]
-        edit = _STAGE.set_to({"type": "Sequence", "pretokenizers": steps})
-        yield Explanation(finding, imitating_edits=(edit,), is_guess=True)
+        steps = [_DIGITS, *(step.settings for step in pipeline.steps(tokenizer, "pre_tokenizer"))]
+        edit = _PRE_TOKENIZER.set_to({"type": "Sequence", "pretokenizers": steps})
+        yield Explanation(fault, imitating_edits=(edit,), is_guess=True)
 
 
 def wrong_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    if not (header := suspect_header(comparison, difference)) or header.kind != "gpt2":
+    """Try each other value of tokenizer.ggml.pre."""
+    header = suspect_header(comparison, difference)
+    if not header or header.kind != "gpt2":
         return
-    backend, text = comparison.backend, difference.text
-    whole = bool(reference_json(comparison).get("model", {}).get("ignore_merges"))
-    switched = (comparison.reference, [_WHOLE_WORDS.set_to(not whole)])
-    by_merges = reference_json(comparison) and observe(
-        lambda copy: copy.encode([text])[0] == difference.actual, switched
-    )
-    misnamed = partial(PreMergesDifferently, source_ignores_merges=whole) if by_merges else PreSplitsDifferently
-    place, stored = header.place(gguf.PRE), header.metadata.get(gguf.PRE)
-    for name in (name for name in SPLIT_NAMES if name != stored):
-        fault = misnamed(
-            place=place,
-            stored=stored,
-            expected=name,
-            engine=backend.kind.title,
-            source=comparison.reference.label,
-            text=text,
-            bos_edit=_bos_kept(backend, header, (place.set_to(name),)),
-        )
-        yield Explanation(fault, is_guess=True)
+    tokenizer = reference_json(comparison)
+    ignores_merges = bool(tokenizer.get("model", {}).get("ignore_merges"))
+    make_fault: Callable[..., Fault] = PreSplitsDifferently
+    if tokenizer:
+        switched = (comparison.reference, [_IGNORE_MERGES.set_to(not ignores_merges)])
+        if observe(lambda copy: copy.encode([difference.text])[0] == difference.actual, switched):
+            make_fault = partial(PreMergesDifferently, source_ignores_merges=ignores_merges)
+    place = header.place(gguf.PRE)
+    stored = header.metadata.get(gguf.PRE)
+    for name in SPLIT_NAMES:
+        if name != stored:
+            fault = make_fault(
+                place=place,
+                stored=stored,
+                expected=name,
+                engine=comparison.engine,
+                source=comparison.source,
+                text=difference.text,
+                bos_edit=_edit_that_keeps_bos(comparison.backend, header, place.set_to(name)),
+            )
+            yield Explanation(fault, is_guess=True)
 
 
 def step_without_a_name(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    """A GGUF names its split, and cannot spell one out."""
-    steps = _splitting_steps(reference_json(comparison)) if suspect_header(comparison, difference) else []
-    for step in (step for step in steps if steps[1:] and step.type != "ByteLevel"):
-        finding = comparison.finding(STEP_MISSING, step.place, step=step.type)
-        nothing = step.place.set_to({"type": "Sequence", "pretokenizers": []})
-        yield Explanation(finding, imitating_edits=(nothing,), is_guess=True)
+    """Try the reference without each step of its pre-tokenizer. A GGUF has only a name, and cannot list steps."""
+    steps = _splitting_steps(reference_json(comparison))
+    if not suspect_header(comparison, difference) or len(steps) < 2:
+        return
+    for step in steps:
+        if step.type != "ByteLevel":
+            fault = SplitStepMissing(
+                place=step.place, engine=comparison.engine, source=comparison.source, step=step.type
+            )
+            removal = step.place.set_to({"type": "Sequence", "pretokenizers": []})
+            yield Explanation(fault, imitating_edits=(removal,), is_guess=True)
 
 
-def _guessed_steps(comparison: Comparison) -> hf.Json:
-    """Those that a class of transformers gives a vocabulary that comes without tokenizer.json."""
+def _pipeline_of_class(comparison: Comparison) -> hf.Json:
+    """Return the steps that a class of transformers gives a vocabulary that comes without tokenizer.json."""
     return {} if comparison.model.release.source.file else comparison.reference.description.get("pipeline", {})
 
 
-def _agrees_under(backend: Backend, edit: Edit, needs_a_digit: bool, item: Difference) -> bool:
-    """With no tokenizer.json to edit, it is the GGUF that is made to imitate the other side."""
-    if needs_a_digit and not any(map(str.isnumeric, item.text)):
+def _agrees_after(backend: Backend, edit: Edit, difference: Difference, *, needs_a_digit: bool) -> bool:
+    """Tell whether the engine gives the reference's ids for this text once its GGUF is edited."""
+    if needs_a_digit and not any(map(str.isnumeric, difference.text)):
         return False
-    return observe(lambda copy: copy.encode([item.text]), (backend, [edit])) == [item.expected]
+    return observe(lambda copy: copy.encode([difference.text]), (backend, [edit])) == [difference.expected]
 
 
 def _splitting_steps(tokenizer: hf.Json) -> list[pipeline.Step]:
-    return [step for step in pipeline.steps(tokenizer, _STAGE.field) if step.settings.get("use_regex", True)]
+    """List the steps of the pre-tokenizer, except a ByteLevel step that only maps bytes."""
+    return [step for step in pipeline.steps(tokenizer, "pre_tokenizer") if step.settings.get("use_regex", True)]
 
 
-def _bos_kept(backend: Backend, header: gguf.GgufHeader, edits: tuple[Edit, ...]) -> Edit | None:
-    """Where the GGUF does not say whether BOS is added, the name of its split does."""
+def _edit_that_keeps_bos(backend: Backend, header: gguf.GgufHeader, renaming: Edit) -> Edit | None:
+    """Pin add_bos_token if it is absent and the new name would change it, since the name then gives its default."""
     key = gguf.add_key("bos")
-    if key not in header.metadata and observe(lambda copy: added_by(copy) != added_by(backend), (backend, edits)):
+    if key not in header.metadata and observe(lambda copy: added_by(copy) != added_by(backend), (backend, [renaming])):
         return header.place(key).set_to(bool(added_by(backend).bos))
     return None
 
 
 @remembered
 def _words_reached(backend: Backend, reference: Backend, model: Model) -> tuple[list[str], list[str]]:
-    """The tokens that only the engine makes of their own text, and those that only the reference does."""
+    """List the words that only the engine encodes as their own token, and those that only the reference does."""
     words = vocabulary_words(model)
-    ids, texts = list(words), list(words.values())
-    pairs = backend.mismatches(texts, reference, texts).items()
-    ours, theirs = ([texts[at] for at, pair in pairs if pair[side] == (ids[at],)] for side in (0, 1))
-    return ours, theirs
+    ids = list(words)
+    texts = list(words.values())
+    only_in_engine = []
+    only_in_reference = []
+    for index, (actual, expected) in backend.mismatches(texts, reference, texts).items():
+        if actual == (ids[index],):
+            only_in_engine.append(texts[index])
+        if expected == (ids[index],):
+            only_in_reference.append(texts[index])
+    return only_in_engine, only_in_reference

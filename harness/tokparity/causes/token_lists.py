@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokparity.causes.effects import quote_or_nothing
+from tokparity.causes.effects import EITHER_FILE, quote_or_nothing
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix, Sample
 from tokparity.core.results import Edit, Place
 from tokparity.core.text import as_stored, counted, quote
@@ -44,7 +44,7 @@ class AddedTokensDiffer(Fault, code="added-tokens-differ", grade=FAIL):
     def proposed_fix(self) -> Fix:
         token = quote(self.listed.text)
         text = f"make {self.place.file} follow {self.source}, or if {token} is meant, put it in every file"
-        return Fix(text, self.corrections, risk="either of the two files could be the right one")
+        return Fix(text, self.corrections, risk=EITHER_FILE)
 
     def values(self) -> dict[str, object]:
         return {

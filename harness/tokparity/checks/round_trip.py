@@ -1,4 +1,4 @@
-"""Encoding and then decoding with one engine, against the text that went in."""
+"""Encoding a text and decoding it again with one engine, and comparing the result with the text that went in."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from tokparity.causes import ID_DIAGNOSES, TEXT_DIAGNOSES
 from tokparity.causes.transformers import removed_by_class, undecoded_ids
 from tokparity.checks.parity import keep_counterexamples
 from tokparity.core.errors import InapplicableError
-from tokparity.core.faults import Fault, Findings
-from tokparity.core.results import Example, Status
+from tokparity.core.faults import FAIL, Fault, Findings, Fix
+from tokparity.core.results import Example
 from tokparity.facts.model import Model
 from tokparity.facts.texts import text_inputs
 from tokparity.facts.tolerance import tolerance
@@ -21,92 +21,104 @@ from tokparity.search.text_search import Search, TextProperty
 
 @dataclass(frozen=True)
 class RoundTrip(Comparison):
+    """Compares a text with what the engine decodes from its ids. The reference only says which losses are harmless."""
+
     def compare(self, texts: list[str]) -> list[Difference | None]:
         harmless = tolerance(self.model)
         sequences = self.backend.encode(texts)
-        results = zip(texts, sequences, self.backend.decode(sequences), strict=True)
-        changed = [
-            (text, back)
-            for text, ids, back in results
-            if text != back
-            and (_shows_space_sign(text, back) or not harmless.alike(text, back))
-            and not self._is_unknown_to_all(text, ids)
-        ]
-        declared = harmless.alike_once_normalized(changed)
-        verdicts = zip(changed, declared, strict=True)
-        lost = dict(pair for pair, is_declared in verdicts if not is_declared or _shows_space_sign(*pair))
-        return [Difference(text, text, lost[text]) if text in lost else None for text in texts]
+        changed = []
+        for text, ids, decoded in zip(texts, sequences, self.backend.decode(sequences), strict=True):
+            is_changed = text != decoded and (_shows_space_sign(text, decoded) or not harmless.alike(text, decoded))
+            if is_changed and not self._is_unknown_to_both(text, ids):
+                changed.append((text, decoded))
+        lost = {}
+        for (text, decoded), is_declared in zip(changed, harmless.alike_once_normalized(changed), strict=True):
+            if not is_declared or _shows_space_sign(text, decoded):
+                lost[text] = Difference(text, text, decoded)
+        return [lost.get(text) for text in texts]
 
     def example(self, difference: Difference) -> Example:
         return Example(text=difference.text, expected=difference.expected, actual=difference.actual)
 
     def unexplained(self) -> str:
-        return f"is lost or altered when {self.backend.kind.title} encodes and decodes it"
+        return f"is lost or altered when {self.engine} encodes and decodes it"
 
-    def _is_unknown_to_all(self, text: str, ids: Ids) -> bool:
-        """An UNK that the text does not spell out, and that the reference gives too."""
-        tokens = self.model.vocabulary.tokens
-        return any(
-            ids.count(unknown) > text.count(tokens.get(unknown, "\0")) and unknown in self.reference.encode([text])[0]
-            for unknown in tolerance(self.model).unknown_ids
-        )
+    def _is_unknown_to_both(self, text: str, ids: Ids) -> bool:
+        """Tell whether the ids have an UNK that the text does not spell out, and that the reference gives too."""
+        for unknown_id in tolerance(self.model).unknown_ids:
+            times_spelled_out = text.count(self.model.vocabulary.tokens.get(unknown_id, "\0"))
+            if ids.count(unknown_id) > times_spelled_out and unknown_id in self.reference.encode([text])[0]:
+                return True
+        return False
 
 
-def _shows_space_sign(text: str, back: str) -> bool:
-    """That "▁" comes back as a space is harmless, and the reverse is not."""
-    return back.count("▁") > text.count("▁")
+def _shows_space_sign(text: str, decoded: str) -> bool:
+    """Tell whether decoding has left a "▁" in the text. That "▁" comes back as a space is harmless, but this is not."""
+    return decoded.count("▁") > text.count("▁")
 
 
 def round_trip_of_text(model: Model, backend: Backend, found: Findings) -> TextProperty:
+    """Try tokparity's own inputs, and return the search for Hypothesis to go on with."""
     inputs = text_inputs(model)
     found.inputs = len(inputs)
-    return TextProperty(_search(model, backend, inputs), found, partial(_concluded, model, backend))
+    search = Search(round_trip_comparison(model, backend), inputs, ROUND_TRIP_DIAGNOSES)
+    return TextProperty(search, found, partial(conclude_round_trip, model, backend))
 
 
-def lost_own_text(model: Model, backend: Backend, inputs: Inputs) -> list[Fault]:
-    return _concluded(model, backend, _search(model, backend, inputs, all_ordinary=True).findings())
-
-
-def _search(model: Model, backend: Backend, inputs: Inputs, *, all_ordinary: bool = False) -> Search:
+def round_trip_comparison(model: Model, backend: Backend) -> RoundTrip:
+    """Set up the comparison, on text without the added tokens that this engine does not know or never decodes."""
     if _merges_repeats(model.reference):
         raise InapplicableError("the tokenizer decodes speech frames (CTC), and is not built to give text back")
-    markers = model.vocabulary.added_by_id
-    dropped = {markers[token_id].text for token_id in undecoded_ids(backend) if token_id in markers}
+    added = model.vocabulary.added_by_id
+    undecoded = {added[token_id].text for token_id in undecoded_ids(backend) if token_id in added}
 
-    def without_dropped(text: str) -> str:
-        return model.vocabulary.added_token_pattern.sub(lambda match: "" if match[0] in dropped else match[0], text)
+    def without_undecoded(text: str) -> str:
+        return model.vocabulary.added_token_pattern.sub(lambda match: "" if match[0] in undecoded else match[0], text)
 
-    rewrites = added_token_rewrites(model, backend) + ((without_dropped,) if dropped else ())
-    comparison = RoundTrip(model, model.reference, backend, rewrites)
-    return Search(comparison, inputs, (_encoded_wrongly, *TEXT_DIAGNOSES), all_ordinary=all_ordinary)
+    rewrites = added_token_rewrites(model, backend)
+    if undecoded:
+        rewrites += (without_undecoded,)
+    return RoundTrip(model, model.reference, backend, rewrites)
 
 
-def _concluded(model: Model, backend: Backend, findings: list[Fault]) -> list[Fault]:
-    keep_counterexamples(model, findings)
-    return [*findings, *removed_by_class(backend)]
+def conclude_round_trip(model: Model, backend: Backend, faults: list[Fault]) -> list[Fault]:
+    """Save the counterexamples, and add the fault for any added tokens that the comparison had to leave out."""
+    keep_counterexamples(model, faults)
+    return [*faults, *removed_by_class(backend)]
 
 
 def _merges_repeats(reference: Backend) -> bool:
+    """Tell whether a token that comes twice is decoded only once, as a CTC tokenizer does."""
     ids = reference.encode(["A"])[0]
-    once, twice = reference.decode([ids, ids * 2])
+    once, twice = reference.decode([ids, (*ids, *ids)])
     return len(ids) == 1 and bool(once.strip()) and once == twice
 
 
 def _encoded_wrongly(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
-    """Text that got the wrong ids is lost for that reason, so it shares that finding."""
-    model, backend = comparison.model, comparison.backend
+    """Explain lost text by the fault that gives it the wrong ids, so that both checks report the same cause."""
+    model = comparison.model
     reference = model.special_reference if model.vocabulary.added_tokens_in(difference.text) else model.reference
-    if backend.name == reference.name or RoundTrip(model, reference, reference).differences([difference.text]):
+    if comparison.backend.name == reference.name:
         return
-    ids = id_comparison(model, backend, reference)
-    search = Search(ids, Inputs([difference.text]), ID_DIAGNOSES)
-    for finding in search.findings()[:1]:
-        if finding.edits:
-            yield Explanation(finding)
-        yield Explanation(finding.but(edits=()), excuse=partial(_has_wrong_ids, ids, search.comparison, finding))
+    if RoundTrip(model, reference, reference).differences([difference.text]):  # the right ids would lose it too
+        return
+    search = Search(id_comparison(model, comparison.backend, reference), Inputs([difference.text]), ID_DIAGNOSES)
+    faults = search.faults()
+    if not faults:
+        return
+    fault = faults[0]
+    if fault.fix.edits:
+        yield Explanation(fault)
+        fault = fault.with_fix(Fix(fault.fix.text))  # the edits do not bring the text back, so they are not offered
+    yield Explanation(fault, excuse=partial(_has_wrong_ids, search, fault))
 
 
-def _has_wrong_ids(ids: Comparison, rest: Comparison, finding: Fault, difference: Difference) -> bool:
-    """A cause that does not fail excuses only the texts whose ids are right without it."""
+def _has_wrong_ids(search: Search, fault: Fault, difference: Difference) -> bool:
+    """Tell whether wrong ids excuse a loss. A fault that is milder than a failure must be their only cause."""
     texts = [difference.text]
-    return bool(ids.differences(texts)) and (finding.status is Status.FAIL or not rest.differences(texts))
+    if not search.original.differences(texts):
+        return False
+    return fault.grade is FAIL or not search.comparison.differences(texts)
+
+
+ROUND_TRIP_DIAGNOSES = (_encoded_wrongly, *TEXT_DIAGNOSES)

@@ -1,13 +1,12 @@
-"""Comparing a backend with the reference on text, with the causes that are already known set aside."""
+"""Comparing an engine with the reference on text, while the causes that are already known are set aside."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeVar
 
 from tokparity.backends.backend import Backend, Capability
-from tokparity.codes import Code
 from tokparity.core.faults import Fault
-from tokparity.core.results import Edit, Example, Place
+from tokparity.core.results import Edit, Example, Proof, Status, mildest
 from tokparity.facts.model import Model
 from tokparity.search.examples import ids_example
 from tokparity.search.prove import observe
@@ -19,35 +18,55 @@ Excuse = Callable[["Difference"], bool]
 
 @dataclass(frozen=True)
 class Difference:
+    """A text on which the engine disagrees with the reference. The two results are ids, or decoded text."""
+
     text: str  # as it was compared, after any rewriting
     expected: Any
     actual: Any
 
     @property
     def gained_spaces(self) -> bool:
-        """For decoded text: more than the prefix space, so no clean-up of spaces can be its cause."""
+        """Whether decoded text has gained more than a prefix space, so that no clean-up of spaces is the cause."""
         return bool(self.actual.count(" ") > self.expected.count(" ") + 1)
+
+
+class GuessedValue(Fault):
+    """A fault whose fix is found by trying values for its place. A later guess may improve on an earlier one."""
+
+    expected: object
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """A possible cause, with the experiment that confirms it: under that change, the difference must go.
+    """A possible cause of a difference, with the experiment that would confirm it.
 
-    The finding's status is the worst that this cause can earn; the input that it hits may lower it.
+    The experiment applies the edits of the fault's fix and the changes below. The difference must then be gone.
     """
 
     fault: Fault
-    edit: Literal["backend", "reference", "both"] = "backend"  # whose files the finding's edits are tried on
-    imitating_edits: tuple[Edit, ...] = ()  # make the reference behave as the engine does
-    imitation: Rewrite | None = None  # the same, by changing the text that the reference alone is given
-    rewrite: Rewrite | None = None  # keeps what triggers the cause from both
-    excuse: Excuse | None = None  # recognises the cause in a result
-    is_guess: bool = False  # not read from the files, so it must also break nothing that agrees now
+    edit: Literal["backend", "reference", "both"] = "backend"  # whose files the fix is tried on
+    imitating_edits: tuple[Edit, ...] = ()  # edits that make the reference behave as the engine does
+    imitation: Rewrite | None = None  # does the same by changing the text that only the reference is given
+    rewrite: Rewrite | None = None  # takes what triggers the cause out of the text that both are given
+    excuse: Excuse | None = None  # recognises a difference that has this cause
+    is_guess: bool = False  # the files do not show it, so it must also break no text that agrees without it
+
+    def confirmed_fault(self, worst_grade: Status, examples: Iterable[Example]) -> Fault:
+        """Complete the fault once the experiment has succeeded. `worst_grade` is milder if only rare text shows it."""
+        return replace(
+            self.fault,
+            grade=mildest([self.fault.grade, worst_grade]),
+            examples=tuple(examples),
+            proof=Proof.CURED if self.fault.fix.edits else None,
+        )
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Compares ids. Subclasses compare something else."""
+    """Compares the ids that two backends give a text. A subclass may compare something else.
+
+    It holds the rewrites, imitations and excuses of the explanations that have been confirmed so far.
+    """
 
     model: Model
     reference: Backend
@@ -56,36 +75,59 @@ class Comparison:
     imitations: tuple[Rewrite, ...] = ()
     excuses: tuple[Excuse, ...] = ()
 
+    @property
+    def engine(self) -> str:
+        """The name that findings give the engine under test."""
+        return self.backend.kind.title
+
+    @property
+    def source(self) -> str:
+        """The name that findings give the reference, such as "tokenizer.json"."""
+        return self.reference.label
+
     def differences(self, texts: Sequence[str]) -> dict[str, Difference]:
-        """By the text as it was given."""
-        prepared = [_settled(self.rewrites, text) for text in texts] if self.rewrites else list(texts)
+        """Return the differences that no known cause explains, each under its text as it was passed in."""
+        rewritten = [_fully_rewritten(self.rewrites, text) for text in texts] if self.rewrites else list(texts)
         return {
             text: difference
-            for text, difference in zip(texts, self.compare(prepared), strict=True)
-            if difference and not any(excuse(difference) for excuse in self.excuses)
+            for text, difference in zip(texts, self.compare(rewritten), strict=True)
+            if difference and not self.is_excused(difference)
         }
 
+    def is_excused(self, difference: Difference) -> bool:
+        return any(excuse(difference) for excuse in self.excuses)
+
     def compare(self, texts: list[str]) -> list[Difference | None]:
-        # The last cause that was found is the nearest to the text.
-        for_reference = [_apply(reversed(self.imitations), text) for text in texts] if self.imitations else texts
-        differing = self.reference.mismatches(for_reference, self.backend, texts)
-        return [Difference(text, *differing[at]) if at in differing else None for at, text in enumerate(texts)]
+        """Return the difference for each text, or None where the two sides agree."""
+        reference_texts = texts
+        if self.imitations:
+            # The cause that was found last is the nearest to the text, so its imitation is applied first.
+            reference_texts = [_apply(reversed(self.imitations), text) for text in texts]
+        differing = self.reference.mismatches(reference_texts, self.backend, texts)
+        return [Difference(text, *differing[index]) if index in differing else None for index, text in enumerate(texts)]
 
     def example(self, difference: Difference) -> Example:
-        text, expected, actual, source = difference.text, difference.expected, difference.actual, self.reference.label
-        return ids_example(text, expected, actual, source=source, reference=self.reference, backend=self.backend)
+        return ids_example(
+            difference.text,
+            difference.expected,
+            difference.actual,
+            source=self.source,
+            reference=self.reference,
+            backend=self.backend,
+        )
 
     def unexplained(self) -> str:
-        """What happens to a text, for the summary of a difference that no diagnosis accounts for."""
-        return f"gets other ids in {self.backend.kind.title} than in {self.reference.label}"
-
-    def finding(self, code: Code, place: Place | None = None, /, **words: Any) -> Fault:
-        """The two sides are the words `engine` and `source`."""
-        return code.at(place, **{"engine": self.backend.kind.title, "source": self.reference.label} | words)
+        """Say what happens to a text that differs, for the summary of a fault whose cause is not known."""
+        return f"gets other ids in {self.engine} than in {self.source}"
 
     def without(self, explanation: Explanation, test: Callable[[Self], T]) -> T | None:
-        """What `test` says of this comparison with one more cause set aside."""
-        edits, side = explanation.fault.edits, explanation.edit
+        """Set one more cause aside, and return what `test` says of the new comparison.
+
+        The result is None if the edited files do not run.
+        """
+        edits = explanation.fault.fix.edits
+        backend_edits = () if explanation.edit == "reference" else edits
+        reference_edits = () if explanation.edit == "backend" else edits
         rest = replace(
             self,
             rewrites=_extended(self.rewrites, explanation.rewrite),
@@ -94,11 +136,12 @@ class Comparison:
         )
         return observe(
             lambda backend, reference: test(replace(rest, reference=reference, backend=backend)),
-            (self.backend, edits if side != "reference" else ()),
-            (self.reference, explanation.imitating_edits or (edits if side != "backend" else ())),
+            (self.backend, backend_edits),
+            (self.reference, explanation.imitating_edits or reference_edits),
         )
 
 
+# A diagnosis proposes causes for a difference that has been shrunk. The search tries each of them.
 Diagnosis = Callable[[Comparison, Difference], Iterable[Explanation]]
 
 
@@ -108,7 +151,7 @@ def id_comparison(model: Model, backend: Backend, reference: Backend | None = No
 
 
 def added_token_rewrites(model: Model, *backends: Backend) -> tuple[Rewrite, ...]:
-    """Markers are taken out of the text when an engine that does not know them is involved."""
+    """Return a rewrite that takes added tokens out of the text, if one of these engines does not know them."""
     if all(backend.can(Capability.MARKERS) for backend in backends):
         return ()
     pattern = model.vocabulary.added_token_pattern
@@ -121,12 +164,12 @@ def _apply(rewrites: Iterable[Rewrite], text: str) -> str:
     return text
 
 
-def _settled(rewrites: tuple[Rewrite, ...], text: str) -> str:
-    """Rewritten until nothing changes. Else a second pass could end a difference, and confirm any explanation."""
+def _fully_rewritten(rewrites: tuple[Rewrite, ...], text: str) -> str:
+    """Rewrite until nothing changes. Otherwise a second pass could end a difference, and so confirm any explanation."""
     while (rewritten := _apply(rewrites, text)) != text:
         text = rewritten
     return text
 
 
-def _extended(items: tuple[Any, ...], item: object) -> tuple[Any, ...]:
-    return items if item is None else (*items, item)
+def _extended(functions: tuple[T, ...], function: T | None) -> tuple[T, ...]:
+    return functions if function is None else (*functions, function)

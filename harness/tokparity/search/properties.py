@@ -1,18 +1,21 @@
-"""Running a property of the suites, and going on after it fails."""
+"""Running a check that is stated with Hypothesis' @given, so that it goes on after a failure and finds every fault."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tokparity.core.faults import Findings
 from tokparity.inputs.strategies import run_seeded
 
 Test = Callable[[Any], None]
-_MOST_FAULTS = 12  # in drawn values; by then the template or the tokenizer is broken through and through
+_MOST_FAULTS = 12  # a template or tokenizer with more is so broken that further faults would be no news
 
 
 class ViolationError(AssertionError):
+    """The property does not hold for this value. `fault` is passed on to `Subject.set_aside`."""
+
     def __init__(self, fault: Any = None) -> None:
         super().__init__(fault)
         self.fault = fault
@@ -23,47 +26,57 @@ class UnfitError(Exception):
 
 
 class Subject(ABC):
-    """What a property is about. It remembers the faults that were found, and no longer raises for them."""
+    """The thing that a property tests, such as a chat template.
+
+    It remembers the faults that were found, and does not raise ViolationError for the same one again.
+    """
 
     found: Findings
 
     def examples(self) -> Iterable[Any]:
-        """Tried before any value is drawn."""
+        """Return the fixed values to try before Hypothesis draws any."""
         return ()
 
     def value(self, drawn: Any) -> Any:
-        """Fits what a strategy drew to this model."""
+        """Fit what a strategy drew to this model."""
         return drawn
 
     def attempt(self, test: Test, value: Any) -> None:
+        """Run the test on one value."""
         test(value)
 
     @abstractmethod
-    def set_aside(self, test: Test, value: Any, fault: Any) -> None: ...
+    def set_aside(self, test: Test, value: Any, fault: Any) -> None:
+        """Record the fault that this shrunk value shows, so that the test stops failing for it."""
 
     def finish(self, test: Test) -> None:  # noqa: B027
-        """After the last value."""
+        """Do what is left to do after the last value."""
 
 
 def hold(subject: Subject, test: Test, strategy: Any, count: int, seed: int) -> None:
-    """Hypothesis shrinks each failure. Its fault is then set aside, and the search begins again."""
-    last: list[Any] = []
+    """Run a test on the subject's examples, and then on `count` values from the strategy.
+
+    Hypothesis shrinks each failure. Its fault is then set aside, and the run begins again.
+    """
+    last_value: Any = None  # Hypothesis ends a failing run with the shrunk value
 
     def attempt(value: Any) -> None:
-        last[:] = [value]
+        nonlocal last_value
+        last_value = value
         with suppress(UnfitError):
             subject.attempt(test, value)
             subject.found.inputs += 1
 
-    def until_it_holds(run: Callable[[], None]) -> None:
+    def repeat_until_it_holds(run: Callable[[], None]) -> None:
         for _ in range(_MOST_FAULTS):
             try:
-                return run()
+                run()
             except ViolationError as violation:
-                subject.set_aside(test, last[0], violation.fault)
-        return None
+                subject.set_aside(test, last_value, violation.fault)
+            else:
+                break
 
     for example in subject.examples():
-        until_it_holds(lambda: attempt(example))  # noqa: B023
-    until_it_holds(lambda: run_seeded(lambda drawn: attempt(subject.value(drawn)), strategy, count, seed))
+        repeat_until_it_holds(partial(attempt, example))
+    repeat_until_it_holds(lambda: run_seeded(lambda drawn: attempt(subject.value(drawn)), strategy, count, seed))
     subject.finish(test)
