@@ -1,4 +1,4 @@
-"""What a package needs to add a backend. It takes the standard library alone, so a worker may import it too."""
+"""The names that another package needs to add a backend. A worker can import them with the standard library alone."""
 
 from tokparity.backends.kind import Capability, Kind, StopSetting
 from tokparity.backends.protocol import Engine, UnsupportedError, lazy

@@ -201,7 +201,7 @@ def test_commands_take_columns_that_do_not_tokenize(tmp_path):
     ids=["file", "loop"],
 )
 def test_minijinja_reads_no_file_and_ends(source, problem):
-    with pytest.raises(minijinja.TemplateError, match=problem):
+    with pytest.raises(minijinja.MiniJinjaError, match=problem):
         minijinja.rendered(source, {})
 
 

@@ -1,4 +1,4 @@
-"""A release as one engine sees it, used from the test process."""
+"""A backend is a release loaded by one engine. Checks call it here, and it passes each call to a worker."""
 
 from __future__ import annotations
 
@@ -26,55 +26,68 @@ from tokparity.release.terms import Template, Vocabulary, spelled_out
 __all__ = ["Backend", "Capability", "EngineError", "Ids", "LoadError", "load"]
 
 _BATCH_SIZE = 200_000  # characters or ids in one request
-_MEMO_SIZE = 24_000_000  # characters whose ids are remembered, since several checks encode the same texts
-_WORTH_KEEPING = 10_000  # sequences to decode
+_COST_OF_AN_INPUT = 16  # added to each input's length, so that a batch of short inputs is bounded too
+_MAX_REMEMBERED = 24_000_000  # characters whose ids are remembered, since several checks encode the same texts
+_MIN_REMEMBERED_DECODING = 10_000  # sequences; a smaller decoding is not worth remembering
 _GPU_BUILD_TIMEOUT = 3600.0  # ExLlamaV2 compiles its CUDA extension on first use
 
 
 class LoadError(Exception):
-    """An engine refused the release, or died on it."""
+    """An engine refused the release, or died while loading it."""
 
     def __init__(self, backend: Backend, error: EngineError) -> None:
         super().__init__(f"{backend.kind.title} {error}")
-        self.backend, self.error = backend, error
+        self.backend = backend
+        self.error = error
 
 
 def load(column: Column, release: Release, workspace: Workspace) -> Backend:
+    """Load a release in a column's engine, or raise LoadError."""
     staging = column.files_of(release)
-    backend = (_ShiftedBackend if staging.release_ids() else Backend)(column, staging, workspace)
+    backend_class = _RenumberedBackend if staging.release_ids() else Backend
+    backend = backend_class(column, staging, workspace)
     try:
-        _ = backend.description
+        _ = backend.description  # the first call makes the worker load the files
     except EngineError as error:
         raise LoadError(backend, error) from None
     return backend
 
 
 class Backend:
-    """Calls raise EngineError, with the input at fault, when the engine raises, crashes or hangs."""
+    """One release in one engine. If the engine raises, crashes or hangs, a call raises EngineError with its input."""
 
     def __init__(self, column: Column, staging: Staging, workspace: Workspace) -> None:
-        self.column, self.name, self.kind = column, column.name, column.kind
-        self.staging, self.format, self.release = staging, staging.format, staging.release
+        self.column = column
+        self.name = column.name
+        self.kind = column.kind
+        self.staging = staging
+        self.format = staging.format
+        self.release = release = staging.release
         self.path = staging.stage(workspace.scratch)
-        self._workspace, self._worker = workspace, workspace.workers.of(column)
-        trusted = bool(self.release.folder and self.release.folder.trusted)
-        source = Source(path=str(self.path), trust_remote_code=trusted, scratch=str(workspace.state))
-        source["hub_id"] = self.release.hub_id or ""
-        source["other_files"] = self.release.weights.names() if self.release.weights else []
+        self._workspace = workspace
+        self._worker = workspace.workers.of(column)
+        source = Source(
+            path=str(self.path),
+            trust_remote_code=bool(release.folder and release.folder.trusted),
+            scratch=str(workspace.server_folder),
+            hub_id=release.hub_id or "",
+            other_files=release.weights.names() if release.weights else [],
+        )
         self._handle = self._worker.open(source, column.runtime)
-        self._memo: dict[str, bytes] = {}
-        self._memo_size = 0
-        self._decoded: tuple[list[Ids], list[str]] = [], []
+        self._encoded: dict[str, bytes] = {}
+        self._encoded_size = 0
+        self._decoded_sequences: list[Ids] = []
+        self._decoded_texts: list[str] = []
         workspace.callback(self._close)
 
     @property
     def label(self) -> str:
-        """An engine that only runs one file goes by that file's name."""
+        """The name for messages. An engine that just runs one of the publisher's files goes by that file's name."""
         return self.format.file if self.format.file and not self.format.converted else self.kind.title
 
     @property
     def defines_format(self) -> bool:
-        """Else it is one more reader of the file, and may misread a right one."""
+        """Whether this engine is the authority on its file format. Any other reader may misread a correct file."""
         return self.kind.name in self.format.readers
 
     @property
@@ -83,12 +96,13 @@ class Backend:
         return self.release.templates_in(self.format)
 
     def can(self, capability: Capability) -> bool:
+        """Tell whether the engine has this capability for this release."""
         lacks = self.description.get("lacks", [])
         return capability in self.kind.capabilities and not any(Capability[name] in capability for name in lacks)
 
     @remembered
     def edited(self, edits: tuple[Edit, ...]) -> Backend:
-        """The same engine on a scratch copy of its files."""
+        """Load the same engine on a scratch copy of the release that has these edits."""
         return load(self.column, edited(self.release, edits, self._workspace.scratch), self._workspace)
 
     @cached_property
@@ -100,111 +114,134 @@ class Backend:
 
     @cached_property
     def _stored_vocabulary(self) -> Vocabulary:
-        """For engines that cannot be asked about theirs."""
-        has_its_own = self.format.converted or self.format.stands_alone
-        return (has_its_own and self.format.vocabulary) or self.release.vocabulary
+        """The vocabulary in the files, for engines that cannot be asked about theirs."""
+        if (self.format.converted or self.format.stands_alone) and self.format.vocabulary:
+            return self.format.vocabulary
+        return self.release.vocabulary
 
     def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
-        return list(map(unpack, self._packed(texts, wrap)))
+        """Encode each text. `wrap` adds BOS and the like, as the engine does by default."""
+        return list(map(unpack, self._encode_packed(texts, wrap)))
 
     def mismatches(
         self, texts: Sequence[str], other: Backend, other_texts: Sequence[str]
     ) -> dict[int, tuple[Ids, Ids]]:
-        """By position, our ids and the other engine's wherever they differ. The two work at the same time."""
-        found: dict[int, tuple[Ids, Ids]] = {}
+        """Encode `texts` here and `other_texts` in `other`, and return both ids at each position where they differ."""
+        differing: dict[int, tuple[Ids, Ids]] = {}
         start = 0
         for batch in _batches(texts):
-            theirs = other_texts[start : start + len(batch)]
-            if other._worker is not self._worker and (new := next(_batches(other._unknown(theirs)), None)):
-                other._worker.post(other._handle, "encode_packed", new, False)
-            pairs = enumerate(zip(self._packed(batch, False), other._packed(theirs, False), strict=True), start)
-            found |= {at: (unpack(one), unpack(two)) for at, (one, two) in pairs if one != two}
+            other_batch = other_texts[start : start + len(batch)]
+            if other._worker is not self._worker:
+                other._start_encoding(other_batch)  # so that the two engines work at the same time
+            pairs = zip(self._encode_packed(batch, False), other._encode_packed(other_batch, False), strict=True)
+            for position, (ours, theirs) in enumerate(pairs, start):
+                if ours != theirs:
+                    differing[position] = unpack(ours), unpack(theirs)
             start += len(batch)
-        return found
+        return differing
 
-    def _unknown(self, texts: Sequence[str]) -> list[str]:
-        return [text for text in dict.fromkeys(texts) if text not in self._memo]
+    def _start_encoding(self, texts: Sequence[str]) -> None:
+        """Send the first call that `_encode_packed` will make for these texts, without waiting for its answer."""
+        first_batch = next(_batches(self._not_yet_encoded(texts)), None)
+        if first_batch:
+            self._worker.send_early(self._handle, "encode_packed", first_batch, False)
 
-    def _packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
+    def _not_yet_encoded(self, texts: Sequence[str]) -> list[str]:
+        return [text for text in dict.fromkeys(texts) if text not in self._encoded]
+
+    def _encode_packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
         if wrap:
-            return self._map("encode_packed", texts, wrap)
-        new = self._unknown(texts)
-        encoded = dict(zip(new, self._map("encode_packed", new, wrap), strict=True))
-        if (size := self._memo_size + sum(map(len, new))) < _MEMO_SIZE:
-            self._memo |= encoded
-            self._memo_size = size
-        return [encoded[text] if text in encoded else self._memo[text] for text in texts]
+            return self._call_in_batches("encode_packed", texts, wrap)
+        new_texts = self._not_yet_encoded(texts)
+        encoded = dict(zip(new_texts, self._call_in_batches("encode_packed", new_texts, wrap), strict=True))
+        size = self._encoded_size + sum(map(len, new_texts))
+        if size < _MAX_REMEMBERED:
+            self._encoded |= encoded
+            self._encoded_size = size
+        return [encoded[text] if text in encoded else self._encoded[text] for text in texts]
 
     def normalize(self, texts: Sequence[str]) -> list[str]:
-        return self._map("normalize", texts, False)
+        return self._call_in_batches("normalize", texts, False)
 
     def decode(self, sequences: Sequence[Ids], *, skip_special: bool = False) -> list[str]:
-        if skip_special or len(sequences) < _WORTH_KEEPING:
-            return self._map("decode", sequences, skip_special)
-        if self._decoded[0] != sequences:  # the reference is asked the same for each column
-            self._decoded = list(sequences), self._map("decode", sequences, skip_special)
-        return list(self._decoded[1])
+        if skip_special or len(sequences) < _MIN_REMEMBERED_DECODING:
+            return self._call_in_batches("decode", sequences, skip_special)
+        # The last large decoding is remembered, since the reference is asked the same for each column.
+        if self._decoded_sequences != sequences:
+            self._decoded_texts = self._call_in_batches("decode", sequences, skip_special)
+            self._decoded_sequences = list(sequences)
+        return list(self._decoded_texts)
 
     def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
+        """Return each id's entry in the engine's vocabulary, or in the file's if the engine does not expose one."""
         with suppress(InapplicableError):
             return tuple(self._call("pieces", list(ids)))
         return tuple(self._stored_vocabulary.tokens.get(token_id, "") for token_id in ids)
 
     def readable_pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
-        markers, pieces = self.release.vocabulary.added_tokens, self.pieces(ids)
+        """Return the pieces with their byte-level spelling undone, so that "Ġthe" reads " the"."""
+        added_tokens = self.release.vocabulary.added_tokens
+        pieces = self.pieces(ids)
         if not self.release.is_byte_level:
             return pieces
-        return tuple(piece if piece in markers else spelled_out(piece) for piece in pieces)
+        return tuple(piece if piece in added_tokens else spelled_out(piece) for piece in pieces)
 
     def render(self, chat: Chat) -> str:
         return str(self._call("render", chat))
 
     def encode_chat(self, chat: Chat, rendered: str) -> Ids:
-        """`rendered` is Jinja's prompt, for engines with no template engine of their own."""
+        """Return a chat's ids. `rendered` is Jinja's prompt, which serves an engine with no template engine."""
         with suppress(InapplicableError):
-            rendered = self._call("render", chat, blamed=rendered)
-        return tuple(self._call("encode_chat", chat, rendered, blamed=rendered))
+            rendered = self._call("render", chat, blamed_input=rendered)
+        return tuple(self._call("encode_chat", chat, rendered, blamed_input=rendered))
 
     def generate(self, probe: Probe, prompts: list[Prompt], *, default_stops: bool = False) -> list[Reply]:
+        """Run the probe model on each prompt. With `default_stops`, the engine is not told where to stop."""
         timeout = _GPU_BUILD_TIMEOUT if "device" in self.description else None
-        return list(self._call("generate", self._written(probe), prompts, default_stops, timeout=timeout))
+        return list(self._call("generate", self._probe_path(probe), prompts, default_stops, timeout=timeout))
 
     def answer(self, probe: Probe, requests: list[Request]) -> list[Answer]:
-        path = "" if "cannot_generate" in self.description else self._written(probe)
+        """Serve the probe model, and send each request to the engine's chat endpoint."""
+        path = "" if "cannot_generate" in self.description else self._probe_path(probe)
         return list(self._call("answer", path, requests))
 
     def live(self, method: str, *arguments: object) -> Any:
-        """One of the few calls that a running deployment takes."""
+        """Call one of the methods that only the adapter for --endpoint has. They are in kinds/endpoint.py."""
         return self._call(method, *arguments)
 
     @remembered
-    def _written(self, probe: Probe) -> str:
+    def _probe_path(self, probe: Probe) -> str:
+        """Write the probe in this engine's format, once."""
         return str(self.staging.write_probe(probe, self._workspace.scratch()))
 
     def unload(self) -> None:
-        """Free the engine's memory. A later call loads it again."""
+        """Free the engine's memory. A later call loads the release again."""
         self._worker.unload(self._handle)
 
     def _close(self) -> None:
         self._worker.close(self._handle)
         forget(self)
 
-    def _map(self, method: str, inputs: Sequence[Any], option: bool) -> list[Any]:
+    def _call_in_batches(self, method: str, inputs: Sequence[Any], option: bool) -> list[Any]:
+        """Return one result for each input. If a batch fails, find the input that makes it fail."""
         results: list[Any] = []
         for batch in _batches(inputs):
             try:
-                answers = self._call(method, batch, option, blamed=batch[0] if len(batch) == 1 else None)
+                answers = self._call(method, batch, option, blamed_input=batch[0] if len(batch) == 1 else None)
             except EngineError:
                 if len(batch) == 1:
                     raise
                 # One at a time finds the input at the cost of one more restart; halving would cost a dozen.
-                answers = [answer for item in batch for answer in self._call(method, [item], option, blamed=item)]
+                answers = []
+                for suspect in batch:
+                    answers += self._call(method, [suspect], option, blamed_input=suspect)
             if len(answers) != len(batch):
-                raise self._blame(EngineError("raised", f"{len(answers)} answers to {len(batch)} inputs"), batch[0])
+                miscount = EngineError("raised", f"{len(answers)} answers to {len(batch)} inputs")
+                raise self._with_context(miscount, batch[0])
             results += answers
         return results
 
-    def _call(self, method: str, *arguments: object, blamed: object = None, timeout: float | None = None) -> Any:
+    def _call(self, method: str, *arguments: object, blamed_input: object = None, timeout: float | None = None) -> Any:
         try:
             return self._worker.call(self._handle, method, *arguments, timeout=timeout)
         except BrokenAdapterError as error:
@@ -212,45 +249,48 @@ class Backend:
             way_out = "This is no fault of the model. Update tokparity, or use the version that its manual names."
             raise BrokenAdapterError(f"{problem}. {way_out}") from None
         except EngineError as error:
-            if Capability.LIVE in self.kind.can:  # that it is down says nothing of the release
+            if Capability.LIVE in self.kind.can:  # a server that is down says nothing about the release
                 raise TokparityError(f"--endpoint: {one_line(error.message)}") from None
-            raise self._blame(error, blamed) from None
+            raise self._with_context(error, blamed_input) from None
 
-    def _blame(self, error: EngineError, blamed: object) -> EngineError:
-        error.engine, error.input, error.backend = self.kind.title, blamed, self
+    def _with_context(self, error: EngineError, blamed_input: object) -> EngineError:
+        error.engine = self.kind.title
+        error.input = blamed_input
+        error.backend = self
         return error
 
 
-class _ShiftedBackend(Backend):
-    """On a file that numbers its tokens otherwise than the release. It speaks in the release's ids."""
+class _RenumberedBackend(Backend):
+    """A backend whose file gives the tokens other ids than the release does. It takes and returns the release's."""
 
     def __init__(self, column: Column, staging: Staging, workspace: Workspace) -> None:
         super().__init__(column, staging, workspace)
         self._release_ids = staging.release_ids() or []
-        self._own_ids = {release_id: own_id for own_id, release_id in enumerate(self._release_ids)}
+        self._file_ids = {release_id: file_id for file_id, release_id in enumerate(self._release_ids)}
 
-    def _packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
-        shifted = self._release_ids.__getitem__
-        return [array("i", map(shifted, unpack(ids))).tobytes() for ids in super()._packed(texts, wrap)]
+    def _encode_packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
+        to_release_id = self._release_ids.__getitem__
+        return [array("i", map(to_release_id, unpack(ids))).tobytes() for ids in super()._encode_packed(texts, wrap)]
 
     def decode(self, sequences: Sequence[Ids], *, skip_special: bool = False) -> list[str]:
-        return super().decode([self._own(ids) for ids in sequences], skip_special=skip_special)
+        return super().decode([self._to_file_ids(ids) for ids in sequences], skip_special=skip_special)
 
     def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
-        return super().pieces([self._own_ids.get(token_id, -1) for token_id in ids])
+        return super().pieces([self._file_ids.get(token_id, -1) for token_id in ids])
 
-    def _own(self, ids: Ids) -> Ids:
-        return tuple(self._own_ids[token_id] for token_id in ids if token_id in self._own_ids)
+    def _to_file_ids(self, ids: Ids) -> Ids:
+        return tuple(self._file_ids[token_id] for token_id in ids if token_id in self._file_ids)
 
 
 def _batches(inputs: Sequence[Any]) -> Iterator[list[Any]]:
     batch: list[Any] = []
     size = 0
-    for item in inputs:
-        batch.append(item)
-        size += len(item) + 16
+    for text_or_ids in inputs:
+        batch.append(text_or_ids)
+        size += len(text_or_ids) + _COST_OF_AN_INPUT
         if size >= _BATCH_SIZE:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch

@@ -11,20 +11,23 @@ from tokparity.backends.runtimes import Runtime
 
 
 class Capability(Flag):
+    """What an engine can do. A check names the capabilities that it needs, and never an engine."""
+
     NONE = 0
     MARKERS = auto()  # finds added tokens in text
     WRAP = auto()  # adds BOS and the like by itself
-    CHAT = auto()
-    GENERATE = auto()
+    CHAT = auto()  # gives the ids of a chat
+    GENERATE = auto()  # runs a model through its own loop
     RENDER = auto()  # has a template engine of its own
     ANSWER = auto()  # parses a reply into a message
-    TEXT = auto()  # see Kind.tokenizes
+    TEXT = auto()  # tokenizes text in bulk; this follows from Kind.tokenizes
     LIVE = auto()  # is the deployment that --endpoint names
     ADAPTERS = auto()  # serves a PEFT adapter on top of its base, without merging the two
 
 
 TOKENIZES = Capability.MARKERS | Capability.WRAP
 EVERYTHING = TOKENIZES | Capability.CHAT | Capability.GENERATE
+# The reason that a check does not apply to an engine without each capability.
 LACKS = {
     Capability.MARKERS: "special tokens are plain text to {}",
     Capability.WRAP: "adding BOS and EOS is the caller's job in {}",
@@ -65,25 +68,25 @@ IN_GENERATION_CONFIG = StopSetting(
 class Kind:
     """All that is peculiar to one engine, apart from the adapter that runs it."""
 
-    name: str
-    title: str
+    name: str  # the name of its column
+    title: str  # what findings call the engine
     target: str  # the Engine subclass, as module:class
     reads: str  # a key of staging.READABLE
     can: Capability
     runtime: Runtime = Runtime()  # noqa: RUF009 (it is frozen)
-    distribution: str = ""  # for a library
-    package: str | None = None  # its import name, where that is not the distribution's
-    install: str = "reinstall tokparity"
-    limits: str = ""
-    by_default: bool = False  # else it runs only when named
-    family: str | None = None  # the engine that it is built on: their agreeing proves little
+    distribution: str = ""  # for a library, the package whose version the report gives
+    package: str | None = None  # the library's import name, if that is not the distribution's
+    install: str = "reinstall tokparity"  # how to get the engine when it is missing
+    limits: str = ""  # a remark for `tokparity backends`
+    by_default: bool = False  # whether it runs without being named
+    family: str | None = None  # the engine that it is built on, since agreement within a family proves little
     reads_eot: bool = False  # whether it stops on a GGUF's eot and eom keys as well as on its EOS
     reads_config_ids: bool = False  # whether it takes BOS and EOS from config.json when other files name them too
-    tokenizes: bool = True  # else it gets only the checks that name one of its capabilities
-    program: str = ""  # a library's command: where the library is not installed here, its interpreter is used
-    stand_in: Kind | None = None  # the same engine in another form, which fills the column where this one is missing
+    tokenizes: bool = True  # if not, it gets only the checks that name one of its capabilities
+    program: str = ""  # a library's command, whose interpreter is used if the library is not installed here
+    stand_in: Kind | None = None  # another way to run the same engine, which fills the column if this one is missing
 
-    heading: str = ""  # of its column in reports, where `title` alone would be unclear
+    heading: str = ""  # the heading of its column in reports, where `title` would be unclear
     description: str = ""  # one sentence for readers of a site
     order: int = 1000  # columns run in this order
     is_deployed: bool = False  # people run models with it, so it is more than a tokenizer library
@@ -102,14 +105,17 @@ class Kind:
 
     @property
     def is_cached(self) -> bool:
-        """Another package's adapter may run a program or load a library, a change to which would go unseen."""
+        """Whether results may be cached. Another package's adapter may use a program whose changes we cannot see."""
         return self.runtime.is_cached and self.target.startswith("tokparity.")
 
     @property
     def packages(self) -> set[str]:
-        """Those of the engine, a change to which ends cached results."""
-        return {self.package or self.distribution.replace("-", "_"), self.family or ""} - {""}
+        """The import names of the engine's packages. A change to one of them makes cached results stale."""
+        names = (self.package or self.distribution.replace("-", "_"), self.family)
+        return {name for name in names if name}
 
 
-def extra(name: str, needs: str = "") -> str:
-    return f"install tokparity with its [{name}] extra" + (f", which needs {needs}" if needs else "")
+def install_extra(name: str, needs: str = "") -> str:
+    """Say how to install one of tokparity's extras."""
+    advice = f"install tokparity with its [{name}] extra"
+    return f"{advice}, which needs {needs}" if needs else advice

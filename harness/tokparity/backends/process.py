@@ -1,4 +1,4 @@
-"""Starting, calling and ending a worker. A crash or a hang becomes an exception, and the next call restarts it."""
+"""Starts, calls and stops a worker process. A crash or a hang becomes an exception, and the next call restarts it."""
 
 from __future__ import annotations
 
@@ -22,21 +22,24 @@ TIMEOUT_VARIABLE = "TOKPARITY_TIMEOUT"
 _DEFAULT_TIMEOUT = 60.0
 _START_TIMEOUT = 300.0
 _ENVIRONMENT = {
-    "GGML_NO_BACKTRACE": "1",  # or an abort starts gdb
+    "GGML_NO_BACKTRACE": "1",  # otherwise an abort starts gdb
     "HF_HUB_OFFLINE": "1",  # every file is local by now
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TRANSFORMERS_VERBOSITY": "error",
     "OMP_NUM_THREADS": "1",  # a probe is too small to gain from threads
 }
-# As when another program takes the memory. They say nothing of the model, so the call is made once more.
-_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
-# Its input ends when we do, however we do. A thread in the worker could not act while an engine holds the GIL.
+# These come from outside, as when another program takes the memory. They say nothing of the model, so we try again.
+_OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM")
+# The guard kills the worker's process group when its own input closes, which happens however tokparity ends.
+# A thread in the worker could not do that while an engine holds the GIL.
 _GUARD = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
 _handles = itertools.count()
 
+_Call = tuple[int, str, tuple[object, ...]]  # a handle, a method and its arguments
+
 
 class EngineError(Exception):
-    """An engine raised, crashed or hung. `input` is the one input that does it, once that is known."""
+    """An engine raised, crashed or hung."""
 
     def __init__(self, how: Literal["raised", "crashed", "hung"], message: str, error_type: str | None = None) -> None:
         """`error_type` is the name of the exception's class in the worker, or of the signal that ended the worker."""
@@ -45,8 +48,9 @@ class EngineError(Exception):
         self.error_type = error_type
         self.detail = one_line(f"{error_type}: {message}") if error_type and how == "raised" else one_line(message)
         super().__init__(f"{how}: {self.detail}")
+        # The backend that made the call fills these in.
         self.engine = "the engine"
-        self.input: Any = None
+        self.input: Any = None  # the single input that causes the error, if that is known
         self.backend: Any = None
 
 
@@ -55,41 +59,46 @@ class BrokenAdapterError(TokparityError):
 
 
 def call_timeout() -> float:
+    """Return the number of seconds that an engine has to answer one call."""
     text = os.environ.get(TIMEOUT_VARIABLE)
     with contextlib.suppress(ValueError):
-        if 0 < (seconds := float(text or _DEFAULT_TIMEOUT)) < 86_400:
+        seconds = float(text or _DEFAULT_TIMEOUT)
+        if 0 < seconds < 86_400:
             return seconds
     raise TokparityError(f"{TIMEOUT_VARIABLE} is {text!r}. Give a number of seconds, less than a day.")
 
 
-def own_cores() -> int:
-    """This job's share of the machine."""
-    return max(1, (os.cpu_count() or 1) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
-
-
-def _tuning() -> dict[str, str]:
-    """For speed alone, so the user's own settings win."""
-    # Idle threads of `tokenizers` spin on cores that another job could use.
-    threads = {"RAYON_NUM_THREADS": str(own_cores())} if own_cores() > 1 else {"TOKENIZERS_PARALLELISM": "false"}
-    return threads | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # large pages halve the page faults
+def _speed_settings() -> dict[str, str]:
+    """Return environment variables that affect only speed, so the user's own values may override them."""
+    settings = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # large pages halve the page faults
+    # Idle threads of `tokenizers` spin, so each parallel job keeps to its share of the cores.
+    cores = (os.cpu_count() or 1) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    if cores > 1:
+        settings["RAYON_NUM_THREADS"] = str(cores)
+    else:
+        settings["TOKENIZERS_PARALLELISM"] = "false"
+    return settings
 
 
 class Worker:
+    """A process that runs worker.py for one engine. It can hold several models, each under a handle."""
+
     def __init__(self, target: str, python: str = sys.executable) -> None:
-        self.target, self.python = target, python
+        self.target = target  # the adapter, as module:class
+        self.python = python
+        self.incidents = 0  # crashes, hangs, failed imports and adapter bugs
         self._process: subprocess.Popen[bytes] | None = None
         self._guard: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
-        self._ready = False
-        self._posted: object = None
-        self.incidents = 0  # crashes, hangs and failures to import
+        self._has_imported = False
         self._import_error: str | None = None
-        self._sources: dict[int, tuple[object, ...]] = {}
+        self._early_call: _Call | None = None  # it has been sent, and its answer has not been read
+        self._load_arguments: dict[int, tuple[object, ...]] = {}  # by handle
         self._loaded: set[int] = set()
 
     def start(self) -> subprocess.Popen[bytes]:
-        """Returns at once, so that several engines can import at the same time."""
-        if self._process and self._posted is None and self._process.poll() is not None:
+        """Start the process unless it is running. This does not wait, so several engines can import at once."""
+        if self._process and self._early_call is None and self._process.poll() is not None:
             self.stop()
         if self._process is None:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115 (stop() closes it)
@@ -98,7 +107,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env=_tuning() | os.environ | _ENVIRONMENT,
+                env=_speed_settings() | os.environ | _ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C must reach us alone, or it would look like a crash
             )
             self._guard = subprocess.Popen(
@@ -111,85 +120,94 @@ class Worker:
         return self._process
 
     def open(self, source: object, runtime: Runtime | None = None) -> int:
-        """A handle for the source, which is loaded on the first call and again after a restart."""
+        """Return a handle for a model. The worker loads it on the first call, and again after a restart."""
         handle = next(_handles)
-        way = type(runtime := runtime or Runtime())
-        self._sources[handle] = source, f"{way.__module__}:{way.__name__}", vars(runtime)
+        runtime = runtime or Runtime()
+        runtime_class = f"{type(runtime).__module__}:{type(runtime).__name__}"
+        self._load_arguments[handle] = source, runtime_class, vars(runtime)
         return handle
 
     def close(self, handle: int) -> None:
-        self._sources.pop(handle, None)
+        """Unload a model, and give up its handle."""
+        self._load_arguments.pop(handle, None)
         self.unload(handle)
 
     def unload(self, handle: int) -> None:
-        self._drop_posted()
+        """Free a model's memory. Its handle stays valid."""
+        self._discard_early_call()
         if handle in self._loaded:
             self._loaded.remove(handle)
             with contextlib.suppress(EngineError, BrokenAdapterError):
                 self._exchange((handle, "close", ()), call_timeout())
 
     def call(self, handle: int, method: str, *arguments: object, timeout: float | None = None) -> Any:
+        """Call a method of a model's adapter. If the worker is killed from outside, try once more."""
         try:
-            return self._call(handle, method, arguments, timeout)
+            return self._call_once(handle, method, arguments, timeout)
         except EngineError as error:
-            if error.error_type not in _FROM_OUTSIDE:
+            if error.error_type not in _OUTSIDE_SIGNALS:
                 raise
-        return self._call(handle, method, arguments, timeout)
+        return self._call_once(handle, method, arguments, timeout)
 
-    def _call(self, handle: int, method: str, arguments: tuple[object, ...], timeout: float | None) -> Any:
-        if self._posted is not None and self._posted != (handle, method, arguments):
-            self._drop_posted()
+    def _call_once(self, handle: int, method: str, arguments: tuple[object, ...], timeout: float | None) -> Any:
+        if self._early_call != (handle, method, arguments):
+            self._discard_early_call()
         self._await_import()
         if handle not in self._loaded:
-            self._exchange((handle, "load", self._sources[handle]), call_timeout())
+            self._exchange((handle, "load", self._load_arguments[handle]), call_timeout())
             self._loaded.add(handle)
         return self._exchange((handle, method, arguments), timeout or call_timeout())
 
-    def post(self, handle: int, method: str, *arguments: object) -> None:
+    def send_early(self, handle: int, method: str, *arguments: object) -> None:
         """Set the engine to work on a call that is about to be made, while the caller does something else."""
-        if self._process and self._process.stdin and handle in self._loaded and self._posted is None:
+        if self._process and self._process.stdin and handle in self._loaded and self._early_call is None:
+            call = handle, method, arguments
             try:
-                send(self._process.stdin, request := (handle, method, arguments))
-                self._posted = request
+                send(self._process.stdin, call)
+                self._early_call = call
             except OSError:
-                pass  # the call finds out why
+                pass  # the call itself will find out why
             except BaseException:
                 self.stop()
                 raise
 
     def stop(self) -> None:
-        self._posted = None
-        process, self._process, self._ready = self._process, None, False
+        process, self._process = self._process, None
         guard, self._guard = self._guard, None
+        self._early_call = None
+        self._has_imported = False
         self._loaded.clear()
-        if process:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # the group, as an engine may start a compiler or a server
-            if guard:
-                with guard:
-                    guard.kill()
-            process.wait()
-            for stream in (process.stdin, process.stdout, self._log):
-                with contextlib.suppress(OSError):
-                    if stream:
-                        stream.close()
+        if not process:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # the whole group, as an engine may start a compiler or a server
+        if guard:
+            with guard:
+                guard.kill()
+        process.wait()
+        for stream in (process.stdin, process.stdout, self._log):
+            with contextlib.suppress(OSError):
+                if stream:
+                    stream.close()
 
-    def _drop_posted(self) -> None:
-        if self._posted is not None:
+    def _discard_early_call(self) -> None:
+        """Read and drop the answer to a call that was sent early, so that it is not taken for the next one's."""
+        if self._early_call is not None:
             with contextlib.suppress(EngineError, TokparityError):
-                self._exchange(self._posted, call_timeout())
+                self._exchange(self._early_call, call_timeout())
 
     def _await_import(self, *, may_retry: bool = True) -> None:
+        """Wait until the worker has imported its engine. An import that has raised is not tried again."""
         if not self._import_error:
             self.start()
             try:
-                if not self._ready:
+                if not self._has_imported:
                     self._exchange(None, _START_TIMEOUT)
-                    self._ready = True
+                    self._has_imported = True
                 return None
             except EngineError as error:
                 self.stop()
-                if error.error_type in _FROM_OUTSIDE and may_retry:
+                if error.error_type in _OUTSIDE_SIGNALS and may_retry:
                     return self._await_import(may_retry=False)
                 if error.how != "raised":
                     problem = f"the worker for {self.target} {error.how} as it started: {error.detail}"
@@ -198,22 +216,25 @@ class Worker:
         self.incidents += 1
         raise UnavailableError(f"the engine cannot be imported: {self._import_error}")
 
-    def _exchange(self, request: object, timeout: float) -> Any:
+    def _exchange(self, call: _Call | None, timeout: float) -> Any:
+        """Send a call, unless it is None or was sent early. Return the worker's next result, or raise its error."""
         process = self._process
         assert process and process.stdin and process.stdout
         try:
-            if request is not None and self._posted is None:
-                send(process.stdin, request)
-            self._posted = None
-            with selectors.DefaultSelector() as answer:  # select.poll is missing from some Pythons for macOS
-                answer.register(process.stdout, selectors.EVENT_READ)
-                if not answer.select(timeout):
+            if call is not None and self._early_call is None:
+                send(process.stdin, call)
+            self._early_call = None
+            with selectors.DefaultSelector() as selector:  # select.poll is missing from some Pythons for macOS
+                selector.register(process.stdout, selectors.EVENT_READ)
+                if not selector.select(timeout):
                     raise TimeoutError
             ending, result = receive(process.stdout)
         except (EOFError, OSError) as cause:
             self.incidents += 1
-            is_late = isinstance(cause, TimeoutError)
-            error = EngineError("hung", f"no answer in {timeout:g} s") if is_late else self._crash(process)
+            if isinstance(cause, TimeoutError):
+                error = EngineError("hung", f"no answer in {timeout:g} s")
+            else:
+                error = self._crash_error(process)
             self.stop()
             raise error from None
         except BaseException:
@@ -231,10 +252,13 @@ class Worker:
             raise EngineError("raised", message, error_type)
         return result
 
-    def _crash(self, process: subprocess.Popen[bytes]) -> EngineError:
+    def _crash_error(self, process: subprocess.Popen[bytes]) -> EngineError:
+        """Describe a dead worker by its signal or exit code, and by its last line of output if that may say why."""
         code = process.wait()
-        ending = signal.Signals(-code).name if -code in set(signal.Signals) else f"exit code {code}"
-        last_words = ""
-        if self._log and code not in (-signal.SIGSEGV, -signal.SIGKILL, -signal.SIGTERM):
-            last_words = f" ({one_line(line.rpartition('/src/')[2])})" if (line := last_line(self._log)) else ""
-        return EngineError("crashed", ending + last_words, ending)
+        cause = signal.Signals(-code).name if -code in set(signal.Signals) else f"exit code {code}"
+        had_no_warning = code in (-signal.SIGSEGV, -signal.SIGKILL, -signal.SIGTERM)
+        line = last_line(self._log) if self._log and not had_no_warning else ""
+        if not line:
+            return EngineError("crashed", cause, cause)
+        without_build_path = line.rpartition("/src/")[2]
+        return EngineError("crashed", f"{cause} ({one_line(without_build_path)})", cause)

@@ -1,4 +1,4 @@
-"""What an engine must do, and how messages cross the pipe to its worker."""
+"""The interface of an engine's adapter, and the messages that pass between tokparity and a worker."""
 
 from __future__ import annotations
 
@@ -14,98 +14,108 @@ from typing import IO, Any, TypedDict
 
 Ids = tuple[int, ...]
 
-# Templates that print the date see this time, so that two copies can be compared.
+# A template that prints the date is given this time, so that two renderings can be compared.
 CLOCK = datetime(2025, 3, 14, 9, 26, 53)
 
-# An adapter passes an engine's refusal on as a ValueError or a RuntimeError, and never as one of these.
+# These mean a bug when our code raises them, since an adapter reports a refusal as ValueError or RuntimeError.
 _MISTAKES = (TypeError, AttributeError, LookupError, NameError, ImportError, AssertionError, NotImplementedError)
 _LENGTH = struct.Struct("<Q")
-_MARSHAL_VERSION = 4  # read by every Python 3 that a worker may run under
-
+_MARSHAL_VERSION = 4  # every Python 3 that a worker may run under reads this version
 
 _lazy_modules: list[_LazyModule] = []
 
 
 class Source(TypedDict, total=False):
+    """The model that an adapter is to load."""
+
     path: str  # a folder or a file, whichever the engine reads
     trust_remote_code: bool
-    hub_id: str  # by which users load the model, if it is from the hub
-    other_files: list[str]  # the names of its weights and the like, which are not in the folder unless it is local
-    url: str  # of the server, where there is one
+    hub_id: str  # the id by which users load the model, if it is from the hub
+    other_files: list[str]  # the names of the weight files and the like, which only a local folder really holds
+    url: str  # the server's address, if the engine is a server
     scratch: str  # a folder for a server's state, which tokparity removes however the worker ends
-    log: str  # the file that has the output of a server that tokparity started
+    log: str  # the file with the output of a server that tokparity started
 
 
 class Description(TypedDict, total=False):
-    size: int
-    roles: dict[str, int | None]  # a role that the engine does not have is left out
-    stops: list[int]  # where the engine stops when used with care
-    default_stops: list[int]  # where it stops if the caller says nothing, when that differs
-    stops_error: str
-    infill: dict[str, int | None]  # the prefix, suffix and middle markers, if it builds such prompts itself
+    """What an engine tells about the model that it has loaded."""
+
+    size: int  # the number of tokens
+    roles: dict[str, int | None]  # the ids of BOS, EOS and so on; a role that the engine does not have is left out
+    stops: list[int]  # the ids at which it stops when the caller passes all that the files name
+    default_stops: list[int]  # the ids at which it stops when the caller passes none, if those differ
+    stops_error: str  # why it could not read its stop ids
+    infill: dict[str, int | None]  # the prefix, suffix and middle tokens, if it builds fill-in-the-middle prompts
     never_decoded: list[int]  # ids that decoding drops even when special tokens are kept
     pipeline: dict[str, Any]  # the loaded tokenizer.json, without vocabulary and merges
     tokenizer_class: str
-    lacks: list[str]  # the capabilities of its kind that it does not have for this model, by name
-    cannot_generate: str
-    adapter_refusal: str  # of one that serves PEFT adapters without merging them: why not this one, or else empty
-    chat_refusal: str  # why only its tokenizer for plain text loaded
-    device: str
-    build: str  # of the engine itself, where the distribution only binds it
-    # What it took from outside the tokenizer files, beyond the keys above. Without this, no results are shared.
+    lacks: list[str]  # the names of its kind's capabilities that it does not have for this model
+    cannot_generate: str  # why it cannot generate on this machine
+    adapter_refusal: str  # why it would not serve this PEFT adapter unmerged; empty if it would
+    chat_refusal: str  # why only its tokenizer for plain text loaded, and not the one for chats
+    device: str  # the GPU on which it generates
+    build: str  # the version of the engine itself, where the installed package is only a binding
+    # All that it took from outside the tokenizer files, beyond the keys above. Without it, models share no results.
     state: str
-    reads_eot: bool  # where that depends on the model: see Kind
-    own_template: dict[str, bool]  # of one that runs no Jinja: is_bare, has_parser, has_calls and has_thoughts
+    reads_eot: bool  # overrides Kind.reads_eot, where that depends on the model
+    # For an engine that runs no Jinja, the features of its template: is_bare, has_parser, has_calls and has_thoughts.
+    own_template: dict[str, bool]
     always_shows_special: bool  # its decoding cannot skip special tokens
-    parsers: dict[str, list[str]]  # where its user must name them: the choices for each key of an entry
-    prompts_as_text: bool  # it generates from text alone, so a script's cue must be a word that it encodes whole
+    parsers: dict[str, list[str]]  # the parsers that a user can name, for each key of Kind.parser_flags
+    prompts_as_text: bool  # it takes no ids as a prompt, so a script's cue must be a word that it encodes as one token
 
 
 class Chat(TypedDict, total=False):
+    """A conversation, as the arguments of `apply_chat_template`."""
+
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]]
     add_generation_prompt: bool
 
 
 class Prompt(TypedDict):
+    """One input to `Engine.generate`."""
+
     ids: Ids
-    limit: int
-    script: Ids  # what the probe writes if nothing stops it, for engines that give text and a count but no ids
+    limit: int  # the most tokens to generate
+    script: Ids  # what the probe writes if nothing stops it, for engines that return text and a count but no ids
 
 
 class Reply(TypedDict):
-    ids: Ids  # with the token that stopped it
-    chunks: list[str] | None  # the text as it was streamed; None if it was not
+    """What an engine generated for one prompt."""
+
+    ids: Ids  # they include the token that stopped the reply
+    chunks: list[str] | None  # the text as it was streamed, or None if it was not
 
 
 class Request(TypedDict):
-    """One to a chat endpoint."""
+    """One request to a chat endpoint."""
 
-    chat: Chat  # any other key of it is a switch of the template
+    chat: Chat  # any further key of it is a variable for the template, such as enable_thinking
     stream: bool
-    prompt: Ids  # as the release's own template and tokenizer make it
-    script: Ids  # what the probe answers, with the token that should end it
+    prompt: Ids  # the chat as the release's own template and tokenizer encode it
+    script: Ids  # what the probe answers, including the token that should end the answer
     parsers: dict[str, str]
 
 
 class Answer(TypedDict, total=False):
-    """The message that a client gets."""
+    """The message that a client gets from a chat endpoint."""
 
     content: str
-    thought: str
-    calls: list[tuple[str, str]]  # each name, with its arguments as JSON text
-    finish: str
+    thought: str  # the reasoning
+    calls: list[tuple[str, str]]  # each tool call's name, and its arguments as JSON text
+    finish: str  # the finish_reason
     error: str
     error_type: str  # the name of the exception's class, for a server that runs inside the worker
-    ids: Ids  # that were sampled, with the one that stopped it
-    tokens: list[str]  # the same as text, for a server that tells no ids
-    count: int  # of those, for a server that does not tell which
-    lacks_parser: str  # the engine's own sign that it knows no way to read this model's calls
-    parser_settings: list[tuple[str, str, str]]  # each a file, a key and a value that may give it a way
+    ids: Ids  # the sampled tokens, including the one that stopped the reply
+    tokens: list[str]  # the sampled tokens as text, for a server that gives no ids
+    count: int  # the number of sampled tokens
+    lacks_parser: str  # the engine's own sign that it cannot parse this model's tool calls
+    parser_settings: list[tuple[str, str, str]]  # settings that may give it a parser, each as file, key and value
 
 
 class ServerTokens(TypedDict, total=False):
-    """What a running deployment tells of a text or a chat. Empty if it tells nothing."""
+    """How a running server tokenized a text or a chat, as far as it tells. This is empty if it tells nothing."""
 
     ids: Ids
     prompt: str
@@ -114,7 +124,7 @@ class ServerTokens(TypedDict, total=False):
 
 
 class Ending(IntEnum):
-    """How a call to a worker ended. It crosses the pipe beside the result, or the error's type and message."""
+    """How a call to a worker ended. The worker sends this with the result, or with the error's type and message."""
 
     ANSWERED = 0
     UNSUPPORTED = 1
@@ -128,7 +138,7 @@ class UnsupportedError(Exception):
 
 
 class MissingLibraryError(Exception):
-    """The engine would load this model, with a library that is not installed."""
+    """The engine could load this model, but only with a library that is not installed."""
 
 
 class AdapterError(Exception):
@@ -136,31 +146,34 @@ class AdapterError(Exception):
 
 
 def is_our_bug(error: BaseException) -> bool:
-    """Whether tokparity's own code raised this by mistake, as when an engine has changed its interface."""
+    """Tell whether tokparity's own code caused this error, as it does when an engine has changed its interface."""
     if isinstance(error, AdapterError):
         return True
     if isinstance(error, AttributeError) and type(getattr(error, "obj", None)).__module__.startswith("tokparity."):
-        return True  # the engine looked for something on one of our stand-ins
+        return True  # the engine looked for an attribute that one of our stand-in objects lacks
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_raised_by_us = bool(modules) and modules[-1].partition(".")[0] in ("tokparity", "__main__")
+    if is_raised_by_us and isinstance(error, _MISTAKES):
+        return True
     is_unknown_route = isinstance(error, OSError) and getattr(error, "code", None) in (404, 405)
-    return (is_raised_by_us and isinstance(error, _MISTAKES)) or (
-        is_unknown_route and "tokparity.backends.web" in modules
-    )
+    return is_unknown_route and "tokparity.backends.web" in modules
 
 
 class Engine(ABC):
-    """One tokenizer, loaded by one engine. Everything returned is made of plain built-in types."""
+    """An adapter: one model's tokenizer, loaded by one engine in a worker. Its methods return plain built-in types."""
 
     @classmethod
     def prepare(cls) -> None:
-        """Called once as the worker starts, so that engines import side by side and a failure to is not the model's."""
+        """Import the engine, once, as the worker starts.
+
+        That way several engines import at the same time, and a failed import is not blamed on a model.
+        """
         for module in _lazy_modules:
             module._load()
 
     @classmethod
     def environment(cls, source: Source) -> dict[str, str]:
-        """The variables that its server needs for this model."""
+        """Return the environment variables that the engine's server needs for this model."""
         return {}
 
     @abstractmethod
@@ -170,68 +183,76 @@ class Engine(ABC):
         return {}
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
-        """Markers in the text become their ids. `wrap` adds BOS and the like, as the engine does by default."""
+        """Encode texts, with added tokens as their ids. `wrap` adds BOS and the like, as the engine does by default."""
         raise UnsupportedError("this engine gives no ids of text")
 
     def encode_packed(self, texts: list[str], wrap: bool) -> list[bytes]:
-        """The ids as 32-bit integers, which cross the pipe and compare without being unpacked."""
+        """Encode texts to arrays of 32-bit integers, which can be sent and compared without being unpacked."""
         return [array("i", ids).tobytes() for ids in self.encode(texts, wrap)]
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
         raise UnsupportedError("this engine gives no text of ids")
 
     def pieces(self, ids: list[int]) -> list[str]:
-        """Each id's entry in the vocabulary, as stored."""
+        """Return each id's entry in the vocabulary, as it is stored."""
         raise UnsupportedError("this engine does not expose its vocabulary")
 
     def normalize(self, texts: list[str], _: bool) -> list[str]:
-        """The texts after the normalizer that the tokenizer declares."""
+        """Apply the tokenizer's normalizer. The flag is unused, and is there because every bulk call has one."""
         raise UnsupportedError("this engine does not expose its normalizer")
 
     def render(self, chat: Chat) -> str:
-        """The prompt that the engine's own template engine makes of this chat."""
+        """Render a chat with the engine's own template engine."""
         raise UnsupportedError("this engine applies no template")
 
     def encode_chat(self, chat: Chat, rendered: str) -> Ids:
-        """The ids that the model is given for this chat, which `render`, or else Jinja, has made into `rendered`."""
+        """Return the ids that the model is given for a chat. `rendered` is its text, from `render` or else Jinja."""
         return self.encode([rendered], False)[0]
 
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
-        """Run the probe model at this path through the engine's own loop."""
+        """Run the probe, a tiny model at this path that writes a set script, through the engine's own loop."""
         raise UnsupportedError("this engine does not generate")
 
     def answer(self, probe: str, requests: list[Request]) -> list[Answer]:
-        """Serve the probe at this path, and ask its chat endpoint. One that cannot generate is fed each script."""
+        """Serve the probe at this path, and ask its chat endpoint. An engine that cannot generate is fed the script."""
         raise UnsupportedError("this engine parses no replies")
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing that needs it)
-        """Free what garbage collection does not."""
+        """Free whatever garbage collection would not."""
 
 
 class _LazyModule:
+    """Stands for a module, and imports it when an attribute is first used."""
+
     def __init__(self, name: str) -> None:
-        self._name, self._module = name, None
+        self._name = name
+        self._module: Any = None
 
     def _load(self) -> Any:
-        self._module = self._module or importlib.import_module(self._name)  # type: ignore[assignment]
+        if self._module is None:
+            self._module = importlib.import_module(self._name)
         return self._module
 
     def __getattr__(self, attribute: str) -> Any:
-        vars(self)[attribute] = value = getattr(self._load(), attribute)
+        value = getattr(self._load(), attribute)
+        vars(self)[attribute] = value  # so that later uses do not come through here
         return value
 
 
 def lazy(name: str) -> Any:
-    """A module that only the worker imports, so that one file can hold both a Kind and its adapter."""
-    _lazy_modules.append(_LazyModule(name))
-    return _lazy_modules[-1]
+    """Name a module that only the worker imports, so that one file can hold both a Kind and its adapter."""
+    module = _LazyModule(name)
+    _lazy_modules.append(module)
+    return module
 
 
 def unpack(packed: bytes) -> Ids:
+    """Turn a result of `Engine.encode_packed` into ids."""
     return tuple(array("i", packed))
 
 
 def send(stream: IO[bytes], message: Any) -> None:
+    """Write one message, after its length."""
     # marshal is several times as fast as JSON on lists of ids, and runs no code.
     data = marshal.dumps(message, _MARSHAL_VERSION)
     stream.write(_LENGTH.pack(len(data)))
@@ -240,11 +261,12 @@ def send(stream: IO[bytes], message: Any) -> None:
 
 
 def receive(stream: IO[bytes]) -> Any:
-    """Raises EOFError when the other side has gone."""
+    """Read one message, or raise EOFError if the other process has gone."""
     prefix = stream.read(_LENGTH.size)
     if len(prefix) < _LENGTH.size:
         raise EOFError
     (length,) = _LENGTH.unpack(prefix)
-    if len(data := stream.read(length)) < length:
+    data = stream.read(length)
+    if len(data) < length:
         raise EOFError
     return marshal.loads(data)

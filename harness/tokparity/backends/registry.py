@@ -1,4 +1,4 @@
-"""The engines that tokparity knows, and the columns that they make."""
+"""Finds the engines that tokparity knows, and describes the columns that they make in a report."""
 
 import functools
 import importlib
@@ -22,8 +22,10 @@ ENTRY_POINTS = "tokparity.backends"
 @functools.cache
 def built_in_kinds() -> dict[str, Kind]:
     """Return the `KIND` of each module in kinds/, by name. A module that is only part of an adapter starts with _."""
-    names = (module.name for module in pkgutil.iter_modules(kinds_package.__path__) if not module.name.startswith("_"))
-    found = (importlib.import_module(f"{kinds_package.__name__}.{name}").KIND for name in names)
+    found = []
+    for module in pkgutil.iter_modules(kinds_package.__path__):
+        if not module.name.startswith("_"):
+            found.append(importlib.import_module(f"{kinds_package.__name__}.{module.name}").KIND)
     return {kind.name: kind for kind in sorted(found, key=lambda kind: kind.order)}
 
 
@@ -33,7 +35,8 @@ def kinds() -> dict[str, Kind]:
     # The endpoint is a column only where --endpoint gives its address.
     found = {name: kind for name, kind in built_in_kinds().items() if Capability.LIVE not in kind.can}
     for entry in metadata.entry_points(group=ENTRY_POINTS):
-        backend, way_out = f"the backend {entry.value}", "Correct or uninstall it."
+        backend = f"the backend {entry.value}"
+        way_out = "Correct or uninstall it."
         try:
             kind = entry.load()
         except Exception as error:
@@ -59,23 +62,24 @@ def described(kind: Kind) -> BackendInfo:
 
 @dataclass(frozen=True)
 class Column:
-    """A backend as the matrix shows it: a kind, under its own name or one from models.yaml."""
+    """One column of the report: an engine, under its kind's name or under a name that models.yaml gives it."""
 
     name: str
-    named_kind: Kind
-    named_python: str | None = None
-    named_program: str | None = None
+    named_kind: Kind  # the kind that was asked for, which may not be the one that runs
+    named_python: str | None = None  # the interpreter, if models.yaml names one
+    named_program: str | None = None  # the server's program, if models.yaml names one
 
     @functools.cached_property
     def kind(self) -> Kind:
-        """The one that runs."""
-        if (other := self.named_kind.stand_in) and not self.named_python:
-            return next(filter(_is_here, (self.named_kind, other)), self.named_kind)
+        """The kind that runs: the named one, or its stand-in if only that is installed."""
+        stand_in = self.named_kind.stand_in
+        if stand_in and not self.named_python and not _is_installed(self.named_kind) and _is_installed(stand_in):
+            return stand_in
         return self.named_kind
 
     @property
     def title(self) -> str:
-        """A column that models.yaml adds goes by the name that it was given there."""
+        """The heading in reports. A column that models.yaml adds goes by the name that it was given there."""
         return self.named_kind.column_title if self.name == self.named_kind.name else self.name
 
     @property
@@ -94,7 +98,9 @@ class Column:
 
     @property
     def runtime(self) -> Runtime:
-        runtime, program = self.kind.runtime, self.named_program
+        """The kind's runtime, with the program from models.yaml in place of the usual one."""
+        runtime = self.kind.runtime
+        program = self.named_program
         if not (program and isinstance(runtime, Server)):
             return runtime
         return replace(runtime, command=[program, *runtime.command[1:]], version=[program, *runtime.version[1:]])
@@ -105,20 +111,23 @@ class Column:
 
     @property
     def version(self) -> str | None:
-        """None when the engine is not installed."""
+        """The engine's version, or None if it is not installed."""
         return _version(self.runtime, self.kind.distribution, self.python)
 
     @property
     def install(self) -> str | None:
-        """How to get the engine, if it is missing."""
-        elsewhere = f"install {self.kind.distribution} for {self.python}"
-        return None if self.version else self.kind.install if self.python == sys.executable else elsewhere
+        """How to get the engine, or None if it is installed."""
+        if self.version:
+            return None
+        if self.python == sys.executable:
+            return self.kind.install
+        return f"install {self.kind.distribution} for {self.python}"
 
     def files_of(self, release: Release) -> Staging:
-        """Raises if the release has nothing for this engine, or the engine is not here."""
+        """Return the files that this engine reads. Raise if the release has none, or if the engine is missing."""
         staging = self.staging(release)
         if self.version is None:
-            raise UnavailableError(self.runtime.absence(self.kind.distribution))
+            raise UnavailableError(self.runtime.why_missing(self.kind.distribution))
         return staging
 
 
@@ -127,12 +136,13 @@ def _version(runtime: Runtime, distribution: str, python: str) -> str | None:
     return runtime.installed_version(distribution, python)
 
 
-def _is_here(kind: Kind) -> bool:
+def _is_installed(kind: Kind) -> bool:
     return _version(kind.runtime, kind.distribution, sys.executable) is not None
 
 
 @functools.cache
 def _interpreter(kind: Kind) -> str:
-    """Ours, unless the engine is in an environment of its own and has its command on the PATH."""
-    program = kind.program and not _is_here(kind) and find_program(kind.program)
-    return str(Path(program).resolve().with_name("python")) if program else sys.executable
+    """Return our interpreter, unless the engine is in an environment of its own and has its command on the PATH."""
+    if kind.program and not _is_installed(kind) and (program := find_program(kind.program)):
+        return str(Path(program).resolve().with_name("python"))
+    return sys.executable

@@ -1,4 +1,7 @@
-"""The ways to reach an engine. Its adapter always runs in a worker, which also starts and owns any server."""
+"""The ways to reach an engine: as a library, as a server that tokparity starts, or at an address.
+
+In each case the engine's adapter runs in a worker, and that worker starts and owns any server.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,6 +30,7 @@ from tokparity.backends.protocol import Engine, MissingLibraryError, Source
 _VERSION_TIMEOUT = 60
 _ERROR = re.compile(r"\w*(?:error|exception)\b|\bfailed\b", re.IGNORECASE)
 _UNKNOWN_OPTION = re.compile(r"(?:invalid|unknown|unrecognized) (?:arguments?|flag): (-\S+)")
+_PLACEHOLDER = re.compile("{(path|port|scratch)}")
 
 
 class StartError(Exception):
@@ -34,68 +38,73 @@ class StartError(Exception):
 
 
 class SilentStartError(StartError):
-    """Its log names no error."""
+    """A server ended before it was ready, and its log names no error."""
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """A library, which the worker imports under our interpreter or another."""
+    """The default runtime is a library, which the worker imports under our interpreter or another."""
 
-    is_cached: ClassVar[bool] = True  # whether a change to the engine can be seen, so that its results may be kept
-    takes_probes: ClassVar[bool] = True
+    is_cached: ClassVar[bool] = True  # results may be cached only if a change to the engine can be detected
+    takes_probes: ClassVar[bool] = True  # whether the engine can be given a model of ours
 
     def installed_version(self, distribution: str, python: str) -> str | None:
-        """None when the engine is not there."""
+        """Return the engine's version, or None if the engine is missing."""
         if python != sys.executable:
             code = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
-            return _version_from([python, "-W", "ignore", "-c", code, distribution])
+            return _run_version_command([python, "-W", "ignore", "-c", code, distribution])
         with suppress(metadata.PackageNotFoundError):
             return metadata.version(distribution)
         return None
 
-    def absence(self, distribution: str) -> str:
+    def why_missing(self, distribution: str) -> str:
+        """Give the reason for skipping a check when `installed_version` is None."""
         return f"{distribution} is not installed"
 
     def load(self, adapter: type[Engine], source: Source) -> Any:
-        """In the worker."""
+        """Load a model, and return the object that takes its calls. This runs in the worker."""
         return adapter(source)
 
 
 @dataclass(frozen=True)
 class Server(Runtime):
-    """A program that is started on each file. `{path}`, `{port}` and `{scratch}` are filled in."""
+    """A program that is started once for each model.
+
+    `{path}`, `{port}` and `{scratch}` are filled in wherever they stand in its arguments and environment.
+    """
 
     command: Sequence[str]
-    version: Sequence[str]  # a command that prints the version: first, or after the word "version"
-    ready: str = "/health"  # answers 200 once it has loaded
+    version: Sequence[str]  # a command that prints the version, on its first line or after the word "version"
+    ready: str = "/health"  # this path answers 200 once the model has loaded
     environment: Mapping[str, str] = field(default_factory=dict)
-    ignores: Sequence[str] = ()  # prefixes of the variables that set up the user's own instance
-    on_a_probe: Sequence[str] = ()  # more arguments, for the server that generates
+    ignores: Sequence[str] = ()  # prefixes of variables to withhold, because they set up the user's own instance
+    on_a_probe: Sequence[str] = ()  # more arguments for a server that generates from a probe model
     is_cached = False
 
     def __hash__(self) -> int:
         return hash(repr(self))  # the commands may be lists
 
     def installed_version(self, distribution: str, python: str) -> str | None:
-        program, asked = find_program(self.command[0]), find_program(self.version[0])
-        if not (program and asked):
+        version_program = find_program(self.version[0])
+        if not (find_program(self.command[0]) and version_program):
             return None
-        # The command may ask a server too. On a port that we hold and do not listen on, it finds none.
+        # The command may ask a running server too. It finds none on a port that we hold and do not listen on.
         with socket.socket() as held, tempfile.TemporaryDirectory(prefix="tokparity-") as scratch:
             held.bind(("127.0.0.1", 0))
-            return _version_from(
-                [asked, *self.version[1:]], self.variables(_filler("", held.getsockname()[1], scratch))
-            )
+            placeholders = {"path": "", "port": str(held.getsockname()[1]), "scratch": scratch}
+            return _run_version_command([version_program, *self.version[1:]], self.variables(placeholders))
 
-    def variables(self, fill: Callable[[str], str]) -> dict[str, str]:
-        kept = {name: value for name, value in os.environ.items() if not name.startswith(tuple(self.ignores))}
-        return kept | {name: fill(value) for name, value in self.environment.items()}
+    def variables(self, placeholders: Mapping[str, str]) -> dict[str, str]:
+        """Return the whole environment in which the server runs."""
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(tuple(self.ignores))}
+        return inherited | {name: _fill(value, placeholders) for name, value in self.environment.items()}
 
-    def absence(self, distribution: str) -> str:
+    def why_missing(self, distribution: str) -> str:
         return f"{self.command[0]} is not installed, or does not tell its version"
 
     def load(self, adapter: type[Engine], source: Source) -> Any:
-        for _ in range(2):  # llama-server logs from a thread, and often exits before that has written why
+        # llama-server logs from a thread, and often exits before that has written why. So it gets three tries.
+        for _ in range(2):
             with suppress(SilentStartError):
                 return Served(self, adapter, source)
         return Served(self, adapter, source)
@@ -106,9 +115,10 @@ class Endpoint(Runtime):
     """A server that already runs. It has a model of its own, so it can be given no probe."""
 
     url: str
-    version: str = "/version"  # answers with the version, as text; empty if the adapter is to find out whether it runs
+    version: str = "/version"  # this path answers with the version; if empty, the adapter finds out whether it runs
     settings: tuple[tuple[str, Any], ...] = field(default=(), repr=False)  # more keys for the adapter's source
-    is_cached = takes_probes = False
+    is_cached = False
+    takes_probes = False
 
     def installed_version(self, distribution: str, python: str) -> str | None:
         if not self.version:
@@ -117,7 +127,7 @@ class Endpoint(Runtime):
             return " ".join(answer.read(200).decode(errors="replace").split())
         return None
 
-    def absence(self, distribution: str) -> str:
+    def why_missing(self, distribution: str) -> str:
         return "the endpoint does not answer"
 
     def load(self, adapter: type[Engine], source: Source) -> Any:
@@ -125,45 +135,45 @@ class Endpoint(Runtime):
 
 
 def find_program(name: str) -> str | None:
-    """Also beside tokparity itself, whose environment need not be activated."""
+    """Look for a program on the PATH, and then in tokparity's own environment, which need not be activated."""
     return shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
 
 
 class Served:
-    """An adapter, with a server of its own on a free loopback port."""
+    """A server that runs on a free loopback port, and the adapter that talks to it. Calls go to that adapter."""
 
     def __init__(self, server: Server, adapter: type[Engine], source: Source) -> None:
-        self._again = partial(Served, replace(server, command=[*server.command, *server.on_a_probe]), adapter)
+        self._server = server
+        self._adapter_class = adapter
         self._source = source
-        self._scratch = scratch = tempfile.mkdtemp(dir=source["scratch"])
-        self._log = (log := Path(scratch, "server.log")).open("a+b")
+        self._scratch = tempfile.mkdtemp(dir=source["scratch"])
+        log_path = Path(self._scratch, "server.log")
+        self._log = log_path.open("a+b")
         with socket.create_server(("127.0.0.1", 0)) as free:
-            fill = _filler(source["path"], port := free.getsockname()[1], scratch)
+            port = free.getsockname()[1]
+        placeholders = {"path": source["path"], "port": str(port), "scratch": self._scratch}
+        program, *arguments = server.command
         self._process = subprocess.Popen(
-            [find_program(server.command[0]) or server.command[0], *map(fill, server.command[1:])],
+            [find_program(program) or program, *(_fill(argument, placeholders) for argument in arguments)],
             stdout=self._log,
             stderr=subprocess.STDOUT,
-            env=server.variables(fill) | adapter.environment(source),
+            env=server.variables(placeholders) | adapter.environment(source),
         )
+        url = f"http://127.0.0.1:{port}"
         try:
-            while not _answers((url := f"http://127.0.0.1:{port}") + server.ready):  # the call's time limit ends this
+            while not _is_answering(url + server.ready):  # the time limit of the worker's call ends this
                 if self._process.poll() is not None:
-                    error = StartError if (reason := _reason(self._log)) else SilentStartError
-                    if option := _UNKNOWN_OPTION.search(reason or ""):  # which says nothing of the model
-                        raise MissingLibraryError(f"{server.command[0]} has no option {option[1]}: update it")
-                    raise error(f"the server did not start: {reason or last_line(self._log)}")
+                    raise self._start_error()
                 time.sleep(0.02)
-            self._adapter = adapter({**source, "url": url, "log": str(log)})
+            self._adapter = adapter({**source, "url": url, "log": str(log_path)})
         except BaseException:
             self._stop()
             raise
 
     def __getattr__(self, method: str) -> Any:
-        return partial(self._on_probe if method in ("generate", "answer") else self._call, method)
-
-    def _on_probe(self, method: str, probe: str, *arguments: object) -> Any:
-        with closing(self._again({**self._source, "path": probe})) as on_probe:
-            return on_probe._call(method, probe, *arguments)
+        if method in ("generate", "answer"):
+            return partial(self._call_on_probe, method)
+        return partial(self._call, method)
 
     def close(self) -> None:
         try:
@@ -171,13 +181,19 @@ class Served:
         finally:
             self._stop()
 
+    def _call_on_probe(self, method: str, probe: str, *arguments: object) -> Any:
+        """Start a second server on the probe model, for this one call."""
+        server = replace(self._server, command=[*self._server.command, *self._server.on_a_probe])
+        with closing(Served(server, self._adapter_class, {**self._source, "path": probe})) as served:
+            return served._call(method, probe, *arguments)
+
     def _call(self, method: str, *arguments: object) -> Any:
         try:
             return getattr(self._adapter, method)(*arguments)
         except HTTPError:
             raise
         except OSError:
-            # A server that died takes its worker along, so that this counts as a crash and both are started again.
+            # If the server has died, the worker dies the same way. That counts as a crash, and both are started again.
             with suppress(subprocess.TimeoutExpired):
                 code = self._process.wait(timeout=0.5)
                 print(last_line(self._log), file=sys.stderr, flush=True)
@@ -185,6 +201,15 @@ class Served:
                     os.kill(os.getpid(), -code)
                 os._exit(code % 256 or 1)
             raise
+
+    def _start_error(self) -> Exception:
+        """Explain from its log why the server exited before it was ready."""
+        reason = _first_error_line(self._log)
+        if not reason:
+            return SilentStartError(f"the server did not start: {last_line(self._log)}")
+        if option := _UNKNOWN_OPTION.search(reason):  # the server is too old, which says nothing of the model
+            return MissingLibraryError(f"{self._server.command[0]} has no option {option[1]}: update it")
+        return StartError(f"the server did not start: {reason}")
 
     def _stop(self) -> None:
         self._process.send_signal(signal.SIGTERM)  # so that it can end its own children
@@ -195,34 +220,40 @@ class Served:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _filler(path: str, port: int, scratch: str) -> Callable[[str], str]:
-    words = {"path": path, "port": str(port), "scratch": scratch}
-    return partial(re.compile("{(path|port|scratch)}").sub, lambda match: words[match[1]])
+def _fill(text: str, placeholders: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda match: placeholders[match[1]], text)
 
 
 def last_line(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+    size = log.seek(0, os.SEEK_END)
+    log.seek(max(0, size - 2000))
     return log.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
-def _reason(log: IO[bytes]) -> str | None:
-    """The first line that tells of an error, as those after it tell only of giving up."""
+def _first_error_line(log: IO[bytes]) -> str | None:
+    """The first error gives the cause, and later ones say only that the server gave up."""
     log.seek(0)
-    lines = log.read().decode(errors="replace").splitlines()
-    told = (line.strip() for line in lines if _ERROR.search(line) and not line.startswith(" "))
-    return next(told, None)
+    for line in log.read().decode(errors="replace").splitlines():
+        if _ERROR.search(line) and not line.startswith(" "):  # an indented line is part of a traceback
+            return line.strip()
+    return None
 
 
-def _answers(url: str) -> bool:
+def _is_answering(url: str) -> bool:
     with suppress(OSError), web.opened(url):
         return True
     return False
 
 
-def _version_from(command: Sequence[str], env: Mapping[str, str] | None = None) -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
+def _run_version_command(command: Sequence[str], env: Mapping[str, str] | None = None) -> str | None:
+    """Return what follows the word "version" in the command's output, or else its first line. None means it failed."""
+    try:
         done = subprocess.run(command, input=b"", capture_output=True, timeout=_VERSION_TIMEOUT, check=True, env=env)
-        lines = (done.stdout or done.stderr).decode(errors="replace").strip().splitlines()
-        told = (line.partition("version")[2].strip(": ").removeprefix("is ") for line in lines)  # after any warnings
-        return next(filter(None, told), None) or next(iter(lines), None)
-    return None
+    except (OSError, subprocess.SubprocessError):
+        return None
+    lines = (done.stdout or done.stderr).decode(errors="replace").strip().splitlines()
+    for line in lines:  # warnings may come first
+        version = line.partition("version")[2].strip(": ").removeprefix("is ")
+        if version:
+            return version
+    return lines[0] if lines else None

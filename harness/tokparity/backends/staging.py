@@ -248,7 +248,7 @@ class StagedGgufWithModelfile(StagedGgufModel):
             "tokenizer": header.kind,
             "eot": header.token(header.metadata.get(gguf.STOP_KEYS[1])),
             "eos": [*header.setting(gguf.ROLE_KEYS["eos"]).ids, *header.array("tokenizer.ggml.eos_token_ids")],
-            "markers": {token.text: token.id for token in added_tokens},
+            "added_tokens": {token.text: token.id for token in added_tokens},
             "special": [token.id for token in added_tokens if token.special],
         }
         _write_json(folder / "settings.json", settings)

@@ -1,4 +1,7 @@
-"""JSON over HTTP, with the standard library alone, since a worker may run in any interpreter."""
+"""A client for JSON over HTTP, and for the OpenAI chat endpoint that every server offers.
+
+It uses the standard library alone, since a worker may run in any interpreter.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +16,12 @@ from urllib.parse import urlsplit
 from tokparity.backends.protocol import Answer, Chat, Request
 
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
-_LONGEST_REFUSAL = 2**20
+_LONGEST_REFUSAL = 2**20  # bytes
+_EXTRA_TOKENS = 8  # a reply may run this far past its script, which shows a missed stop
 
 
 def post(url: str, body: object) -> Any:
-    """Send JSON, and return the JSON of the answer. An HTTPError has the server's own words as its reason."""
+    """Send JSON, and return the JSON of the answer. The reason of an HTTPError is the server's own message."""
     with opened(url, json.dumps(body).encode()) as answer:
         return json.load(answer)
 
@@ -28,10 +32,11 @@ def get(url: str) -> Any:
 
 
 def events(url: str, body: object) -> Iterator[Any]:
-    """The JSON of each server-sent event."""
+    """Send JSON, and yield the JSON of each server-sent event in the answer."""
     with opened(url, json.dumps(body).encode()) as answer:
         for line in answer:
-            if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
+            data = line.removeprefix(b"data:").strip()
+            if line.startswith(b"data:") and data != b"[DONE]":
                 yield json.loads(data)
 
 
@@ -43,9 +48,9 @@ def opened(url: str, data: bytes | None = None, timeout: float | None = None, he
     from urllib import error, request
 
     opener = request.OpenerDirector()
-    proxies: dict[str, str] | None = {} if _LOOPBACK.fullmatch(urlsplit(url).hostname or "") else None
+    is_local = _LOOPBACK.fullmatch(urlsplit(url).hostname or "")
     for handler in (
-        request.ProxyHandler(proxies),
+        request.ProxyHandler({} if is_local else None),  # None stands for the proxies of the environment
         request.HTTPHandler(),
         request.HTTPSHandler(),
         request.UnknownHandler(),
@@ -72,52 +77,63 @@ def error_text(answer: Any) -> str:
     return str(answer)
 
 
-_RUN_ON = 8  # tokens that show a missed stop
-
-
 def chat_body(chat: Chat) -> dict[str, Any]:
-    """As OpenAI's clients send it: with arguments as JSON text, and the template's switches apart."""
-    switches = json.loads(json.dumps(chat))
-    body = {key: switches.pop(key) for key in ("messages", "tools", "add_generation_prompt") if key in switches}
-    for call in (call for message in body["messages"] for call in message.get("tool_calls") or ()):
-        if not isinstance(arguments := call.get("function", {}).get("arguments", ""), str):
-            call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
-    return body | ({"chat_template_kwargs": switches} if switches else {})
+    """Write a chat as OpenAI's clients do, with tool arguments as JSON text and the template's variables apart."""
+    body = {}
+    variables = json.loads(json.dumps(chat))  # a deep copy
+    for key in ("messages", "tools", "add_generation_prompt"):
+        if key in variables:
+            body[key] = variables.pop(key)
+    for message in body["messages"]:
+        for call in message.get("tool_calls") or ():
+            arguments = call.get("function", {}).get("arguments", "")
+            if not isinstance(arguments, str):
+                call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
+    if variables:
+        body["chat_template_kwargs"] = variables
+    return body
 
 
-def ask(url: str, request: Request, **options: Any) -> tuple[Answer, list[Any]]:
-    """The answer, and the JSON that it came as: one piece, or that of each event."""
-    body = chat_body(request["chat"]) | {"max_tokens": len(request["script"]) + _RUN_ON, "temperature": 0} | options
-    address, streamed = f"{url}/v1/chat/completions", {"stream": True, "stream_options": {"include_usage": True}}
+def completion_body(request: Request) -> dict[str, Any]:
+    """Write a request for a greedy reply that is long enough for the request's script."""
+    return chat_body(request["chat"]) | {"max_tokens": len(request["script"]) + _EXTRA_TOKENS, "temperature": 0}
+
+
+def complete_chat(url: str, request: Request, **options: Any) -> tuple[Answer, list[Any]]:
+    """Ask a server's chat endpoint. Return the answer, and the JSON of the response or of each streamed event."""
+    address = f"{url}/v1/chat/completions"
+    body = completion_body(request) | options
     try:
-        pieces = list(events(address, body | streamed)) if request["stream"] else [post(address, body)]
+        if request["stream"]:
+            responses = list(events(address, body | {"stream": True, "stream_options": {"include_usage": True}}))
+        else:
+            responses = [post(address, body)]
     except HTTPError as refusal:
         return {"error": f"HTTP {refusal.code}: {refusal.reason}"}, []
-    return joined(pieces), pieces
+    return assemble_answer(responses), responses
 
 
-def joined(pieces: list[Any]) -> Answer:
-    """As a client puts deltas together."""
+def assemble_answer(responses: list[Any]) -> Answer:
+    """Put one chat completion, or the events of a streamed one, together as a client does."""
     answer: Answer = {"content": "", "thought": ""}
     calls: dict[int, tuple[str, str]] = {}
-    for piece in pieces:
-        if "error" in piece:
-            answer["error"] = error_text(piece)
-        if "raised" in piece:  # only from a server that runs inside the worker
-            answer["error_type"] = piece["raised"]
-        if (count := (piece.get("usage") or {}).get("completion_tokens")) is not None:
-            answer["count"] = count
-        for choice in piece.get("choices") or ():
+    for response in responses:
+        if "error" in response:
+            answer["error"] = error_text(response)
+        if "raised" in response:  # only a server that runs inside the worker gives this
+            answer["error_type"] = response["raised"]
+        usage = response.get("usage") or {}
+        if usage.get("completion_tokens") is not None:
+            answer["count"] = usage["completion_tokens"]
+        for choice in response.get("choices") or ():
             message = choice.get("message") or choice.get("delta") or {}
             answer["content"] += message.get("content") or ""
             answer["thought"] += message.get("reasoning_content") or message.get("reasoning") or ""
             answer["finish"] = choice.get("finish_reason") or answer.get("finish", "")
             for position, call in enumerate(message.get("tool_calls") or ()):
-                at, function = (
-                    call.get("index", position) if "delta" in choice else position,
-                    call.get("function") or {},
-                )
-                name, arguments = calls.get(at, ("", ""))
-                calls[at] = name + (function.get("name") or ""), arguments + (function.get("arguments") or "")
+                index = call.get("index", position) if "delta" in choice else position
+                function = call.get("function") or {}
+                name, arguments = calls.get(index, ("", ""))
+                calls[index] = name + (function.get("name") or ""), arguments + (function.get("arguments") or "")
     answer["calls"] = list(calls.values())
     return answer

@@ -1,4 +1,7 @@
-"""The child process: `python worker.py MODULE:CLASS` serves one engine over its standard streams."""
+"""The worker process: `python worker.py MODULE:CLASS` runs one engine's adapter, and answers calls on a pipe.
+
+Each call names a handle, which stands for one loaded model. process.py holds the other end of the pipe.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from typing import Any
 
 
 def _import_own_package() -> None:
-    """By location: adding its parent to sys.path would leak our site-packages into another interpreter."""
+    """Import tokparity by its path, since adding its parent to sys.path would leak our packages to another Python."""
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     spec = importlib.util.spec_from_file_location("tokparity", here.parent / "__init__.py")
@@ -25,23 +28,26 @@ def _import_own_package() -> None:
 
 
 def _serve(target: str) -> None:
-    from tokparity.backends import runtimes
+    """Import the adapter, say whether that worked, and then answer calls until the pipe closes."""
     from tokparity.backends.memory import collect_rarely
     from tokparity.backends.protocol import Ending, MissingLibraryError, UnsupportedError, is_our_bug, receive, send
+    from tokparity.backends.runtimes import StartError
 
-    # Engines print, so the pipe moves off standard output.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # Engines print, so the pipe moves off the standard streams.
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
     def reply(ending: Ending, result: object = None) -> None:
         send(replies, (int(ending), result))
 
-    gc.disable()
+    gc.disable()  # what an import creates stays in use, so collecting would only cost time
     module, _, name = target.partition(":")
     try:
         engine_class = getattr(importlib.import_module(module), name)
-        getattr(engine_class, "prepare", lambda: None)()
+        if hasattr(engine_class, "prepare"):
+            engine_class.prepare()
     except Exception as error:
         reply(Ending.ENGINE_RAISED, (type(error).__name__, str(error)))
         return
@@ -49,6 +55,7 @@ def _serve(target: str) -> None:
     gc.enable()
     collect_rarely()
     reply(Ending.ANSWERED)
+
     loaded: dict[int, Any] = {}
     while True:
         try:
@@ -58,8 +65,9 @@ def _serve(target: str) -> None:
         try:
             result = None
             if method == "load":
-                source, runtime, settings = arguments
-                loaded[handle] = pkgutil.resolve_name(runtime)(**settings).load(engine_class, source)
+                source, runtime_class, runtime_fields = arguments
+                runtime = pkgutil.resolve_name(runtime_class)(**runtime_fields)
+                loaded[handle] = runtime.load(engine_class, source)
             elif method == "close":
                 loaded.pop(handle).close()
             else:
@@ -69,7 +77,7 @@ def _serve(target: str) -> None:
             reply(Ending.UNSUPPORTED, str(error))
         except MissingLibraryError as error:
             reply(Ending.LIBRARY_MISSING, str(error))
-        except runtimes.StartError as error:
+        except StartError as error:
             reply(Ending.ENGINE_RAISED, (None, str(error)))
         except BaseException as error:  # a panic in Rust is not an Exception
             ending = Ending.ADAPTER_BROKE if is_our_bug(error) else Ending.ENGINE_RAISED
@@ -80,4 +88,4 @@ if __name__ == "__main__":
     _import_own_package()
     with suppress(BrokenPipeError):  # tokparity was killed during a call
         _serve(sys.argv[1])
-    os.killpg(0, signal.SIGKILL)  # the whole group, with any server that was started
+    os.killpg(0, signal.SIGKILL)  # this ends the whole group, with any server that was started

@@ -1,4 +1,4 @@
-"""What backends need from outside themselves: warm workers, and scratch folders."""
+"""The workers and scratch folders that backends use."""
 
 import sys
 import tempfile
@@ -14,13 +14,14 @@ from tokparity.release.release import Release
 
 
 class Workers:
-    """One warm worker for each engine, shared by all the models of a process."""
+    """Keeps one running worker for each engine, which all the models of a process share."""
 
     def __init__(self) -> None:
         self._workers: dict[tuple[str, str, str], Worker] = {}
 
     @property
     def incidents(self) -> int:
+        """The number of crashes, hangs, failed imports and adapter bugs so far."""
         return sum(worker.incidents for worker in self._workers.values())
 
     def get(self, target: str, python: str = sys.executable, name: str = "") -> Worker:
@@ -30,10 +31,10 @@ class Workers:
         return self.get(column.kind.target, column.python, column.name)
 
     def warm(self, columns: Iterable[Column], release: Release) -> None:
-        """Start these engines now, so that they import side by side."""
+        """Start the engines that can run this release, so that they all import at the same time."""
         for column in columns:
             with suppress(TokparityError):
-                column.files_of(release)
+                column.files_of(release)  # this raises if the engine is missing, or has no file to read
                 self.of(column).start()
 
     def stop(self) -> None:
@@ -42,7 +43,7 @@ class Workers:
 
 
 class Workspace(ExitStack):
-    """That of one model. Closing it frees every backend and folder that was made in it."""
+    """Holds one model's backends and scratch folders. Closing it frees them all."""
 
     def __init__(self, workers: Workers) -> None:
         super().__init__()
@@ -51,13 +52,14 @@ class Workspace(ExitStack):
 
     @property
     def met_trouble(self) -> bool:
-        """Whether an engine has crashed, hung or failed to start since it was opened."""
+        """Whether an engine has crashed, hung or failed to start since this workspace was opened."""
         return self.workers.incidents > self._earlier_incidents
 
     @cached_property
-    def state(self) -> Path:
-        """Where servers keep theirs."""
+    def server_folder(self) -> Path:
+        """The scratch folder in which servers keep their state."""
         return self.scratch()
 
     def scratch(self) -> Path:
+        """Make a new, empty folder that lasts until the workspace is closed."""
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="tokparity-", ignore_cleanup_errors=True)))

@@ -1,1 +1,1 @@
-"""A file for each engine: its Kind, and the adapter that runs in a worker."""
+"""Each engine has one module here, with its `KIND` and the adapter that runs in a worker."""

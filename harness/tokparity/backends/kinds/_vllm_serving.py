@@ -1,6 +1,7 @@
-"""vLLM's server without HTTP and without a model. Only its worker imports this, and these are internal interfaces.
+"""vLLM's server, without HTTP and without a model. Only vLLM's worker imports this module.
 
-A request goes through vLLM's own chat handler, renderer, grammar, stop rule, detokenizer and parsers.
+A request goes through vLLM's own chat handler, renderer, grammar, stop rule, detokenizer and parsers. These are all
+internal interfaces, which change between versions.
 """
 
 from __future__ import annotations
@@ -45,14 +46,15 @@ from tokparity.backends.protocol import AdapterError, Ids, is_our_bug
 
 _NAME = "model"
 _CONTEXT = 32_768
-_OTHER_TOKEN = -1  # whichever a model would write where a grammar forbids the script's
+_OTHER_TOKEN = -1  # stands for whatever a model would write where a grammar forbids the script's token
+# The arguments with which the renderer and the handler log nothing, and use the model's own template.
 _NO_TEMPLATE: dict[str, Any] = {"request_logger": None}
 if "chat_template" in inspect.signature(OnlineRenderer).parameters:  # before 0.36
     _NO_TEMPLATE |= {"chat_template": None, "chat_template_content_format": "auto"}
 
 
 class _NoModel(torch.nn.Module):  # type: ignore[misc]
-    """What vLLM looks for in a text generator. A real one's module imports GPU kernels."""
+    """Has the methods that vLLM looks for in a text generator. A real model's module would import GPU kernels."""
 
     def __init__(self, vllm_config: Any) -> None: ...
     def embed_input_ids(self, input_ids: Any) -> None: ...
@@ -61,17 +63,19 @@ class _NoModel(torch.nn.Module):  # type: ignore[misc]
 
 
 def prepare() -> None:
+    """Turn off the parts of vLLM's start that need compiled kernels or only cost time."""
     current_platform.check_and_update_config = lambda config: None  # it would ask for the CPU's kernels
-    set_default_fingerprint_mode("none")  # or each handler hashes the whole config, for a field that nobody reads
+    set_default_fingerprint_mode("none")  # otherwise each handler hashes the whole config, for an unused field
 
 
 def parsers() -> dict[str, list[str]]:
+    """List vLLM's parsers, under the keys by which models.yaml names them."""
     managers = {"tool_call_parser": ToolParserManager, "reasoning_parser": ReasoningParserManager}
     return {key: manager.list_registered() for key, manager in managers.items()}
 
 
 def adapter_refusal(config: dict[str, Any]) -> str:
-    """Why vLLM does not load an adapter with this config, even when its rank is allowed. Empty if it does."""
+    """Say why vLLM refuses a PEFT adapter with this config, whatever its rank. Return "" if it accepts it."""
     try:
         PEFTHelper.from_dict(config).validate_legal(SimpleNamespace(max_lora_rank=math.inf))
     except ValueError as error:
@@ -80,7 +84,7 @@ def adapter_refusal(config: dict[str, Any]) -> str:
 
 
 def _model_config(path: str, trusted: bool) -> Any:
-    """The architecture keeps its name, by which vLLM chooses some tokenizers."""
+    """Load the config, with _NoModel under the architecture's own name, by which vLLM chooses some tokenizers."""
     architectures = get_config(path, trusted).architectures or [_NoModel.__name__]
     for architecture in architectures:
         ModelRegistry.register_model(architecture, _NoModel)
@@ -93,12 +97,13 @@ def _model_config(path: str, trusted: bool) -> Any:
 
 
 class _ScriptedEngine:
-    """In the place of the engine's client. It samples `script`, over and over, until vLLM ends the reply."""
+    """Takes the place of vLLM's engine client. It samples `script`, over and over, until vLLM ends the reply."""
 
     errored = False
 
     def __init__(self, config: Any) -> None:
-        self.vllm_config, self.model_config = config, config.model_config
+        self.vllm_config = config
+        self.model_config = config.model_config
         self.renderer = renderer_from_config(config)
         self.input_processor = InputProcessor(config, self.renderer)
         self.grammars = StructuredOutputManager(config)
@@ -107,26 +112,29 @@ class _ScriptedEngine:
         self.bug: Exception | None = None
 
     def check_admission(self, count: int) -> None:
-        """Nothing else is running."""
+        """Admit every request, since nothing else is running."""
 
     async def generate(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
         try:
             async for output in self._outputs(*arguments, **options):
                 yield output
         except Exception as error:
-            self.bug = error if is_our_bug(error) else None  # vLLM would make it the answer to the request
+            # vLLM turns any exception into an error answer, so a bug of ours is kept to be raised afterwards.
+            self.bug = error if is_our_bug(error) else None
             raise
 
     async def _outputs(self, prompt: Any, params: Any, request_id: str, **options: Any) -> AsyncIterator[Any]:
-        given = self.input_processor.process_inputs(request_id, prompt, params, ("generate",))
-        given.reasoning_ended = options["reasoning_ended"]
-        given.reasoning_parser_kwargs = options["reasoning_parser_kwargs"]
-        self.input_processor.assign_request_id(given)
+        """Do the work of vLLM's scheduler for one request, with the script's tokens in place of sampled ones."""
+        core_request = self.input_processor.process_inputs(request_id, prompt, params, ("generate",))
+        core_request.reasoning_ended = options["reasoning_ended"]
+        core_request.reasoning_parser_kwargs = options["reasoning_parser_kwargs"]
+        self.input_processor.assign_request_id(core_request)
         outputs = OutputProcessor(self.renderer.tokenizer, collect_stats=False)
-        outputs.add_request(given, None)
-        # Its stop set is complete only once it has been sent to the engine's process.
-        given.sampling_params = MsgpackDecoder(SamplingParams).decode(MsgpackEncoder().encode(given.sampling_params))
-        request = Request.from_engine_core_request(given, None)
+        outputs.add_request(core_request, None)
+        # The set of stop ids is complete only after the parameters have been serialized for the engine's process.
+        serialized = MsgpackEncoder().encode(core_request.sampling_params)
+        core_request.sampling_params = MsgpackDecoder(SamplingParams).decode(serialized)
+        request = Request.from_engine_core_request(core_request, None)
         self.grammars.grammar_init(request)
         while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
             time.sleep(0.001)
@@ -138,14 +146,16 @@ class _ScriptedEngine:
                 return
             check_stop(request, self.model_config.max_model_len)
             ending = {"finish_reason": request.get_finished_reason(), "stop_reason": request.stop_reason}
-            step = EngineCoreOutput(given.request_id, [token_id], **ending)
+            step = EngineCoreOutput(core_request.request_id, [token_id], **ending)
             for output in outputs.process_outputs([step]).request_outputs:
                 yield output
             if not outputs.has_unfinished_requests():
                 return
 
 
-class Server:
+class InProcessServer:
+    """vLLM's chat endpoint for one model folder, called directly and not over HTTP."""
+
     def __init__(self, path: str, *, trusted: bool) -> None:
         self._loop = asyncio.new_event_loop()
         self._engine = engine = _ScriptedEngine(VllmConfig(model_config=_model_config(path, trusted)))
@@ -155,12 +165,14 @@ class Server:
         self.model_type = engine.model_config.hf_config.model_type
 
     def stops(self) -> list[int]:
-        inputs, params = self._engine.input_processor, SamplingParams()
+        """Return the ids that end a reply when the request names none."""
+        inputs = self._engine.input_processor
+        params = SamplingParams()
         params.update_from_generation_config(inputs.generation_config_fields, inputs.renderer.get_eos_token_id())
         return sorted(params.all_stop_token_ids)
 
     def prompt(self, body: dict[str, Any]) -> tuple[str | None, list[int]]:
-        """Its text, where the renderer makes one, and its ids."""
+        """Render a chat request. Return the prompt's text, if the renderer makes one, and its ids."""
         engine = self._engine
         renderer = OnlineRenderer(engine.model_config, engine.renderer, enable_auto_tools=True, **_NO_TEMPLATE)
         result = self._loop.run_until_complete(renderer.render_chat(ChatCompletionRequest(model=_NAME, **body)))
@@ -170,18 +182,22 @@ class Server:
         return prompt.get("prompt"), prompt["prompt_token_ids"]
 
     def complete(self, body: dict[str, Any], script: Ids, parsers: dict[str, str]) -> tuple[list[Any], Ids]:
-        """The JSON of the answer, or of each event, and the ids that were sampled."""
-        self._engine.script, self._engine.sampled, self._engine.bug = script, [], None
+        """Answer a request with a script. Return the JSON of the response or of each event, and the sampled ids."""
+        self._engine.script = script
+        self._engine.sampled = []
+        self._engine.bug = None
         try:
-            pieces = self._loop.run_until_complete(self._complete(body, parsers))
-        except Exception as error:  # the server answers with it, or does not start with these parsers
+            responses = self._loop.run_until_complete(self._complete(body, parsers))
+        except Exception as error:  # a real server would answer with this, or would not start with these parsers
             if is_our_bug(error):
                 raise
-            pieces = [{"error": {"message": f"{type(error).__name__}: {error}"}, "raised": type(error).__name__}]
+            responses = [{"error": {"message": f"{type(error).__name__}: {error}"}, "raised": type(error).__name__}]
         if bug := self._engine.bug:
             raise AdapterError(f"{type(bug).__name__}: {bug}")
         sampled = tuple(self._engine.sampled)
-        return [] if _OTHER_TOKEN in sampled else pieces, sampled
+        if _OTHER_TOKEN in sampled:
+            return [], sampled
+        return responses, sampled
 
     def close(self) -> None:
         self._engine.grammars.clear_backend()
@@ -190,7 +206,9 @@ class Server:
         cached_get_tokenizer.cache_clear()
 
     async def _complete(self, body: dict[str, Any], parsers: dict[str, str]) -> list[Any]:
-        engine, tool, reasoning = self._engine, parsers.get("tool_call_parser"), parsers.get("reasoning_parser", "")
+        engine = self._engine
+        tool = parsers.get("tool_call_parser")
+        reasoning = parsers.get("reasoning_parser", "")
         flags = {"enable_auto_tools": bool(tool), "tool_parser": tool, "reasoning_parser": reasoning, **_NO_TEMPLATE}
         renderer = OnlineRenderer(engine.model_config, engine.renderer, **flags)
         handler = OpenAIServingChat(engine, self._models, "assistant", online_renderer=renderer, **flags)

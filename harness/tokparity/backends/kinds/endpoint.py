@@ -1,4 +1,7 @@
-"""A running OpenAI-compatible server. It has no `encode`, so no suite that works in bulk can reach it."""
+"""Talks to a running OpenAI-compatible server, which --endpoint names.
+
+Its adapter has no `encode`, so no suite that works in bulk can flood the server. Checks call it through `Backend.live`.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +22,13 @@ from tokparity.backends.deployment import (
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, ServerTokens
 from tokparity.backends.runtimes import Endpoint
-from tokparity.backends.web import chat_body, joined
+from tokparity.backends.web import assemble_answer, chat_body
 from tokparity.core.text import listing
 
 KIND = Kind(
     name="endpoint",
     title="the endpoint",
-    target=f"{__name__}:Live",
+    target=f"{__name__}:LiveEndpoint",
     reads="no-files",
     can=Capability.LIVE,
     tokenizes=False,
@@ -38,59 +41,70 @@ _CHAT = "/v1/chat/completions"
 
 
 def kind_at(url: str, served: str | None, names: tuple[str, ...]) -> Kind:
-    """`served` is the server's name for the model. If the user gave none, it may be one of `names`."""
+    """Return the kind for the server at this URL.
+
+    `served` is the server's name for the model, if the user gave it. Otherwise `names` are the likely ones.
+    """
     settings = (("key", api_key()), ("served", served), ("names", names))
     return replace(KIND, runtime=Endpoint(root_url(url), version="", settings=settings))
 
 
-class Live(Engine):
+class LiveEndpoint(Engine):
+    """The adapter for a running server. It learns what it can from whichever routes the server offers."""
+
     def __init__(self, source: Any) -> None:
-        self.server, self.absent = Deployment(source["url"], source["key"]), set[str]()
-        self.name = self._chosen(self._listed(), source["served"], source["names"])
-        # Some servers list their models for anyone, and a gateway lists those that are down.
-        greeting = self._counted(_CHAT, messages=[{"role": "user", "content": "Hello"}])
+        self.server = Deployment(source["url"], source["key"])
+        self.failed_routes: set[str] = set()
+        self.name = self._choose_model(self._list_models(), source["served"], source["names"])
+        # Try a real request, since some servers list their models for anyone, and a gateway lists those that are down.
+        greeting = self._count_tokens(_CHAT, messages=[{"role": "user", "content": "Hello"}])
         if "error" in greeting and "error" in self.text_counted("Hello"):
             raise DeploymentError(greeting["error"])
 
     def describe(self) -> Description:
-        return {"build": self.server.shown(self.name)}
+        return {"build": self.server.safe_line(self.name)}
 
     def text_seen(self, text: str) -> ServerTokens:
+        """Get a text's ids, if the server has a route for that."""
         ids = self._tokenize(text, wrap=False)
         return {} if ids is None else {"ids": ids}
 
     def text_counted(self, text: str) -> ServerTokens:
-        return self._counted("/v1/completions", prompt=text)
+        """Get the number of a text's tokens, from the usage of a completion."""
+        return self._count_tokens("/v1/completions", prompt=text)
 
     def chat_seen(self, chat: Chat) -> ServerTokens:
-        """llama-server tells the prompt and vLLM its ids. Any other may tell how many it has."""
+        """Get all that the server tells of a chat: llama-server gives its prompt, vLLM its ids, and others a count."""
         body = chat_body(chat)
-        prompt = self._offered("prompt", "/apply-template", body, lambda value: isinstance(value, str))
+        prompt = self._try_route("/apply-template", body, "prompt", lambda value: isinstance(value, str))
         if prompt and (ids := self._tokenize(prompt, wrap=True)):
             return {"prompt": prompt, "ids": ids}
-        if ids := self._offered("tokens", "/tokenize", body, _are_ids, way="chat"):
+        if ids := self._try_route("/tokenize", body, "tokens", _are_ids, variant="chat"):
             return {"ids": tuple(ids)}
         return self.chat_counted(chat)
 
     def chat_counted(self, chat: Chat) -> ServerTokens:
-        return self._counted(_CHAT, **_request(chat))
+        """Get the number of a chat's tokens, from the usage of a chat completion."""
+        return self._count_tokens(_CHAT, **_strict_body(chat))
 
     def reply(self, chat: Chat, limit: int) -> Answer:
-        body = _request(chat) | {"max_tokens": limit, "temperature": 0}
+        """Get a greedy reply of at most `limit` tokens, with its ids or tokens if the log probabilities show them."""
+        body = _strict_body(chat) | {"max_tokens": limit, "temperature": 0}
         try:
             completion = self._post(_CHAT, **body, logprobs=True)
         except RequestRefusedError:
             completion = self._post(_CHAT, **body)
-        answer = joined([completion])
+        answer = assemble_answer([completion])
         choices = completion.get("choices") or [{}]
         steps = (choices[0].get("logprobs") or {}).get("content") or []
         if steps and all("id" in step for step in steps):
             answer["ids"] = tuple(step["id"] for step in steps)
         elif len(steps) >= answer.get("count", 0) - 1 and all(step.get("token") for step in steps[:-1]):
+            # The stop token may be left out or have no text, but every token before it is there.
             answer["tokens"] = [step.get("token", "") for step in steps]
         return answer
 
-    def _listed(self) -> list[str]:
+    def _list_models(self) -> list[str]:
         way_out = "Give the URL of a running OpenAI-compatible server."
         try:
             models = self.server.ask("/v1/models").get("data")
@@ -101,51 +115,65 @@ class Live(Engine):
                 return names
         raise DeploymentError(f"{self.server.url}/v1/models lists no model. {way_out}")
 
-    def _chosen(self, listed: list[str], served: str | None, names: tuple[str, ...]) -> str:
+    def _choose_model(self, listed: list[str], served: str | None, names: tuple[str, ...]) -> str:
+        """Pick the model that the user named, else the server's only one, else the only one with a likely name."""
         if served:
-            choices = [[name for name in listed if name == served]]
+            candidates = [[name for name in listed if name == served]]
         else:
-            alike = [name for name in listed if _stem(name) in map(_stem, names)]
-            choices = [listed, [name for name in listed if name in names], alike]
-        if found := next((choice for choice in choices if len(choice) == 1), None):
-            return found[0]
+            same_name = [name for name in listed if name in names]
+            similar_name = [name for name in listed if _short_name(name) in map(_short_name, names)]
+            candidates = [listed, same_name, similar_name]
+        for models in candidates:
+            if len(models) == 1:
+                return models[0]
         problem = f'does not serve "{served}"' if served else "serves several models, and it is unclear which this is"
-        shown = listing(map(self.server.shown, listed), limit=5)
-        raise DeploymentError(f"{self.server.url} {problem}. Give --endpoint-model with one of: {shown}")
+        choices = listing(map(self.server.safe_line, listed), limit=5)
+        raise DeploymentError(f"{self.server.url} {problem}. Give --endpoint-model with one of: {choices}")
 
     def _tokenize(self, text: str, *, wrap: bool) -> Ids | None:
-        body = {"content": text, "add_special": wrap, "prompt": text, "add_special_tokens": wrap}  # each in its words
-        ids = self._offered("tokens", "/tokenize", body, _are_ids)
+        for_llama_server = {"content": text, "add_special": wrap}
+        for_vllm = {"prompt": text, "add_special_tokens": wrap}
+        ids = self._try_route("/tokenize", for_llama_server | for_vllm, "tokens", _are_ids)
         return tuple(ids) if ids else None
 
-    def _offered(self, key: str, path: str, body: dict[str, Any], fits: Callable[[Any], bool], way: str = "") -> Any:
-        """By a route outside OpenAI's, which a gateway may bar. One that fails is not tried again."""
-        if path + way not in self.absent:
-            with suppress(RequestRefusedError, KeyRefusedError):
-                if (value := self._post(path, **body).get(key)) and fits(value):
-                    return value
-            self.absent.add(path + way)
+    def _try_route(
+        self, path: str, body: dict[str, Any], key: str, is_valid: Callable[[Any], bool], variant: str = ""
+    ) -> Any:
+        """Return one key of the answer from a route outside OpenAI's API, or None. A gateway may bar such a route.
+
+        A route that has failed is not tried again. `variant` tells apart two uses of the same path.
+        """
+        route = path + variant
+        if route in self.failed_routes:
+            return None
+        with suppress(RequestRefusedError, KeyRefusedError):
+            value = self._post(path, **body).get(key)
+            if value and is_valid(value):
+                return value
+        self.failed_routes.add(route)
         return None
 
-    def _counted(self, path: str, **body: Any) -> ServerTokens:
+    def _count_tokens(self, path: str, **body: Any) -> ServerTokens:
         try:
-            count = (self._post(path, **body, max_tokens=1).get("usage") or {}).get("prompt_tokens")
+            usage = self._post(path, **body, max_tokens=1).get("usage") or {}
         except RequestRefusedError as refusal:
             return {"error": str(refusal)}
+        count = usage.get("prompt_tokens")
         return {"count": count} if isinstance(count, int) and count > 0 else {}
 
     def _post(self, path: str, **body: Any) -> dict[str, Any]:
         return self.server.ask(path, {"model": self.name, **body})
 
 
-def _request(chat: Chat) -> dict[str, Any]:
-    """Strict servers refuse keys that OpenAI's API lacks."""
+def _strict_body(chat: Chat) -> dict[str, Any]:
+    """Write a chat without add_generation_prompt, since strict servers refuse keys that OpenAI's API lacks."""
     return {key: value for key, value in chat_body(chat).items() if key != "add_generation_prompt"}
 
 
 def _are_ids(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, int) and 0 <= item < 2**31 for item in value)
+    return isinstance(value, list) and all(isinstance(number, int) and 0 <= number < 2**31 for number in value)
 
 
-def _stem(name: str) -> str:
+def _short_name(name: str) -> str:
+    """Reduce a model's name to lower case, without its owner or folder and without ".gguf" or ":latest"."""
     return re.sub(r".*/|(\.gguf|:latest)\Z", "", name.rstrip("/").lower())

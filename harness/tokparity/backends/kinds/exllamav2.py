@@ -1,4 +1,4 @@
-"""A model folder through ExLlamaV2: its tokenizer anywhere, and its generators where there is CUDA."""
+"""Runs a model folder in ExLlamaV2. Its tokenizer runs anywhere, and its generators run only with CUDA."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting, extra
+from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting, install_extra
 from tokparity.backends.protocol import Description, Engine, Ids, Prompt, Reply, Source, UnsupportedError, lazy
 
-torch, library = lazy("torch"), lazy("exllamav2")
+torch = lazy("torch")
+library = lazy("exllamav2")
 KIND = Kind(
     name="exllamav2",
     title="ExLlamaV2",
@@ -22,7 +23,7 @@ KIND = Kind(
     reads="exl2",
     can=EVERYTHING & ~Capability.WRAP,
     distribution="exllamav2",
-    install=extra("exllamav2", "torch"),
+    install=install_extra("exllamav2", "torch"),
     limits="generates only with CUDA",
     by_default=True,
     family="tokenizers",
@@ -38,7 +39,7 @@ _PAGE = 256  # a cache's length must be a multiple of this
 
 
 class _NotLoaded(ModuleType):
-    """Stands in for what only generation needs, such as the CUDA extension, which takes minutes to compile."""
+    """Stands in for a module that only generation needs, such as the CUDA extension, which takes minutes to build."""
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"{self.__name__} is not loaded, so it has no {name}")
@@ -61,7 +62,7 @@ def _library_with_extension() -> Any:
 
 
 def _stop_ids(config: Any, tokenizer: Any) -> list[int]:
-    """What a careful caller passes as stop_conditions: the EOS ids of config.json and generation_config.json."""
+    """Return a careful caller's stop_conditions: the EOS ids in config.json and generation_config.json."""
     listed = json.loads(Path(config.model_config).read_bytes()).get("eos_token_id")
     generation = getattr(config, "generation_config", None) or {}
     ids = [tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [])]
@@ -70,6 +71,8 @@ def _stop_ids(config: Any, tokenizer: Any) -> list[int]:
 
 
 class ExLlama(Engine):
+    """The adapter for ExLlamaV2. It imports the library without its CUDA extension until it has to generate."""
+
     @classmethod
     def prepare(cls) -> None:
         sys.modules.update({name: _NotLoaded(name) for name in (_EXTENSION, _ATTENTION)})
@@ -90,14 +93,14 @@ class ExLlama(Engine):
             if "Unigram" in str(error):
                 raise UnsupportedError("ExLlamaV2 does not read Unigram tokenizers") from error
             raise
-        # Each decoding asks for it, and before 0.23 tokenizers copies the vocabulary to answer.
+        # Each decoding asks for the size, and tokenizers before 0.23 copies the whole vocabulary to answer.
         self.tokenizer.tokenizer_model.vocab_size = functools.cache(self.tokenizer.tokenizer_model.vocab_size)
 
     def _require_known_architecture(self) -> None:
-        """It reads any other as Llama, and raises only if the config lacks Llama's keys."""
-        named = getattr(self.config, "architecture", "")
-        if not named or (hasattr(self.config, "arch") and self.config.arch.arch_string != named):
-            raise UnsupportedError(f"ExLlamaV2 does not know the architecture {named or ''}".strip())
+        """ExLlamaV2 reads an unknown architecture as Llama, and itself raises only if Llama's keys are missing."""
+        architecture = getattr(self.config, "architecture", "")
+        if not architecture or (hasattr(self.config, "arch") and self.config.arch.arch_string != architecture):
+            raise UnsupportedError(f"ExLlamaV2 does not know the architecture {architecture or ''}".strip())
 
     def describe(self) -> Description:
         tokenizer = self.tokenizer
@@ -120,15 +123,18 @@ class ExLlama(Engine):
         return [tuple(self.tokenizer.encode(text, encode_special_tokens=True)[0].tolist()) for text in texts]
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
-        decode = self.tokenizer.decode
-        joined = torch.tensor([token_id for ids in sequences for token_id in ids], dtype=torch.long)
-        return [decode(ids, decode_special_tokens=not skip_special) for ids in joined.split(list(map(len, sequences)))]
+        # Splitting one tensor is faster than making one for each sequence.
+        all_ids = torch.tensor([token_id for ids in sequences for token_id in ids], dtype=torch.long)
+        tensors = all_ids.split([len(ids) for ids in sequences])
+        return [self.tokenizer.decode(ids, decode_special_tokens=not skip_special) for ids in tensors]
 
     def pieces(self, ids: list[int]) -> list[str]:
-        tokenizer = self.tokenizer
-        return [tokenizer.extended_id_to_piece.get(i) or tokenizer.tokenizer_model.id_to_piece(i) or "" for i in ids]
+        added_tokens = self.tokenizer.extended_id_to_piece
+        model = self.tokenizer.tokenizer_model
+        return [added_tokens.get(token_id) or model.id_to_piece(token_id) or "" for token_id in ids]
 
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
+        """With `default_stops`, run the streaming generator as it is. Otherwise give the dynamic one all stop ids."""
         try:
             exllama = _library_with_extension()
         except Exception as error:
@@ -154,6 +160,7 @@ class ExLlama(Engine):
 
 
 def _dynamic_reply(generator: Any, job: Any) -> Reply:
+    """Run one job of the dynamic generator to its end."""
     ids: list[int] = []
     chunks: list[str] = []
     generator.enqueue(job)
@@ -167,6 +174,7 @@ def _dynamic_reply(generator: Any, job: Any) -> Reply:
 
 
 def _streamed_reply(generator: Any, settings: Any, prompt: Prompt) -> Reply:
+    """Run the streaming generator until it stops or reaches the prompt's limit."""
     chunks: list[str] = []
     generator.begin_stream_ex(torch.tensor([prompt["ids"]]), settings)
     for _ in range(prompt["limit"]):

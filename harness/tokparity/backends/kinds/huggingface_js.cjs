@@ -12,14 +12,15 @@ function json(...parts) {
   return fs.existsSync(file) ? JSON.parse(fs.readFileSync(file, "utf8").replace(/^\uFEFF/, "")) : {};
 }
 
-// It takes seconds to load, and an experiment on the template does not need it.
+// The tokenizer is loaded on first use, since that takes seconds and rendering a template does not need it.
 function tokenizer() {
   return (loaded ??= new Tokenizer(json(folder, "tokenizer.json"), json(folder, "tokenizer_config.json")));
 }
 
 const methods = {
-  open(given, clock) {
-    folder = given;
+  open(modelFolder, clock) {
+    folder = modelFolder;
+    // A template that prints the date gets the same fixed time as in Python.
     globalThis.Date = class extends Date {
       constructor(...time) {
         super(...(time.length ? time : [clock]));
@@ -30,12 +31,12 @@ const methods = {
   encode(texts, wrap) {
     return texts.map((text) => {
       const { ids, tokens } = tokenizer().encode(text, { add_special_tokens: wrap });
-      const at = ids.findIndex((id) => !Number.isInteger(id));
-      if (at >= 0) throw new Error(`it gives no id for the piece ${JSON.stringify(tokens[at])}`);
+      const missing = ids.findIndex((id) => !Number.isInteger(id));
+      if (missing >= 0) throw new Error(`it gives no id for the piece ${JSON.stringify(tokens[missing])}`);
       return ids;
     });
   },
-  // decode refuses an empty list. Unless told otherwise it also removes spaces, which is a setting of the caller's.
+  // The library refuses an empty list. By default it also removes some spaces, which is the caller's choice.
   decode(sequences, skip) {
     const options = { skip_special_tokens: skip, clean_up_tokenization_spaces: false };
     return sequences.map((ids) => (ids.length ? tokenizer().decode(ids, options) : ""));
@@ -49,9 +50,10 @@ const methods = {
 
 function answer(line) {
   try {
-    const [method, ...given] = JSON.parse(line);
-    return { result: methods[method](...given) };
+    const [method, ...args] = JSON.parse(line);
+    return { result: methods[method](...args) };
   } catch (error) {
+    // A TypeError or ReferenceError that is thrown in this file is our bug, and not the engine's.
     const raisedAt = error.stack?.split("\n").find((frame) => frame.startsWith("    at ")) ?? "";
     const isMistake = error instanceof TypeError || error instanceof ReferenceError;
     return { error: error.message, ours: isMistake && raisedAt.includes(__filename) };
@@ -63,7 +65,7 @@ if (process.argv[2] === "--version") {
   const version = (name) => json(require.resolve(`@huggingface/${name}`), "../../package.json").version;
   console.log(["jinja", "tokenizers"].map((name) => `${name} ${version(name)}`).join(", "));
 } else {
-  console.log = console.error;
+  console.log = console.error; // standard output is for answers alone
   const reply = (line) => process.stdout.write(`${JSON.stringify(answer(line))}\n`);
   readline.createInterface({ input: process.stdin }).on("line", reply);
 }

@@ -1,4 +1,7 @@
-"""tokenizer.json and the chat template through the packages that transformers.js runs in a browser."""
+"""Runs tokenizer.json and the chat template in the JavaScript packages that transformers.js uses.
+
+They run in Node, in huggingface_js.cjs, which answers each line of JSON with another.
+"""
 
 from __future__ import annotations
 
@@ -16,65 +19,41 @@ from tokparity.backends.protocol import CLOCK, AdapterError, Chat, Engine, Ids, 
 from tokparity.backends.rendering import MAX_OUTPUT, StagedTemplates
 from tokparity.backends.runtimes import Runtime, find_program
 
+_SCRIPT = str(Path(__file__).with_suffix(".cjs"))
 _MAX_HEAP = 4096  # MiB
 
 
+def _start_script(*arguments: str, **options: Any) -> subprocess.Popen[bytes]:
+    """Start Node, which looks for packages in its usual places and then in tokparity's own environment."""
+    our_packages = Path(sys.prefix, "lib", "node_modules")  # where `npm install -g --prefix` puts them
+    folders = filter(None, (os.environ.get("NODE_PATH"), str(our_packages)))
+    environment = os.environ | {"NODE_PATH": os.pathsep.join(folders)}
+    command = [find_program("node") or "node", f"--max-old-space-size={_MAX_HEAP}", _SCRIPT, *arguments]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, **options)
+
+
 @dataclass(frozen=True)
-class Node(Runtime):
-    script: str  # given --version, it prints those of its packages
+class NodeRuntime(Runtime):
+    """The runtime of an engine that is installed with npm."""
+
     is_cached = False
 
-    def start(self, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
-        """Node finds the packages as it always does, and then where `npm install -g --prefix` puts them for us."""
-        folders = filter(None, (os.environ.get("NODE_PATH"), str(Path(sys.prefix, "lib", "node_modules"))))
-        command = [find_program("node") or "node", f"--max-old-space-size={_MAX_HEAP}", self.script, *arguments]
-        environment = os.environ | {"NODE_PATH": os.pathsep.join(folders)}
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, **options)
-
     def installed_version(self, distribution: str, python: str) -> str | None:
-        with suppress(OSError), self.start("--version", stderr=subprocess.DEVNULL) as process:
+        with suppress(OSError), _start_script("--version", stderr=subprocess.DEVNULL) as process:
             return process.communicate()[0].decode().strip() or None
         return None
 
-    def absence(self, distribution: str) -> str:
+    def why_missing(self, distribution: str) -> str:
         return f"Node does not find {distribution}" if find_program("node") else "Node is not installed"
 
 
-class JavaScriptError(Exception):
-    pass
-
-
-class Script:
-    """One that runs, in the worker's process group."""
-
-    def __init__(self, node: Node) -> None:
-        self._process = node.start()
-
-    def call(self, method: str, *arguments: object) -> Any:
-        requests, answers = self._process.stdin, self._process.stdout
-        assert requests and answers
-        with suppress(BrokenPipeError):
-            requests.write(json.dumps([method, *arguments]).encode() + b"\n")
-            requests.flush()
-        if not (line := answers.readline()):
-            os._exit(self._process.wait() % 256 or 1)  # so that this counts as a crash, and both are started again
-        if "error" in (answer := json.loads(line)):
-            raise (AdapterError if answer["ours"] else JavaScriptError)(answer["error"])
-        return answer["result"]
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
-
-
-_NODE = Node(str(Path(__file__).with_suffix(".cjs")))
 KIND = Kind(
     name="huggingface-js",
     title="huggingface.js",
     target=f"{__name__}:HuggingFaceJs",
     reads="tokenizer-and-templates",
     can=TOKENIZES | Capability.CHAT | Capability.RENDER,
-    runtime=_NODE,
+    runtime=NodeRuntime(),
     distribution="@huggingface/jinja and @huggingface/tokenizers",
     install="npm install @huggingface/jinja @huggingface/tokenizers, and put that node_modules in NODE_PATH",
     limits="runs only when named",
@@ -83,19 +62,43 @@ KIND = Kind(
 )
 
 
+class JavaScriptError(Exception):
+    """One of the JavaScript packages threw an error."""
+
+
 class HuggingFaceJs(Engine):
+    """The adapter for huggingface.js. It starts a Node process for each model, in the worker's process group."""
+
     def __init__(self, source: Source) -> None:
-        self.templates, self.script = StagedTemplates(source["path"]), Script(_NODE)
-        self.script.call("open", self.templates.folder, CLOCK.isoformat())
+        self.templates = StagedTemplates(source["path"])
+        self.process = _start_script()
+        self._call("open", self.templates.folder, CLOCK.isoformat())
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
-        return list(map(tuple, self.script.call("encode", texts, wrap)))
+        return list(map(tuple, self._call("encode", texts, wrap)))
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
-        return list(self.script.call("decode", sequences, skip_special))
+        return list(self._call("decode", sequences, skip_special))
 
     def render(self, chat: Chat) -> str:
-        return str(self.script.call("render", *self.templates.for_chat(chat), MAX_OUTPUT))
+        return str(self._call("render", *self.templates.for_chat(chat), MAX_OUTPUT))
 
     def close(self) -> None:
-        self.script.close()
+        self.process.kill()
+        self.process.communicate()
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        assert self.process.stdin and self.process.stdout
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(json.dumps([method, *arguments]).encode() + b"\n")
+            self.process.stdin.flush()
+        line = self.process.stdout.readline()
+        if not line:
+            # Node has died, so the worker does too. That counts as a crash, and both are started again.
+            os._exit(self.process.wait() % 256 or 1)
+        answer = json.loads(line)
+        if "error" not in answer:
+            return answer["result"]
+        if answer["ours"]:
+            raise AdapterError(answer["error"])
+        raise JavaScriptError(answer["error"])

@@ -1,4 +1,4 @@
-"""A chat template through minijinja, which the servers that are written in Rust use."""
+"""Renders a chat template with minijinja, the Jinja of servers that are written in Rust."""
 
 from __future__ import annotations
 
@@ -23,43 +23,50 @@ KIND = Kind(
     description="The chat template in the Jinja of servers that are written in Rust.",
     order=150,
 )
-_FUEL = 5_000_000  # instructions
+_FUEL = 5_000_000  # the most instructions that one rendering may run
 
 
-class TemplateError(Exception):
-    pass
+class MiniJinjaError(Exception):
+    """minijinja could not render the template."""
 
 
-def _refuse(message: str) -> NoReturn:
-    raise TemplateError(f"the template calls raise_exception: {message}")
+def _raise_exception(message: str) -> NoReturn:
+    raise MiniJinjaError(f"the template calls raise_exception: {message}")
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Servers replace minijinja's own filter, which escapes HTML."""
+    """Stand in for minijinja's own `tojson`, which escapes HTML. Servers replace it too."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
 def rendered(source: str, variables: dict[str, Any]) -> str:
-    """With no loader, so that a template can read no file."""
+    """Render a template. The environment has no loader, so the template can read no file."""
     environment = library.Environment(
-        trim_blocks=True, lstrip_blocks=True, pycompat=True, fuel=_FUEL, filters={"tojson": _to_json},
-        globals={"raise_exception": _refuse, "strftime_now": lambda pattern: CLOCK.strftime(pattern)},
-    )  # fmt: skip
-    # Passed as Python's objects, they would bring along Python's methods, which no server has.
-    given = "".join(
-        f"{{% set {name} = {literal(value)} %}}" for name, value in variables.items() if name.isidentifier()
+        trim_blocks=True,
+        lstrip_blocks=True,
+        pycompat=True,
+        fuel=_FUEL,
+        filters={"tojson": _to_json},
+        globals={"raise_exception": _raise_exception, "strftime_now": lambda pattern: CLOCK.strftime(pattern)},
     )
+    # The variables are set on an added first line. As Python objects they would have methods that no server has.
+    first_line = ""
+    for name, value in variables.items():
+        if name.isidentifier():
+            first_line += f"{{% set {name} = {literal(value)} %}}"
     try:
-        text = str(environment.render_str(f"{given}\n{source}"))
+        text = str(environment.render_str(f"{first_line}\n{source}"))
     except library.TemplateError as error:
         problem = error.message.rpartition(" (in ")[0] or error.message
-        raise TemplateError(f"line {error.line - 1}: {problem}" if error.line else problem) from None
+        raise MiniJinjaError(f"line {error.line - 1}: {problem}" if error.line else problem) from None
     if len(text) > MAX_OUTPUT:
-        raise TemplateError(f"the output is over the limit of {MAX_OUTPUT:,} characters")
+        raise MiniJinjaError(f"the output is over the limit of {MAX_OUTPUT:,} characters")
     return text
 
 
 class MiniJinja(Engine):
+    """The adapter for minijinja. It renders chats, and has no tokenizer."""
+
     def __init__(self, source: Source) -> None:
         limit_memory()
         self.templates = StagedTemplates(source["path"])

@@ -1,11 +1,13 @@
-"""tekken.json or a versioned SentencePiece model through `mistral-common`."""
+"""Runs tekken.json, or a versioned SentencePiece model, in `mistral-common`."""
 
 from __future__ import annotations
 
-from tokparity.backends.kind import Capability, Kind, extra
+from tokparity.backends.kind import Capability, Kind, install_extra
 from tokparity.backends.protocol import Description, Engine, Ids, Source, lazy
 
-base, mistral, tekken = (lazy(f"mistral_common.tokens.tokenizers.{name}") for name in ("base", "mistral", "tekken"))
+base = lazy("mistral_common.tokens.tokenizers.base")
+mistral = lazy("mistral_common.tokens.tokenizers.mistral")
+tekken = lazy("mistral_common.tokens.tokenizers.tekken")
 KIND = Kind(
     name="mistral-common",
     title="mistral-common",
@@ -13,7 +15,7 @@ KIND = Kind(
     reads="mistral",
     can=Capability.NONE,
     distribution="mistral-common",
-    install=extra("mistral-common"),
+    install=install_extra("mistral-common"),
     by_default=True,
     limits="runs on tekken.json or a versioned tokenizer.model",
     description="Mistral's tokenizer file in its own library.",
@@ -22,20 +24,24 @@ KIND = Kind(
 
 
 class MistralCommon(Engine):
+    """The adapter for mistral-common. If a file lacks a token that chats need, it loads for plain text alone."""
+
     def __init__(self, source: Source) -> None:
-        self.is_tekken, self.chat_refusal = source["path"].endswith(".json"), ""
+        self.is_tekken = source["path"].endswith(".json")
+        self.chat_refusal = ""
         try:
             self.tokenizer = mistral.MistralTokenizer.from_file(source["path"]).instruct_tokenizer.tokenizer
         except ValueError as error:
             if not (self.is_tekken and "Unknown control token" in str(error)):
                 raise
-            self.tokenizer, self.chat_refusal = tekken.Tekkenizer.from_file(source["path"]), str(error)
+            self.tokenizer = tekken.Tekkenizer.from_file(source["path"])
+            self.chat_refusal = str(error)
 
     def describe(self) -> Description:
         return {"size": self.tokenizer.n_words, "state": "", "chat_refusal": self.chat_refusal}
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
-        """BOS is the caller's choice, and every request that the library itself builds starts with it."""
+        # The library leaves BOS to the caller, and starts every request that it builds itself with one.
         return [tuple(self.tokenizer.encode(text, bos=wrap, eos=False)) for text in texts]
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:

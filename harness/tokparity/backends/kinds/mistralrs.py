@@ -1,11 +1,11 @@
-"""A GGUF through mistral.rs, whose interface takes and gives text."""
+"""Runs a GGUF in mistral.rs, which generates from text and returns text, with no ids."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Any
 
-from tokparity.backends.kind import EVERYTHING, Capability, Kind, extra
+from tokparity.backends.kind import EVERYTHING, Capability, Kind, install_extra
 from tokparity.backends.protocol import Description, Engine, Ids, Prompt, Reply, Source, lazy
 
 library = lazy("mistralrs")
@@ -16,15 +16,13 @@ KIND = Kind(
     reads="gguf-model",
     can=EVERYTHING & ~Capability.CHAT,
     distribution="mistralrs",
-    install=extra("mistralrs"),
+    install=install_extra("mistralrs"),
     limits="runs only when named",
     family="tokenizers",
     description="The model's GGUF in mistral.rs.",
     order=130,
     is_deployed=True,
 )
-
-
 _GREEDY = {"temperature": 0.0, "top_k": 1}
 
 
@@ -34,6 +32,8 @@ def _runner(path: str) -> Any:
 
 
 class MistralRs(Engine):
+    """The adapter for the Python package of mistral.rs."""
+
     def __init__(self, source: Source) -> None:
         self.runner = _runner(source["path"])
 
@@ -57,12 +57,19 @@ class MistralRs(Engine):
         self.runner.unload_model(self.runner.get_default_model_id())
 
     def _reply(self, runner: Any, prompt: Prompt) -> Reply:
-        text = self.pieces([prompt["ids"][-1]])[0]  # the cue is all that the probe needs
-        request = library.CompletionRequest(prompt=text, model="default", max_tokens=prompt["limit"], **_GREEDY)
+        """Generate a reply, and infer its ids from its text and its number of tokens."""
+        # A prompt ends with the cue, the word that chooses a script, and the probe needs no more than that.
+        cue = self.pieces([prompt["ids"][-1]])[0]
+        request = library.CompletionRequest(prompt=cue, model="default", max_tokens=prompt["limit"], **_GREEDY)
         response = runner.send_completion_request(request)
-        # It counts the tokens and gives their text, which together show whether it followed the script.
-        written, ids = response.choices[0].text, prompt["script"][: response.usage.completion_tokens]
-        shown = ids[:-1] if response.choices[0].finish_reason == "stop" else ids
-        readings = {"".join(self.decode([shown], skip)[0].split()) for skip in (True, False)}
-        followed = "".join(written.split()) in readings
-        return {"ids": ids if followed else self.encode([written], False)[0], "chunks": None}
+        choice = response.choices[0]
+        scripted_ids = prompt["script"][: response.usage.completion_tokens]
+        visible_ids = scripted_ids[:-1] if choice.finish_reason == "stop" else scripted_ids
+        scripted_texts = {_without_spaces(self.decode([visible_ids], skip)[0]) for skip in (True, False)}
+        if _without_spaces(choice.text) in scripted_texts:
+            return {"ids": scripted_ids, "chunks": None}
+        return {"ids": self.encode([choice.text], False)[0], "chunks": None}
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())

@@ -1,4 +1,4 @@
-"""A GGUF through a private `ollama serve`, with the release's Modelfile or else the template that Ollama picks."""
+"""Runs a GGUF in a private `ollama serve`, with the release's Modelfile or else the template that Ollama picks."""
 
 from __future__ import annotations
 
@@ -9,24 +9,38 @@ from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
 
-from tokparity.backends import protocol, web
+from tokparity.backends import web
 from tokparity.backends.kind import Capability, Kind, StopSetting, StopTokens
-from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, Prompt, Reply, Request, Source
+from tokparity.backends.protocol import (
+    Answer,
+    Chat,
+    Description,
+    Engine,
+    Ids,
+    Prompt,
+    Reply,
+    Request,
+    Source,
+    UnsupportedError,
+)
 from tokparity.backends.runtimes import Server
-from tokparity.backends.web import ask, chat_body
 from tokparity.core.text import listing, quote
 
 _ENVIRONMENT = {
-    "HOME": "{scratch}", "TMPDIR": "{scratch}", "OLLAMA_MODELS": "{scratch}/models", "OLLAMA_HOST": "127.0.0.1:{port}",
+    "HOME": "{scratch}",
+    "TMPDIR": "{scratch}",
+    "OLLAMA_MODELS": "{scratch}/models",
+    "OLLAMA_HOST": "127.0.0.1:{port}",
     "OLLAMA_NO_CLOUD": "1",
-}  # fmt: skip
+}
 
 
 def _stop_parameters(stops: StopTokens) -> str:
     """Write a Modelfile's stop lines. A backslash escapes nothing there, so each text stands as it is."""
     lines = [f'PARAMETER stop "{text}"' for text in stops.texts.values()]
     in_gguf = (stops.eos,) if stops.in_gguf is None else stops.in_gguf
-    missed = [quote(text) for token_id, text in stops.texts.items() if token_id in stops.special.difference(in_gguf)]
+    missed_ids = stops.special.difference(in_gguf)
+    missed = [quote(text) for token_id, text in stops.texts.items() if token_id in missed_ids]
     if missed:
         lines += [
             f"# Since Ollama 0.30 no stop string sees a special token, so the GGUF must stop at {listing(missed)}.",
@@ -58,143 +72,206 @@ KIND = Kind(
     is_deployed=True,
     stop_setting=StopSetting(_stop_parameters, "In the Modelfile"),
 )
-# Ollama 0.24 runs these on an engine of its own, which has another stop rule than llama.cpp. No call tells which.
+# Ollama 0.24 runs these architectures on its own engine, whose stop rule is not llama.cpp's. No call lists them.
 _ON_ITS_OWN_ENGINE = (
-    "deepseek2", "deepseekocr", "gemma3", "gemma3n", "gemma4", "glm4moelite", "glmocr", "gpt-oss", "gptoss", "laguna",
-    "lfm2", "lfm2moe", "llama4", "mistral3", "mllama", "nemotron_h", "nemotron_h_moe", "nemotron_h_omni", "olmo3",
-    "qwen25vl", "qwen3", "qwen35", "qwen35moe", "qwen3moe", "qwen3next", "qwen3vl", "qwen3vlmoe",
-)  # fmt: skip
-_PROBE, _OPTIONS = "probe", {"num_ctx": 8192, "num_thread": 1, "num_gpu": 0, "temperature": 0}
-_BARE, _WORD = "{{ .Prompt }}", "x"
-_HIDES_SPECIAL_TOKENS = (0, 30)  # from its stop strings, as the llama-server that it runs does
-_NAMED = re.compile(r"^(RENDERER|PARSER) (\S+)$", re.MULTILINE)
-_WHY = re.compile(r"error loading model.*|^(?:SIG[A-Z]+|panic): .*", re.MULTILINE)
+    "deepseek2",
+    "deepseekocr",
+    "gemma3",
+    "gemma3n",
+    "gemma4",
+    "glm4moelite",
+    "glmocr",
+    "gpt-oss",
+    "gptoss",
+    "laguna",
+    "lfm2",
+    "lfm2moe",
+    "llama4",
+    "mistral3",
+    "mllama",
+    "nemotron_h",
+    "nemotron_h_moe",
+    "nemotron_h_omni",
+    "olmo3",
+    "qwen25vl",
+    "qwen3",
+    "qwen35",
+    "qwen35moe",
+    "qwen3moe",
+    "qwen3next",
+    "qwen3vl",
+    "qwen3vlmoe",
+)
+_MODEL_NAME = "probe"
+_OPTIONS = {"num_ctx": 8192, "num_thread": 1, "num_gpu": 0, "temperature": 0}
+_BARE_TEMPLATE = "{{ .Prompt }}"  # what Ollama falls back on when it knows no chat format for a model
+_ANY_WORD = "x"
+_HIDES_SPECIAL_TOKENS = (0, 30)  # from this version on, it runs llama-server and its stop strings see no special token
+_RENDERER_OR_PARSER = re.compile(r"^(RENDERER|PARSER) (\S+)$", re.MULTILINE)
+_STOP_PARAMETER = re.compile(r'^stop +(".*")$', re.MULTILINE)
+_LOAD_ERROR = re.compile(r"error loading model.*|^(?:SIG[A-Z]+|panic): .*", re.MULTILINE)
 
 
 def _settings(source: Source) -> Any:
+    """Read the facts about the real model that staging.py has written beside the GGUF."""
     return json.loads(Path(source["path"]).with_name("settings.json").read_bytes())
 
 
 def _printable_ascii(text: str) -> str:
-    """Ollama spoils a token that is part of a character, and tokenizers differ on a first space."""
+    """Keep what can be compared. Ollama garbles a part of a character, and tokenizers differ on a leading space."""
     return re.sub("[^!-~]", "", text)
 
 
 class Ollama(Engine):
+    """The adapter for Ollama. It serves a tiny Llama that has the real model's tokenizer, template and stop strings."""
+
     @classmethod
     def environment(cls, source: Source) -> dict[str, str]:
         return {"OLLAMA_NEW_ENGINE": "1"} if _settings(source)["architecture"] in _ON_ITS_OWN_ENGINE else {}
 
     def __init__(self, source: Source) -> None:
-        self.url, self.log, self.settings = source["url"], Path(source["log"]), _settings(source)
-        architecture, tokenizer = self.settings["architecture"], self.settings["tokenizer"]
+        self.url = source["url"]
+        self.log = Path(source["log"])
+        self.settings = _settings(source)
+        architecture = self.settings["architecture"]
+        tokenizer = self.settings["tokenizer"]
         if architecture in _ON_ITS_OWN_ENGINE and tokenizer not in ("gpt2", "llama"):
             problem = f"Ollama runs {architecture} on its own engine"
-            raise protocol.UnsupportedError(f"{problem}, where the test model cannot have a {tokenizer} tokenizer")
-        path, request = Path(source["path"]), self.settings["create"]
-        # The probe is always a Llama, so it is given what Ollama picks for the real architecture.
-        picked = self._create("picked", path.with_name("import.gguf"), request)
-        named = {name.lower(): value for name, value in _NAMED.findall(picked["modelfile"])}
-        self.stop_strings = request.get("parameters", {}).get("stop") or [
-            json.loads(text) for text in re.findall(r'(?m)^stop +(".*")$', picked.get("parameters", ""))
-        ]
-        if architecture == "gemma4" and self.settings["eot"]:  # the only one there that reads this key
+            raise UnsupportedError(f"{problem}, where the test model cannot have a {tokenizer} tokenizer")
+
+        # Ollama picks a chat format by the architecture. So first import a GGUF that has the real one, and then
+        # give the tiny Llama whatever Ollama picked for that.
+        path = Path(source["path"])
+        modelfile = self.settings["create"]
+        picked = self._create("picked", path.with_name("import.gguf"), modelfile)
+        self.built_in_format = {key.lower(): name for key, name in _RENDERER_OR_PARSER.findall(picked["modelfile"])}
+        self.stop_strings = modelfile.get("parameters", {}).get("stop")
+        if not self.stop_strings:
+            self.stop_strings = [json.loads(text) for text in _STOP_PARAMETER.findall(picked.get("parameters", ""))]
+        if architecture == "gemma4" and self.settings["eot"]:  # on Ollama's own engine, only gemma4 reads the eot key
             self.stop_strings.append(self.settings["eot"])
-        own = {
+        overrides = {
             "parameters": _OPTIONS | {"stop": self.stop_strings},
             "info": {"model_family": picked["details"]["family"]},
         }
-        self.shown, self.named = self._create(_PROBE, path, request | named | own), named
+        self.model_info = self._create(_MODEL_NAME, path, modelfile | self.built_in_format | overrides)
 
     def describe(self) -> Description:
         try:
-            prompt = self.render({"messages": [{"role": "user", "content": _WORD}], "add_generation_prompt": True})
-        except HTTPError as refusal:  # of a model that does not load, it may name only the blob
-            told = _WHY.search(self.log.read_text(errors="replace"))
-            raise RuntimeError(told[0] if told else refusal.reason) from None
-        is_bare = "renderer" not in self.named and self.shown.get("template", _BARE).strip() == _BARE
+            prompt = self.render({"messages": [{"role": "user", "content": _ANY_WORD}], "add_generation_prompt": True})
+        except HTTPError as refusal:
+            # If the model does not load, the answer may name only its blob, while the log says why.
+            logged = _LOAD_ERROR.search(self.log.read_text(errors="replace"))
+            raise RuntimeError(logged[0] if logged else refusal.reason) from None
+        template = self.model_info.get("template", _BARE_TEMPLATE).strip()
+        has_no_format = "renderer" not in self.built_in_format and template == _BARE_TEMPLATE
+        log = self.log.read_text(errors="replace")
+        runs_llama_cpp = "--ollama-engine --model" not in log
         description: Description = {
             "prompts_as_text": True,
             "own_template": {
-                "is_bare": is_bare and prompt.strip().endswith(_WORD),
-                "has_parser": "parser" in self.named,
-                "has_calls": "tools" in self.shown["capabilities"],
-                "has_thoughts": "thinking" in self.shown["capabilities"],
+                "is_bare": has_no_format and prompt.strip().endswith(_ANY_WORD),
+                "has_parser": "parser" in self.built_in_format,
+                "has_calls": "tools" in self.model_info["capabilities"],
+                "has_thoughts": "thinking" in self.model_info["capabilities"],
             },
+            "reads_eot": runs_llama_cpp,
         }
-        log, markers = self.log.read_text(errors="replace"), self.settings["markers"]
-        version = tuple(map(int, re.findall(r"\d+", web.get(f"{self.url}/api/version")["version"])))
-        if version >= _HIDES_SPECIAL_TOKENS:
-            markers = {text: token_id for text, token_id in markers.items() if token_id not in self.settings["special"]}
-        description["reads_eot"] = "--ollama-engine --model" not in log
-        if ids := re.findall(r"EOG token += (\d+)", log) if description["reads_eot"] else self.settings["eos"]:
-            by_text = (markers[text] for text in markers if any(stop in text for stop in self.stop_strings))
-            description["stops"] = sorted({*map(int, ids), *by_text})
+        stop_ids = re.findall(r"EOG token += (\d+)", log) if runs_llama_cpp else self.settings["eos"]
+        if stop_ids:
+            description["stops"] = sorted({*map(int, stop_ids), *self._ids_with_a_stop_string()})
         return description
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
-        """A reply's context is the ids of its prompt and its text, and an empty stop string leaves no text."""
-        answers = (self._post("generate", prompt=text, template=_BARE, options={"stop": [""]}) for text in texts)
+        """Ollama has no route for this, but a reply's `context` holds the ids of its prompt and of its text."""
+        body = {"template": _BARE_TEMPLATE, "options": {"stop": [""]}}  # an empty stop string leaves no text
+        answers = (self._post("generate", prompt=text, **body) for text in texts)
         return [tuple(answer.get("context", ())) for answer in answers]
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
-        body = {"prompt": _WORD, "template": _BARE, "_debug_render_only": True}
+        """Ollama has no route for this, but it decodes a request's `context` and puts that before the prompt."""
+        body = {"prompt": _ANY_WORD, "template": _BARE_TEMPLATE, "_debug_render_only": True}
         answers = (self._post("generate", context=ids, **body) for ids in sequences)
-        return [answer["_debug_info"]["rendered_template"].removesuffix(_WORD) for answer in answers]
+        return [answer["_debug_info"]["rendered_template"].removesuffix(_ANY_WORD) for answer in answers]
 
     def render(self, chat: Chat) -> str:
-        if (chat["messages"][-1]["role"] != "assistant") != bool(chat.get("add_generation_prompt")):
-            raise protocol.UnsupportedError("Ollama opens a reply exactly when the last message is not one")
-        body: Any = chat_body(chat) | self._options(chat) | {"_debug_render_only": True}
-        for message in body["messages"]:  # the only field in which it takes a thought
+        opens_a_reply = chat["messages"][-1]["role"] != "assistant"
+        if opens_a_reply != bool(chat.get("add_generation_prompt")):
+            raise UnsupportedError("Ollama opens a reply exactly when the last message is not one")
+        body: Any = web.chat_body(chat) | self._chat_options(chat) | {"_debug_render_only": True}
+        for message in body["messages"]:  # Ollama takes reasoning only in this field
             message.setdefault("reasoning", message.get("reasoning_content") or message.get("thinking") or "")
         return str(web.post(f"{self.url}/v1/chat/completions", body)["_debug_info"]["rendered_template"])
 
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
         texts = self.decode([prompt["ids"] for prompt in prompts], False)
-        return [self._reply(text, one["script"], one["limit"]) for text, one in zip(texts, prompts, strict=True)]
+        return [self._reply(text, prompt) for text, prompt in zip(texts, prompts, strict=True)]
 
     def answer(self, probe: str, requests: list[Request]) -> list[Answer]:
-        return list(map(self._answer, requests))
+        return [self._answer(request) for request in requests]
 
-    def _reply(self, prompt: str, script: Ids, limit: int) -> Reply:
-        body = {"model": _PROBE, "prompt": prompt, "raw": True, "logprobs": True, "options": {"num_predict": limit}}
+    def _ids_with_a_stop_string(self) -> list[int]:
+        """Return the added tokens that end a reply because their text contains a stop string."""
+        version = tuple(map(int, re.findall(r"\d+", web.get(f"{self.url}/api/version")["version"])))
+        hidden = set(self.settings["special"]) if version >= _HIDES_SPECIAL_TOKENS else set()
+        return [
+            token_id
+            for text, token_id in self.settings["added_tokens"].items()
+            if token_id not in hidden and any(stop in text for stop in self.stop_strings)
+        ]
+
+    def _reply(self, text: str, prompt: Prompt) -> Reply:
+        options = {"num_predict": prompt["limit"]}
+        body = {"model": _MODEL_NAME, "prompt": text, "raw": True, "logprobs": True, "options": options}
         with web.opened(f"{self.url}/api/generate", json.dumps(body).encode()) as stream:
-            events = list(map(json.loads, stream))
+            events = [json.loads(line) for line in stream]
         if not events[-1].get("done"):
             raise RuntimeError(web.error_text(events[-1]))
-        told = [item["token"] for event in events for item in event.get("logprobs", ())]
-        ids = self._sampled(script, events[-1]["eval_count"], told)
+        token_texts = [step["token"] for event in events for step in event.get("logprobs", ())]
+        ids = self._sampled_ids(prompt["script"], events[-1]["eval_count"], token_texts)
         return {"ids": ids, "chunks": [event["response"] for event in events]}
 
     def _answer(self, request: Request) -> Answer:
-        is_whole = not request["stream"]
-        answer, pieces = ask(self.url, request, logprobs=is_whole, **self._options(request["chat"]))
-        if is_whole and "count" in answer:
-            told = [item["token"] for item in (pieces[0]["choices"][0].get("logprobs") or {}).get("content") or ()]
-            ids = self._sampled(request["script"], answer["count"], told)
+        wants_ids = not request["stream"]
+        options = self._chat_options(request["chat"])
+        answer, responses = web.complete_chat(self.url, request, logprobs=wants_ids, **options)
+        if wants_ids and "count" in answer:
+            logprobs = responses[0]["choices"][0].get("logprobs") or {}
+            token_texts = [step["token"] for step in logprobs.get("content") or ()]
+            ids = self._sampled_ids(request["script"], answer["count"], token_texts)
             answer["ids"] = ids if len(ids) == answer["count"] else ()
         return answer
 
-    def _sampled(self, script: Ids, count: int, told: list[str]) -> Ids:
-        """Ollama tells the number of tokens, and the text of each but the stop and those that a parser takes."""
-        ids = script[:count]
-        within = max(0, len(told) - (count - len(ids)))
-        in_order = "".join(f"(?>.*?{re.escape(_printable_ascii(token))})" for token in told[:within])
-        if not re.match(in_order, _printable_ascii(self.decode([ids], False)[0])):
-            ids, within = (), 0
-        return (*ids, *(self.encode([rest], False)[0] if (rest := "".join(told[within:])) else ()))
+    def _sampled_ids(self, script: Ids, count: int, token_texts: list[str]) -> Ids:
+        """Infer the ids of a reply, which Ollama does not give.
 
-    def _options(self, chat: Chat) -> dict[str, Any]:
-        """A model that can think does, unless it is told not to."""
-        is_off = any(value is False and re.search("thinking|reasoning", name) for name, value in chat.items())
-        return {"model": _PROBE, **({"reasoning_effort": "none"} if is_off else {})}
+        It gives their number, and the text of each except the stop token and those that a parser consumes. If those
+        texts occur in the script in order, the reply followed the script. Any other text is encoded.
+        """
+        ids = script[:count]
+        count_after_script = count - len(ids)
+        script_end = max(0, len(token_texts) - count_after_script)
+        in_order = "".join(f"(?>.*?{re.escape(_printable_ascii(text))})" for text in token_texts[:script_end])
+        if not re.match(in_order, _printable_ascii(self.decode([ids], False)[0])):
+            ids = ()
+            script_end = 0
+        other_text = "".join(token_texts[script_end:])
+        return (*ids, *self.encode([other_text], False)[0]) if other_text else tuple(ids)
+
+    def _chat_options(self, chat: Chat) -> dict[str, Any]:
+        """Turn reasoning off if one of the chat's variables does. Otherwise Ollama turns it on where it can."""
+        options = {"model": _MODEL_NAME}
+        if any(value is False and re.search("thinking|reasoning", name) for name, value in chat.items()):
+            options["reasoning_effort"] = "none"
+        return options
 
     def _create(self, name: str, path: Path, request: dict[str, Any]) -> Any:
-        digest = f"sha256:{hashlib.sha256(data := path.read_bytes()).hexdigest()}"
+        """Upload a GGUF, create a model from it, and return what Ollama shows of that model."""
+        data = path.read_bytes()
+        digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
         web.opened(f"{self.url}/api/blobs/{digest}", data).close()
         self._post("create", model=name, files={"model.gguf": digest}, **request)
         return self._post("show", model=name)
 
     def _post(self, path: str, **body: Any) -> Any:
-        return web.post(f"{self.url}/api/{path}", {"model": _PROBE, "stream": False} | body)
+        return web.post(f"{self.url}/api/{path}", {"model": _MODEL_NAME, "stream": False} | body)

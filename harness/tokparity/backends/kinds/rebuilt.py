@@ -1,4 +1,4 @@
-"""The tokenizer that tokparity rebuilds from a GGUF, through the `tokenizers` library."""
+"""Runs the tokenizer.json that tokparity rebuilds from a GGUF, in the `tokenizers` library."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ KIND = replace(
     tokenizers.KIND,
     name="gguf-native",
     title="the rebuilt tokenizer",
-    target=f"{__name__}:rebuilt",
+    target=f"{__name__}:load_rebuilt",
     reads="gguf-rebuilt",
     family="tokenizers",
     limits="runs on a GGUF",
@@ -19,10 +19,12 @@ KIND = replace(
 )
 
 
-def rebuilt(source: Source) -> tokenizers.Tokenizers:
+def load_rebuilt(source: Source) -> tokenizers.Tokenizers:
+    """Load the rebuilt file with the adapter for `tokenizers`, unless the installed version would misread it."""
     engine = tokenizers.Tokenizers(source)
-    steps = engine.stored["decoder"].get("decoders", ()) if isinstance(engine, tokenizers.Compiled) else ()
-    # It ignores the steps before a ByteLevel decoder, which keep an added token such as "õ" from becoming a byte.
-    if any(step["type"] == "ByteLevel" for step in steps):
-        raise MissingLibraryError("tokenizers 1 would garble added tokens of this GGUF: install tokenizers 0.23")
+    if isinstance(engine, tokenizers.CompiledTokenizers):
+        # 1.x ignores the steps before a ByteLevel decoder, which keep an added token such as "õ" from becoming a byte.
+        steps = engine.stored["decoder"].get("decoders", ())
+        if any(step["type"] == "ByteLevel" for step in steps):
+            raise MissingLibraryError("tokenizers 1 would garble added tokens of this GGUF: install tokenizers 0.23")
     return engine

@@ -1,4 +1,4 @@
-"""A SentencePiece model through the `sentencepiece` library."""
+"""Runs a SentencePiece model in the `sentencepiece` library."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ KIND = Kind(
 
 
 class SentencePiece(Engine):
+    """The adapter for sentencepiece, which leaves added tokens, BOS and EOS to its caller."""
+
     def __init__(self, source: Source) -> None:
         self.processor = library.SentencePieceProcessor(model_file=source["path"])
 

@@ -1,4 +1,4 @@
-"""tokenizer.json, exactly as written, through the `tokenizers` library."""
+"""Runs tokenizer.json, exactly as it is written, in the `tokenizers` library."""
 
 from __future__ import annotations
 
@@ -30,9 +30,11 @@ _NEW_FORMAT = re.compile(rb'"version":\s*"2\.0"')
 
 
 def pipeline_of(tokenizer: Any) -> dict[str, Any]:
-    """The steps as the library spells them, so that those of an old file and a loaded class compare."""
-    steps = {name: getattr(tokenizer, name) for name in _STAGES}
-    pipeline = {name: None if step is None else json.loads(step.__getstate__()) for name, step in steps.items()}
+    """Return a tokenizer's steps as the library serializes them, so that an old file compares with a loaded class."""
+    pipeline = {}
+    for name in _STAGES:
+        step = getattr(tokenizer, name)
+        pipeline[name] = None if step is None else json.loads(step.__getstate__())
     model = {name: getattr(tokenizer.model, name) for name in _OPTIONS if hasattr(tokenizer.model, name)}
     return pipeline | {"model": {"type": type(tokenizer.model).__name__, **model}}
 
@@ -43,17 +45,19 @@ def normalized(tokenizer: Any, texts: list[str]) -> list[str]:
 
 
 class Tokenizers(Engine):
+    """The adapter for tokenizers 0.x. Where 1.x is installed, creating one gives a CompiledTokenizers."""
+
     def __new__(cls, source: Source) -> Tokenizers:
-        return super().__new__(Compiled if hasattr(library.Tokenizer, "compile") else cls)
+        return super().__new__(CompiledTokenizers if hasattr(library.Tokenizer, "compile") else cls)
 
     def __init__(self, source: Source) -> None:
         try:
             self.tokenizer = library.Tokenizer.from_file(source["path"])
-        except Exception as error:  # it raises nothing narrower, and here its message points at a comma
+        except Exception as error:  # it raises nothing narrower, and for format 2.0 it only points at a comma
             if _NEW_FORMAT.search(Path(source["path"]).read_bytes()):
                 raise ValueError("the file is in format 2.0, which only 1.x reads. Save it with 0.23") from error
             raise
-        # These are reported from the file. Left on, they would make every comparison differ.
+        # The checks of the files report these settings. Left on, they would make every comparison differ.
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         if getattr(self.tokenizer.model, "dropout", None):
@@ -75,8 +79,8 @@ class Tokenizers(Engine):
         return normalized(self.tokenizer, texts)
 
 
-class Compiled(Tokenizers):
-    """From 1.0 on, a Tokenizer holds only the settings, which it turns into a new format as it reads them."""
+class CompiledTokenizers(Tokenizers):
+    """The adapter for tokenizers 1.x, where a Tokenizer holds only settings and must be compiled before it runs."""
 
     def __init__(self, source: Source) -> None:
         settings = library.Tokenizer.from_file(source["path"])
@@ -84,10 +88,11 @@ class Compiled(Tokenizers):
         if self.stored["model"].pop("dropout", None):  # no attribute turns it off
             settings = library.Tokenizer.from_str(json.dumps(self.stored))
         settings.padding = settings.truncation = None
-        self.normalizer, self.tokenizer = settings.normalizer, settings.compile()
+        self.normalizer = settings.normalizer
+        self.tokenizer = settings.compile()
 
     def describe(self) -> Description:
-        """With the steps as the file has them: a cause must name a place in it."""
+        """Take the steps from the file, since 1.x converts them as it reads and a finding must name a place there."""
         model = {name: value for name, value in self.stored["model"].items() if name in ("type", *_OPTIONS)}
         pipeline = {name: self.stored.get(name) for name in _STAGES} | {"model": model}
         return {"size": self.tokenizer.get_vocab_size(), "pipeline": pipeline, "state": ""}
@@ -103,7 +108,7 @@ class Compiled(Tokenizers):
 
     @cached_property
     def _to_bytes(self) -> Any:
-        """A normalizer cannot be called, so it is put before a model whose ids are the bytes of the text."""
+        """A tokenizer whose ids are the bytes of the normalized text, since 1.x cannot call a normalizer alone."""
         vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
         settings = library.Tokenizer(library.models.BPE(vocabulary, [], byte_fallback=True))
         settings.normalizer = self.normalizer

@@ -1,4 +1,4 @@
-"""A model folder through transformers: `AutoTokenizer`, `apply_chat_template` and `generate`."""
+"""Runs a model folder in transformers, through `AutoTokenizer`, `apply_chat_template` and `generate`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from tokparity.backends.kind import EVERYTHING, IN_GENERATION_CONFIG, Kind, extra
+from tokparity.backends.kind import EVERYTHING, IN_GENERATION_CONFIG, Kind, install_extra
 from tokparity.backends.kinds.tokenizers import normalized, pipeline_of
 from tokparity.backends.protocol import (
     CLOCK,
@@ -51,36 +51,43 @@ KIND = Kind(
 )
 
 
-_NATIVE = re.compile(r"tekken\.json|tokenizer\.model\.v.+|tiktoken\.model|.+\.tiktoken")
-_OWN = ("tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
+ROLES = ("bos", "eos", "unk", "pad")
+_OTHER_LIBRARIES_FILE = re.compile(r"tekken\.json|tokenizer\.model\.v.+|tiktoken\.model|.+\.tiktoken")
+_TRANSFORMERS_FILES = ("tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
 
 
 def load_tokenizer(load: Callable[..., Any], folder: Path, *, trusted: bool) -> Any:
-    names, options = {path.name for path in folder.iterdir()}, {"trust_remote_code": trusted}
+    """Call `load` on a folder, which may hold files that transformers reads through mistral-common or tiktoken."""
+    names = {path.name for path in folder.iterdir()}
+    options = {"trust_remote_code": trusted}
     if "tokenizer.json" in names:
-        # Else installing mistral-common would swap tokenizer.json and the chat template for that library's own column.
-        return load(str(folder), **options, **{"mistral_format": False} if "tekken.json" in names else {})
-    if names.isdisjoint(_OWN) and any(map(_NATIVE.fullmatch, names)) and not {"tekken.json", "config.json"} <= names:
+        if "tekken.json" in names:
+            # Otherwise mistral-common, which has a column of its own, would replace tokenizer.json and the template.
+            options["mistral_format"] = False
+        return load(str(folder), **options)
+    is_for_another_library = names.isdisjoint(_TRANSFORMERS_FILES) and any(map(_OTHER_LIBRARIES_FILE.fullmatch, names))
+    if is_for_another_library and not {"tekken.json", "config.json"} <= names:
         raise UnsupportedError("the release has no tokenizer file that is meant for transformers")
-    os.environ["TIKTOKEN_CACHE_DIR"] = ""  # tiktoken keeps files by their path, and would not see one change
+    os.environ["TIKTOKEN_CACHE_DIR"] = ""  # tiktoken caches files by path, and would miss a change to one
     try:
         return load(str(folder), **options)
     except (ImportError, ValueError) as error:
         if isinstance(error, ImportError) and "mistral-common" in str(error):
             need = "transformers needs a recent mistral-common for tekken.json"
-            raise MissingLibraryError(f"{need}: {extra('mistral-common')}") from error
+            raise MissingLibraryError(f"{need}: {install_extra('mistral-common')}") from error
         if "`tiktoken` is required" in str(error) and not util.find_spec("tiktoken"):
-            raise MissingLibraryError(f"transformers needs tiktoken for a rank file: {extra('tiktoken')}") from error
+            need = "transformers needs tiktoken for a rank file"
+            raise MissingLibraryError(f"{need}: {install_extra('tiktoken')}") from error
         raise
 
 
-def is_mistral_common(tokenizer: Any) -> bool:
-    """Then markers are plain text to it, and it builds chats without a template."""
+def _wraps_mistral_common(tokenizer: Any) -> bool:
+    """Such a tokenizer takes special tokens for plain text, and builds chats without a template."""
     return type(tokenizer).__name__.startswith("MistralCommon")
 
 
 def _loader(folder: Path) -> Any:
-    """AutoTokenizer needs a config to choose by. Bare vocabulary files are opened with the class of their format."""
+    """Choose the class that opens a folder. AutoTokenizer cannot open bare vocabulary files, as it needs a config."""
     names = {path.name for path in folder.iterdir()}
     if names.isdisjoint(("tokenizer.json", "tokenizer_config.json", "config.json")):
         if {"vocab.json", "merges.txt"} <= names:
@@ -93,7 +100,10 @@ def _loader(folder: Path) -> Any:
 
 
 def load_with(loader: Any, path: str | Path, **options: Any) -> Any:
-    """Without protobuf, transformers 4 asks for it while it handles any error at all, and so hides that error."""
+    """Call `from_pretrained`, and raise the error that really made it fail.
+
+    If protobuf is not installed, transformers 4 asks for it while it handles any error at all, which hides that error.
+    """
     try:
         return loader.from_pretrained(path, **options)
     except ImportError as error:
@@ -103,7 +113,7 @@ def load_with(loader: Any, path: str | Path, **options: Any) -> Any:
 
 
 def treat_as_hub_id(source: Source) -> None:
-    """transformers ignores the tokenizer class of a few hub ids. Have it do so for the folder that stands for one."""
+    """Make transformers treat a local folder like the hub id it came from. It ignores tokenizer_class for a few ids."""
     auto = import_module("transformers.models.auto.tokenization_auto")
     patterns = getattr(auto, "MODEL_IDS_TO_TOKENIZERS_BACKEND", [])
     if any(fnmatch(source.get("hub_id", "").lower(), pattern) for pattern in patterns):
@@ -115,33 +125,37 @@ def _is_about_protobuf(error: BaseException | None) -> bool:
 
 
 class Transformers(Engine):
+    """The adapter for transformers, and the base of the adapters for engines that wrap its tokenizers."""
+
     @classmethod
     def prepare(cls) -> None:
         from transformers import AutoTokenizer  # noqa: F401 (the slow part of the import)
 
-        # Templates have been rendered in each of these modules in turn, and at first had no clock.
+        # Stop the templates' clock. The module that renders them depends on the version, and the oldest has no clock.
         for name in ("tokenization_utils_base", "utils.chat_template_utils"):
             with suppress(ModuleNotFoundError):
-                if hasattr(module := import_module(f"transformers.{name}"), "datetime"):
+                module = import_module(f"transformers.{name}")
+                if hasattr(module, "datetime"):
                     vars(module)["datetime"] = SimpleNamespace(now=lambda: CLOCK)
 
     def __init__(self, source: Source) -> None:
-        self.folder, trusted = Path(source["path"]), source["trust_remote_code"]
+        self.folder = Path(source["path"])
         treat_as_hub_id(source)
-        self.tokenizer = load_tokenizer(partial(load_with, _loader(self.folder)), self.folder, trusted=trusted)
+        load = partial(load_with, _loader(self.folder))
+        self.tokenizer = load_tokenizer(load, self.folder, trusted=source["trust_remote_code"])
 
     def describe(self) -> Description:
         tokenizer = self.tokenizer
         description: Description = {
             "size": len(tokenizer),
-            "roles": {role: getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "unk", "pad")},
+            "roles": {role: getattr(tokenizer, f"{role}_token_id") for role in ROLES},
             "tokenizer_class": type(tokenizer).__name__,
         }
         if backend := getattr(tokenizer, "backend_tokenizer", None):
             description["pipeline"] = pipeline_of(backend)
             if (self.folder / "tokenizer.json").is_file() and "fast_tokenizer_files" not in tokenizer.init_kwargs:
                 description["state"] = type(tokenizer).__module__  # config.json only chooses and patches the class
-        if is_mistral_common(tokenizer):
+        if _wraps_mistral_common(tokenizer):
             description["lacks"] = ["MARKERS", "CHAT"]
         if not util.find_spec("torch"):
             description["cannot_generate"] = "generating needs torch: install tokparity with its [torch] extra"
@@ -149,15 +163,18 @@ class Transformers(Engine):
             return description
         try:
             stops = self._generation_config().eos_token_id
-            description["stops"] = list(map(operator.index, [stops] if isinstance(stops, int) else stops or []))
+            if isinstance(stops, int):
+                stops = [stops]
+            description["stops"] = [operator.index(token_id) for token_id in stops or []]
         except Exception as error:
-            if isinstance(error, AttributeError) and is_our_bug(error):  # a TypeError here is a stop id of a wrong type
+            # A TypeError is not our bug here: it comes from a stop id of the wrong type.
+            if isinstance(error, AttributeError) and is_our_bug(error):
                 raise
             description["stops_error"] = f"{type(error).__name__}: {error}"
         return description
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
-        options = {} if is_mistral_common(self.tokenizer) else {"return_token_type_ids": False}
+        options = {} if _wraps_mistral_common(self.tokenizer) else {"return_token_type_ids": False}
         batch = self.tokenizer(texts, add_special_tokens=wrap, return_attention_mask=False, **options)
         return [tuple(ids) for ids in batch["input_ids"]]
 
@@ -168,7 +185,8 @@ class Transformers(Engine):
         return [piece or "" for piece in self.tokenizer.convert_ids_to_tokens(ids)]
 
     def normalize(self, texts: list[str], _: bool) -> list[str]:
-        if not (backend := getattr(self.tokenizer, "backend_tokenizer", None)):
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if not backend:
             return super().normalize(texts, _)
         return normalized(backend, texts)
 
@@ -191,7 +209,9 @@ class Transformers(Engine):
         chunks: list[str] = []
         streamer = transformers.TextStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
         streamer.on_finalized_text = lambda text, stream_end=False: chunks.append(text)
-        streams = (model.generation_config.num_beams or 1) == 1
+        can_stream = (model.generation_config.num_beams or 1) == 1  # beam search refuses a streamer
+        # stop_strings needs the tokenizer, and versions from before stop_strings refuse that argument.
+        options = {"tokenizer": self.tokenizer} if hasattr(transformers, "StopStringCriteria") else {}
         ids = torch.tensor([prompt["ids"]])
         torch.manual_seed(0)
         output = model.generate(
@@ -200,19 +220,19 @@ class Transformers(Engine):
             max_new_tokens=prompt["limit"],
             num_return_sequences=1,
             return_dict_in_generate=True,
-            streamer=streamer if streams else None,
-            # Versions from before stop_strings refuse the argument.
-            **({"tokenizer": self.tokenizer} if hasattr(transformers, "StopStringCriteria") else {}),
+            streamer=streamer if can_stream else None,
+            **options,
         )
-        return {"ids": tuple(output.sequences[0, ids.shape[1] :].tolist()), "chunks": chunks if streams else None}
+        return {"ids": tuple(output.sequences[0, ids.shape[1] :].tolist()), "chunks": chunks if can_stream else None}
 
     def _generation_config(self) -> Any:
-        """As `from_pretrained` finds it for a model: its own file, else config.json."""
+        """Read the generation settings as a model does: from generation_config.json, or else from config.json."""
         if (self.folder / "generation_config.json").is_file():
             return transformers.GenerationConfig.from_pretrained(self.folder)
         try:
             config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
         except ValueError:  # an architecture that this version lacks
             stored = json.loads((self.folder / "config.json").read_bytes())
-            config = transformers.PretrainedConfig(**(stored.get("text_config") or {}) | stored)
+            flattened = (stored.get("text_config") or {}) | stored
+            config = transformers.PretrainedConfig(**flattened)
         return transformers.GenerationConfig.from_model_config(config)

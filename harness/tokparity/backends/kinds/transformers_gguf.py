@@ -1,4 +1,4 @@
-"""A GGUF through transformers' `gguf_file=` loader."""
+"""Runs a GGUF through the `gguf_file=` loader of transformers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from importlib import import_module, util
 from pathlib import Path
 from typing import Any
 
-from tokparity.backends.kind import EVERYTHING, Kind, extra
+from tokparity.backends.kind import EVERYTHING, Kind, install_extra
 from tokparity.backends.kinds.transformers import Transformers, load_with, transformers
 from tokparity.backends.protocol import Description, MissingLibraryError, Prompt, Reply, Source, UnsupportedError
 
@@ -27,11 +27,13 @@ KIND = Kind(
 
 
 def _load(loader: Any, path: str) -> Any:
+    """Load a GGUF with one of the Auto classes, and tell the limits of transformers from faults of the file."""
     try:
         return load_with(loader, Path(path).parent, gguf_file=Path(path).name)
     except ImportError as error:
         if "install torch" in str(error):
-            raise MissingLibraryError(f"transformers 4 reads no GGUF without torch: {extra('hf-gguf')}") from error
+            need = "transformers 4 reads no GGUF without torch"
+            raise MissingLibraryError(f"{need}: {install_extra('hf-gguf')}") from error
         raise
     except ValueError as error:
         if re.search("architecture .* is not supported", str(error)):
@@ -40,19 +42,22 @@ def _load(loader: Any, path: str) -> Any:
 
 
 class TransformersGguf(Transformers):
+    """The adapter for transformers, with its tokenizer, config and model all read from a GGUF."""
+
     @classmethod
     def prepare(cls) -> None:
         super().prepare()
-        # A version without this would ignore gguf_file, and the release would be blamed.
+        # A version without this module would ignore gguf_file, and the release would be blamed.
         import_module("transformers.modeling_gguf_pytorch_utils")
 
     def __init__(self, source: Source) -> None:
-        self.path, self.folder = source["path"], Path(source["path"]).parent
+        self.path = source["path"]
+        self.folder = Path(self.path).parent
         self.tokenizer = _load(transformers.AutoTokenizer, self.path)
 
     def describe(self) -> Description:
         description = super().describe()
-        description.pop("state", None)  # this loader reads all of the header
+        description.pop("state", None)  # this loader reads the whole header, so other models cannot share its results
         eos = _load(transformers.AutoConfig, self.path).eos_token_id
         description["stops"] = [eos] if isinstance(eos, int) else list(eos or [])
         if not util.find_spec("accelerate"):
