@@ -1,1 +1,1 @@
-"""Results that need not be worked out again. A stale pass is the worst fault here, so in doubt a key holds more."""
+"""Keeps results between runs. A stale pass would be the worst bug here, so when in doubt a key covers more."""

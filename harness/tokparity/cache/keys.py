@@ -1,7 +1,8 @@
-"""What a cell's result depends on. Every key follows from what the check declares that it reads.
+"""Computes the keys under which results are cached, from what each check declares that it reads.
 
-The *release key* holds all of a release's files, and is known before any engine starts. The *tokenizer key* serves
-checks that read the tokenizer alone. It leaves out the model's config, and holds what the engines made of it instead.
+The release key covers all of a release's files, and is known before any engine starts. The tokenizer key serves checks
+that read the tokenizer alone, so that models with the same tokenizer share results. It leaves out the model's config,
+and covers what the engines made of that instead.
 """
 
 import functools
@@ -29,12 +30,19 @@ from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import MAX_FILE_BYTES, Folder
 from tokparity.release.release import FOLDER_READERS, Release
 
-# The files' content stands for where they are, and `known` is applied to a result after it is looked up.
-_NOT_OPTIONS = {"name", "hf", "revision", "gguf", "exl2", "known"}
-_NOT_TOKENIZER_OPTIONS = {"use", "expect", "against", "consumers"}
-_NOT_OF_TOKENIZER = (hf.CONFIG, hf.GENERATION_CONFIG)
-_CHOOSING_A_CLASS = ("model_type", "model_name", "tokenizer_class", "auto_map")  # a diagnosis may load another class
-_ABOUT_GENERATING = ("stops", "default_stops", "stops_error", "cannot_generate", "device")
+# Keys of a models.yaml entry that stay out of cache keys. The files count by their content, and not by where they are.
+# `known` is applied to a result after it has been looked up.
+_IGNORED_OPTIONS = {"name", "hf", "revision", "gguf", "exl2", "known"}
+_OPTIONS_BEYOND_THE_TOKENIZER = {"use", "expect", "against", "consumers"}
+_MODEL_CONFIGS = (hf.CONFIG, hf.GENERATION_CONFIG)
+# These keys of config.json stay in the tokenizer key, since the search for a cause may load another tokenizer class.
+_CLASS_KEYS = ("model_type", "model_name", "tokenizer_class", "auto_map")
+_ABOUT_GENERATING = ("stops", "default_stops", "stops_error", "cannot_generate", "device")  # keys of a Description
+# No engine is given these files. A check that reads weights declares that, and a GGUF counts by its header.
+_WEIGHTS = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".onnx_data", ".ot")
+_LARGEST_UNKNOWN_FILE = 64 * 2**20  # a larger file that tokparity does not know counts by its stamp, and is not hashed
+
+_Stamp = tuple[str, int, int, int, int]
 
 
 class Reads(Flag):
@@ -61,84 +69,85 @@ NOT_KEYED = Reads.SIBLINGS | Reads.ENDPOINT | Reads.ANY_FILE
 OF_ONE_QUANTISATION = Reads.WEIGHTS | Reads.SIBLINGS | Reads.ANY_FILE
 
 
-# No engine is given these. The checks that read weights say so, and a GGUF is read once, as its header.
-_WEIGHTS = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".onnx_data", ".ot")
-_LARGEST_STRANGER = 64 * 2**20  # a larger file that tokparity does not know goes by its stamp
-
-
-def stamp(path: Path) -> tuple[str, int, int, int, int]:
-    """Changes whenever the file is written, even if its size and its modification time are put back."""
+def _stamp(path: Path) -> _Stamp:
+    """Return a value that changes whenever the file is written, even if its size and modification time are put back."""
     status = path.stat()
     return path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 class FolderContents:
-    """Every file that an engine might open, which is more than those that tokparity reads."""
+    """The digest of each file in a folder that an engine might open, which includes some that tokparity never reads."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self._stamps = self._stamp_all()
-        known = set(folder.files())
+        known_files = set(folder.files())
         self.digests: dict[str, str] = {}
-        for name, (_, size, *rest) in self._stamps.items():
-            is_hashed = size <= (MAX_FILE_BYTES if name in known else _LARGEST_STRANGER)
-            self.digests[name] = _file_digest(folder.path / name) if is_hashed else digest(size, *rest)
+        for name, (_, size, *times_and_inode) in self._stamps.items():
+            largest_to_hash = MAX_FILE_BYTES if name in known_files else _LARGEST_UNKNOWN_FILE
+            if size <= largest_to_hash:
+                with (folder.path / name).open("rb") as stream:
+                    self.digests[name] = hashlib.file_digest(stream, "sha256").hexdigest()
+            else:
+                self.digests[name] = digest(size, *times_and_inode)
 
     def is_unchanged(self) -> bool:
         return self._stamps == self._stamp_all()
 
-    def _stamp_all(self) -> dict[str, tuple[str, int, int, int, int]]:
+    def _stamp_all(self) -> dict[str, _Stamp]:
         root = self.folder.path
         paths = [*root.iterdir(), *root.glob("additional_chat_templates/*")]
         paths += [root / name for name in self.folder.files()]  # some are in subfolders
         files = (path for path in sorted(set(paths)) if path.suffix not in _WEIGHTS and path.is_file())
-        return {path.relative_to(root).as_posix(): stamp(path) for path in files}
+        return {path.relative_to(root).as_posix(): _stamp(path) for path in files}
 
 
-def header_digest(header: GgufHeader, wanted: Callable[[str], bool] = lambda _: True) -> str:
-    values = {key: hashlib.sha256(value).hexdigest() for key, value in header.encoded.items() if wanted(key)}
+def header_digest(header: GgufHeader, is_wanted: Callable[[str], bool] = lambda _: True) -> str:
+    """Hash a GGUF's metadata, or only the keys that are wanted."""
+    values = {key: hashlib.sha256(value).hexdigest() for key, value in header.encoded.items() if is_wanted(key)}
     return digest(header.order, values)
 
 
 class ReleaseContents:
+    """One digest of everything in a release except its weights."""
+
     def __init__(self, release: Release) -> None:
-        self.folders = [FolderContents(folder) if folder else None for folder in (release.folder, release.exl2)]
+        folder = FolderContents(release.folder) if release.folder else None
+        exl2 = FolderContents(release.exl2) if release.exl2 else None
+        self.folders = [contents for contents in (folder, exl2) if contents]
         header = release.gguf
         self.digest = digest(
-            [folder and folder.digests for folder in self.folders],
+            [folder and folder.digests, exl2 and exl2.digests],
             header and (header.name, header_digest(header), repr(header.tensors), header.missing_parts),
             repr(release.problems),  # a broken link is no file, and has no digest
             release.hub_id,
             [name for name in release.weights.names() if name.endswith(_WEIGHTS)] if release.weights else None,
             release.adapter and FolderContents(release.adapter.base_folder).digests,
-            repr(release.modelfiles),  # one may lie beside a GGUF
+            repr(release.modelfiles),  # a Modelfile may lie beside a GGUF, outside any folder
             repr(release.gguf_error),
             repr(release.exl2_error),
         )
 
     def is_unchanged(self) -> bool:
-        """Engines read the files later than they were hashed."""
-        return all(folder.is_unchanged() for folder in self.folders if folder)
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        """Tell whether the files are still as they were hashed, since engines read them later."""
+        return all(folder.is_unchanged() for folder in self.folders)
 
 
 @remembered
-def contents(model: Model) -> ReleaseContents:
+def _contents(model: Model) -> ReleaseContents:
     return ReleaseContents(model.release)
 
 
 @remembered
 def file_digests(model: Model) -> dict[str, str]:
-    """What the model's tokenizer and config files hold. A site keeps a result for as long as they stay the same."""
-    release, digests = model.release, {}
+    """Return short digests of the tokenizer and config files. A site keeps a result while they stay the same."""
+    release = model.release
+    digests = {}
     with suppress(OSError):  # the checks report a file that cannot be read
-        if folders := list(filter(None, contents(model).folders)):
-            known = [{name: files.digests.get(name) for name in files.folder.files()} for files in folders]
-            digests["folder"] = digest(known)
+        folders = _contents(model).folders
+        if folders:
+            known_files = [{name: files.digests.get(name) for name in files.folder.files()} for files in folders]
+            digests["folder"] = digest(known_files)
     if release.gguf:
         digests["gguf"] = header_digest(release.gguf)
     if release.folder or release.gguf:
@@ -149,113 +158,122 @@ def file_digests(model: Model) -> dict[str, str]:
 def is_unchanged(model: Model, reads: Reads) -> bool:
     """Tell whether what a check has read is still what its key says, so that its result may be stored."""
     if Reads.WEIGHTS in reads and any(weights.failed for weights in model.release.all_weights):
-        return False  # the next run may get the rows
-    if Reads.EARLIER_RELEASE in reads and not contents(unread_earlier(model)).is_unchanged():
+        return False  # some weights could not be fetched, and the next run may get them
+    if Reads.EARLIER_RELEASE in reads and not _contents(unread_earlier(model)).is_unchanged():
         return False
-    return contents(model).is_unchanged()
+    return _contents(model).is_unchanged()
 
 
 def inputs_key(model: Model, reads: Reads) -> list[object]:
     """Describe what a check reads beyond the release's small files."""
-    describers = {
-        Reads.WEIGHTS: _weights,
-        Reads.CORPUS: _corpus,
-        Reads.CHATS: _chats,
-        Reads.GOLDEN: _golden,
-        Reads.EARLIER_RELEASE: _earlier_release,
-    }
-    return [describe(model) for source, describe in describers.items() if source in reads]
+    parts: list[object] = []
+    if Reads.WEIGHTS in reads:
+        parts.append(_weights_version(model))
+    if Reads.CORPUS in reads:
+        parts.append(_corpus_digest(model))
+    if Reads.CHATS in reads:
+        parts.append(_chats_digest(model))
+    if Reads.GOLDEN in reads:
+        golden = model.entry.golden
+        parts.append(golden and read_golden(local_path(golden, model.plan.manifest.folder)))
+    if Reads.EARLIER_RELEASE in reads:
+        parts.append(_contents(unread_earlier(model)).digest)
+    return parts
 
 
 def consulted(model: Model) -> list[Column]:
-    """Every column, since the others vote on a difference, and every engine that may be the reference."""
-    names = filter(None, (*FOLDER_READERS, model.entry.reference))
-    return [*model.row.columns, *(model.plan.columns[name] for name in names)]
+    """Return the columns that can affect any one result.
+
+    Those are all the model's columns, since they vote on a difference, and every engine that may be the reference.
+    """
+    references = filter(None, (*FOLDER_READERS, model.entry.reference))
+    return [*model.row.columns, *(model.plan.columns[name] for name in references)]
 
 
 @remembered
 def release_key(model: Model) -> str:
     gpus = sorted(path.name for path in Path("/dev").glob("nvidia*")), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return digest(_setting(model), _options(model, _NOT_OPTIONS), contents(model).digest, gpus)
+    return digest(_run_digest(model), _options(model, _IGNORED_OPTIONS), _contents(model).digest, gpus)
 
 
 def tokenizer_key(model: Model, backends: Sequence[Backend]) -> str | None:
-    """None unless each of these engines tells all that it took from the other files."""
-    if not all("state" in backend.description for backend in backends):
-        return None
-    loaded = [
-        (backend.name, {key: value for key, value in backend.description.items() if key not in _ABOUT_GENERATING})
-        for backend in backends
-    ]
-    return digest(_tokenizer_files(model), loaded)
+    """Return the tokenizer key, or None if one of these engines does not say all that it took from the other files."""
+    descriptions = []
+    for backend in backends:
+        if "state" not in backend.description:
+            return None
+        about_tokenizing = {key: value for key, value in backend.description.items() if key not in _ABOUT_GENERATING}
+        descriptions.append((backend.name, about_tokenizing))
+    return digest(_tokenizer_files_digest(model), descriptions)
 
 
-def _weights(model: Model) -> object:
-    """Weights are too large to hash, so they go by their files' stamps or by their commit."""
-    adapter, gguf = model.release.adapter, model.row.gguf
-    in_folders = [weights.version(stamp) for weights in model.release.all_weights]
+def _weights_version(model: Model) -> object:
+    """Identify the weights by their files' stamps or by their commit, since they are too large to hash."""
+    release = model.release
+    gguf = model.row.gguf
+    in_folders = [weights.version(_stamp) for weights in release.all_weights]
     in_gguf: object = gguf
-    if gguf and not model.row.is_gguf_elsewhere and model.release.gguf:
+    if gguf and not model.row.is_gguf_elsewhere and release.gguf:
         first = local_path(first_part(gguf), model.plan.manifest.folder)
-        in_gguf = [stamp(part) for part in (first, *later_parts(first)) if part.exists()]
-    return in_folders, in_gguf, adapter and adapter.base
+        in_gguf = [_stamp(part) for part in (first, *later_parts(first)) if part.exists()]
+    return in_folders, in_gguf, release.adapter and release.adapter.base
 
 
 @remembered
-def _corpus(model: Model) -> object:
+def _corpus_digest(model: Model) -> str:
     return digest(model.plan.corpus_lines, str(model.plan.corpus))
 
 
 @remembered
-def _chats(model: Model) -> object:
+def _chats_digest(model: Model) -> str:
     return digest(model.plan.own_chats, str(model.plan.chats))
 
 
-def _golden(model: Model) -> object:
-    return model.entry.golden and read_golden(local_path(model.entry.golden, model.plan.manifest.folder))
-
-
-def _earlier_release(model: Model) -> object:
-    return contents(unread_earlier(model)).digest
-
-
 @remembered
-def _tokenizer_files(model: Model) -> str:
-    folders, header = list(filter(None, contents(model).folders)), model.release.gguf
+def _tokenizer_files_digest(model: Model) -> str:
+    release = model.release
+    header = release.gguf
+    tokenizer_files = []
+    class_settings = []
+    for contents in _contents(model).folders:
+        folder = contents.folder
+        tokenizer_files.append({name: contents.digests[name] for name in folder.files() if name not in _MODEL_CONFIGS})
+        class_settings += [folder.json(hf.CONFIG).get(key) for key in _CLASS_KEYS]
     return digest(
-        _setting(model),
-        _options(model, _NOT_OPTIONS | _NOT_TOKENIZER_OPTIONS),
-        [{name: one.digests[name] for name in one.folder.files() if name not in _NOT_OF_TOKENIZER} for one in folders],
-        [one.folder.json(hf.CONFIG).get(key) for one in folders for key in _CHOOSING_A_CLASS],
+        _run_digest(model),
+        _options(model, _IGNORED_OPTIONS | _OPTIONS_BEYOND_THE_TOKENIZER),
+        tokenizer_files,
+        class_settings,
         header and header_digest(header, lambda key: key.startswith(("tokenizer.", "general.architecture"))),
-        [template.tokens for template in model.release.templates],  # rendered chats are among the inputs
-        model.release.adapter and (model.release.adapter.base, sorted(model.release.adapter.inherited)),
+        [template.tokens for template in release.templates],  # rendered chats are among the inputs
+        release.adapter and (release.adapter.base, sorted(release.adapter.inherited)),
     )
 
 
 def _options(model: Model, left_out: set[str]) -> object:
+    """Return what the model's entry in models.yaml sets."""
     return model.entry.model_dump(mode="json", exclude=left_out, exclude_unset=True)
 
 
 @remembered
-def _setting(model: Model) -> str:
-    """Our code, the engines and the inputs."""
-    plan = model.plan
-    packages: dict[str, set[str]] = {sys.executable: {"jinja2"}}
+def _run_digest(model: Model) -> str:
+    """Hash what results depend on apart from the model: tokparity's code, the engines and the choice of inputs."""
+    packages_by_python: dict[str, set[str]] = {sys.executable: {"jinja2"}}
     for column in consulted(model):
-        packages.setdefault(column.python, set()).update(column.kind.packages)
-    engines = [_installed(python, tuple(sorted(names))) for python, names in packages.items()]
-    columns = [(column.name, column.kind.name, list(packages).index(column.python)) for column in consulted(model)]
-    return digest(_own_code(), engines, columns, plan.profile, plan.seed, replayed_examples(model))
+        packages_by_python.setdefault(column.python, set()).update(column.kind.packages)
+    installed = [_installation_digest(python, tuple(sorted(names))) for python, names in packages_by_python.items()]
+    pythons = list(packages_by_python)  # each counts by its position, so that its path is not in the key
+    columns = [(column.name, column.kind.name, pythons.index(column.python)) for column in consulted(model)]
+    return digest(_code_digest(), installed, columns, model.plan.profile, model.plan.seed, replayed_examples(model))
 
 
 @functools.cache
-def _own_code() -> str:
+def _code_digest() -> str:
     return installation.content_digest([PACKAGE, SUITES])
 
 
 @functools.cache
-def _installed(python: str, packages: tuple[str, ...]) -> str | None:
+def _installation_digest(python: str, packages: tuple[str, ...]) -> str | None:
     if not Path(python).exists():
         return None  # its column is skipped
     command = [python, installation.__file__, *packages]

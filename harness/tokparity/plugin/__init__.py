@@ -10,14 +10,22 @@ from tokparity.facts.model import Model
 from tokparity.plugin.declaring import check
 
 __all__ = [
-    "Backend", "Capability", "Example", "Finding", "Findings", "InapplicableError", "Model", "Status",
-    "UnavailableError", "check",
-]  # fmt: skip
+    "Backend",
+    "Capability",
+    "Example",
+    "Finding",
+    "Findings",
+    "InapplicableError",
+    "Model",
+    "Status",
+    "UnavailableError",
+    "check",
+]
 
-pytest_plugins = [f"tokparity.plugin.{name}" for name in ("options", "cells", "controller")]
+pytest_plugins = ["tokparity.plugin.options", "tokparity.plugin.cells", "tokparity.plugin.controller"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    from tokparity.plugin.options import add_options  # not before pytest has, or it warns
+    from tokparity.plugin.options import add_options  # pytest warns if a plugin is imported before it loads it
 
     add_options(parser, "--")

@@ -1,4 +1,4 @@
-"""One test is one cell: collecting them, their fixtures, and what each came to."""
+"""Makes a pytest test of each cell, which is one check of one model in one backend, and runs it with its fixtures."""
 
 from __future__ import annotations
 
@@ -36,27 +36,28 @@ from tokparity.reporting.private_text import public_cells
 from tokparity.search.properties import Subject, hold
 from tokparity.search.text_search import TextProperty
 
-LENT_WORKERS = pytest.StashKey[Workers]()  # those of a command that checks more than once
-_WITH_SUITES = "tokparity.plugin.suites"
+LENT_WORKERS = pytest.StashKey[Workers]()  # a command that runs pytest more than once sets this, to reuse its engines
+_SUITES_PLUGIN = "tokparity.plugin.suites"
 _KEY_ARGUMENT = "_cell"
 _OUTCOME = pytest.StashKey[Outcome]()
-_BY_ROW = pytest.StashKey[dict[str, list[CellKey]]]()
-_OPEN = pytest.StashKey["_OpenModel"]()
+_CELLS_BY_MODEL = pytest.StashKey[dict[str, list[CellKey]]]()
+_OPEN_MODEL = pytest.StashKey["_OpenModel"]()
 
 
 class _OpenModel:
-    """One model is open at a time, so memory does not grow with their number."""
+    """Keeps one model open at a time, so that memory does not grow with the number of models."""
 
     def __init__(self, workers: Workers) -> None:
         self.workers = workers
         self.run: ModelRun | None = None
 
     def get(self, key: CellKey, session: pytest.Session) -> ModelRun:
+        """Return this cell's model, and close the one before it if that is another."""
         if self.run is None or self.run.model.name != key.row.name:
             self.close()
             model = Model(key.row, plan_of(session.config), self.workers)
-            warm = cache(lambda: self.workers.warm(_columns_with_work(session, model), model.release))
-            self.run = ModelRun(model, warm)
+            start_engines_once = cache(lambda: self.workers.warm(_columns_with_work(session, model), model.release))
+            self.run = ModelRun(model, start_engines_once)
         return self.run
 
     def close(self) -> None:
@@ -66,95 +67,117 @@ class _OpenModel:
 
 
 def key_of(item: pytest.Item) -> CellKey | None:
+    """Return the cell that a test fills, or None for an ordinary test."""
     key: CellKey | None = item.callspec.params.get(_KEY_ARGUMENT) if hasattr(item, "callspec") else None
     return key
 
 
 def _is_built_in(item: pytest.Item) -> bool:
-    """A clone's copy of a suite counts, where tokparity was installed from it and not linked."""
-    return (ours := SUITES / item.path.name).is_file() and filecmp.cmp(item.path, ours, shallow=False)
+    """Tell whether a test is from our suites. This goes by content, so that the copy in a clone counts too."""
+    installed = SUITES / item.path.name
+    return installed.is_file() and filecmp.cmp(item.path, installed, shallow=False)
 
 
-def _chosen_cells(session: pytest.Session, model: Model) -> list[CellKey]:
-    """Those that -k and the like have left."""
-    if _BY_ROW not in session.stash:
-        session.stash[_BY_ROW] = {}
+def _selected_cells(session: pytest.Session, model: Model) -> list[CellKey]:
+    """Return those cells of a model that -k and the like have left in the session."""
+    if _CELLS_BY_MODEL not in session.stash:
+        by_model: dict[str, list[CellKey]] = {}
         for key in filter(None, map(key_of, session.items)):
-            session.stash[_BY_ROW].setdefault(key.row.name, []).append(key)
-    return session.stash[_BY_ROW][model.name]
+            by_model.setdefault(key.row.name, []).append(key)
+        session.stash[_CELLS_BY_MODEL] = by_model
+    return session.stash[_CELLS_BY_MODEL][model.name]
 
 
 def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
-    keys = (key for key in _chosen_cells(session, model) if not key.lacks and not CellCache(key, model).is_stored)
-    return list(dict.fromkeys(key.column for key in keys if key.column))
+    """Return the columns that have a cell to run, which is one that applies and is not cached."""
+    columns = []
+    for key in _selected_cells(session, model):
+        if not key.lacks and not CellCache(key, model).is_stored and key.column and key.column not in columns:
+            columns.append(key.column)
+    return columns
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    opened = config.stash[_OPEN] = _OpenModel(config.stash.get(LENT_WORKERS, None) or Workers())
-    config.add_cleanup(opened.close)
+    workers = config.stash.get(LENT_WORKERS, None) or Workers()
+    config.stash[_OPEN_MODEL] = _OpenModel(workers)
+    config.add_cleanup(config.stash[_OPEN_MODEL].close)
     if LENT_WORKERS not in config.stash:
-        config.add_cleanup(opened.workers.stop)
+        config.add_cleanup(workers.stop)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if not (mark := metafunc.definition.get_closest_marker(MARK)):
+    """Give a check one test for each model and, if it takes `backend`, for each of that model's columns."""
+    test = metafunc.definition
+    mark = test.get_closest_marker(MARK)
+    if not mark:
         return
     check: Check = mark.args[0]
     plan = plan_of(metafunc.config)
-    test = metafunc.definition
-    keys = [
-        CellKey(row, column, check, test.name, test.path, _is_built_in(test))
-        for row in plan.rows
-        if not check.when or check.when(plan, row)
-        for column in (row.columns if "backend" in metafunc.fixturenames else [None])
-    ]
+    is_built_in = _is_built_in(test)
+    keys = []
+    for row in plan.rows:
+        if not check.when or check.when(plan, row):
+            columns = row.columns if "backend" in metafunc.fixturenames else [None]
+            keys += [CellKey(row, column, check, test.name, test.path, is_built_in) for column in columns]
+    # pytest would show an empty list as a skipped test, so a check with no cells gets None and is dropped later.
     metafunc.parametrize(_KEY_ARGUMENT, keys or [None], ids=str)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config, items: list[pytest.Item]) -> None:
-    """By model, with loading first, so that a load that fails is reported as that."""
+    """Add the built-in suites where they are wanted, drop the tests that are not to run, and order the rest."""
     wants_everything = config.args_source is not pytest.Config.ArgsSource.ARGS and models_path(config).exists()
-    if (wants_everything or config.pluginmanager.has_plugin(_WITH_SUITES)) and not any(map(_is_built_in, items)):
+    wants_suites = wants_everything or config.pluginmanager.has_plugin(_SUITES_PLUGIN)
+    if wants_suites and not any(map(_is_built_in, items)):
         for path in sorted(SUITES.glob("test_*.py")):
             items += session.genitems(pytest.Module.from_parent(session, path=path, nodeid=f"tokparity/{path.name}"))
-    if own_paths := PLAN in config.stash and plan_of(config).checks:
-        items[:] = _checks_alone(items, own_paths)
-    items[:] = [item for item in items if key_of(item) or not item.get_closest_marker(MARK)]
-    if any(map(key_of, items)):
-        order = {row.name: index for index, row in enumerate(plan_of(config).rows)}
-        keys = {item: key for item in items if (key := key_of(item))}
-        _require_one_test_each(keys.values())
-        items.sort(
-            key=lambda item: (order[keys[item].row.name], not keys[item].check.is_loading) if item in keys else (-1,)
-        )
+    if PLAN in config.stash and plan_of(config).checks:
+        items[:] = _only_checks(items, plan_of(config).checks)
+    items[:] = [test for test in items if key_of(test) or not test.get_closest_marker(MARK)]
+    keys = list(filter(None, map(key_of, items)))
+    if keys:
+        _require_one_test_each(keys)
+        _sort_by_model(items, plan_of(config))
 
 
-def _checks_alone(items: list[pytest.Item], paths: tuple[Path, ...]) -> list[pytest.Item]:
-    """The command runs no ordinary tests, since a report has no place for them."""
-    checks = [item for item in items if item.get_closest_marker(MARK)]
+def _sort_by_model(tests: list[pytest.Item], plan: Plan) -> None:
+    """Put ordinary tests first. A model's loading checks go before its others, so that they report a failed load."""
+    model_order = {row.name: index for index, row in enumerate(plan.rows)}
+
+    def position(test: pytest.Item) -> tuple[int, bool]:
+        key = key_of(test)
+        return (model_order[key.row.name], not key.check.is_loading) if key else (-1, False)
+
+    tests.sort(key=position)
+
+
+def _only_checks(tests: list[pytest.Item], paths: tuple[Path, ...]) -> list[pytest.Item]:
+    """Drop the ordinary tests in the files of --checks, since a report has no place for them."""
+    checks = [test for test in tests if test.get_closest_marker(MARK)]
     for path in paths:
-        if not any(item.path.resolve().is_relative_to(path.resolve()) for item in checks):
+        if not any(check.path.resolve().is_relative_to(path.resolve()) for check in checks):
             way_out = "A check is a function test_NAME, under @check from tokparity.plugin."
             raise pytest.UsageError(f"--checks: there is no check in {path}. {way_out}")
     return checks
 
 
 def _require_one_test_each(keys: Iterable[CellKey]) -> None:
-    """A report has one result for each model, backend and check."""
-    seen: dict[str, CellKey] = {}
+    """Refuse two tests with the same check id, since a report has one result for each model, backend and check."""
+    by_name: dict[str, CellKey] = {}
     for key in keys:
-        if (other := seen.setdefault(str(key), key)) is not key:
-            tests = " and ".join(f"{one.test} in {one.file.name}" for one in (other, key))
+        first = by_name.setdefault(str(key), key)
+        if first is not key:
+            tests = f"{first.test} in {first.file.name} and {key.test} in {key.file.name}"
             raise pytest.UsageError(f"{tests} are both the check {key.check.id}. Give each an id of its own.")
 
 
 @pytest.fixture
 def model(_cell: CellKey, request: pytest.FixtureRequest) -> Model:
     """The model under test."""
-    if request.node.stash[_OUTCOME].ended:
+    outcome: Outcome = request.node.stash[_OUTCOME]
+    if outcome.ended:
         raise EndedError
-    return request.node.stash[_OUTCOME].model  # type: ignore[no-any-return]
+    return outcome.model
 
 
 @pytest.fixture
@@ -162,8 +185,9 @@ def backend(_cell: CellKey, model: Model) -> Backend:
     """The model, loaded by this cell's engine."""
     require_accepted(model, _cell.backend)
     loaded = working_backend(model, _cell.backend)
-    if lacking := next((needed for needed in _cell.check.needs if not loaded.can(needed)), None):
-        raise InapplicableError(LACKS[lacking].format(f"{loaded.kind.title} on this release"))
+    for capability in _cell.check.needs:
+        if not loaded.can(capability):
+            raise InapplicableError(LACKS[capability].format(f"{loaded.kind.title} on this release"))
     require_usable(model, loaded, _cell.check.needs)
     return loaded
 
@@ -171,44 +195,56 @@ def backend(_cell: CellKey, model: Model) -> Backend:
 @pytest.fixture
 def found(_cell: CellKey, request: pytest.FixtureRequest) -> Findings:
     """Where the check puts its findings."""
-    return request.node.stash[_OUTCOME].found  # type: ignore[no-any-return]
+    outcome: Outcome = request.node.stash[_OUTCOME]
+    return outcome.found
 
 
 @pytest.fixture
 def template(model: Model, found: Findings) -> ChatTemplate:
+    """The model's chat template, for a check with @given."""
     return ChatTemplate(model, found)
 
 
 @pytest.fixture
 def parity(model: Model, backend: Backend, found: Findings) -> TextProperty:
-    """The engine beside the reference, once the corpus, the markers and the vocabulary have been compared in bulk."""
+    """Compares the engine with the reference. The corpus, added tokens and vocabulary are compared in bulk first."""
     return parity_of_text(model, backend, found)
 
 
 @pytest.fixture
 def round_trip(model: Model, backend: Backend, found: Findings) -> TextProperty:
-    """A text beside what the engine makes of its ids, after the same inputs."""
+    """Compares a text with the decoding of its ids. The same bulk inputs as for `parity` are tried first."""
     return round_trip_of_text(model, backend, found)
 
 
-def call_check(function: Any, arguments: dict[str, object], plan: Plan) -> None:
-    """A property runs with the plan's seed and effort, and goes on after a fault. @given alone can do neither."""
-    if not (subject := next((value for value in arguments.values() if isinstance(value, Subject)), None)):
+def _call_check(test: pytest.Function, plan: Plan) -> None:
+    """Call a check's function with its fixtures.
+
+    A check with @given is run by our own search, which takes the plan's seed and effort and goes on after a fault.
+    Hypothesis alone can do neither.
+    """
+    function = test.obj
+    arguments = {name: test.funcargs[name] for name in inspect.signature(function).parameters}
+    subjects = [value for value in arguments.values() if isinstance(value, Subject)]
+    if not subjects:
         function(**arguments)
         return
-    ((name, strategy),) = function.hypothesis._given_kwargs.items()
+    ((drawn_argument, strategy),) = function.hypothesis._given_kwargs.items()
 
-    def test(value: object) -> None:
-        function.hypothesis.inner_test(**arguments, **{name: value})
+    def try_example(value: object) -> None:
+        function.hypothesis.inner_test(**arguments, **{drawn_argument: value})
 
-    hold(subject, test, strategy, EFFORTS[plan.profile].drawn_for_a_property, plan.seed)
+    hold(subjects[0], try_example, strategy, EFFORTS[plan.profile].drawn_for_a_property, plan.seed)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
-    if not (key := key_of(item)):
+    """Begin a cell. An error in one of its fixtures becomes the cell's outcome, and not an error of pytest."""
+    key = key_of(item)
+    if not key:
         return (yield)
-    outcome = item.stash[_OUTCOME] = Outcome(key, item.config.stash[_OPEN].get(key, item.session))
+    outcome = Outcome(key, item.config.stash[_OPEN_MODEL].get(key, item.session))
+    item.stash[_OUTCOME] = outcome
     outcome.begin()
     with outcome.judging():
         yield
@@ -217,28 +253,23 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
-    if (outcome := pyfuncitem.stash.get(_OUTCOME, None)) is None:
+    """Run a cell's check, unless its outcome is settled, and give pytest the matching result."""
+    outcome = pyfuncitem.stash.get(_OUTCOME, None)
+    if outcome is None:
         return None
+    plan = outcome.model.plan
     if not outcome.ended:
-        function = pyfuncitem.obj
         with outcome.judging():
-            call_check(
-                function,
-                {name: pyfuncitem.funcargs[name] for name in inspect.signature(function).parameters},
-                outcome.model.plan,
-            )
+            _call_check(pyfuncitem, plan)
     cell = outcome.finish()
     if cell.status is Status.ERROR:
         pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)
-    failing = (Status.FAIL, Status.WARN) if outcome.model.plan.strict else (Status.FAIL,)
+    failing = (Status.FAIL, Status.WARN) if plan.strict else (Status.FAIL,)
     if cell.status in failing:
-        (cell,) = public_cells([cell])  # pytest puts this in its own JUnit file, and the summary has the rest
-        shown = (
-            finding_text(finding, [cell], outcome.model.plan.title).plain
-            for finding in cell.findings
-            if finding.status in failing
-        )
-        pytest.fail("\n".join(shown), pytrace=False)
+        # pytest copies this message into its own JUnit file, so private text is left to the summary.
+        (cell,) = public_cells([cell])
+        failures = [finding for finding in cell.findings if finding.status in failing]
+        pytest.fail("\n".join(finding_text(finding, [cell], plan.title).plain for finding in failures), pytrace=False)
     if cell.status is Status.KNOWN:
         pytest.xfail("; ".join(finding.accepted for finding in cell.findings if finding.accepted))
     if not cell.status.ran:
@@ -248,12 +279,13 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    """Attach the cell to pytest's report as JSON, which xdist can carry to the main process."""
     report = yield
-    if call.when == "call" and (outcome := item.stash.get(_OUTCOME, None)):
-        # Plain data, so that xdist can carry it.
-        rule = " ".join((inspect.getdoc(item.obj) or "").split()) if isinstance(item, pytest.Function) else ""
-        report.tokparity = json.dumps(
-            outcome.message(rule, call.excinfo.exconly() if call.excinfo else "").model_dump()
-        )
+    outcome = item.stash.get(_OUTCOME, None)
+    if call.when == "call" and outcome:
+        docstring = inspect.getdoc(item.obj) if isinstance(item, pytest.Function) else None
+        rule = " ".join((docstring or "").split())
+        pytest_error = call.excinfo.exconly() if call.excinfo else ""
+        report.tokparity = json.dumps(outcome.message(rule, pytest_error).model_dump())
         del item.stash[_OUTCOME]
     return report

@@ -1,4 +1,4 @@
-"""Declaring a check, and naming its cells."""
+"""The `@check` decorator, and the names of a check's cells. A cell is one check of one model in one backend."""
 
 import re
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from tokparity.facts.model import Model
 
 Test = TypeVar("Test", bound=Callable[..., Any])
 MARK = "tokparity_check"
-_CELL_ID = re.compile(r"\[(.*)/[^/]+/[^/]+\]$", re.DOTALL)
+_CELL_ID = re.compile(r"\[(.*)/[^/]+/[^/]+\]$", re.DOTALL)  # such as test_name[smollm2/hf/subject.rule]
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,18 @@ class Check:
 
     id: str
     needs: Capability = Capability.NONE
-    when: Callable[[Plan, Row], bool] | None = None  # without it, the check runs for every model
-    reads: Reads = Reads.RELEASE  # every key under which its result is cached follows from this
-    depends_on: Callable[[Model], object] | None = None  # anything else that its result depends on, as JSON values
+    when: Callable[[Plan, Row], bool] | None = None  # chooses the models to check; by default, all of them
+    reads: Reads = Reads.RELEASE  # what the result depends on, which decides its cache keys
+    depends_on: Callable[[Model], object] | None = None  # returns anything else for those keys, as JSON values
     overview: Callable[[Model, str], Overview] | None = None  # given a model and a column, it adds to the report
     is_loading: bool = False  # it runs before the others, and reports the faults that keep them from running
-    examples_are_text: bool = False  # so `tokparity diff` shows each again
-    rerun_backend: str | None = None  # a check of the files may imitate an engine, in which its findings show again
+    examples_are_text: bool = False  # its examples are plain texts, which `tokparity diff` can show again
+    rerun_backend: str | None = None  # for a check that imitates an engine, the real one that shows its findings
 
 
-class _Options(TypedDict, total=False):
+class _CheckOptions(TypedDict, total=False):
+    """The keyword arguments of `check`, for type checkers."""
+
     needs: Capability
     when: Callable[[Plan, Row], bool]
     reads: Reads
@@ -56,7 +58,7 @@ class CellKey:
     column: Column | None  # None for a check of the files alone
     check: Check
     test: str  # the function's name
-    file: Path  # which has it
+    file: Path  # the file that defines the function
     is_built_in: bool
 
     @property
@@ -65,15 +67,19 @@ class CellKey:
 
     @property
     def lacks(self) -> Capability:
-        """What the check needs and the engine cannot do. A check that names nothing needs an engine that tokenizes."""
-        needs = self.check.needs or (Capability.NONE if self.check.is_loading else Capability.TEXT)
-        return needs & ~self.column.kind.capabilities if self.column else Capability.NONE
+        """The capabilities that the check needs and the engine does not have."""
+        if not self.column:
+            return Capability.NONE
+        needs = self.check.needs
+        if not needs and not self.check.is_loading:
+            needs = Capability.TEXT  # a check that names nothing needs an engine that tokenizes
+        return needs & ~self.column.kind.capabilities
 
     def __str__(self) -> str:
         return f"{self.row.name}/{self.backend}/{self.check.id}"
 
 
-def check(check_id: str, **options: Unpack[_Options]) -> Callable[[Test], Test]:
+def check(check_id: str, **options: Unpack[_CheckOptions]) -> Callable[[Test], Test]:
     """Make a test a check. It runs for each model and, if it takes `backend`, for each backend that has `needs`.
 
     The options are the fields of Check.
@@ -85,13 +91,13 @@ def check(check_id: str, **options: Unpack[_Options]) -> Callable[[Test], Test]:
 
 
 def _allowing_fixtures(test: Test) -> Test:
-    """Hypothesis' own plugin refuses a property whose fixtures last for all of its values, as ours are meant to."""
+    """Let a test with @given use our fixtures. Hypothesis objects that all its examples share them, as we intend."""
     if hasattr(test, "hypothesis"):
         from hypothesis import HealthCheck, errors, settings
 
-        # Unless both are off, it sets up the fixtures of a cell that the cache has answered.
+        # Unless both are off, Hypothesis sets up the fixtures even of a cell whose result is cached.
         allowed = [HealthCheck.function_scoped_fixture, HealthCheck.differing_executors]
-        with suppress(errors.InvalidArgument):  # it has settings of its own
+        with suppress(errors.InvalidArgument):  # the test has @settings already
             return settings(suppress_health_check=allowed)(test)
     return test
 

@@ -1,4 +1,4 @@
-"""pytest's command line, turned into a plan."""
+"""Adds tokparity's options to pytest's command line, and turns them into the plan of a run."""
 
 from pathlib import Path
 from typing import Any, get_args
@@ -15,7 +15,7 @@ from tokparity.plugin.declaring import MARK
 from tokparity.reporting.folder import retire_reports
 
 PLAN = pytest.StashKey[Plan]()
-_HANDOVER = "tokparity_plan"
+_PLAN_FOR_WORKERS = "tokparity_plan"  # the key under which xdist sends the plan
 _OPTIONS: dict[str, dict[str, Any]] = {
     "models": {"type": Path, "metavar": "FILE", "help": "default: models.yaml in pytest's root folder"},
     "only": {"action": "append", "default": [], "metavar": "NAME", "help": "check only this model"},
@@ -32,13 +32,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "strict-warnings": {"action": "store_true", "help": "fail a check that warns"},
     "out": {"type": Path, "metavar": "DIR", "help": "default: reports in pytest's root folder"},
 }
-_PASSED_ON = ("only", "require", "profile", "corpus", "chats", "no_cache", "offline")
-_STORED_AS = "tokparity_"
 
 
 def add_options(parser: pytest.Parser, prefix: str) -> None:
+    """Add every option under this prefix. Whatever the prefix, each is stored as `tokparity_NAME`."""
     for name, settings in _OPTIONS.items():
-        parser.getgroup("tokparity").addoption(prefix + name, dest=_STORED_AS + name.replace("-", "_"), **settings)
+        parser.getgroup("tokparity").addoption(prefix + name, dest="tokparity_" + name.replace("-", "_"), **settings)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,15 +46,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARK}: set by tokparity.plugin.check")
-    if handed := getattr(config, "workerinput", {}).get(_HANDOVER):
+    sent_plan = getattr(config, "workerinput", {}).get(_PLAN_FOR_WORKERS)
+    if sent_plan:  # this is one of xdist's workers
         collect_rarely()
-        config.stash[PLAN] = Plan.model_validate_json(handed)
+        config.stash[PLAN] = Plan.model_validate_json(sent_plan)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    # Above all, xdist's workers must share the seed.
-    node.workerinput[_HANDOVER] = plan_of(node.config).model_dump_json(exclude_unset=True)
+    """Send the plan to one of xdist's workers, since they must all have the same one, and above all the same seed."""
+    node.workerinput[_PLAN_FOR_WORKERS] = plan_of(node.config).model_dump_json(exclude_unset=True)
 
 
 def models_path(config: pytest.Config) -> Path:
@@ -63,6 +63,7 @@ def models_path(config: pytest.Config) -> Path:
 
 
 def clear_report_folder(out: Path) -> None:
+    """Retire the last run's reports, so that nobody takes them for this run's."""
     try:
         retire_reports(out)
     except TokparityError as error:
@@ -70,21 +71,29 @@ def clear_report_folder(out: Path) -> None:
 
 
 def plan_of(config: pytest.Config) -> Plan:
-    if PLAN not in config.stash:
-        given = {key: vars(config.option)[_STORED_AS + key] for key in (name.replace("-", "_") for name in _OPTIONS)}
-        out = given["out"] or config.rootpath / "reports"
-        try:
-            with checking_options():
-                config.stash[PLAN] = Plan(
-                    manifest=load_manifest(models_path(config), kinds=kinds()),
-                    backends=given["backend"],
-                    seed=choose_seed(given["profile"], given["seed"]),
-                    shard=parse_shard(given["shard"]),
-                    strict=given["strict_warnings"],
-                    out=out,
-                    **{key: given[key] for key in _PASSED_ON},
-                ).checked()
-        except TokparityError as error:
-            clear_report_folder(out)
-            raise pytest.UsageError(str(error)) from None
+    """Return the run's plan. Unless a command or xdist has supplied one, it is made from the options on first use."""
+    if PLAN in config.stash:
+        return config.stash[PLAN]
+    option = config.option
+    out = option.tokparity_out or config.rootpath / "reports"
+    try:
+        with checking_options():
+            config.stash[PLAN] = Plan(
+                manifest=load_manifest(models_path(config), kinds=kinds()),
+                only=option.tokparity_only,
+                backends=option.tokparity_backend,
+                require=option.tokparity_require,
+                profile=option.tokparity_profile,
+                seed=choose_seed(option.tokparity_profile, option.tokparity_seed),
+                corpus=option.tokparity_corpus,
+                chats=option.tokparity_chats,
+                shard=parse_shard(option.tokparity_shard),
+                no_cache=option.tokparity_no_cache,
+                offline=option.tokparity_offline,
+                strict=option.tokparity_strict_warnings,
+                out=out,
+            ).checked()
+    except TokparityError as error:
+        clear_report_folder(out)
+        raise pytest.UsageError(str(error)) from None
     return config.stash[PLAN]

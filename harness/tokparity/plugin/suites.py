@@ -1,6 +1,7 @@
-"""`pytest_plugins = ["tokparity.plugin.suites"]`: the built-in suites, whenever the file with that line is collected.
+"""Adds tokparity's suites to another project's pytest run: `pytest_plugins = ["tokparity.plugin.suites"]`.
 
-Its options all start with --tokparity-, so that none can clash with a project's own.
+The suites run whenever the file with that line is collected. The options of this plugin all start with --tokparity-,
+so that none can clash with the project's own.
 """
 
 from tokparity.plugin import pytest_plugins
