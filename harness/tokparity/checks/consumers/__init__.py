@@ -1,4 +1,4 @@
-"""The configs of servers and trainers that people copy token ids into."""
+"""Check the configs of consumers: the servers and trainers into whose settings people copy a model's token ids."""
 
 from collections.abc import Iterator
 
@@ -10,10 +10,12 @@ from tokparity.facts.model import Model
 
 
 def consumer_faults(model: Model, consumer: Consumer) -> Iterator[Fault]:
+    """Read one config as its program does, and compare the tokens that it names with the model's."""
     manifest = model.plan.manifest
-    # From models.yaml as the user named it, so that a published report holds no more of the path than that.
+    # The path starts from models.yaml as the user typed it, so that a published report reveals no more than that.
     path = local_path(consumer.path, manifest.path.parent if manifest.path else manifest.folder)
     if consumer.kind == "llm-foundry":
         return llm_foundry.faults(model, path)
-    faults = eole.faults if consumer.kind == "eole" else exllama_ini.faults
-    return faults(model, path, consumer.section)
+    if consumer.kind == "eole":
+        return eole.faults(model, path, consumer.section)
+    return exllama_ini.faults(model, path, consumer.section)

@@ -1,146 +1,265 @@
-"""The special tokens, stops and vocabulary that eole would run with."""
+"""Compare the special tokens, stop tokens and vocabulary that the eole toolkit would run with, with the model's."""
 
-import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
-from tokparity.checks.consumers import common
-from tokparity.checks.consumers.common import bad_form, stop_list_faults
-from tokparity.checks.consumers.eole_files import DEFAULTS, Setup, setup_of
-from tokparity.checks.consumers.nodes import Node
-from tokparity.checks.consumers.settings import pad_stand_in, stop_ids
-from tokparity.codes import Code
-from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
+from tokparity.checks.consumers.common import (
+    ConfigLacksTurnEnd,
+    ConfigMalformed,
+    ConfigSpecialTokenDiffers,
+    ConfigTokenUnknown,
+    StopListFault,
+    StopTextUnknown,
+    wrong_stop_faults,
+)
+from tokparity.checks.consumers.eole_files import EoleSetup, EoleToken, read_setup
+from tokparity.checks.consumers.settings import stop_ids, suggested_pad
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix, Sample
 from tokparity.core.results import Place
-from tokparity.core.text import quote
+from tokparity.core.text import as_literal, counted, quote
 from tokparity.facts.model import Model
 from tokparity.facts.roles import is_used
 from tokparity.facts.stops import terminator
 
-_STATE = "{place} is {'' if given else 'absent, so it is '}{text|quoted}"
 
-VOCABULARY_SHORT = Code("consumer-vocabulary-short", FAIL, "consumer", "eole's vocabulary lacks added tokens.").says(
-    summary="eole cannot read or write {tokens.count|counted('added token')}: "
-    "its vocabulary lacks {'it' if tokens.count == 1 else 'them'}",
-    cause="{place} lacks {tokens|quoted}",
-    fix="convert the model again with tokenizer.json in its folder, or add them at their ids",
-    values="tokens",
-    hurts="eole's users get worse replies, which may not end.",
-    advice="Convert the model for eole again, with tokenizer.json in its folder.",
-)
-NO_PAD = Code("consumer-no-pad", WARN, "consumer", values="given text").says(
-    meaning="eole's pad token is not in the vocabulary.",
-    summary="eole has nothing to pad batches with: its pad token {text|quoted} is not in the vocabulary",
-    cause=_STATE + ", which is not a token",
-    fix="set {place.field} to {spare|quoted} in {place.file}, a token that the vocabulary has",
-    hurts="Whoever trains or predicts in batches with eole pads with another token than the config says.",
-    advice="Set pad_token to the token that the finding suggests, which the vocabulary has.",
-)
-OTHER_TOKEN = common.ID_DIFFERS.says(
-    case="eole",
-    summary="eole uses another {role|upper} token than the tokenizer: {text|quoted}",
-    cause=_STATE + ", and {declared} is {meant|quoted}",
-    fix="set {place.field} to {meant|quoted} in {place.file}",
-    values="given text declared meant",
-)
-NOT_A_TOKEN = common.UNKNOWN_ID.says(
-    case="eole-role",
-    status=WARN,
-    summary="eole has no usable {role|upper} token: {text|quoted} is not in the vocabulary",
-    cause=NO_PAD.cause,
-    fix='set {place.field} to "" in {place.file}',
-    values=NO_PAD.values,
-)
-NOT_A_STOP = common.UNKNOWN_STOP.says(
-    case="eole-stop",
-    cause="{place} has {text|quoted}, which is not in the vocabulary, so eole silently takes its default id",
-    values="text",
-)
-LACKS_END = common.RUNS_ON.says(
-    case="eole",
-    cause=_STATE + ", and optional_eos is {optional|literal}, without {token}",
-    values="given text optional token",
-)
-HUB_LACKS_END = LACKS_END.says(
-    case="eole-hub",
-    cause="{place} is a hub id, whose files give eole the EOS {text|quoted}, "
-    "and optional_eos is {optional|literal}, without {token}",
-)
-ASSUMED = Code("consumer-model-assumed", NOTE, "consumer", "The config names a hub id, which was not fetched.").says(
-    summary="{name} was not fetched, and is assumed to have this model's files",
-    cause="{place} is a hub id, and not this model's",
-    fix="to check that repository itself, list this config under a model with hf: {name}",
-    values="name",
-    hurts="Whoever relies on this check may miss a fault, if that repository has other files.",
-    advice="List the config in models.yaml under a model whose `hf:` is that repository.",
-)
+class EoleVocabularyShort(Fault, code="consumer-vocabulary-short", grade=FAIL, blame="consumer"):
+    """eole's vocabulary lacks added tokens."""
+
+    hurts = "eole's users get worse replies, which may not end."
+    advice = "Convert the model for eole again, with tokenizer.json in its folder."
+
+    tokens: Sample
+
+    def summary(self) -> str:
+        them = "it" if self.tokens.count == 1 else "them"
+        return f"eole cannot read or write {counted(self.tokens.count, 'added token')}: its vocabulary lacks {them}"
+
+    def cause(self) -> str:
+        return f"{self.place} lacks {self.tokens.quoted()}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("convert the model again with tokenizer.json in its folder, or add them at their ids")
+
+    def values(self) -> dict[str, object]:
+        return {"tokens": self.tokens}
+
+
+class EoleHasNoPad(Fault, code="consumer-no-pad", grade=WARN, blame="consumer"):
+    """eole's pad token is not in the vocabulary."""
+
+    hurts = "Whoever trains or predicts in batches with eole pads with another token than the config says."
+    advice = "Set pad_token to the token that the finding suggests, which the vocabulary has."
+
+    setting: EoleToken
+    suggested: str
+
+    def summary(self) -> str:
+        pad = quote(self.setting.text)
+        return f"eole has nothing to pad batches with: its pad token {pad} is not in the vocabulary"
+
+    def cause(self) -> str:
+        return f"{self.setting}, which is not a token"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"set {_assignment(self.place, quote(self.suggested))}, a token that the vocabulary has")
+
+    def values(self) -> dict[str, object]:
+        return _setting_values(self.setting)
+
+
+class EoleTokenDiffers(ConfigSpecialTokenDiffers):
+    setting: EoleToken
+    expected: str
+    expected_at: Place
+
+    def summary(self) -> str:
+        return f"eole uses another {self.setting.role.upper()} token than the tokenizer: {quote(self.setting.text)}"
+
+    def cause(self) -> str:
+        return f"{self.setting}, and {self.expected_at} is {quote(self.expected)}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"set {_assignment(self.place, quote(self.expected))}")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "eole", **_setting_values(self.setting), "declared": self.expected_at, "meant": self.expected}
+
+
+class EoleTokenUnknown(ConfigTokenUnknown, grade=WARN):
+    setting: EoleToken
+
+    def summary(self) -> str:
+        role = self.setting.role.upper()
+        return f"eole has no usable {role} token: {quote(self.setting.text)} is not in the vocabulary"
+
+    def cause(self) -> str:
+        return f"{self.setting}, which is not a token"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"set {_assignment(self.place, quote(''))}")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "eole-role", **_setting_values(self.setting)}
+
+
+class EoleStopUnknown(StopTextUnknown):
+    def cause(self) -> str:
+        return (
+            f"{self.place} has {quote(self.text)}, which is not in the vocabulary, "
+            "so eole silently takes its default id"
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"case": "eole-stop", "text": self.text}
+
+
+class EoleLacksTurnEnd(ConfigLacksTurnEnd):
+    eos: EoleToken
+    optional_eos: object
+    is_from_hub: bool
+
+    def cause(self) -> str:
+        eos = str(self.eos)
+        if self.is_from_hub:
+            eos = f"{self.place} is a hub id, whose files give eole the EOS {quote(self.eos.text)}"
+        return f"{eos}, and optional_eos is {as_literal(self.optional_eos)}, without {self.token}"
+
+    def values(self) -> dict[str, object]:
+        case = "eole-hub" if self.is_from_hub else "eole"
+        return {"case": case, **_setting_values(self.eos), "optional": self.optional_eos, "token": self.token}
+
+
+class OptionalEosNotAList(StopListFault, ConfigMalformed):
+    def cause(self) -> str:
+        return f"{self.place}: this must be a list"
+
+    def values(self) -> dict[str, object]:
+        return {"case": "not-a-list"}
+
+
+class EoleRefusesKey(ConfigMalformed):
+    """Training configs and prediction configs each refuse the token keys of the other."""
+
+    key: str
+
+    def cause(self) -> str:
+        purpose = "training" if self.key == "optional_eos" else "prediction"
+        return f"{self.place}: eole refuses this key in a {purpose} config"
+
+    def proposed_fix(self) -> Fix:
+        if self.key == "optional_eos":
+            return Fix("move it under inference")
+        if self.key == "inference":
+            return Fix("move its keys up one level")
+        return Fix("remove it: the model's own files name it")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "refused-key"}
+
+
+class HubModelAssumed(Fault, code="consumer-model-assumed", grade=NOTE, blame="consumer"):
+    """The config names a hub id, which was not fetched."""
+
+    hurts = "Whoever relies on this check may miss a fault, if that repository has other files."
+    advice = "List the config in models.yaml under a model whose `hf:` is that repository."
+
+    hub_id: str
+
+    def summary(self) -> str:
+        return f"{self.hub_id} was not fetched, and is assumed to have this model's files"
+
+    def cause(self) -> str:
+        return f"{self.place} is a hub id, and not this model's"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"to check that repository itself, list this config under a model with hf: {self.hub_id}")
+
+    def values(self) -> dict[str, object]:
+        return {"name": self.hub_id}
+
+
+def _assignment(place: Place, literal: str) -> str:
+    return f"{place.field} to {literal} in {place.file}"
+
+
+def _setting_values(setting: EoleToken) -> dict[str, object]:
+    return {"given": setting.is_given, "text": setting.text}
 
 
 def faults(model: Model, path: Path, section: str | None) -> Iterator[Fault]:
-    slips: list[Fault] = []
-    setup = setup_of(model, path, section, slips)
-    known = set(map(str, setup.vocabulary.value)) if setup.vocabulary else model.vocabulary.ids.keys()
-    yield from map(_refusal, setup.refused)
+    typing_faults: list[Fault] = []
+    setup = read_setup(model, path, section, typing_faults)
+    eole_tokens = set(map(str, setup.vocabulary.value)) if setup.vocabulary else model.vocabulary.ids.keys()
+    for refused in setup.refused:
+        yield EoleRefusesKey(place=refused.place, key=str(refused.key[-1]).lower())
     if setup.hub_id and setup.hub_id.value != model.entry.hf:
-        yield ASSUMED.at(setup.hub_id.place, name=setup.hub_id.value)
-    for role, node in setup.specials.items():
+        yield HubModelAssumed(place=setup.hub_id.place, hub_id=setup.hub_id.value)
+    for role, setting in setup.special_tokens.items():
         if role != "eos":
-            yield from _special_faults(model, role, node, known)
-    yield from _stop_faults(model, setup, known)
-    if setup.vocabulary and (lacking := [text for text in model.vocabulary.added_tokens if text not in known]):
-        yield VOCABULARY_SHORT.at(setup.vocabulary.place, tokens=Sample.of(lacking))
-    yield from slips
+            yield from _special_token_faults(model, setting, eole_tokens)
+    yield from _stop_faults(model, setup, eole_tokens)
+    missing = [text for text in model.vocabulary.added_tokens if text not in eole_tokens]
+    if setup.vocabulary and missing:
+        yield EoleVocabularyShort(place=setup.vocabulary.place, tokens=Sample.of(missing))
+    yield from typing_faults
 
 
-def _refusal(node: Node) -> Fault:
-    key = str(node.key[-1]).lower()
-    advice = {"optional_eos": "move it under inference", "inference": "move its keys up one level"}
-    problem = f"eole refuses this key in a {'training' if key == 'optional_eos' else 'prediction'} config"
-    return bad_form(node.place, "refused-key", problem, advice.get(key, "remove it: the model's own files name it"))
-
-
-def _state(role: str, node: Node) -> dict[str, Any]:
-    given = node.value is not None
-    return {"role": role, "given": given, "text": str(node.value) if given else DEFAULTS[role]}
-
-
-def _special_faults(model: Model, role: str, node: Node, known: Collection[str]) -> Iterator[Fault]:
-    state, meant = _state(role, node), model.release.roles.get(role)
+def _special_token_faults(model: Model, setting: EoleToken, eole_tokens: Collection[str]) -> Iterator[Fault]:
+    role = setting.role
+    declared = model.release.roles.get(role)
     if role == "pad":
-        if state["text"] not in known:
-            yield NO_PAD.at(node.place, spare=pad_stand_in(model), **state)
-    elif meant and meant.text and state["text"] != meant.text:
-        finding = OTHER_TOKEN.at(node.place, declared=meant.place, meant=meant.text, **state)
-        yield finding.but(status=FAIL if role == "bos" and is_used(model, role) else WARN)
-    elif node.value and state["text"] not in known:
-        yield NOT_A_TOKEN.at(node.place, **state)
+        if setting.text not in eole_tokens:
+            yield EoleHasNoPad(place=setting.place, setting=setting, suggested=suggested_pad(model))
+    elif declared and declared.text and setting.text != declared.text:
+        yield EoleTokenDiffers(
+            place=setting.place,
+            grade=FAIL if role == "bos" and is_used(model, role) else WARN,
+            setting=setting,
+            expected=declared.text,
+            expected_at=declared.place,
+        )
+    elif setting.stored and setting.text not in eole_tokens:
+        yield EoleTokenUnknown(place=setting.place, setting=setting)
 
 
-def _stop_advice(model: Model, setup: Setup, eos: str) -> str:
-    """The two keys are never side by side in a config, so each is named with its own file."""
-    right, steps = [model.vocabulary.tokens[token_id] for token_id in stop_ids(model)], []
-    meant = (model.release.roles["eos"].text if "eos" in model.release.roles else None) or right[0]
-    if eos not in (meant, *right) and not setup.hub_id:
-        eos = meant
-        steps.append((setup.specials["eos"].place, quote(eos)))
-    steps.append((setup.override.place, json.dumps([text for text in right if text != eos], ensure_ascii=False)))
-    return "set " + ", and ".join(f"{place.field} to {value} in {place.file}" for place, value in steps)
-
-
-def _stop_faults(model: Model, setup: Setup, known: Collection[str]) -> Iterator[Fault]:
-    vocabulary, eos, optional = model.vocabulary, setup.specials["eos"], setup.optional
-    state = _state("eos", eos)
-    advice = _stop_advice(model, setup, state["text"])
-    if optional.value is not None and not isinstance(optional.value, list):
-        yield bad_form(optional.place, "not-a-list", "this must be a list", advice)
-    stops: dict[int, Place | None] = {}
-    for text, place in [(state["text"], eos.place), *((str(item.value), optional.place) for item in optional.items())]:
-        if text in known and text in vocabulary.ids:
+def _stop_faults(model: Model, setup: EoleSetup, eole_tokens: Collection[str]) -> Iterator[Fault]:
+    """eole stops at its EOS token and at each token of optional_eos."""
+    vocabulary = model.vocabulary
+    eos, optional_eos = setup.special_tokens["eos"], setup.optional_eos
+    right_stops = _right_stops(model, setup)
+    if optional_eos.value is not None and not isinstance(optional_eos.value, list):
+        yield OptionalEosNotAList(place=optional_eos.place, right_stops=right_stops)
+    named = [(eos.text, eos.place)]
+    named += [(str(element.value), optional_eos.place) for element in optional_eos.elements()]
+    stops = {}
+    for text, place in named:
+        if text in eole_tokens and text in vocabulary.ids:
             stops[vocabulary.ids[text]] = place
         else:
-            yield NOT_A_STOP.at(place, text=text, advice=advice)
-    end = vocabulary.token(terminator(model))
-    code = HUB_LACKS_END if setup.hub_id else LACKS_END
-    runs_on = code.at(eos.place, optional=optional.value, token=end, advice=advice, **state)
-    yield from stop_list_faults(model, stops, runs_on)
+            yield EoleStopUnknown(place=place, text=text, right_stops=right_stops)
+    yield from wrong_stop_faults(model, stops, right_stops)
+    if terminator(model) not in stops:
+        yield EoleLacksTurnEnd(
+            place=eos.place,
+            token=vocabulary.token(terminator(model)),
+            eos=eos,
+            optional_eos=optional_eos.value,
+            is_from_hub=setup.hub_id is not None,
+            right_stops=right_stops,
+        )
+
+
+def _right_stops(model: Model, setup: EoleSetup) -> Fix:
+    """Say what to set eos_token and optional_eos to. They are never side by side, so each is named with its file."""
+    stops = [model.vocabulary.tokens[token_id] for token_id in stop_ids(model)]
+    declared = model.release.roles.get("eos")
+    expected_eos = declared.text if declared and declared.text else stops[0]
+    setting = setup.special_tokens["eos"]
+    eos = setting.text
+    assignments = []
+    if eos not in (expected_eos, *stops) and not setup.hub_id:
+        eos = expected_eos
+        assignments.append(_assignment(setting.place, quote(eos)))
+    optional_eos = [text for text in stops if text != eos]
+    assignments.append(_assignment(setup.optional_eos_override.place, as_literal(optional_eos)))
+    return Fix("set " + ", and ".join(assignments))

@@ -1,125 +1,189 @@
-"""config.ini of an ExLlamaV2 server, which Python's ConfigParser reads with its defaults."""
+"""Check the stop tokens in the config.ini of an ExLlamaV2 server, which reads it with Python's default ConfigParser."""
 
 import configparser
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from tokparity.checks.consumers.common import (
-    RUNS_ON,
-    UNKNOWN_STOP,
-    bad_form,
+    ConfigLacksTurnEnd,
+    ConfigMalformed,
+    StopListFault,
+    StopTextUnknown,
     chosen_section,
     encoding_faults,
-    stop_list_faults,
+    wrong_stop_faults,
 )
-from tokparity.checks.consumers.settings import exllama_line
-from tokparity.codes import Code
+from tokparity.checks.consumers.settings import EXLLAMA_STOP_KEY, exllama_line
 from tokparity.core.documents import read_text
-from tokparity.core.faults import WARN, Fault
+from tokparity.core.faults import NO_PLACE, WARN, Fault, Fix
 from tokparity.core.results import Place, as_ids
-from tokparity.core.text import one_line
+from tokparity.core.text import one_line, quote
 from tokparity.facts.model import Model
 from tokparity.facts.stops import terminator
 from tokparity.release.hf import folder as hf
 
-_IDS = "eos_token_ids"
-
-KEY_IGNORED = Code("consumer-key-ignored", WARN, "consumer", "The ExLlamaV2 server does not read that key.").says(
-    summary="{place.field} stops no reply: the ExLlamaV2 server ignores that key",
-    cause="{place} is {stored|quoted}, and the server reads only eos_token_ids",
-    fix="{advice}",
-    values="stored",
-    hurts="That server's users see replies run on, if only this key names the end-of-turn token.",
-    advice="Give the ids as eos_token_ids, which `tokparity stops MODEL --format exllama-ini` prints.",
-)
-NOT_A_STOP = UNKNOWN_STOP.says(
-    case="ini", cause="{place} has {text|quoted}, which {source} lacks", values="text source"
-)
-LACKS_END = RUNS_ON.says(
-    case="ini",
-    cause="{place} is {stored|quoted('absent from [' ~ section ~ ']')}, without {token}",
-    values="stored section token",
-)
+_DEFAULT_EOS_ID = 2
 
 
-class _Section:
+class IniKeyIgnored(StopListFault, code="consumer-key-ignored", grade=WARN):
+    """The ExLlamaV2 server does not read that key."""
+
+    hurts = "That server's users see replies run on, if only this key names the end-of-turn token."
+    advice = "Give the ids as eos_token_ids, which `tokparity stops MODEL --format exllama-ini` prints."
+
+    stored: str
+
+    def summary(self) -> str:
+        return f"{self.place.field} stops no reply: the ExLlamaV2 server ignores that key"
+
+    def cause(self) -> str:
+        return f"{self.place} is {quote(self.stored)}, and the server reads only eos_token_ids"
+
+    def values(self) -> dict[str, object]:
+        return {"stored": self.stored}
+
+
+class IniStopUnknown(StopTextUnknown):
+    source: str
+
+    def cause(self) -> str:
+        return f"{self.place} has {quote(self.text)}, which {self.source} lacks"
+
+    def values(self) -> dict[str, object]:
+        return {"case": "ini", "text": self.text, "source": self.source}
+
+
+class IniLacksTurnEnd(ConfigLacksTurnEnd):
+    stored: str | None
+    section: str
+
+    def cause(self) -> str:
+        stored = f"absent from [{self.section}]" if self.stored is None else quote(self.stored)
+        return f"{self.place} is {stored}, without {self.token}"
+
+    def values(self) -> dict[str, object]:
+        section = self.section if self.stored is None else None
+        return {"case": "ini", "stored": self.stored, "section": section, "token": self.token}
+
+
+class IniSyntaxWrong(ConfigMalformed):
+    error: str
+
+    def cause(self) -> str:
+        return f"{self.place}: {self.error}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("correct that line")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "syntax", "detail": self.error}
+
+
+class IniStopsNotIntegers(StopListFault, ConfigMalformed):
+    stored: str
+
+    def cause(self) -> str:
+        return f"{self.place}: {quote(self.stored)} is not integers with commas between them, so every request fails"
+
+    def values(self) -> dict[str, object]:
+        return {"case": "not-integers", "stored": self.stored}
+
+
+class _IniSection:
+    """The values of one section, and the line of each key, which ConfigParser does not keep."""
+
     def __init__(self, path: Path, text: str, parser: configparser.ConfigParser, name: str) -> None:
-        self.path, self.name, self.values = path, name, dict(parser.items(name, raw=True))
-        self._lines: dict[tuple[str, str], int] = {}
-        inside = ""
+        self.path = path
+        self.name = name
+        self.values = dict(parser.items(name, raw=True))
+        self._lines: dict[tuple[str, str], int] = {}  # by section and key; a section's header has the key ""
+        section = ""
         for number, line in enumerate(text.split("\n"), start=1):
             if header := parser.SECTCRE.match(line.strip()):
-                inside = header["header"]
-            self._lines.setdefault((inside, "" if header else re.split("[=:]", line)[0].strip().lower()), number)
+                section = header["header"]
+                key = ""
+            else:
+                key = re.split("[=:]", line)[0].strip().lower()
+            self._lines.setdefault((section, key), number)
 
     def place(self, key: str) -> Place:
-        candidates = ((self.name, key), (configparser.DEFAULTSECT, key), (self.name, ""))
-        return Place(str(self.path), (key,), line=next((self._lines[at] for at in candidates if at in self._lines), 1))
+        """Return the place of a key in this section, or else in [DEFAULT], or else that of the section's header."""
+        line = self._lines.get((self.name, key)) or self._lines.get((configparser.DEFAULTSECT, key))
+        return Place(str(self.path), (key,), line=line or self._lines.get((self.name, ""), 1))
 
 
-def faults(model: Model, path: Path, section: str | None) -> Iterator[Fault]:
-    text, parser = re.sub("\r\n?", "\n", read_text(path)), configparser.ConfigParser()
+def faults(model: Model, path: Path, requested_section: str | None) -> Iterator[Fault]:
+    text = re.sub("\r\n?", "\n", read_text(path))
     yield from encoding_faults(path, accepts_mark=False)
+    parser = configparser.ConfigParser()
     try:
         parser.read_string(text, path.name)
     except configparser.Error as error:
+        # A ParsingError has a list of (line number, line), and the other errors have one line number.
         line = getattr(error, "lineno", None) or getattr(error, "errors", [(1,)])[0][0]
-        place = Place(str(path), line=line)
-        yield bad_form(place, "syntax", "{detail}", "correct that line", detail=one_line(error.message))
+        yield IniSyntaxWrong(place=Place(str(path), line=line), error=one_line(error.message))
         return
-    sections = [name for name in parser.sections() if name != "settings"]
-    values = _Section(path, text, parser, chosen_section(path, sections, section, model.name))
-    always: dict[int, Place | None] = dict.fromkeys(_tokenizer_eos(model)[:1])
-    advice = f"write {exllama_line(model)} in [{values.name}]"
-    stops = always | (yield from _ids(values, _IDS, advice)) | (yield from _named(model, values, advice))
-    yield from stop_list_faults(model, stops, _lacks_end(model, values, _IDS, advice))
-    # An adapter does not inherit the model's list.
-    for adapter in dict.fromkeys(match[0] for key in values.values if (match := re.match(r"lora\d+(?=_)", key))):
-        key = f"{adapter}_stop_token"
-        own_advice = advice.replace(_IDS, key)
-        stops = always | (yield from _ids(values, key, own_advice))
-        yield from stop_list_faults(model, stops, _lacks_end(model, values, key, own_advice))
+    model_sections = [name for name in parser.sections() if name != "settings"]
+    section = _IniSection(path, text, parser, chosen_section(path, model_sections, requested_section, model.name))
+    yield from _stop_faults(model, section, EXLLAMA_STOP_KEY)
+    # A LoRA adapter has a stop list of its own, and does not inherit the model's.
+    adapters = [match[0] for key in section.values if (match := re.match(r"lora\d+(?=_)", key))]
+    for adapter in dict.fromkeys(adapters):
+        yield from _stop_faults(model, section, f"{adapter}_stop_token")
 
 
-def _tokenizer_eos(model: Model) -> list[int]:
-    """As ExLlamaV2 finds it: at the top of config.json, else in tokenizer_config.json, else 2. It uses the first."""
+def _stop_faults(model: Model, section: _IniSection, key: str) -> Iterator[Fault]:
+    """Check one list of stop ids, to which the server adds the tokenizer's EOS."""
+    vocabulary = model.vocabulary
+    stops = dict.fromkeys(_tokenizer_eos_ids(model)[:1], NO_PLACE)  # of a list, it takes only the first
+    right_stops = Fix(f"write {exllama_line(model, key)} in [{section.name}]")
+    place = section.place(key)
+    stored = section.values.get(key)
+    if stored is not None:
+        if not re.fullmatch(r"\s*-?\d+\s*(,\s*-?\d+\s*)*", stored):
+            yield IniStopsNotIntegers(place=place, stored=stored, right_stops=right_stops)
+        without_comment = re.split("[#;]", stored)[0]
+        stops |= {int(number): place for number in re.findall(r"-?\d+", without_comment)}
+    if key == EXLLAMA_STOP_KEY:
+        # The server ignores these two keys. Their tokens are checked all the same, since the author intends them.
+        for ignored_key in ("eos_token", "eos_tokens"):
+            if ignored_key not in section.values:
+                continue
+            ignored_place = section.place(ignored_key)
+            yield IniKeyIgnored(place=ignored_place, stored=section.values[ignored_key], right_stops=right_stops)
+            for text in _token_texts(model, section, ignored_key):
+                if text in vocabulary.ids:
+                    stops[vocabulary.ids[text]] = ignored_place
+                else:
+                    yield IniStopUnknown(
+                        place=ignored_place, text=text, source=vocabulary.file, right_stops=right_stops
+                    )
+    yield from wrong_stop_faults(model, stops, right_stops)
+    if terminator(model) not in stops:
+        end = vocabulary.token(terminator(model))
+        yield IniLacksTurnEnd(place=place, token=end, stored=stored, section=section.name, right_stops=right_stops)
+
+
+def _token_texts(model: Model, section: _IniSection, key: str) -> Iterator[str]:
+    """Yield the tokens that eos_token or eos_tokens names, without any quotes that are not part of the token."""
+    stored = section.values[key]
+    entries = stored.split(",") if key == "eos_tokens" else [stored]
+    for entry in filter(None, map(str.strip, entries)):
+        yield entry if entry in model.vocabulary.ids else entry.strip("\"'")
+
+
+def _tokenizer_eos_ids(model: Model) -> list[int]:
+    """Find the EOS as ExLlamaV2 does: at the top of config.json, or else in tokenizer_config.json."""
     release = model.release
     if release.exl2_error:
         raise release.exl2_error
-    if not (folder := release.exl2 or release.folder):
-        return as_ids(release.role_id("eos")) or [2]
+    folder = release.exl2 or release.folder
+    if not folder:
+        return as_ids(release.role_id("eos")) or [_DEFAULT_EOS_ID]
     if configured := folder.setting(hf.CONFIG, "eos_token_id").ids:
         return configured
-    if "eos_token" not in (config := folder.json(hf.TOKENIZER_CONFIG)):
-        return [2]
-    return as_ids(model.vocabulary.ids.get(hf.token_text(config["eos_token"]) or ""))
-
-
-def _lacks_end(model: Model, values: _Section, key: str, advice: str) -> Fault:
-    stored, end = values.values.get(key), model.vocabulary.token(terminator(model))
-    section = values.name if stored is None else None
-    return LACKS_END.at(values.place(key), stored=stored, section=section, token=end, advice=advice)
-
-
-def _ids(values: _Section, key: str, advice: str) -> Generator[Fault, None, dict[int, Place]]:
-    if (value := values.values.get(key)) is None:
-        return {}
-    if not re.fullmatch(r"\s*-?\d+\s*(,\s*-?\d+\s*)*", value):
-        problem = "{stored|quoted} is not integers with commas between them, so every request fails"
-        yield bad_form(values.place(key), "not-integers", problem, advice, stored=value)
-    return dict.fromkeys(map(int, re.findall(r"-?\d+", re.split("[#;]", value)[0])), values.place(key))
-
-
-def _named(model: Model, values: _Section, advice: str) -> Generator[Fault, None, dict[int, Place]]:
-    stops, ids = {}, model.vocabulary.ids
-    for key in ("eos_token", "eos_tokens"):
-        if (value := values.values.get(key)) is None:
-            continue
-        yield KEY_IGNORED.at(values.place(key), stored=value, advice=advice)
-        for written in filter(None, map(str.strip, value.split(",") if key == "eos_tokens" else [value])):
-            if (text := written if written in ids else written.strip("\"'")) in ids:
-                stops[ids[text]] = values.place(key)
-            else:
-                yield NOT_A_STOP.at(values.place(key), text=text, source=model.vocabulary.file, advice=advice)
-    return stops
+    tokenizer_config = folder.json(hf.TOKENIZER_CONFIG)
+    if "eos_token" not in tokenizer_config:
+        return [_DEFAULT_EOS_ID]
+    return as_ids(model.vocabulary.ids.get(hf.token_text(tokenizer_config["eos_token"]) or ""))
