@@ -17,7 +17,7 @@ from tokparity.backends.kinds.ollama import KIND
 from tokparity.backends.probe import Probe, ReplyScript
 from tokparity.backends.runtimes import find_program
 from tokparity.backends.staging import create_request
-from tokparity.checks.modelfile.faults import refusal
+from tokparity.checks.modelfile import refusal
 from tokparity.core.errors import InapplicableError
 from tokparity.release.modelfile import parse
 

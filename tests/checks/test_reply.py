@@ -10,7 +10,7 @@ from misbehaving import KINDS
 from planting import Cases
 from releases import CLOSE, CONTROL, EOS, OPEN, TEMPLATE
 from tokparity.backends.registry import kinds
-from tokparity.checks.reply.writing import written
+from tokparity.checks.reply.exchanges import completion_for
 from tokparity.core.errors import UnavailableError
 from tokparity.inputs import replies
 
@@ -54,8 +54,8 @@ def retype(r, token):
     r.gguf["tokenizer.ggml.token_type"][r.id(token)] = CONTROL
 
 
-def fault(alarms, check, *says, base=caller, **options):
-    return cases.fault(alarms, check if " " in check else f"llama-server {check}", *says, base=base, **options)
+def fault(alarms, where, *says, base=caller, **options):
+    return cases.fault(alarms, where if " " in where else f"llama-server {where}", *says, base=base, **options)
 
 
 @cases.healthy(caller)
@@ -163,7 +163,7 @@ BEFORE_A_CALL = "{% if m.reasoning and m.tool_calls %}<|spare|0|>{{ m.reasoning 
 
 
 @pytest.mark.parametrize(
-    ("changes", "said", "expected"),
+    ("changes", "message", "expected"),
     [
         ({}, replies.THINKING, "<think>{thought}</think>{content}"),
         (
@@ -180,19 +180,19 @@ BEFORE_A_CALL = "{% if m.reasoning and m.tool_calls %}<|spare|0|>{{ m.reasoning 
         ),
     ],
 )
-def test_a_reply_goes_on_from_its_prompt(open_model, changes, said, expected):
+def test_a_reply_goes_on_from_its_prompt(open_model, changes, message, expected):
     use(release := caller(), **changes)
-    text = expected.format(thought=replies.THINKING.reasoning, content=said.content)
-    assert written(open_model(release), said).text == text + CLOSE
+    text = expected.format(thought=replies.THINKING.reasoning, content=message.content)
+    assert completion_for(open_model(release), message).text == text + CLOSE
 
 
 def test_an_argument_may_be_named_like_the_stop_token(open_model):
     release = caller()
     release.rename(CLOSE, "<|end_of_text|>")
-    assert written(open_model(release), replies.ARGUMENTS).text.endswith("</call><|end_of_text|>")
+    assert completion_for(open_model(release), replies.ARGUMENTS).text.endswith("</call><|end_of_text|>")
 
 
 def test_a_call_after_the_turn_is_not_blamed_on_the_stop_token(open_model):
     use(release := caller(), call=CLOSE + JSON_CALL)
     with pytest.raises(UnavailableError, match="ends the turn before"):
-        written(open_model(release), replies.CALL)
+        completion_for(open_model(release), replies.CALL)

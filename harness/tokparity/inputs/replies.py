@@ -1,4 +1,4 @@
-"""The assistant's messages that a server must hand back as they were said."""
+"""The assistant's messages that a server must hand back as the model wrote them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +8,27 @@ from tokparity.inputs.chats import ANSWER, ARGUMENT, REASONING, Message
 
 @dataclass(frozen=True)
 class AssistantMessage:
+    """A reply as a client should get it. Each call is a tool's name with its arguments."""
+
     content: str = ""
     reasoning: str = ""
     calls: tuple[tuple[str, dict[str, Any]], ...] = ()
 
     def message(self, reasoning_keys: list[str]) -> Message:
-        calls = [
-            {"id": f"call0000{number}", "type": "function", "function": {"name": name, "arguments": arguments}}
-            for number, (name, arguments) in enumerate(self.calls, 1)
-        ]
-        thoughts = dict.fromkeys(reasoning_keys if self.reasoning else (), self.reasoning)
-        return {"role": "assistant", "content": self.content, **thoughts, **({"tool_calls": calls} if calls else {})}
+        """Write the reply as a chat message, with its reasoning under each key that a template may read."""
+        message: Message = {"role": "assistant", "content": self.content}
+        if self.reasoning:
+            message |= dict.fromkeys(reasoning_keys, self.reasoning)
+        if self.calls:
+            message["tool_calls"] = [
+                {"id": f"call0000{number}", "type": "function", "function": {"name": name, "arguments": arguments}}
+                for number, (name, arguments) in enumerate(self.calls, 1)
+            ]
+        return message
 
     @property
     def tools(self) -> list[dict[str, Any]]:
+        """The definitions of the tools that the reply calls."""
         return [
             {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": _schema(arguments)}}
             for name, arguments in self.calls
@@ -29,8 +36,9 @@ class AssistantMessage:
 
 
 def _schema(value: object) -> dict[str, Any]:
+    """Make the JSON schema that this value fits."""
     if isinstance(value, dict):
-        properties = {key: _schema(item) | {"description": f"The {key}."} for key, item in value.items()}
+        properties = {key: _schema(member) | {"description": f"The {key}."} for key, member in value.items()}
         return {"type": "object", "properties": properties, "required": list(value)}
     if isinstance(value, list):
         return {"type": "array", "items": _schema(value[0])}

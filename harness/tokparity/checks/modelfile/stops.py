@@ -1,127 +1,224 @@
-"""A Modelfile's stop strings end the turn, and nothing before it."""
+"""Check that the stop strings of Ollama's Modelfile end the assistant's turn, and nothing before it."""
 
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 from tokparity.backends.backend import LoadError
-from tokparity.checks.modelfile.chat_format import added_token_pattern, chat_format
-from tokparity.codes import Code
+from tokparity.causes.effects import quote_or_nothing
+from tokparity.checks.modelfile.template import chat_format, token_pattern
 from tokparity.core.errors import UnavailableError
-from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Sample
-from tokparity.core.results import Place, as_ids
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix, Sample
+from tokparity.core.results import Place, Token
+from tokparity.core.text import quote
 from tokparity.facts.model import Model
 from tokparity.facts.turns import declared_stops, known_turn_end, turns
 from tokparity.inputs.corpus import CODE, PROSE
 from tokparity.release.formats import Format
-from tokparity.release.modelfile import Instruction, Modelfile
+from tokparity.release.modelfile import Modelfile
 from tokparity.release.terms import AddedToken
 
-_ORDINARY = " ".join([PROSE["English"], *CODE, "\n\n\n```\n### \n---\n"])
-
-CUTS_SHORT = Code("modelfile-stop-cuts-short", FAIL, "model", values="text").says(
-    meaning="A Modelfile has a stop string that replies contain.",
-    summary="replies are cut short in Ollama: it stops at {text|quoted}",
-    cause="{place} is {text|quoted}, which {where}",
-    fix="remove that stop string",
-    hurts="Ollama's users lose the rest of any reply that has that text, with no error.",
-    advice="Remove that PARAMETER stop line.",
-)
-FOREIGN = Code("modelfile-stop-foreign", WARN, "model").says(
-    meaning="A Modelfile has a stop string that the model never writes.",
-    summary="the stop string {texts|quoted} does nothing in Ollama: the model never writes it",
-    cause="{place} has {texts|quoted}, which is neither in {source} nor in the chat template"
-    "<% if end %>, and no stop has {end|quoted}, so only the GGUF's own stop ids end a reply<% endif %>",
-    fix="<% if end %>make it {end|quoted}, with nothing but double quotes around it<% else %>remove it<% endif %>",
-    values="texts",
-    hurts="Nobody, unless it was meant to end the turn: then replies end only if the GGUF's own stop ids are right.",
-    advice="Replace the stop lines with those that `tokparity stops MODEL --format ollama` prints.",
-)
-RUNS_ON = Code("modelfile-runs-on", FAIL, "model").says(
-    meaning="The GGUF does not stop at the end-of-turn token, and no stop string of its Modelfile makes up for that.",
-    summary="replies never end in Ollama unless it knows {token} by name: no stop string has it",
-    cause="{place} has no stop for {token.text|quoted}, and <% if converted %>{converted} does not stop there either"
-    "<% else %>a GGUF gets the tokenizer's EOS, {eos|quoted}<% endif %>",
-    fix="add the stop {token.text|quoted} to {place.file}: `tokparity stops MODEL --format ollama` prints the lines",
-    values="token",
-    hurts="Ollama's users see the model go on past its answer.",
-    advice="Give the GGUF the token as its eos or eot token id, as `tokparity fix` does. A stop string works only for "
-    "a token that is not special, and `tokparity stops MODEL --format ollama` prints those.",
-)
-RUNS_PAST_SPECIAL = RUNS_ON.says(
-    summary="replies never end in Ollama unless llama.cpp knows {token} by name: the GGUF does not stop there",
-    cause="<% if converted %>{converted} does not stop at {token.text|quoted}"
-    "<% else %>a GGUF gets the tokenizer's EOS, {eos|quoted}<% endif %>, "
-    "and since Ollama 0.30 no stop string in {place.file} sees a special token",
-    fix="give the GGUF {token.id} as its eos or eot token id, as `tokparity fix` does with the GGUF",
-)
+_ORDINARY_TEXT = " ".join([PROSE["English"], *CODE, "\n\n\n```\n### \n---\n"])
 
 
-def stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
-    yield from early_stops(model, modelfile)
-    end, stops = known_turn_end(model), modelfile.stops
-    is_listed = not end or any(one.value and one.value in end.text for one in stops)
-    is_seen = is_listed and not (end and end.special)  # since Ollama 0.30, a special token is no text
-    if end and not is_seen and (stops or not modelfile.inherits) and (fault := _runs_on(model, modelfile, end)):
-        yield fault
-    if dead := [one for one in stops if _is_dead(model, one.value)]:
-        words = {"texts": Sample.of(one.value for one in dead), "end": end and not is_listed and end.text}
-        finding = FOREIGN.at(dead[0].place, source=model.vocabulary.file, **words)
-        yield finding.but(status=NOTE) if is_listed else finding
+class StopStringCutsShort(Fault, code="modelfile-stop-cuts-short", grade=FAIL):
+    """A Modelfile has a stop string that replies contain."""
+
+    hurts = "Ollama's users lose the rest of any reply that has that text, with no error."
+    advice = "Remove that PARAMETER stop line."
+
+    text: str
+    found_in: Literal["text", "template", "word"]
+
+    def summary(self) -> str:
+        return f"replies are cut short in Ollama: it stops at {quote(self.text)}"
+
+    def cause(self) -> str:
+        reasons = {
+            "text": "ordinary text contains",
+            "template": "the chat template writes inside a reply",
+            "word": "is an ordinary word",
+        }
+        return f"{self.place} is {quote(self.text)}, which {reasons[self.found_in]}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("remove that stop string")
+
+    def values(self) -> dict[str, object]:
+        return {"text": self.text}
 
 
-def early_stops(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
+class StopStringNeverWritten(Fault, code="modelfile-stop-foreign", grade=WARN):
+    """A Modelfile has a stop string that the model never writes."""
+
+    hurts = "Nobody, unless it was meant to end the turn: then replies end only if the GGUF's own stop ids are right."
+    advice = "Replace the stop lines with those that `tokparity stops MODEL --format ollama` prints."
+
+    texts: Sample
+    source: str
+    missing_end: str | None  # the end-of-turn token, if no stop string has it
+
+    def summary(self) -> str:
+        return f"the stop string {self.texts.quoted()} does nothing in Ollama: the model never writes it"
+
+    def cause(self) -> str:
+        cause = f"{self.place} has {self.texts.quoted()}, which is neither in {self.source} nor in the chat template"
+        if self.missing_end:
+            cause += f", and no stop has {quote(self.missing_end)}, so only the GGUF's own stop ids end a reply"
+        return cause
+
+    def proposed_fix(self) -> Fix:
+        if self.missing_end:
+            return Fix(f"make it {quote(self.missing_end)}, with nothing but double quotes around it")
+        return Fix("remove it")
+
+    def values(self) -> dict[str, object]:
+        return {"texts": self.texts}
+
+
+class ModelfileRunsOn(Fault, code="modelfile-runs-on", grade=FAIL):
+    """The GGUF does not stop at the end-of-turn token, and no stop string of its Modelfile makes up for that."""
+
+    hurts = "Ollama's users see the model go on past its answer."
+    advice = (
+        "Give the GGUF the token as its eos or eot token id, as `tokparity fix` does. A stop string works only for "
+        "a token that is not special, and `tokparity stops MODEL --format ollama` prints those."
+    )
+
+    token: Token
+    gguf: Place | None  # None if the release has no GGUF yet
+    eos: str | None
+
+    def summary(self) -> str:
+        return f"replies never end in Ollama unless it knows {self.token} by name: no stop string has it"
+
+    def cause(self) -> str:
+        why = f"{self.gguf} does not stop there either" if self.gguf else self._eos_of_any_gguf
+        return f"{self.place} has no stop for {quote_or_nothing(self.token.text)}, and {why}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(
+            f"add the stop {quote_or_nothing(self.token.text)} to {self.place.file}: "
+            "`tokparity stops MODEL --format ollama` prints the lines"
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"token": self.token}
+
+    @property
+    def _eos_of_any_gguf(self) -> str:
+        return f"a GGUF gets the tokenizer's EOS, {quote_or_nothing(self.eos)}"
+
+
+class RunsPastSpecialToken(ModelfileRunsOn):
+    """The end-of-turn token is special, so a stop string could not help."""
+
+    def summary(self) -> str:
+        return f"replies never end in Ollama unless llama.cpp knows {self.token} by name: the GGUF does not stop there"
+
+    def cause(self) -> str:
+        text = quote_or_nothing(self.token.text)
+        why = f"{self.gguf} does not stop at {text}" if self.gguf else self._eos_of_any_gguf
+        return f"{why}, and since Ollama 0.30 no stop string in {self.place.file} sees a special token"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"give the GGUF {self.token.id} as its eos or eot token id, as `tokparity fix` does with the GGUF")
+
+
+def early_stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
+    """Find the stop strings that can end a reply before its turn is over."""
     replies = [turn.text for turn in turns(model)] if known_turn_end(model) else []
-    return filter(None, (_cuts_short(model, stop, replies) for stop in modelfile.stops))
+    for stop in modelfile.stops:
+        text = stop.value
+        is_word = bool(re.fullmatch(r"\s*[a-z]+\s*", text))
+        # A chat format without special tokens begins a turn with text such as "###", and must stop there.
+        begins_a_turn = text.strip() and not is_word and text in chat_format(model).between_messages
+        if text in _ORDINARY_TEXT and not begins_a_turn:
+            yield StopStringCutsShort(place=stop.place, text=text, found_in="text")
+        elif any(text in reply for reply in replies):
+            yield StopStringCutsShort(place=stop.place, text=text, found_in="template")
+        elif is_word:
+            yield StopStringCutsShort(place=stop.place, text=text, found_in="word", grade=WARN)
 
 
-def _cuts_short(model: Model, stop: Instruction, replies: list[str]) -> Fault | None:
-    text = stop.value
-    is_word = bool(re.fullmatch(r"\s*[a-z]+\s*", text))
-    # Formats with no markers begin a turn with text such as "###", and must stop there.
-    begins_a_turn = text.strip() and not is_word and text in chat_format(model).between
-    if text in _ORDINARY and not begins_a_turn:
-        return CUTS_SHORT.at(stop.place, text=text, where="ordinary text contains")
-    if any(text in reply for reply in replies):
-        return CUTS_SHORT.at(stop.place, text=text, where="the chat template writes inside a reply")
-    return CUTS_SHORT.at(stop.place, text=text, where="is an ordinary word").but(status=WARN) if is_word else None
+def missing_stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
+    """Yield a fault if neither a stop string nor the GGUF's own stop ids end the turn."""
+    end = known_turn_end(model)
+    if not end:
+        return
+    # Since Ollama 0.30, stop strings are matched against text from which special tokens have been removed.
+    if _has_stop_string(modelfile, end) and not end.special:
+        return
+    if modelfile.inherits and not modelfile.stops:  # the stop strings are then those of a model that we do not have
+        return
+    conversion = next(iter(model.release.conversions), None)
+    if _gguf_stops_at(model, conversion, end):
+        return
+    place = Place(modelfile.file)
+    if modelfile.stops:
+        first_stop = modelfile.stops[0].place
+        place = Place(first_stop.file, line=first_stop.line)
+    eos = model.release.roles.get("eos")
+    fault_class = RunsPastSpecialToken if end.special else ModelfileRunsOn
+    yield fault_class(
+        place=place,
+        # Some converters take the stop ids of generation_config.json along.
+        grade=WARN if not conversion and end.id in declared_stops(model) else FAIL,
+        token=Token(id=end.id, text=model.vocabulary.tokens.get(end.id)),
+        gguf=Place(conversion.file, converted=True) if conversion and conversion.file else None,
+        eos=eos.text if eos else None,
+    )
 
 
-def _is_dead(model: Model, text: str) -> bool:
-    """Plain text, such as a speaker's name, may be meant."""
-    is_known = text in chat_format(model).text or text in model.vocabulary.ids
-    markers = added_token_pattern(model).findall(text)
-    is_misquoted = bool(re.search(r"""['",#]|\\n""", added_token_pattern(model).sub("", text)))
-    has_unknown = any(one not in model.vocabulary.ids and one not in chat_format(model).text for one in markers)
-    return not is_known and bool(markers) and (has_unknown or is_misquoted or text != text.rstrip())
+def useless_stop_faults(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
+    """Yield one fault for all the stop strings that the model never writes."""
+    useless = [stop for stop in modelfile.stops if _is_never_written(model, stop.value)]
+    if not useless:
+        return
+    end = known_turn_end(model)
+    missing_end = end.text if end and not _has_stop_string(modelfile, end) else None
+    yield StopStringNeverWritten(
+        place=useless[0].place,
+        grade=WARN if missing_end else NOTE,
+        texts=Sample.of(stop.value for stop in useless),
+        source=model.vocabulary.file,
+        missing_end=missing_end,
+    )
 
 
-def stop_rule_version(model: Model) -> list[str | None]:
-    """That of the engine which `_stops_by_name` asks, for the key of a cached result."""
-    conversions = model.release.conversions if model.release.modelfiles else []
-    return [model.plan.columns[files.readers[-1]].version for files in conversions]
+def _has_stop_string(modelfile: Modelfile, token: AddedToken) -> bool:
+    return any(stop.value and stop.value in token.text for stop in modelfile.stops)
 
 
-def _stops_by_name(model: Model, conversion: Format, end: AddedToken) -> bool:
-    """Ollama has the stop rule of llama.cpp, which knows some tokens by their names."""
+def _is_never_written(model: Model, text: str) -> bool:
+    """Tell whether a stop string is another model's token, or a mistyped one. Plain text, such as "User:", is not."""
+
+    def is_known(part: str) -> bool:
+        return part in model.vocabulary.ids or part in chat_format(model).all_text
+
+    tokens = token_pattern(model).findall(text)
+    if is_known(text) or not tokens:
+        return False
+    around_the_tokens = token_pattern(model).sub("", text)
+    is_misquoted = re.search(r"""['",#]|\\n""", around_the_tokens) is not None
+    return is_misquoted or text != text.rstrip() or not all(map(is_known, tokens))
+
+
+def _gguf_stops_at(model: Model, conversion: Format | None, token: AddedToken) -> bool:
+    """Tell whether the release's GGUF stops at a token. Without a GGUF, tell whether one that is made from it would."""
+    if not conversion:
+        eos = model.release.roles.get("eos")
+        return eos is not None and eos.id == token.id
+    if any(token.id in setting.ids for setting in conversion.settings.stop_settings()):
+        return True
+    # Ollama has the stop rule of llama.cpp, which also knows some tokens by their names.
     try:
-        return end.id in model.backend(conversion.readers[-1]).description["stops"]
+        return token.id in model.backend(conversion.readers[-1]).description["stops"]
     except (UnavailableError, LoadError):
         return False
 
 
-def _runs_on(model: Model, modelfile: Modelfile, end: AddedToken) -> Fault | None:
-    conversion, eos = next(iter(model.release.conversions), None), model.release.roles.get("eos")
-    sets = (
-        [setting.ids for setting in conversion.settings.stop_settings()]
-        if conversion
-        else [as_ids(eos.id if eos else None)]
-    )
-    if any(end.id in ids for ids in sets) or (conversion and _stops_by_name(model, conversion, end)):
-        return None
-    place = Place(modelfile.stops[0].place.file, line=modelfile.stops[0].place.line) if modelfile.stops else None
-    words = {"token": model.vocabulary.token(end.id), "converted": conversion and conversion.file}
-    finding = (RUNS_PAST_SPECIAL if end.special else RUNS_ON).at(
-        place or Place(modelfile.file), eos=eos and eos.text, **words
-    )
-    # Some converters take the stops of generation_config.json along.
-    return finding.but(status=WARN) if not conversion and end.id in declared_stops(model) else finding
+def stop_rule_version(model: Model) -> list[str | None]:
+    """Return the version of the engine that `_gguf_stops_at` asks, so that a cached result ends when it changes."""
+    conversions = model.release.conversions if model.release.modelfiles else []
+    return [model.plan.columns[conversion.readers[-1]].version for conversion in conversions]

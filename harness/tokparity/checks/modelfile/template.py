@@ -1,123 +1,275 @@
-"""A Modelfile's TEMPLATE writes the markers that the chat template does, and no others."""
+"""Check that the Go template in Ollama's Modelfile writes the special tokens of the chat template, and no others."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from tokparity.checks.modelfile.chat_format import BARRED, added_token_pattern, chat_format, parts
-from tokparity.codes import Code
-from tokparity.core.faults import FAIL, WARN, Fault, Sample
+from tokparity.core.faults import FAIL, WARN, Fault, Fix, Sample
+from tokparity.core.memo import remembered
 from tokparity.core.results import Place
-from tokparity.facts.chat import conversation
+from tokparity.core.text import quote
+from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
 from tokparity.facts.roles import expected_bos_eos
-from tokparity.facts.turns import known_turn_end
+from tokparity.facts.template_source import reasoning_tags
+from tokparity.facts.turns import known_turn_end, tokens_in_templates
+from tokparity.inputs.chats import ANSWER, FOLLOW_UP, QUESTION, USER_AGAIN
 from tokparity.release import go_template
 from tokparity.release.go_template import TextPiece
 from tokparity.release.modelfile import Instruction
 
-# Instructions to the model may speak of such tags, whatever its vocabulary has.
-_SPOKEN_OF = re.compile("think|thought|reason|tool|function", re.IGNORECASE)
+_TOKEN_WITH_BARS = r"<[|｜][^\s<>]{1,60}>|<[^\s<>]{1,60}[|｜]>"  # such as <|eot_id|>
+# That, or text such as <start_of_turn>, [INST], <<SYS>> and </s>.
+_TOKEN_LIKE = rf"{_TOKEN_WITH_BARS}|</?[A-Za-z]+(?:_[A-Za-z]+)+>|\[/?[A-Z_]{{3,}}\]|<</?[A-Z]+>>|</?(?:s|bos|eos)>"
+_WORD = r"[^\W\d_]+"
+# A system prompt may mention tags for reasoning and tools, whatever the vocabulary has.
+_OFTEN_MENTIONED = re.compile("think|thought|reason|tool|function", re.IGNORECASE)
 _BACKSLASH_N = re.compile(r"(?:[>\]]|user|assistant|system|model|^)\\n")
-_REWRITE = (
-    "<% if prompt %>write the prompt there as the chat template does: {prompt|quoted}"
-    "<% else %>write the special tokens that the model was trained with<% endif %>"
-)
-_WORSE_REPLIES = "Ollama's users get worse replies, from a prompt that the model was not trained on."
-_MATCH_THE_TEMPLATE = "Have the Modelfile's TEMPLATE write the prompt that `tokparity render` prints."
 
-FOREIGN = Code("modelfile-marker-foreign", FAIL, "model").says(
-    meaning="A Modelfile's TEMPLATE writes tokens of another chat format.",
-    summary="Ollama prompts the model with {texts|quoted}, from another chat format than its own",
-    cause="{place} writes {texts|quoted}, which {source} does not have",
-    fix=_REWRITE,
-    values="texts",
-    hurts=_WORSE_REPLIES,
-    advice=_MATCH_THE_TEMPLATE,
-)
-UNUSED = FOREIGN.says(case="unused", cause="{place} writes {texts|quoted}, which the chat template never does")
-BACKSLASH = FOREIGN.says(
-    case="backslash",
-    summary="Ollama prompts the model with a backslash and an n in place of a line end",
-    cause="{place} has \\n, and a backslash escapes nothing there",
-    fix='write a real line end, in a value between """',
-    values="",
-)
-MISSING = Code("modelfile-marker-missing", FAIL, "model", "A Modelfile's TEMPLATE lacks part of every prompt.").says(
-    summary="the model gets incomplete prompts in Ollama: they lack {texts|quoted}",
-    cause="{place} never writes {texts|quoted}, which every prompt of the chat template has",
-    fix=_REWRITE,
-    values="texts",
-    hurts=_WORSE_REPLIES,
-    advice=_MATCH_THE_TEMPLATE,
-)
-NO_MESSAGE = MISSING.says(
-    case="message",
-    summary="the user's message never reaches the model in Ollama",
-    cause="{place} has neither .Prompt nor .Messages",
-    fix="write {'{{ .Prompt }}'} where the user's text goes",
-    values="",
-)
-TURN_OPEN = Code("modelfile-turn-open", WARN, "model", values="text").says(
-    meaning="A Modelfile's TEMPLATE does not end earlier replies.",
-    summary="turns run together in Ollama's prompts: earlier replies lack {text|quoted}",
-    cause="{place} never writes {text|quoted}, with which the chat template ends a reply",
-    fix="write {text|quoted} after each reply there",
-    hurts=_WORSE_REPLIES,
-    advice=_MATCH_THE_TEMPLATE,
-)
-BOS_DOUBLED = Code("modelfile-bos-doubled", WARN, "model", values="text").says(
-    meaning="A Modelfile's TEMPLATE writes a second BOS.",
-    summary="Ollama's prompts start with BOS twice",
-    cause="{place} starts with {text|quoted}, which the tokenizer adds as well",
-    fix="take {text|quoted} from its start",
-    hurts=_WORSE_REPLIES,
-    advice="Take BOS from the start of the Modelfile's TEMPLATE, since the tokenizer adds it.",
-)
+
+class _PromptDiffers(Fault):
+    """The Modelfile's TEMPLATE writes another prompt than the chat template."""
+
+    hurts = "Ollama's users get worse replies, from a prompt that the model was not trained on."
+    advice = "Have the Modelfile's TEMPLATE write the prompt that `tokparity render` prints."
+
+
+class _TokensDiffer(Fault):
+    """The TEMPLATE has, or lacks, these tokens and words."""
+
+    texts: Sample
+    right_prompt: str  # empty if the release has no chat template
+
+    def proposed_fix(self) -> Fix:
+        if self.right_prompt:
+            return Fix(f"write the prompt there as the chat template does: {quote(self.right_prompt)}")
+        return Fix("write the special tokens that the model was trained with")
+
+    def values(self) -> dict[str, object]:
+        return {"texts": self.texts}
+
+
+class ModelfileWritesForeignText(_PromptDiffers, code="modelfile-marker-foreign", grade=FAIL):
+    """A Modelfile's TEMPLATE writes tokens of another chat format."""
+
+
+class _WritesForeignTokens(_TokensDiffer, ModelfileWritesForeignText):
+    def summary(self) -> str:
+        return f"Ollama prompts the model with {self.texts.quoted()}, from another chat format than its own"
+
+
+class WritesUnknownTokens(_WritesForeignTokens):
+    source: str
+
+    def cause(self) -> str:
+        return f"{self.place} writes {self.texts.quoted()}, which {self.source} does not have"
+
+
+class WritesUnusedTokens(_WritesForeignTokens):
+    def cause(self) -> str:
+        return f"{self.place} writes {self.texts.quoted()}, which the chat template never does"
+
+    def values(self) -> dict[str, object]:
+        return {"case": "unused", "texts": self.texts}
+
+
+class WritesBackslashN(ModelfileWritesForeignText):
+    def summary(self) -> str:
+        return "Ollama prompts the model with a backslash and an n in place of a line end"
+
+    def cause(self) -> str:
+        return f"{self.place} has \\n, and a backslash escapes nothing there"
+
+    def proposed_fix(self) -> Fix:
+        return Fix('write a real line end, in a value between """')
+
+    def values(self) -> dict[str, object]:
+        return {"case": "backslash"}
+
+
+class ModelfilePromptIncomplete(_PromptDiffers, code="modelfile-marker-missing", grade=FAIL):
+    """A Modelfile's TEMPLATE lacks part of every prompt."""
+
+
+class OmitsTokens(_TokensDiffer, ModelfilePromptIncomplete):
+    def summary(self) -> str:
+        return f"the model gets incomplete prompts in Ollama: they lack {self.texts.quoted()}"
+
+    def cause(self) -> str:
+        return f"{self.place} never writes {self.texts.quoted()}, which every prompt of the chat template has"
+
+
+class OmitsUserMessage(ModelfilePromptIncomplete):
+    def summary(self) -> str:
+        return "the user's message never reaches the model in Ollama"
+
+    def cause(self) -> str:
+        return f"{self.place} has neither .Prompt nor .Messages"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("write {{ .Prompt }} where the user's text goes")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "message"}
+
+
+class ModelfileLeavesTurnOpen(_PromptDiffers, code="modelfile-turn-open", grade=WARN):
+    """A Modelfile's TEMPLATE does not end earlier replies."""
+
+    text: str
+
+    def summary(self) -> str:
+        return f"turns run together in Ollama's prompts: earlier replies lack {quote(self.text)}"
+
+    def cause(self) -> str:
+        return f"{self.place} never writes {quote(self.text)}, with which the chat template ends a reply"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"write {quote(self.text)} after each reply there")
+
+    def values(self) -> dict[str, object]:
+        return {"text": self.text}
+
+
+class ModelfileDoublesBos(_PromptDiffers, code="modelfile-bos-doubled", grade=WARN):
+    """A Modelfile's TEMPLATE writes a second BOS."""
+
+    advice = "Take BOS from the start of the Modelfile's TEMPLATE, since the tokenizer adds it."
+
+    text: str
+
+    def summary(self) -> str:
+        return "Ollama's prompts start with BOS twice"
+
+    def cause(self) -> str:
+        return f"{self.place} starts with {quote(self.text)}, which the tokenizer adds as well"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"take {quote(self.text)} from its start")
+
+    def values(self) -> dict[str, object]:
+        return {"text": self.text}
+
+
+@dataclass(frozen=True)
+class ChatFormat:
+    """What the release's chat template writes. Everything is empty if the release has none."""
+
+    all_text: str = ""  # its source, some prompts and its tokens, to look things up in
+    between_messages: str = ""
+    in_every_prompt: tuple[str, ...] = ()  # the tokens and words between messages that even the first prompt has
+    first_prompt: str = ""
+
+
+@remembered
+def chat_format(model: Model) -> ChatFormat:
+    release = model.release
+    if "chat" not in model.uses or not release.template:
+        return ChatFormat()
+    chat = conversation(model)
+    before_reply, _, after_reply = chat.after_question(chat.reply, USER_AGAIN).partition(ANSWER)
+    before_follow_up = after_reply.partition(FOLLOW_UP)[0]
+    first_prompt = chat.render(prompt=True)
+    before_question, _, generation_prompt = first_prompt.rpartition(QUESTION)
+    # Ollama's tokenizer adds the BOS, and whether the prompt opens the reasoning is the publisher's choice.
+    optional = {_bos_text(model), *(reasoning_tags(model) or ())}
+    required = []
+    for in_later_turn, in_first_turn in ((before_follow_up, before_question), (before_reply, generation_prompt)):
+        first_parts = _tokens_and_words(model, in_first_turn)
+        required += [part for part in _tokens_and_words(model, in_later_turn) if part in first_parts]
+    sources = [template.source for template in release.templates]
+    # The texts are joined with NUL, so that no search finds a string that spans two of them.
+    return ChatFormat(
+        all_text="\0".join([*sources, *plain_prompts(model), *tokens_in_templates(model)]),
+        between_messages="\0".join([before_reply, before_follow_up, generation_prompt]),
+        in_every_prompt=tuple(part for part in dict.fromkeys(required) if part not in optional),
+        first_prompt=first_prompt,
+    )
+
+
+@remembered
+def token_pattern(model: Model) -> re.Pattern[str]:
+    """Match the model's added tokens, and any text that looks like another model's."""
+    return re.compile(f"{model.vocabulary.added_token_pattern.pattern}|{_TOKEN_LIKE}")
+
+
+def _tokens_and_words(model: Model, text: str) -> list[str]:
+    return [part for part in re.findall(f"{token_pattern(model).pattern}|{_WORD}", text) if part.strip()]
+
+
+def _bos_text(model: Model) -> str | None:
+    bos = model.release.roles.get("bos")
+    return bos.text if bos else None
 
 
 def template_faults(model: Model, template: Instruction) -> Iterator[Fault]:
-    pieces, known = list(go_template.pieces(template.value)), chat_format(model)
-    prompt = known.text and conversation(model).render(prompt=True)
-    yield from (foreign := list(_foreign_added_tokens(model, template, pieces, prompt)))
-    if backslash := next((one for one in pieces if one.is_plain and _BACKSLASH_N.search(one.text)), None):
-        yield BACKSLASH.at(_place(template, backslash, "\\n"))
+    """Compare the literal text of a Go template with what the chat template writes. The Go template is not run."""
+    pieces = list(go_template.pieces(template.value))
+    foreign_faults = list(_foreign_token_faults(model, template, pieces))
+    yield from foreign_faults
+    for piece in pieces:
+        if piece.is_plain and _BACKSLASH_N.search(piece.text):
+            yield WritesBackslashN(place=_place_of(template, piece, "\\n"))
+            break
     if go_template.fields(template.value).isdisjoint(("Prompt", "Messages")):
-        yield NO_MESSAGE.at(template.place)
-    if any(finding.status is FAIL for finding in foreign):
-        return  # what it lacks follows from that
-    written, end = {part for piece in pieces for part in parts(model, piece.text)}, known_turn_end(model)
-    if missing := [part for part in known.needed if part not in written]:
-        yield MISSING.at(template.place, texts=Sample.of(missing), prompt=prompt)
-    elif end and end.text in parts(model, known.between) and end.text not in written:
-        yield TURN_OPEN.at(template.place, text=end.text)
-    bos, first = model.release.roles.get("bos"), next((one.text.strip() for one in pieces if one.text.strip()), "")
-    if bos and bos.text and first.startswith(bos.text) and bos.id in expected_bos_eos(model).bos:
-        yield BOS_DOUBLED.at(template.place, text=bos.text)
+        yield OmitsUserMessage(place=template.place)
+    # A template for another chat format also lacks this one's tokens, which would be no news.
+    if not any(fault.grade is FAIL for fault in foreign_faults):
+        yield from _missing_token_faults(model, template, pieces)
+        yield from _doubled_bos_faults(model, template, pieces)
 
 
-def _foreign_added_tokens(model: Model, template: Instruction, pieces: list[TextPiece], prompt: str) -> Iterator[Fault]:
-    vocabulary, known = model.vocabulary, chat_format(model).text
-    bos = [role.text for name, role in model.release.roles.items() if name == "bos"]
+def _foreign_token_faults(model: Model, template: Instruction, pieces: list[TextPiece]) -> Iterator[Fault]:
+    """Find the tokens that the vocabulary lacks, and the special tokens that the chat template never writes."""
+    vocabulary = model.vocabulary
+    expected = chat_format(model)
+    # Each token is kept with the first piece that has it, where the text of plain chats comes first.
     unknown: dict[str, TextPiece] = {}
     unused: dict[str, TextPiece] = {}
     for piece in sorted(pieces, key=lambda piece: not piece.is_plain):
-        for text in added_token_pattern(model).findall(piece.text):
-            frames_a_chat = piece.is_plain and not _SPOKEN_OF.search(text)
-            if text in known or text in bos:
+        for text in token_pattern(model).findall(piece.text):
+            if text in expected.all_text or text == _bos_text(model):
                 continue
-            if text not in vocabulary.ids and (frames_a_chat or re.fullmatch(BARRED, text)):
+            frames_a_chat = piece.is_plain and not _OFTEN_MENTIONED.search(text)
+            is_special = text in vocabulary.added_tokens and vocabulary.added_tokens[text].special
+            if text not in vocabulary.ids and (frames_a_chat or re.fullmatch(_TOKEN_WITH_BARS, text)):
                 unknown.setdefault(text, piece)
-            elif known and frames_a_chat and text in vocabulary.added_tokens and vocabulary.added_tokens[text].special:
+            elif expected.all_text and frames_a_chat and is_special:
                 unused.setdefault(text, piece)
-    for code, found in ((FOREIGN, unknown), (UNUSED, unused)):
-        if found:
-            text, piece = next(iter(found.items()))
-            finding = code.at(
-                _place(template, piece, text), texts=Sample.of(found), source=vocabulary.file, prompt=prompt
-            )
-            # With no chat template, nothing says that the model was not trained on the pieces.
-            yield finding if piece.is_plain and known else finding.but(status=WARN)
+    if unknown:
+        text, piece = next(iter(unknown.items()))
+        yield WritesUnknownTokens(
+            place=_place_of(template, piece, text),
+            # Without a chat template, nothing shows that the model was not trained on this text.
+            grade=FAIL if piece.is_plain and expected.all_text else WARN,
+            texts=Sample.of(unknown),
+            source=vocabulary.file,
+            right_prompt=expected.first_prompt,
+        )
+    if unused:
+        text, piece = next(iter(unused.items()))
+        place = _place_of(template, piece, text)
+        yield WritesUnusedTokens(place=place, texts=Sample.of(unused), right_prompt=expected.first_prompt)
 
 
-def _place(template: Instruction, piece: TextPiece, text: str) -> Place:
+def _missing_token_faults(model: Model, template: Instruction, pieces: list[TextPiece]) -> Iterator[Fault]:
+    expected = chat_format(model)
+    present = {part for piece in pieces for part in _tokens_and_words(model, piece.text)}
+    missing = [part for part in expected.in_every_prompt if part not in present]
+    end = known_turn_end(model)
+    if missing:
+        yield OmitsTokens(place=template.place, texts=Sample.of(missing), right_prompt=expected.first_prompt)
+    elif end and end.text in _tokens_and_words(model, expected.between_messages) and end.text not in present:
+        yield ModelfileLeavesTurnOpen(place=template.place, text=end.text)
+
+
+def _doubled_bos_faults(model: Model, template: Instruction, pieces: list[TextPiece]) -> Iterator[Fault]:
+    bos = model.release.roles.get("bos")
+    first_text = next((piece.text.strip() for piece in pieces if piece.text.strip()), "")
+    if bos and bos.text and first_text.startswith(bos.text) and bos.id in expected_bos_eos(model).bos:
+        yield ModelfileDoublesBos(place=template.place, text=bos.text)
+
+
+def _place_of(template: Instruction, piece: TextPiece, text: str) -> Place:
+    """Return the line of the Modelfile where a piece has this text, or else the line where the piece begins."""
     return template.place_of(max(piece.offset, template.value.find(text, piece.offset)))

@@ -1,153 +1,275 @@
-"""How the message that a client gets differs from the one that was said."""
+"""Compare the message that a client gets from a server with the one that the test model wrote.
+
+A fault here has two parts. Its class is the symptom, which gives the code. Its `diagnosis` is the cause, and most
+causes can give several symptoms.
+"""
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
 
 from tokparity.backends.protocol import Answer
-from tokparity.checks.reply.exchanges import Answers, Exchange
-from tokparity.codes import Code
-from tokparity.core.faults import FAIL, WARN
-from tokparity.core.results import Example
+from tokparity.checks.reply.exchanges import ServedReply
+from tokparity.core.faults import FAIL, WARN, Fault, Fix
+from tokparity.core.results import Blame, Example
 from tokparity.core.text import one_line, quote
 from tokparity.inputs.replies import AssistantMessage
 
-_IN = " in {engine}{' when it streams' if streamed else ' when it does not stream' if streamed is false else ''}"
-_FOLLOW_THE_CAUSE = (
-    "The finding's cause says whether a token's type, the chat template or the server's parser is at fault. "
-    "Correct the file that it names, or else try another parser or a later version of the server."
-)
+_Calls = list[tuple[str, object]]  # each a name, with its parsed arguments
 
-NOT_A_CALL = Code("call-not-parsed", FAIL, "engine", "A server does not hand a tool call back as one.").says(
-    summary="tool calls {effect}" + _IN,
-    hurts="Agents get no tool_calls from the server, so the tool is never run.",
-    advice=_FOLLOW_THE_CAUSE,
-)
-CALL_ALTERED = Code("call-altered", FAIL, "engine", "A server changes a tool call's name or arguments.").says(
-    summary="tool calls come back altered" + _IN + ": it changes {what}",
-    hurts="Agents run other calls than the model wrote, or fail to read them.",
-    advice=_FOLLOW_THE_CAUSE,
-)
-REASONING_NOT_PARSED = Code(
-    "thought-not-parsed", FAIL, "engine", "A server does not part reasoning from the answer."
-).says(
-    summary="{effect}" + _IN,
-    hurts="Users see reasoning in the answer, or miss part of either.",
-    advice=_FOLLOW_THE_CAUSE,
-)
-CONTENT_ALTERED = Code("content-altered", FAIL, "engine", "A server adds to a reply's text, or loses some.").says(
-    summary="replies come back altered" + _IN + ": it {what}",
-    hurts="Users see stray tags in a reply, or miss part of it.",
-    advice=_FOLLOW_THE_CAUSE,
-)
-FINISH_WRONG = Code("finish-reason-wrong", WARN, "engine", "A server gives a reply another finish reason.").says(
-    summary="clients are misled about why a reply ended" + _IN + ": it {what}",
-    hurts="Clients that go by finish_reason miss a tool call, or take a whole reply for a cut one.",
-    advice=_FOLLOW_THE_CAUSE,
-)
-REFUSED = Code("request-refused", FAIL, "engine", "A server answers a chat with an error.").says(
-    summary="{what} gets an error" + _IN,
-    hurts="Clients that send such a chat get an error in place of a reply.",
-    advice=_FOLLOW_THE_CAUSE,
-)
+
+class Diagnosis:
+    """Why a server does not hand a message back. Each subclass is a frozen dataclass that words one cause."""
+
+    case: ClassVar[str]  # tells the causes apart in a baseline
+    blames_engine: ClassVar[bool] = False  # otherwise the fault's place decides the blame
+
+    def cause(self, fault: "ReplyFault") -> str:
+        raise NotImplementedError
+
+    def fix(self, fault: "ReplyFault") -> Fix:
+        raise NotImplementedError
+
+    def values(self, fault: "ReplyFault") -> dict[str, object]:
+        return {"engine": fault.engine}
 
 
 @dataclass(frozen=True)
-class Difference:
-    code: Code
-    what: str = ""
-    effect: str = field(default="", compare=False)  # for the summary, as `what` is a value and cannot change
+class ParserMisreads(Diagnosis):
+    """The server's parser is at fault. This is the cause that remains when no other is found."""
+
+    case = "parser"
+    blames_engine = True
+
+    def cause(self, fault: "ReplyFault") -> str:
+        return f"the test model wrote the reply as the chat template does, and {fault.engine}'s parser misreads it"
+
+    def fix(self, fault: "ReplyFault") -> Fix:
+        return Fix(f"try a later {fault.engine}, or report this reply to its project")
+
+    def values(self, fault: "ReplyFault") -> dict[str, object]:
+        return {"engine": fault.engine, "what": fault.detail(), "streamed": fault.streamed}
 
 
-@dataclass(frozen=True)
-class Mismatch:
-    difference: Difference
-    streamed: bool | None  # None if it is so both ways
-    example: Example
+class ReplyFault(Fault, blame="engine"):
+    """A server hands back another message than the test model wrote."""
 
-
-def is_overruled(exchange: Exchange, answers: Answers) -> bool:
-    """The server sampled other tokens than the script's, so its answer says nothing of them."""
-    script, ids = exchange.script.reply, next((answer["ids"] for answer in answers if "ids" in answer), None)
-    if ids is not None and any(said != sampled for said, sampled in zip(script, ids, strict=False)):
-        return True
-    counts = (
-        len(answer["ids"]) if "ids" in answer else answer.get("count") for answer in answers if "error" not in answer
+    advice = (
+        "The finding's cause says whether a token's type, the chat template or the server's parser is at fault. "
+        "Correct the file that it names, or else try another parser or a later version of the server."
     )
-    return any(count != len(script if ids is None else ids) for count in counts)
+
+    engine: str
+    streamed: bool | None = None  # None if it happens both with and without streaming
+    diagnosis: Diagnosis = ParserMisreads()
+
+    def detail(self) -> str:
+        """Say how exactly the message differs. Baselines store these words, so they must never change."""
+        return ""
+
+    @property
+    def where(self) -> str:
+        if self.streamed is None:
+            return f"in {self.engine}"
+        return f"in {self.engine} when it {'streams' if self.streamed else 'does not stream'}"
+
+    @property
+    def blame(self) -> Blame:
+        return "engine" if self.diagnosis.blames_engine else self.place.blame
+
+    def cause(self) -> str:
+        return self.diagnosis.cause(self)
+
+    def proposed_fix(self) -> Fix:
+        return self.diagnosis.fix(self)
+
+    def values(self) -> dict[str, object]:
+        return {"case": self.diagnosis.case, **self.diagnosis.values(self)}
 
 
-def mismatches(exchange: Exchange, answers: Answers) -> list[Mismatch]:
-    said = exchange.written.said
-    found = [list(_differences(said, answer)) for answer in answers]
-    results: dict[Code, Mismatch] = {}
-    for streamed, answer, own, other in zip((False, True), answers, found, reversed(found), strict=True):
-        for difference in own:
-            meant, actual = _shown(said.content, said.reasoning, list(said.calls)), _shown_answer(answer)
-            example = Example(text=exchange.written.text, expected=meant, actual=actual, expected_from="expected reply")
-            is_both = difference.code in (one.code for one in other)
-            results.setdefault(difference.code, Mismatch(difference, None if is_both else streamed, example))
-    return list(results.values())
+class CallNotParsed(ReplyFault, code="call-not-parsed", grade=FAIL):
+    """A server does not hand a tool call back as one."""
+
+    hurts = "Agents get no tool_calls from the server, so the tool is never run."
+
+    is_in_text: bool
+
+    def summary(self) -> str:
+        return f"tool calls {'come back as plain text' if self.is_in_text else 'are lost'} {self.where}"
 
 
-def _differences(said: AssistantMessage, answer: Answer) -> Iterator[Difference]:
-    """What follows from an earlier one is left out."""
+class CallAltered(ReplyFault, code="call-altered", grade=FAIL):
+    """A server changes a tool call's name or arguments."""
+
+    hurts = "Agents run other calls than the model wrote, or fail to read them."
+
+    changed: Literal["number", "name", "arguments"]
+
+    def detail(self) -> str:
+        return "the number of calls" if self.changed == "number" else f"the {self.changed} of a call"
+
+    def summary(self) -> str:
+        return f"tool calls come back altered {self.where}: it changes {self.detail()}"
+
+
+class ReasoningNotParsed(ReplyFault, code="thought-not-parsed", grade=FAIL):
+    """A server does not part reasoning from the answer."""
+
+    hurts = "Users see reasoning in the answer, or miss part of either."
+
+
+class ReasoningInContent(ReasoningNotParsed):
+    def detail(self) -> str:
+        return "leaves a thought in the reply's content"
+
+    def summary(self) -> str:
+        return f"reasoning comes back as content {self.where}"
+
+
+class ReasoningNotReturned(ReasoningNotParsed):
+    def detail(self) -> str:
+        return "loses a thought"
+
+    def summary(self) -> str:
+        return f"reasoning is lost or changed {self.where}"
+
+
+class TextTakenForReasoning(ReasoningNotParsed):
+    def detail(self) -> str:
+        return "takes more for the thought than it is"
+
+    def summary(self) -> str:
+        return f"other text comes back as reasoning {self.where}"
+
+
+class ContentAltered(ReplyFault, code="content-altered", grade=FAIL):
+    """A server adds to a reply's text, or loses some."""
+
+    hurts = "Users see stray tags in a reply, or miss part of it."
+
+    stray_text: str  # empty unless the whole text came back with something more
+
+    def detail(self) -> str:
+        if self.stray_text:
+            return f"leaves {quote(one_line(self.stray_text))} in the reply's content"
+        return "loses or changes the reply's text"
+
+    def summary(self) -> str:
+        return f"replies come back altered {self.where}: it {self.detail()}"
+
+
+class FinishReasonWrong(ReplyFault, code="finish-reason-wrong", grade=WARN):
+    """A server gives a reply another finish reason."""
+
+    hurts = "Clients that go by finish_reason miss a tool call, or take a whole reply for a cut one."
+
+    actual: str | None
+    expected: str
+
+    def detail(self) -> str:
+        return f'gives the finish reason {json.dumps(self.actual)} in place of "{self.expected}"'
+
+    def summary(self) -> str:
+        return f"clients are misled about why a reply ended {self.where}: it {self.detail()}"
+
+
+class ChatGetsError(ReplyFault, code="request-refused", grade=FAIL):
+    """A server answers a chat with an error."""
+
+    hurts = "Clients that send such a chat get an error in place of a reply."
+
+    has_tools: bool
+
+    def detail(self) -> str:
+        return "a chat with tools" if self.has_tools else "a plain chat"
+
+    def summary(self) -> str:
+        return f"{self.detail()} gets an error {self.where}"
+
+
+def mismatches(reply: ServedReply) -> list[ReplyFault]:
+    """Return the ways in which the two answers differ from the message: one fault for each code, not yet diagnosed."""
+    completion = reply.exchange.completion
+    message = completion.message
+    expected = _in_one_line(message.content, message.reasoning, list(message.calls))
+    faults: dict[str, ReplyFault] = {}
+    for streamed, answer in ((False, reply.whole), (True, reply.streamed)):
+        for fault in _compare(reply.engine, message, answer):
+            if fault.code in faults:
+                faults[fault.code] = replace(faults[fault.code], streamed=None)
+            else:
+                actual = _answer_in_one_line(answer)
+                example = Example(
+                    text=completion.text, expected=expected, actual=actual, expected_from="expected reply"
+                )
+                faults[fault.code] = replace(fault, streamed=streamed, examples=(example,))
+    return list(faults.values())
+
+
+def _compare(engine: str, message: AssistantMessage, answer: Answer) -> Iterator[ReplyFault]:
+    """Yield the faults of one answer, leaving out those that follow from an earlier one."""
     if "error" in answer:
-        yield Difference(REFUSED, "a chat with tools" if said.calls else "a plain chat")
+        yield ChatGetsError(engine=engine, has_tools=bool(message.calls))
         return
-    content, thought, calls = answer["content"].strip(), answer["thought"].strip(), _calls(answer)
-    if said.calls and not calls:
-        as_text = said.calls[0][0] in content + thought
-        yield Difference(NOT_A_CALL, effect="come back as plain text" if as_text else "are lost")
-    elif _json(calls) != _json(said.calls):
-        same_names = [name for name, _ in calls] == [name for name, _ in said.calls]
-        what = "the arguments of a call" if same_names else "the name of a call"
-        yield Difference(CALL_ALTERED, what if len(calls) == len(said.calls) else "the number of calls")
-    if said.reasoning and said.reasoning in content:
-        yield Difference(
-            REASONING_NOT_PARSED, "leaves a thought in the reply's content", "reasoning comes back as content"
-        )
-    elif said.calls and not calls:
+    content = answer["content"].strip()
+    reasoning = answer["thought"].strip()
+    calls = _parsed_calls(answer)
+    are_calls_missing = bool(message.calls) and not calls
+
+    if are_calls_missing:
+        first_name = message.calls[0][0]
+        yield CallNotParsed(engine=engine, is_in_text=first_name in content + reasoning)
+    elif len(calls) != len(message.calls):
+        yield CallAltered(engine=engine, changed="number")
+    elif [name for name, _ in calls] != [name for name, _ in message.calls]:
+        yield CallAltered(engine=engine, changed="name")
+    elif _canonical_json(calls) != _canonical_json(message.calls):
+        yield CallAltered(engine=engine, changed="arguments")
+
+    if message.reasoning and message.reasoning in content:
+        yield ReasoningInContent(engine=engine)
+    elif are_calls_missing:
         return
-    elif said.reasoning not in thought:
-        yield Difference(REASONING_NOT_PARSED, "loses a thought", "reasoning is lost or changed")
-    elif thought != said.reasoning:
-        yield Difference(
-            REASONING_NOT_PARSED, "takes more for the thought than it is", "other text comes back as reasoning"
-        )
-    elif content != said.content:
-        stray = content.replace(said.content, "", 1).strip() if said.content in content else None
-        what = (
-            f"leaves {quote(one_line(stray))} in the reply's content" if stray else "loses or changes the reply's text"
-        )
-        yield Difference(CONTENT_ALTERED, what)
-    if (finish := answer.get("finish")) != (meant := "tool_calls" if calls else "stop"):
-        yield Difference(FINISH_WRONG, f'gives the finish reason {json.dumps(finish)} in place of "{meant}"')
+    elif message.reasoning not in reasoning:
+        yield ReasoningNotReturned(engine=engine)
+    elif reasoning != message.reasoning:
+        yield TextTakenForReasoning(engine=engine)
+    elif content != message.content:
+        stray_text = content.replace(message.content, "", 1).strip() if message.content in content else ""
+        yield ContentAltered(engine=engine, stray_text=stray_text)
+
+    expected_finish = "tool_calls" if calls else "stop"
+    if answer.get("finish") != expected_finish:
+        yield FinishReasonWrong(engine=engine, actual=answer.get("finish"), expected=expected_finish)
 
 
-def _calls(answer: Answer) -> list[tuple[str, object]]:
-    def parsed(arguments: str) -> object:
-        with suppress(ValueError):
-            return json.loads(arguments)
-        return arguments
+def _parsed_calls(answer: Answer) -> _Calls:
+    calls: _Calls = []
+    for name, arguments in answer["calls"]:
+        try:
+            calls.append((name, json.loads(arguments)))
+        except ValueError:
+            calls.append((name, arguments))
+    return calls
 
-    return [(name, parsed(arguments)) for name, arguments in answer["calls"]]
 
-
-def _json(value: object) -> str:
-    """In which 1 is not true."""
+def _canonical_json(value: object) -> str:
+    """Serialise a value for comparison, since in Python 1 == True."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
-def _shown_answer(answer: Answer) -> str:
+def _answer_in_one_line(answer: Answer) -> str:
     if "error" in answer:
         return one_line(answer["error"])
-    return _shown(answer["content"], answer["thought"], _calls(answer))
+    return _in_one_line(answer["content"], answer["thought"], _parsed_calls(answer))
 
 
-def _shown(content: str, thought: str, calls: list[tuple[str, object]]) -> str:
-    parts = [f"reasoning: {thought.strip()}"] * bool(thought.strip()) + [f"content: {content.strip()}"] * bool(
-        content.strip()
-    )
-    return "; ".join([*parts, *(f"call: {name}({_json(arguments)})" for name, arguments in calls)]) or "nothing"
+def _in_one_line(content: str, reasoning: str, calls: _Calls) -> str:
+    parts = []
+    if reasoning.strip():
+        parts.append(f"reasoning: {reasoning.strip()}")
+    if content.strip():
+        parts.append(f"content: {content.strip()}")
+    parts += [f"call: {name}({_canonical_json(arguments)})" for name, arguments in calls]
+    return "; ".join(parts) or "nothing"

@@ -1,217 +1,336 @@
-"""Which parsers to serve a release with, in an engine whose user must name them."""
+"""Find the tool-call and reasoning parsers to serve a model with, in an engine such as vLLM whose user names them."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from tokparity.backends.backend import Backend
-from tokparity.checks.reply.exchanges import Answers, Exchange, ask, exchanges
-from tokparity.checks.reply.messages import REFUSED, is_overruled, mismatches
-from tokparity.codes import Code
+from tokparity.checks.reply.exchanges import Exchange, Parsers, ServedReply, all_exchanges, ask
+from tokparity.checks.reply.messages import Diagnosis, ReplyFault, mismatches
 from tokparity.config.manifest import parser_key
 from tokparity.core.errors import TokparityError, suggest
-from tokparity.core.faults import NOTE, WARN, Fault
+from tokparity.core.faults import NOTE, WARN, Fault, Fix
 from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
 
-Parsers = dict[str, str]  # by the key of an entry
-_TOOLS, _THOUGHTS = "tool_call_parser", "reasoning_parser"
-_USE = "start {engine} with {flags or 'no parser'}, and put {keys} under the model in models.yaml"
-_NO_LIBRARY = ("ImportError", "ModuleNotFoundError")
-_UNANSWERED = 10  # more faults than any answer can have
-
-FOUND = Code("parsers-found", NOTE, "engine", "A server parses this model's replies with these parsers.").says(
-    summary="start {engine} with {flags}: "
-    "it then parses {'every reply' if works == all else works ~ ' of ' ~ all ~ ' replies'} correctly",
-    cause="no parser was named for this model, so those of {engine} were tried"
-    "<% for key, names in equals.items() if names %>; as {key}, {names} did as well<% endfor %>",
-    fix="start {engine} with those flags, and put {keys} under the model in models.yaml to have them checked",
-    values="engine flags",
-    hurts="Whoever starts the server without those flags gets no tool calls, or gets reasoning as plain text.",
-    advice="Start the server with the flags in the finding, "
-    "and put tool_call_parser and reasoning_parser under the model in models.yaml.",
-)
-FORCED = Code("parser-forces-syntax", WARN, "model", "A named parser forbids the model's own way to call a tool.").says(
-    summary="{engine} forces the model to write tool calls in another syntax than its chat template's",
-    cause="models.yaml has {named}, whose grammar forbids the template's syntax, and with {keys} this reply comes back",
-    fix=_USE,
-    values="engine named",
-    hurts="Agents may get worse tool calls, since the model must write them in a form that it was not trained on.",
-    advice="Serve the model with the parser that the finding names, and put that one in models.yaml.",
-)
-_MISNAMED = {
-    "case": "named-parser",
-    "blame": "model",
-    "cause": "models.yaml has {named}, and with {keys} this reply comes back",
-    "fix": _USE,
-    "values": "engine named",
-}
-_NONE_WORKS = {
-    "case": "every-parser",
-    "cause": "no choice among the {total} parsers of {engine} was found that hands back every reply"
-    "<% if flags %>; the nearest is {flags}<% endif %>"
-    "<% if unimported %>; {unimported} could not be tried, for lack of a library<% endif %>",
-    "fix": "write a parser plugin for {engine}, or parse the model's replies in the client",
-    "values": "engine what streamed",
-}
+_TOOL_PARSER = "tool_call_parser"
+_NO_PARSER = ""
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
+_UNANSWERED = 10  # the fault count of a reply that did not come, which is more than any answer can have
 
 
 @dataclass(frozen=True)
-class _Choice:
-    parsers: Parsers
-    equals: dict[str, list[str]]  # for each key, the other names that do as well
+class ParserOptions:
+    """A choice of parsers as the user types it: on the server's command line, and in models.yaml."""
+
+    flags: str
+    yaml_lines: tuple[str, ...]
+
+    @classmethod
+    def of(cls, backend: Backend, parsers: Parsers) -> "ParserOptions":
+        kind = backend.kind
+        flags = " ".join(f"{kind.parser_flags.get(key, key)} {name}" for key, name in parsers.items())
+        return cls(flags, tuple(parser_key(key, kind.name, name) for key, name in parsers.items()))
+
+    def __str__(self) -> str:
+        return " and ".join(f"`{line}`" for line in self.yaml_lines) or "no parser"
+
+    def as_fix(self, engine: str) -> Fix:
+        return Fix(f"start {engine} with {self.flags or 'no parser'}, and put {self} under the model in models.yaml")
+
+
+class ParsersFound(Fault, code="parsers-found", grade=NOTE, blame="engine"):
+    """A server parses this model's replies with these parsers."""
+
+    hurts = "Whoever starts the server without those flags gets no tool calls, or gets reasoning as plain text."
+    advice = (
+        "Start the server with the flags in the finding, "
+        "and put tool_call_parser and reasoning_parser under the model in models.yaml."
+    )
+
+    engine: str
+    best: ParserOptions
+    alternatives: dict[str, list[str]]  # for each key, the other parsers that do as well
+    correct_replies: int
+    all_replies: int
+
+    def summary(self) -> str:
+        replies = f"{self.correct_replies} of {self.all_replies} replies"
+        if self.correct_replies == self.all_replies:
+            replies = "every reply"
+        return f"start {self.engine} with {self.best.flags}: it then parses {replies} correctly"
+
+    def cause(self) -> str:
+        clauses = [f"no parser was named for this model, so those of {self.engine} were tried"]
+        clauses += [f"as {key}, {', '.join(names)} did as well" for key, names in self.alternatives.items() if names]
+        return "; ".join(clauses)
+
+    def proposed_fix(self) -> Fix:
+        return Fix(
+            f"start {self.engine} with those flags, "
+            f"and put {self.best} under the model in models.yaml to have them checked"
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"engine": self.engine, "flags": self.best.flags}
+
+
+class ParserForcesSyntax(Fault, code="parser-forces-syntax", grade=WARN):
+    """A named parser forbids the model's own way to call a tool."""
+
+    hurts = "Agents may get worse tool calls, since the model must write them in a form that it was not trained on."
+    advice = "Serve the model with the parser that the finding names, and put that one in models.yaml."
+
+    engine: str
+    named: ParserOptions
+    best: ParserOptions
+
+    def summary(self) -> str:
+        return f"{self.engine} forces the model to write tool calls in another syntax than its chat template's"
+
+    def cause(self) -> str:
+        return (
+            f"models.yaml has {self.named}, whose grammar forbids the template's syntax, "
+            f"and with {self.best} this reply comes back"
+        )
+
+    def proposed_fix(self) -> Fix:
+        return self.best.as_fix(self.engine)
+
+    def values(self) -> dict[str, object]:
+        return {"engine": self.engine, "named": str(self.named)}
+
+
+@dataclass(frozen=True)
+class WrongParserNamed(Diagnosis):
+    """The parsers that models.yaml names misread the reply, and others read it correctly."""
+
+    case = "named-parser"
+
+    named: ParserOptions
+    best: ParserOptions
+
+    def cause(self, fault: ReplyFault) -> str:
+        return f"models.yaml has {self.named}, and with {self.best} this reply comes back"
+
+    def fix(self, fault: ReplyFault) -> Fix:
+        return self.best.as_fix(fault.engine)
+
+    def values(self, fault: ReplyFault) -> dict[str, object]:
+        return {"engine": fault.engine, "named": str(self.named)}
+
+
+@dataclass(frozen=True)
+class NoParserWorks(Diagnosis):
+    """The search found no parsers that read this reply correctly."""
+
+    case = "every-parser"
+    blames_engine = True
+
+    total: int
+    best: ParserOptions
+    lacking_a_library: tuple[str, ...]
+
+    def cause(self, fault: ReplyFault) -> str:
+        cause = f"no choice among the {self.total} parsers of {fault.engine} was found that hands back every reply"
+        if self.best.flags:
+            cause += f"; the nearest is {self.best.flags}"
+        if self.lacking_a_library:
+            cause += f"; {', '.join(self.lacking_a_library)} could not be tried, for lack of a library"
+        return cause
+
+    def fix(self, fault: ReplyFault) -> Fix:
+        return Fix(f"write a parser plugin for {fault.engine}, or parse the model's replies in the client")
+
+    def values(self, fault: ReplyFault) -> dict[str, object]:
+        return {"engine": fault.engine, "what": fault.detail(), "streamed": fault.streamed}
 
 
 def parsers_for(model: Model, backend: Backend) -> Parsers:
-    """Exactly those that the entry names, or else the best that there are."""
-    return _named(model, backend) or _best(model, backend).parsers
+    """Return exactly the parsers that models.yaml names, or the best ones if it names none."""
+    return _named(model, backend) or _best(model, backend)
 
 
 def parser_flags(model: Model, backend: Backend) -> str:
-    """The flags for those that the entry names if they hand back every reply, or else for the best."""
-    named, flags = _named(model, backend), backend.kind.parser_flags
-    if named and not any(_faults(model, backend, named)):
-        return " ".join(f"{flags.get(key, key)} {name}" for key, name in named.items())
-    return _best_in_words(model, backend)["flags"]
+    """Return the flags for the parsers in models.yaml if they hand back every reply, or else for the best ones."""
+    named = _named(model, backend)
+    if named and not any(_fault_counts(model, backend, named)):
+        return ParserOptions.of(backend, named).flags
+    return _recommended(model, backend).flags
 
 
-def advice(model: Model, backend: Backend, exchange: Exchange) -> Iterator[Fault]:
-    """The parsers that were found. Named ones that force another syntax on the model give no mismatch to explain."""
+def parser_advice(model: Model, backend: Backend, exchange: Exchange) -> Iterator[Fault]:
+    """Recommend the best parsers if models.yaml names none, or names one that forces another syntax on the model.
+
+    A forced syntax is reported here because it leaves no reply to compare.
+    """
+    engine = backend.kind.title
     if named := _named(model, backend):
-        if is_overruled(exchange, _answers(model, backend, exchange, named)) and _cures(model, backend, exchange):
-            yield FORCED.at(named=_as_keys(backend, named), **_best_in_words(model, backend))
-    elif (best := _best(model, backend)).parsers and _cures(model, backend, exchange):
-        faults, words = _faults(model, backend, best.parsers), _best_in_words(model, backend)
-        if words["flags"]:
-            yield FOUND.at(works=faults.count(0), all=len(faults), equals=best.equals, **words)
+        if _served(model, backend, exchange, named).is_overruled and _best_reads(model, backend, exchange):
+            options = ParserOptions.of(backend, named)
+            yield ParserForcesSyntax(engine=engine, named=options, best=_recommended(model, backend))
+    elif _recommended(model, backend).flags and _best_reads(model, backend, exchange):
+        counts = _fault_counts(model, backend, _best(model, backend))
+        yield ParsersFound(
+            engine=engine,
+            best=_recommended(model, backend),
+            alternatives=_alternatives(model, backend),
+            correct_replies=counts.count(0),
+            all_replies=len(counts),
+        )
 
 
-def parser_fault(model: Model, backend: Backend, exchange: Exchange, code: Code, words: dict[str, Any]) -> Fault | None:
-    """None where no parser can be named, or where the engine's own error says more."""
-    if not (choices := backend.description.get("parsers")):
+def wrong_parser_named(model: Model, backend: Backend, exchange: Exchange) -> WrongParserNamed | None:
+    """Tell whether other parsers than those in models.yaml read a reply that came back wrong."""
+    named = _named(model, backend)
+    if named and _best_reads(model, backend, exchange):
+        return WrongParserNamed(ParserOptions.of(backend, named), _recommended(model, backend))
+    return None
+
+
+def no_parser_works(model: Model, backend: Backend, exchange: Exchange) -> NoParserWorks | None:
+    """Describe the search that failed to read this reply. Return None for an engine that chooses its own parser."""
+    choices = _choices(backend)
+    if not choices:
         return None
-    named, words = _named(model, backend), words | _best_in_words(model, backend)
-    if named and _cures(model, backend, exchange):
-        return code.says(**_MISNAMED).at(named=_as_keys(backend, named), **words).but(proved=True)
-    if code is REFUSED:
-        return None
-    tried = [
-        (name, _answers(model, backend, _sample(model, key) or exchange, {key: name}))
-        for key in choices
-        for name in choices[key]
-    ]
-    unimported = sorted({name for name, (whole, _) in tried if whole.get("error_type") in _NO_LIBRARY})
-    return code.says(**_NONE_WORKS).at(total=len(tried), unimported=unimported, **words)
+    lacking_a_library = set()
+    for key, names in choices.items():
+        sample = _sample(model, key) or exchange
+        for name in names:
+            if _served(model, backend, sample, {key: name}).whole.get("error_type") in _IMPORT_ERRORS:
+                lacking_a_library.add(name)
+    total = sum(len(names) for names in choices.values())
+    return NoParserWorks(total, _recommended(model, backend), tuple(sorted(lacking_a_library)))
 
 
-def _cures(model: Model, backend: Backend, exchange: Exchange) -> bool:
-    return not _count(exchange, _answers(model, backend, exchange, _best(model, backend).parsers))
+def _choices(backend: Backend) -> dict[str, list[str]]:
+    """Return the engine's parsers for each key of models.yaml, with the likeliest first."""
+    return backend.description.get("parsers", {})
 
 
 def _named(model: Model, backend: Backend) -> Parsers:
-    choices = backend.description.get("parsers", {})
-    named = {key: name for key in choices if (name := model.entry.parser(key, backend.name, backend.kind.name))}
-    for key, name in named.items():
-        if name not in choices[key]:
+    named = {}
+    for key, names in _choices(backend).items():
+        name = model.entry.parser(key, backend.name, backend.kind.name)
+        if not name:
+            continue
+        if name not in names:
             problem = f'{backend.kind.title} has no {key} "{name}", which model "{model.entry.name}" names'
-            raise TokparityError(f"{problem}. {suggest(name, sorted(choices[key]))}")
+            raise TokparityError(f"{problem}. {suggest(name, sorted(names))}")
+        named[key] = name
     return named
 
 
 @remembered
-def _best(model: Model, backend: Backend) -> _Choice:
-    """There are thousands of pairs. So each parser is tried on one reply, and then one key is changed at a time."""
-    options = {key: _candidates(model, backend, key) for key in backend.description.get("parsers", {})}
-    if not options:
-        return _Choice({}, {})
+def _best(model: Model, backend: Backend) -> Parsers:
+    """Choose the pair of parsers that reads the most replies correctly. Of equal pairs, the first one wins.
 
-    def cost(parsers: Parsers) -> tuple[int, int]:
-        faults = _faults(model, backend, {key: name for key, name in parsers.items() if name})
-        return len(faults) - faults.count(0), sum(faults)
+    An engine has thousands of pairs, so only the parsers that help with one sample reply are paired.
+    """
+    keys = list(_choices(backend))
+    if not keys:
+        return {}
+    candidates = [_candidates(model, backend, key) for key in keys]
+    pairs = [dict(zip(keys, names, strict=True)) for names in itertools.product(*candidates)]
+    cost = partial(_cost, model, backend)
+    faultless = (pair for pair in pairs if cost(pair) == (0, 0))
+    best = next(faultless, None) or min(pairs, key=cost)
+    # Two parsers of the same name were made for each other, so they win a tie.
+    same_name = dict.fromkeys(keys, best.get(_TOOL_PARSER, _NO_PARSER))
+    if same_name in pairs and cost(same_name) == cost(best):
+        best = same_name
+    return {key: name for key, name in best.items() if name != _NO_PARSER}
 
-    def variants(parsers: Parsers, key: str) -> list[Parsers]:
-        return [parsers | {key: name} for name in options[key]]
 
-    # Some work only beside their namesake.
-    namesakes = [name for name in options.get(_TOOLS, []) if all(name in names for names in options.values())]
-    starts = [{key: names[0] for key, names in options.items()}, *(dict.fromkeys(options, name) for name in namesakes)]
-    best, before = min(starts, key=cost), None
-    while best != before:
-        before = best
-        for key in options:
-            best = min(variants(best, key), key=cost)
-    if best.get(_TOOLS) in namesakes:
-        best = min(dict.fromkeys(options, best[_TOOLS]), best, key=cost)
-    equals = {
-        key: [other[key] for other in variants(best, key) if other != best and other[key] and cost(other) == cost(best)]
-        for key in options
-    }
-    return _Choice({key: name for key, name in best.items() if name}, equals)
+def _alternatives(model: Model, backend: Backend) -> dict[str, list[str]]:
+    """Return, for each key, the parsers that can take the best one's place with no loss."""
+    best = {key: _best(model, backend).get(key, _NO_PARSER) for key in _choices(backend)}
+    best_cost = _cost(model, backend, best)
+    alternatives = {}
+    for key in best:
+        others = [name for name in _candidates(model, backend, key) if name not in (best[key], _NO_PARSER)]
+        alternatives[key] = [name for name in others if _cost(model, backend, best | {key: name}) == best_cost]
+    return alternatives
+
+
+def _recommended(model: Model, backend: Backend) -> ParserOptions:
+    """Return the best parsers, leaving out one that reads nothing and only makes the engine accept tools."""
+    useful = {key: name for key, name in _best(model, backend).items() if _helps(model, backend, key, name)}
+    return ParserOptions.of(backend, useful)
+
+
+def _best_reads(model: Model, backend: Backend, exchange: Exchange) -> bool:
+    """Tell whether this reply comes back correctly with the best parsers."""
+    return _fault_count(model, backend, exchange, _best(model, backend)) == 0
 
 
 @remembered
 def _candidates(model: Model, backend: Backend, key: str) -> list[str]:
-    """In the engine's order, after any that the entry names. "" is no parser."""
-    own = model.entry.parser(key, backend.name, backend.kind.name)
-    names = sorted(backend.description["parsers"][key], key=lambda name: name != own)
-    if not (sample := _sample(model, key)):
-        return [""]
-    promising = [name for name in names if _is_promising(model, backend, key, name)]
-    if key != _TOOLS:
-        return [*promising, ""]
-    # Without one, a chat with tools is refused.
-    return promising or [min(names, key=lambda name: _count(sample, _answers(model, backend, sample, {key: name})))]
+    """List the parsers that are worth trying on every reply. One that models.yaml names comes first."""
+    sample = _sample(model, key)
+    if not sample:
+        return [_NO_PARSER]
+    named = model.entry.parser(key, backend.name, backend.kind.name)
+    names = sorted(_choices(backend)[key], key=lambda name: name != named)
+    helpful = [name for name in names if _helps(model, backend, key, name)]
+    if key != _TOOL_PARSER:
+        return [*helpful, _NO_PARSER]
+    # Without a tool parser the engine refuses a chat with tools, so the least harmful one is better than none.
+    return helpful or [min(names, key=lambda name: _fault_count(model, backend, sample, {key: name}))]
 
 
 def _sample(model: Model, key: str) -> Exchange | None:
-    """The reply that depends most on this parser, and least on the other."""
-    said = [(one, bool(one.written.said.reasoning), bool(one.written.said.calls)) for one in exchanges(model)]
-    if key == _TOOLS:
-        return next(
-            (one for wanted in (False, True) for one, thinks, calls in said if calls and thinks == wanted), None
-        )
-    return min(said, key=lambda item: (not item[1], item[2]))[0] if said else None
+    """Choose the reply that depends most on this kind of parser, and least on the other kind."""
+
+    def has_calls(exchange: Exchange) -> bool:
+        return bool(exchange.completion.message.calls)
+
+    def has_reasoning(exchange: Exchange) -> bool:
+        return bool(exchange.completion.message.reasoning)
+
+    if key == _TOOL_PARSER:
+        return min(filter(has_calls, all_exchanges(model)), key=has_reasoning, default=None)
+    with_reasoning = list(filter(has_reasoning, all_exchanges(model)))
+    return min(with_reasoning or all_exchanges(model), key=has_calls, default=None)
 
 
-def _is_promising(model: Model, backend: Backend, key: str, name: str) -> bool:
-    if not (sample := _sample(model, key)):
+def _helps(model: Model, backend: Backend, key: str, name: str) -> bool:
+    """Tell whether a tool parser finds a call in the sample reply, or a reasoning parser lessens its faults."""
+    sample = _sample(model, key)
+    if not sample:
         return False
-    namesakes = {other: name for other, names in backend.description["parsers"].items() if name in names}
-    answers = partial(_answers, model, backend, sample)
-    if key == _TOOLS:
-        return any(answer.get("calls") for parsers in ({key: name}, namesakes) for answer in answers(parsers))
-    # A template that insists on tools is refused without a tool parser, so any namesake would seem to help.
-    base = {_TOOLS: tool} if "tools" in sample.chat and (tool := _candidates(model, backend, _TOOLS)[0]) else {}
-    without = _count(sample, answers(base))
-    return any(_count(sample, answers(parsers)) < without for parsers in (base | {key: name}, base | namesakes))
+    # Some parsers work only together with the parser of the other kind that has the same name.
+    trials = [{key: name}, {other_key: name for other_key, names in _choices(backend).items() if name in names}]
+    if key == _TOOL_PARSER:
+        replies = (_served(model, backend, sample, parsers) for parsers in trials)
+        return any(reply.whole.get("calls") or reply.streamed.get("calls") for reply in replies)
+    # A template that insists on tools is refused without a tool parser, so any such pair would seem to help.
+    base = {}
+    if "tools" in sample.chat and (tool_parser := _candidates(model, backend, _TOOL_PARSER)[0]):
+        base[_TOOL_PARSER] = tool_parser
+    count_without = _fault_count(model, backend, sample, base)
+    return any(_fault_count(model, backend, sample, base | parsers) < count_without for parsers in trials)
+
+
+def _cost(model: Model, backend: Backend, parsers: Parsers) -> tuple[int, int]:
+    """Rank a choice of parsers by how many replies come back wrong, and then by how many faults those have."""
+    counts = _fault_counts(model, backend, {key: name for key, name in parsers.items() if name != _NO_PARSER})
+    return len(counts) - counts.count(0), sum(counts)
+
+
+def _fault_counts(model: Model, backend: Backend, parsers: Parsers) -> list[int]:
+    return [_fault_count(model, backend, exchange, parsers) for exchange in all_exchanges(model)]
+
+
+def _fault_count(model: Model, backend: Backend, exchange: Exchange, parsers: Parsers) -> int:
+    """Count the faults of one reply. A fault that shows both with and without streaming counts twice."""
+    reply = _served(model, backend, exchange, parsers)
+    if reply.is_overruled or "error" in reply.whole or "error" in reply.streamed:
+        return _UNANSWERED
+    return sum(2 if fault.streamed is None else 1 for fault in mismatches(reply))
 
 
 @remembered
-def _answers(model: Model, backend: Backend, exchange: Exchange, parsers: Parsers) -> Answers:
+def _served(model: Model, backend: Backend, exchange: Exchange, parsers: Parsers) -> ServedReply:
     return ask(model, backend, [exchange], parsers)[0]
-
-
-def _faults(model: Model, backend: Backend, parsers: Parsers) -> list[int]:
-    """For each reply."""
-    return [_count(one, _answers(model, backend, one, parsers)) for one in exchanges(model)]
-
-
-def _count(exchange: Exchange, answers: Answers) -> int:
-    """A fault counts for each way that has it."""
-    if is_overruled(exchange, answers) or any("error" in answer for answer in answers):
-        return _UNANSWERED
-    return sum(2 if one.streamed is None else 1 for one in mismatches(exchange, answers))
-
-
-def _best_in_words(model: Model, backend: Backend) -> dict[str, str]:
-    """Without a parser that reads nothing, and is only there for the engine to take tools."""
-    best, flags = _best(model, backend).parsers, backend.kind.parser_flags
-    useful = {key: name for key, name in best.items() if _is_promising(model, backend, key, name)}
-    typed = " ".join(f"{flags.get(key, key)} {name}" for key, name in useful.items())
-    return {"engine": backend.kind.title, "flags": typed, "keys": _as_keys(backend, useful)}
-
-
-def _as_keys(backend: Backend, parsers: Parsers) -> str:
-    keys = (f"`{parser_key(key, backend.kind.name, name)}`" for key, name in parsers.items())
-    return " and ".join(keys) or "no parser"
