@@ -9,6 +9,8 @@ from agent import JSON_CALL, agent, template
 from misbehaving import KINDS
 from planting import Cases
 from releases import CLOSE, CONTROL, EOS, OPEN, TEMPLATE
+from running import check, write_models
+from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.registry import kinds
 from tokparity.checks.reply.exchanges import completion_for
 from tokparity.core.errors import UnavailableError
@@ -151,6 +153,30 @@ def test_a_call_that_the_grammar_overrules_did_not_run(run):
     cell = run.cell("turns_are_signed", "llama-server", "reply.call")
     assert cell["status"] == "skipped"
     assert 'did not let the test model write "<|picture|>' in cell["reason"]
+
+
+@pytest.mark.parametrize("failing_step", ["edited", "answer"])
+def test_an_experiment_that_cannot_run_blames_no_engine(run, tmp_path, monkeypatch, failing_step):
+    """A server is started once to load the edited copy, and once more to answer from its test model."""
+    error = EngineError("raised", "the server did not start", "StartError")
+    load_copy = Backend.edited
+
+    def failing_copy(backend, edits):
+        if failing_step == "edited":
+            raise LoadError(backend, error)
+        copy = load_copy(backend, edits)
+        copy.answer = mock.Mock(side_effect=error)
+        return copy
+
+    monkeypatch.setattr(Backend, "edited", failing_copy)
+    hidden_quote(release := with_quoted_calls())
+    write_models(tmp_path, [release.write(tmp_path / "model")])
+    findings = check(tmp_path, "--backend=all", "-k", "reply.call").findings("model", "llama-server")
+    assert "call-not-parsed" in [finding["code"] for finding in findings]
+    for finding in findings:
+        assert (finding["blame"], finding["proof"]) == ("unknown", "could not try")
+        assert "experiment on an edited copy of the files could not run" in finding["cause"]
+    assert run.findings("hidden_quote", "llama-server", "reply.call")[0]["blame"] == "conversion"
 
 
 def test_only_the_hidden_marker_is_retyped(run):

@@ -310,7 +310,8 @@ def _diagnose(model: Model, backend: Backend, reply: ServedReply, fault: ReplyFa
         return replace(fault, diagnosis=diagnosis, place=place, proof=Proof.CURED)
 
     def inferred(diagnosis: Diagnosis, place: Place = fault.place) -> ReplyFault:
-        return replace(fault, diagnosis=diagnosis, place=place)
+        proof = Proof.COULD_NOT_TRY if experiments.could_not_try else None
+        return replace(fault, diagnosis=diagnosis, place=place, proof=proof)
 
     copy = next((copy for copy in backend.templates if copy.name == template.name), template)
     is_stale = copy.place.converted and copy.text != template.text

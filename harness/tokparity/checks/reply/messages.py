@@ -12,7 +12,7 @@ from typing import ClassVar, Literal
 from tokparity.backends.protocol import Answer
 from tokparity.checks.reply.exchanges import ServedReply
 from tokparity.core.faults import FAIL, WARN, Fault, Fix
-from tokparity.core.results import Blame, Example
+from tokparity.core.results import Blame, Example, Proof
 from tokparity.core.text import one_line, quote
 from tokparity.inputs.replies import AssistantMessage
 
@@ -76,13 +76,21 @@ class ReplyFault(Fault, blame="engine"):
 
     @property
     def blame(self) -> Blame:
+        if self.proof is Proof.COULD_NOT_TRY:
+            return "unknown"
         return "engine" if self.diagnosis.blames_engine else self.place.blame
 
     def cause(self) -> str:
-        return self.diagnosis.cause(self)
+        cause = self.diagnosis.cause(self)
+        if self.proof is Proof.COULD_NOT_TRY:
+            return f"an experiment on an edited copy of the files could not run, so this is only a guess: {cause}"
+        return cause
 
     def proposed_fix(self) -> Fix:
-        return self.diagnosis.fix(self)
+        fix = self.diagnosis.fix(self)
+        if self.proof is Proof.COULD_NOT_TRY:
+            return replace(fix, caveat="first run the check again, since the experiment may find another cause")
+        return fix
 
     def values(self) -> dict[str, object]:
         return {"case": self.diagnosis.case, **self.diagnosis.values(self)}
