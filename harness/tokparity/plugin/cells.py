@@ -18,7 +18,7 @@ from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workers
 from tokparity.checks.conversations.template import ChatTemplate
 from tokparity.checks.loading import working_backend
-from tokparity.checks.modelfile.served import require_accepted, require_usable
+from tokparity.checks.modelfile import require_accepted, require_usable
 from tokparity.checks.parity import parity_of_text
 from tokparity.checks.round_trip import round_trip_of_text
 from tokparity.config.plan import EFFORTS, Plan
