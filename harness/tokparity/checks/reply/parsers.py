@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 from tokparity.backends.backend import Backend
 from tokparity.checks.reply.exchanges import Exchange, Parsers, ServedReply, all_exchanges, ask
@@ -149,7 +148,7 @@ class NoParserWorks(Diagnosis):
 
 def parsers_for(model: Model, backend: Backend) -> Parsers:
     """Return exactly the parsers that models.yaml names, or the best ones if it names none."""
-    return _named(model, backend) or _best(model, backend)
+    return _named(model, backend) or _without_blanks(_best(model, backend))
 
 
 def parser_flags(model: Model, backend: Backend) -> str:
@@ -233,30 +232,44 @@ def _best(model: Model, backend: Backend) -> Parsers:
         return {}
     candidates = [_candidates(model, backend, key) for key in keys]
     pairs = [dict(zip(keys, names, strict=True)) for names in itertools.product(*candidates)]
-    cost = partial(_cost, model, backend)
-    faultless = (pair for pair in pairs if cost(pair) == (0, 0))
-    best = next(faultless, None) or min(pairs, key=cost)
+    best = pairs[0]
+    for pair in pairs[1:]:
+        if _beats(model, backend, pair, best):
+            best = pair
     # Two parsers of the same name were made for each other, so they win a tie.
     same_name = dict.fromkeys(keys, best.get(_TOOL_PARSER, _NO_PARSER))
-    if same_name in pairs and cost(same_name) == cost(best):
-        best = same_name
-    return {key: name for key, name in best.items() if name != _NO_PARSER}
+    if same_name in pairs and not _beats(model, backend, best, same_name):
+        return same_name
+    return best
+
+
+def _beats(model: Model, backend: Backend, challenger: Parsers, best: Parsers) -> bool:
+    """Tell whether one choice of parsers costs less than another, and stop asking the server once it cannot."""
+    to_beat = _cost(_fault_counts(model, backend, best))
+    # The reply that is hardest for one pair is likely to rule out the other at once.
+    hardest_first = sorted(all_exchanges(model), key=lambda exchange: -_fault_count(model, backend, exchange, best))
+    counts: list[int] = []
+    for exchange in hardest_first:
+        if _cost(counts) >= to_beat:
+            return False
+        counts.append(_fault_count(model, backend, exchange, challenger))
+    return _cost(counts) < to_beat
 
 
 def _alternatives(model: Model, backend: Backend) -> dict[str, list[str]]:
     """Return, for each key, the parsers that can take the best one's place with no loss."""
-    best = {key: _best(model, backend).get(key, _NO_PARSER) for key in _choices(backend)}
-    best_cost = _cost(model, backend, best)
+    best = _best(model, backend)
     alternatives = {}
     for key in best:
         others = [name for name in _candidates(model, backend, key) if name not in (best[key], _NO_PARSER)]
-        alternatives[key] = [name for name in others if _cost(model, backend, best | {key: name}) == best_cost]
+        alternatives[key] = [name for name in others if not _beats(model, backend, best, best | {key: name})]
     return alternatives
 
 
 def _recommended(model: Model, backend: Backend) -> ParserOptions:
     """Return the best parsers, leaving out one that reads nothing and only makes the engine accept tools."""
-    useful = {key: name for key, name in _best(model, backend).items() if _helps(model, backend, key, name)}
+    best = _without_blanks(_best(model, backend))
+    useful = {key: name for key, name in best.items() if _helps(model, backend, key, name)}
     return ParserOptions.of(backend, useful)
 
 
@@ -313,10 +326,13 @@ def _helps(model: Model, backend: Backend, key: str, name: str) -> bool:
     return any(_fault_count(model, backend, sample, base | parsers) < count_without for parsers in trials)
 
 
-def _cost(model: Model, backend: Backend, parsers: Parsers) -> tuple[int, int]:
+def _without_blanks(parsers: Parsers) -> Parsers:
+    return {key: name for key, name in parsers.items() if name != _NO_PARSER}
+
+
+def _cost(fault_counts: list[int]) -> tuple[int, int]:
     """Rank a choice of parsers by how many replies come back wrong, and then by how many faults those have."""
-    counts = _fault_counts(model, backend, {key: name for key, name in parsers.items() if name != _NO_PARSER})
-    return len(counts) - counts.count(0), sum(counts)
+    return len(fault_counts) - fault_counts.count(0), sum(fault_counts)
 
 
 def _fault_counts(model: Model, backend: Backend, parsers: Parsers) -> list[int]:
@@ -325,7 +341,7 @@ def _fault_counts(model: Model, backend: Backend, parsers: Parsers) -> list[int]
 
 def _fault_count(model: Model, backend: Backend, exchange: Exchange, parsers: Parsers) -> int:
     """Count the faults of one reply. A fault that shows both with and without streaming counts twice."""
-    reply = _served(model, backend, exchange, parsers)
+    reply = _served(model, backend, exchange, _without_blanks(parsers))
     if reply.is_overruled or "error" in reply.whole or "error" in reply.streamed:
         return _UNANSWERED
     return sum(2 if fault.streamed is None else 1 for fault in mismatches(reply))
