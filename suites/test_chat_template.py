@@ -1,22 +1,28 @@
 """A chat becomes the same prompt and the same ids everywhere."""
 
+from functools import partial
+
 from tokparity.backends.rendering import WITHOUT_PYTHON
-from tokparity.checks.chat_template.copies import differing_copies
-from tokparity.checks.chat_template.ids import chat_id_faults
-from tokparity.checks.chat_template.portable import portability_faults
-from tokparity.checks.chat_template.prompt import generation_prompt_faults
-from tokparity.checks.chat_template.rendering import rendering_faults
-from tokparity.checks.chat_template.special_tokens import hidden_tokens, split_tokens, unclosed_last_turn
+from tokparity.checks.chat_template import copies, ids, rendering, turn_format
+from tokparity.checks.chat_template.causes import without_mask_tags
+from tokparity.checks.chat_template.comparison import compare_as_served
 from tokparity.checks.files.folder import built_in_chat_faults
-from tokparity.inputs.chats import CHATS
+from tokparity.facts.chat import conversation
+from tokparity.facts.renderers import renderer_of
+from tokparity.inputs.chats import ANSWER, CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
 
 
 @check("chat.copies")
 def test_copies_render_alike(model: Model, found: Findings) -> None:
     """Every copy of the chat template parses, and renders the same prompts."""
-    found.extend(differing_copies(model))
-    found.inputs = len(CHATS) * len(model.release.templates)
+    templates = model.release.templates
+    found.extend(copies.main_template_faults(model))
+    for copy in templates:
+        original = next(template for template in templates if template.name == copy.name)
+        found.extend(copies.copy_faults(model, original, copy))
+    found.extend(copies.missing_copies(model))
+    found.inputs = len(CHATS) * len(templates)
 
 
 @check("chat.markers")
@@ -26,32 +32,65 @@ def test_special_tokens_are_in_the_vocabulary(model: Model, found: Findings) -> 
     if not model.release.template and (faults := built_in_chat_faults(model.release)) is not None:
         found.extend(faults)
         return
-    found.extend(split_tokens(model))
-    found.extend(unclosed_last_turn(model))
-    found.extend(hidden_tokens(model))
+    found.extend(turn_format.split_tokens(model))
+    found.extend(turn_format.unclosed_last_turn(model))
+    found.extend(turn_format.hidden_tokens(model))
 
 
 @check("chat.prompt")
 def test_generation_prompt_opens_the_turn(model: Model, found: Findings) -> None:
     """The generation prompt is added when asked, only then, and is how a finished turn begins."""
     found.inputs = 1
-    found.extend(generation_prompt_faults(model))
+    chat = conversation(model)
+    fault = turn_format.generation_prompt_fault(
+        model,
+        in_prompt=chat.after_question(prompt=True),
+        in_training=chat.after_question(chat.reply).rpartition(ANSWER)[0],
+        unprompted=chat.after_question(prompt=False),
+    )
+    if fault:
+        found.add(fault)
 
 
 @check("chat.portable", rerun_backend=WITHOUT_PYTHON)
 def test_template_renders_without_python(model: Model, found: Findings) -> None:
     """The template uses nothing that only Python's Jinja has."""
-    portability_faults(model, found)
+    conversation(model)  # raises unless there is a template that renders a plain chat
+    tried: set[str] = set()
+    for is_converted in (False, True):
+        templates = [template for template in model.release.templates if template.place.converted == is_converted]
+        found.extend(rendering.mask_tag_faults(model, templates, found))
+        unmasked = [without_mask_tags(template) for template in templates]
+        sources = {template.text for template in unmasked}
+        if not sources <= tried:  # a conversion usually has the folder's templates
+            found.extend(rendering.portability_faults(model, unmasked, found))
+        tried |= sources
 
 
 @check("chat.rendering", needs=Capability.RENDER)
 def test_chat_has_the_same_prompt(model: Model, backend: Backend, found: Findings) -> None:
     """The engine's own template engine makes the prompts that transformers makes."""
-    rendering_faults(model, backend, found)
+    chats = rendering.chats_for(model, backend)
+    renderer = renderer_of(backend)
+    # Python renders the engine's own copy of the template, since chat.copies compares the copies.
+    compare = partial(compare_as_served, model, renderer)
+    comparisons = [comparison for comparison in map(compare, chats) if comparison]
+    found.inputs = len(comparisons)
+    for comparison in comparisons:
+        found.extend(rendering.preprocessing_faults(renderer, comparison))
+    differing = [comparison for comparison in comparisons if not comparison.agrees]
+    found.extend(rendering.explain_differences(renderer, differing, compare))
 
 
 @check("chat.ids", needs=Capability.CHAT)
 def test_chat_has_the_same_ids(model: Model, backend: Backend, found: Findings) -> None:
     """A chat gets the ids that the model's own tokenizer gives its prompt, with BOS as often as the model wants."""
-    found.extend(chat_id_faults(model, backend))
+    if faults := list(ids.template_faults(model, backend)):
+        found.extend(faults)
+    else:
+        prompts = ids.expected_prompts(model, backend)
+        found.extend(ids.tokenization_faults(model, backend, prompts))
+        prompts = ids.as_engine_renders(model, backend, prompts)
+        for (chat, text), text_ids in zip(prompts, backend.encode([text for _, text in prompts]), strict=True):
+            found.extend(ids.chat_path_faults(model, backend, text, text_ids, backend.encode_chat(chat, text)))
     found.inputs = len(CHATS)

@@ -16,9 +16,9 @@ from planting import Cases
 from releases import SPARE, TEMPLATE, byte_level, sentence_piece, with_words
 from running import survivors, tokparity, write_models
 from tokparity.backends.kinds import minijinja
-from tokparity.checks.chat_template.rendering import faults
-from tokparity.checks.chat_template.trials import samples, tried
-from tokparity.facts.own_prompts import Outcome, Renderer
+from tokparity.checks.chat_template.comparison import compare_as_served
+from tokparity.checks.chat_template.rendering import explain_differences, sample_chats
+from tokparity.facts.renderers import EnginePrompt, Renderer
 
 JS, SERVER = "huggingface-js", "llama-server"
 NAMED = ("--backend", "minijinja", "--backend", JS)
@@ -173,10 +173,10 @@ def test_planted(cases, engine, tmp_path):
 
 def test_an_engine_that_does_not_run_the_template(open_model):
     model = open_model(byte_level())
-    bare = Renderer("bare", model.release.templates, lambda _, chat: Outcome(chat["messages"][-1]["content"]))
-    attempt = partial(tried, model, bare)
-    (finding,) = faults(model, bare, list(filter(None, map(attempt, samples(model)))), attempt)
-    assert (finding.status, finding.values()["case"]) == ("fail", "ignored")
+    bare = Renderer("bare", model.release.templates, lambda _, chat: EnginePrompt(chat["messages"][-1]["content"]))
+    compare = partial(compare_as_served, model, bare)
+    (fault,) = explain_differences(bare, list(filter(None, map(compare, sample_chats(model)))), compare)
+    assert (fault.grade, fault.values()["case"]) == ("fail", "ignored")
 
 
 def test_commands_take_columns_that_do_not_tokenize(tmp_path):

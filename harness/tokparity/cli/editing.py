@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tokparity.backends.workspace import Workers
-from tokparity.checks.chat_template.special_tokens import tokens_to_add
+from tokparity.checks.chat_template.turn_format import tokens_to_add
 from tokparity.checks.consumers.settings import stop_formats
 from tokparity.checks.files import require_readable
 from tokparity.cli.checking import run_plan

@@ -1,47 +1,84 @@
-"""How a chat template opens and ends the assistant's turn, found by rendering it."""
+"""How a chat template opens and ends the assistant's turn, and which added tokens it uses for that."""
 
 import itertools
-from contextlib import suppress
+import os
 from dataclasses import dataclass
 
-from tokparity.codes import Code
 from tokparity.core.errors import InapplicableError, UnavailableError
-from tokparity.core.faults import FAIL, BlockedError, Fault
+from tokparity.core.faults import FAIL, BlockedError, Fault, Fix
 from tokparity.core.memo import remembered
 from tokparity.core.results import Example
+from tokparity.core.text import quote
 from tokparity.facts.chat import conversation
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
-from tokparity.inputs.chats import ANSWER, FOLLOW_UP, REASONING
+from tokparity.inputs.chats import ANSWER, REASONING, Message
 from tokparity.release.terms import STOP_ROLES, AddedToken
 
-_OR_BASE = "; for a base model, set `use: completion` in models.yaml"
-_NO_STOP_HURTS = "Chat users see the model go on past its answer, often into a next turn that it makes up."
 
-NEVER_ENDS = Code("turn-never-ends", FAIL, "model", "The chat template writes nothing after a reply.").says(
-    summary="engines cannot tell where a reply ends: the chat template writes nothing after it",
-    cause="{place} writes nothing after a reply",
-    fix="end the turn with {eos|quoted('the EOS token')} in the template"
-    "<% if following %>, or list {following|quoted} as a stop token if the model writes that<% endif %>" + _OR_BASE,
-    hurts=_NO_STOP_HURTS,
-    advice="End the assistant's turn in the template with the token that the model was trained to end it with. "
-    "For a base model, set `use: completion` in models.yaml.",
-)
-END_NOT_A_TOKEN = Code("turn-end-not-a-token", FAIL, "model", "The template ends a reply with plain text.").says(
-    summary="engines have no token to stop on: the chat template ends a reply with the plain text {text|quoted}",
-    cause="{place} writes {text|quoted} after a reply, and that is not an added token",
-    fix="end the turn with {eos|quoted('the EOS token')} in the template, "
-    "or add {text|quoted} to the vocabulary and the stop lists and train it" + _OR_BASE,
-    values="text",
-    hurts=_NO_STOP_HURTS,
-    advice="Before training, end the turn with the EOS token, or add the text with `tokparity add-tokens --stop`. "
-    "If the model was trained on the plain text, its callers must pass that as a stop string.",
-)
+class _NoEndOfTurnToken(Fault):
+    hurts = "Chat users see the model go on past its answer, often into a next turn that it makes up."
+
+    eos: str | None
+
+    def _fix(self, alternative: str) -> Fix:
+        eos = "the EOS token" if self.eos is None else quote(self.eos)
+        return Fix(
+            f"end the turn with {eos} in the template{alternative}; "
+            "for a base model, set `use: completion` in models.yaml"
+        )
+
+
+class TurnNeverEnds(_NoEndOfTurnToken, code="turn-never-ends", grade=FAIL):
+    """The chat template writes nothing after a reply."""
+
+    advice = (
+        "End the assistant's turn in the template with the token that the model was trained to end it with. "
+        "For a base model, set `use: completion` in models.yaml."
+    )
+
+    next_turn_token: str | None  # the first added token of the turn that follows
+
+    def summary(self) -> str:
+        return "engines cannot tell where a reply ends: the chat template writes nothing after it"
+
+    def cause(self) -> str:
+        return f"{self.place} writes nothing after a reply"
+
+    def proposed_fix(self) -> Fix:
+        if not self.next_turn_token:
+            return self._fix("")
+        return self._fix(f", or list {quote(self.next_turn_token)} as a stop token if the model writes that")
+
+
+class TurnEndNotAToken(_NoEndOfTurnToken, code="turn-end-not-a-token", grade=FAIL):
+    """The template ends a reply with plain text."""
+
+    advice = (
+        "Before training, end the turn with the EOS token, or add the text with `tokparity add-tokens --stop`. "
+        "If the model was trained on the plain text, its callers must pass that as a stop string."
+    )
+
+    text: str
+
+    def summary(self) -> str:
+        return (
+            f"engines have no token to stop on: the chat template ends a reply with the plain text {quote(self.text)}"
+        )
+
+    def cause(self) -> str:
+        return f"{self.place} writes {quote(self.text)} after a reply, and that is not an added token"
+
+    def proposed_fix(self) -> Fix:
+        return self._fix(f", or add {quote(self.text)} to the vocabulary and the stop lists and train it")
+
+    def values(self) -> dict[str, object]:
+        return {"text": self.text}
 
 
 @dataclass(frozen=True)
 class Turn:
-    """What the model writes, up to the marker that should stop it."""
+    """The text that the model writes in one turn, and the token after it that should stop generation."""
 
     text: str
     end: AddedToken
@@ -49,117 +86,149 @@ class Turn:
 
 @remembered
 def turn_end(model: Model) -> AddedToken:
-    chat, vocabulary = conversation(model), model.vocabulary
-    declared = declared_stops(model)
-    tail = chat.after_question(chat.reply).rpartition(ANSWER)[2]
-    before_next = chat.after_question(chat.reply, chats.USER_AGAIN).rpartition(ANSWER)[2].partition(FOLLOW_UP)[0]
-    at_the_end, in_the_middle = added_tokens_in(model, tail), added_tokens_in(model, before_next)
+    """Find the token that ends the assistant's turn. Raises BlockedError if the template writes none."""
+    chat = conversation(model)
+    stops = declared_stops(model)
+    after_last_reply = added_tokens_in(model, chat.after_last_reply())
+    between_turns = added_tokens_in(model, chat.between_turns())
+    if not after_last_reply:
+        # Some families have no closing token, and stop on the one that opens the next turn.
+        if between_turns and between_turns[0].id in stops:
+            return between_turns[0]
+        raise BlockedError(_why_no_turn_end(model, between_turns))
     # What follows only the last turn, such as a document's EOS, is not what the model writes after every turn.
-    pairs = zip(at_the_end, in_the_middle, strict=False)
-    shared = [marker for marker, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
-    closing = shared or at_the_end
-    if stop := next((marker for marker in closing if marker.id in declared), None):
-        return stop
-    # Some families have no closing marker, and stop on the one that opens the next turn.
-    if not closing and in_the_middle and in_the_middle[0].id in declared:
-        return in_the_middle[0]
-    if not closing:
-        raise BlockedError(_endless(model, tail, in_the_middle))
-    after_user = vocabulary.added_tokens_in(chat.after_question())
-    # What also parts a thought from its answer would cut replies short.
-    inside = vocabulary.added_tokens_in(
-        chat.after_question(chats.THINKING).partition(REASONING)[2].rpartition(ANSWER)[0]
-    )
-    return next((marker for marker in closing if marker in after_user and marker not in inside), closing[-1])
+    pairs = zip(after_last_reply, between_turns, strict=False)
+    after_every_reply = [token for token, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    candidates = after_every_reply or after_last_reply
+    for token in candidates:
+        if token.id in stops:
+            return token
+    after_question = model.vocabulary.added_tokens_in(chat.after_question())
+    # A token that also parts the reasoning from the answer would cut replies short.
+    before_answer = chat.after_question(chats.THINKING).partition(REASONING)[2].rpartition(ANSWER)[0]
+    after_reasoning = model.vocabulary.added_tokens_in(before_answer)
+    for token in candidates:
+        if token in after_question and token not in after_reasoning:
+            return token
+    return candidates[-1]
+
+
+def _why_no_turn_end(model: Model, between_turns: list[AddedToken]) -> Fault:
+    chat = conversation(model)
+    place, ending = chat.template.place, chat.after_last_reply()
+    declaration = model.release.roles.get("eos")
+    eos = declaration.text if declaration else None
+    examples = (Example(text=ANSWER + ending),)
+    if ending.strip():
+        return TurnEndNotAToken(place=place, eos=eos, text=ending.strip(), examples=examples)
+    next_turn_token = between_turns[0].text if between_turns else None
+    return TurnNeverEnds(place=place, eos=eos, next_turn_token=next_turn_token, examples=examples)
+
+
+def known_turn_end(model: Model) -> AddedToken | None:
+    """Return the end-of-turn token, or None. The chat and stopping checks report why a model has none."""
+    try:
+        return turn_end(model)
+    except (BlockedError, InapplicableError, UnavailableError):
+        return None
 
 
 @remembered
 def turns(model: Model) -> tuple[Turn, ...]:
-    """A plain reply and, where the template writes them, one with a thought and one with a tool call."""
-    chat, end = conversation(model), turn_end(model)
-    stops = declared_stops(model) | {end.id}
-    found: list[Turn] = []
-    for message in (chats.ASSISTANT, chats.THINKING, chats.TOOL_CALL):
-        last_words = chats.ARGUMENT if (tools := message is chats.TOOL_CALL) else ANSWER
-        before, words, after = chat.after_question(message, tools=tools).rpartition(last_words)
-        if not words:
-            continue
-        # The question's own ending and the assistant's header are in the prompt, and the model does not write them.
-        prompt = chat.after_question(prompt=True, tools=tools)
-        before = before[len(common_prefix(model, prompt, before)) :].rpartition(end.text)[2]
-        if tools and not any(marker.id in stops for marker in added_tokens_in(model, after)):
-            after = _up_to_the_result(model) or after
-        closer = _tool_call_end(model, after, stops) if tools else end
-        if closer:
-            rest = after.partition(closer.text)[0] if closer.text in after else ""
-            found.append(Turn(before + words + rest, closer))
-    return tuple(dict.fromkeys(found))
+    """Return a plain reply and, if the template writes them, a reply with reasoning and a tool call."""
+    found = [_turn_of(model, message) for message in (chats.ASSISTANT, chats.THINKING, chats.TOOL_CALL)]
+    return tuple(dict.fromkeys(turn for turn in found if turn))
 
 
-def _up_to_the_result(model: Model) -> str:
-    """Some templates end a call only with the marker that hands over to the tool."""
-    whole = conversation(model).after_question(chats.TOOL_CALL, chats.TOOL_RESULT, tools=True)
-    between, result, _ = whole.rpartition(chats.ARGUMENT)[2].partition(chats.TOOL_RESULT["content"])
+def _turn_of(model: Model, message: Message) -> Turn | None:
+    chat = conversation(model)
+    usual_end = turn_end(model)
+    is_call = message is chats.TOOL_CALL
+    rendered = chat.after_question(message, tools=is_call)
+    before, last_words, after = rendered.rpartition(chats.ARGUMENT if is_call else ANSWER)
+    if not last_words:
+        return None
+    # The question's own ending and the assistant's header are in the prompt, and the model does not write them.
+    prompt = chat.after_question(prompt=True, tools=is_call)
+    before = before.removeprefix(common_prefix(model, prompt, before)).rpartition(usual_end.text)[2]
+    end: AddedToken | None = usual_end
+    if is_call:
+        if not _first_stop_in(model, after):
+            # Some templates end a call only with the token that hands over to the tool.
+            after = _between_call_and_result(model) or after
+        end = _first_stop_in(model, after) or _undeclared_call_end(model, after)
+    if not end:
+        return None
+    rest = after.partition(end.text)[0] if end.text in after else ""
+    return Turn(before + last_words + rest, end)
+
+
+def _first_stop_in(model: Model, text: str) -> AddedToken | None:
+    stops = declared_stops(model) | {turn_end(model).id}
+    return next((token for token in added_tokens_in(model, text) if token.id in stops), None)
+
+
+def _between_call_and_result(model: Model) -> str:
+    rendered = conversation(model).after_question(chats.TOOL_CALL, chats.TOOL_RESULT, tools=True)
+    between, result, _ = rendered.rpartition(chats.ARGUMENT)[2].partition(chats.TOOL_RESULT["content"])
     return between if result else ""
 
 
-def _tool_call_end(model: Model, after: str, stops: set[int]) -> AddedToken | None:
-    """A stop; else the special token that ends the call where it is last, or the first that comes with its result."""
-    chat, markers = conversation(model), added_tokens_in(model, after)
-    if stop := next((marker for marker in markers if marker.id in stops), None):
-        return stop
-    plain = added_tokens_in(model, chat.after_question(chat.reply).rpartition(ANSWER)[2])
-    own = added_tokens_in(model, chat.after_question(chats.TOOL_CALL, tools=True).rpartition(chats.ARGUMENT)[2])
-    choices = own[-1:] if plain else markers[len(own) :][:1]
-    return next((marker for marker in choices if marker.special and marker not in plain), None)
-
-
-def known_turn_end(model: Model) -> AddedToken | None:
-    """For checks that can do without it. The chat and stopping checks report why there is none."""
-    with suppress(BlockedError, InapplicableError, UnavailableError):
-        return turn_end(model)
-    return None
+def _undeclared_call_end(model: Model, after_call: str) -> AddedToken | None:
+    """Find the special token that ends a tool call, when no stop token follows the call."""
+    chat = conversation(model)
+    after_reply = added_tokens_in(model, chat.after_last_reply())
+    rendered_call = chat.after_question(chats.TOOL_CALL, tools=True)
+    after_last_call = added_tokens_in(model, rendered_call.rpartition(chats.ARGUMENT)[2])
+    # A template that closes no reply closes no call either, so there the first token of the result ends the call.
+    opening_result = added_tokens_in(model, after_call)[len(after_last_call) :]
+    candidates = after_last_call[-1:] if after_reply else opening_result[:1]
+    return next((token for token in candidates if token.special and token not in after_reply), None)
 
 
 def common_prefix(model: Model, first: str, second: str) -> str:
-    """It never ends inside a marker."""
-    length = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+    """Return the start that two texts share, cut back so that it does not end inside an added token."""
+    length = shared_length(first, second)
     for text in (first, second):
         for match in model.vocabulary.added_token_pattern.finditer(text):
-            length = match.start() if match.start() < length < match.end() else length
+            if match.start() < length < match.end():
+                length = match.start()
     return first[:length]
 
 
+def shared_length(first: str, second: str) -> int:
+    """Count the characters before the first one in which two texts differ."""
+    return len(os.path.commonprefix([first, second]))  # noqa: RUF071 (they are not paths)
+
+
 def added_tokens_in(model: Model, text: str) -> list[AddedToken]:
-    """Some vocabularies add runs of whitespace as tokens, which end nothing unless they are declared to."""
-    markers, stops = model.vocabulary.added_tokens_in(text), declared_stops(model)
-    return [marker for marker in markers if marker.text.strip() or marker.id in stops]
+    """List a text's added tokens, except runs of whitespace: those end nothing, unless they are declared as stops."""
+    stops = declared_stops(model)
+    return [token for token in model.vocabulary.added_tokens_in(text) if token.text.strip() or token.id in stops]
 
 
 def declared_stops(model: Model) -> set[int]:
-    return {item.id for item in model.release.declarations if item.role in STOP_ROLES and item.id is not None}
-
-
-def _endless(model: Model, tail: str, following: list[AddedToken]) -> Fault:
-    code, eos = END_NOT_A_TOKEN if tail.strip() else NEVER_ENDS, model.release.roles.get("eos")
-    words = {"text": tail.strip(), "eos": eos and eos.text, "following": following and following[0].text}
-    return code.at(conversation(model).template.place, **words).but(examples=(Example(text=ANSWER + tail),))
+    """Return every id that some file of the release declares as a stop token."""
+    declarations = model.release.declarations
+    return {declared.id for declared in declarations if declared.role in STOP_ROLES and declared.id is not None}
 
 
 @remembered
 def tokens_in_templates(model: Model) -> set[str]:
-    """All that some template can write, by their text or through a variable such as eos_token."""
-    texts = [item.source for item in model.release.templates]
-    texts += [text for item in model.release.templates for name, text in item.tokens.items() if name in item.source]
-    return {marker.text for marker in model.vocabulary.added_tokens_in("\n".join(texts))}
+    """Return the added tokens that some template can write, as text or through a variable such as eos_token."""
+    templates = model.release.templates
+    texts = [template.source for template in templates]
+    for template in templates:
+        texts += [text for name, text in template.tokens.items() if name in template.source]
+    return {token.text for token in model.vocabulary.added_tokens_in("\n".join(texts))}
 
 
 @remembered
 def framing_tokens(model: Model) -> set[str]:
-    """Those that stand around a question, and inside no reply."""
-    with suppress(BlockedError, InapplicableError, UnavailableError):
-        inside = model.vocabulary.added_tokens_in("\n".join(turn.text for turn in turns(model)))
-        return {
-            item.text for item in model.vocabulary.added_tokens_in(conversation(model).render()) if item not in inside
-        }
-    return set()
+    """Return the added tokens that the template writes around a question, and that no reply contains."""
+    try:
+        in_replies = model.vocabulary.added_tokens_in("\n".join(turn.text for turn in turns(model)))
+        around_question = model.vocabulary.added_tokens_in(conversation(model).render())
+    except (BlockedError, InapplicableError, UnavailableError):
+        return set()
+    return {token.text for token in around_question if token not in in_replies}

@@ -1,6 +1,7 @@
-"""The conversations that templates are rendered on. Their contents are found again in the output."""
+"""The fixed chats that templates are rendered on. Each text is distinct, so that it can be found in a prompt."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 from tokparity.backends.protocol import Chat
 
@@ -16,7 +17,7 @@ SYSTEM: Message = {"role": "system", "content": "Keep every answer brief."}
 USER: Message = {"role": "user", "content": QUESTION}
 ASSISTANT: Message = {"role": "assistant", "content": ANSWER}
 USER_AGAIN: Message = {"role": "user", "content": FOLLOW_UP}
-# Templates differ in the key that they read.
+# Templates differ in the key from which they read reasoning.
 THINKING: Message = ASSISTANT | {"reasoning_content": REASONING, "thinking": REASONING}
 TOOL_CALL: Message = {
     "role": "assistant",
@@ -54,3 +55,13 @@ CHATS: tuple[Chat, ...] = (
     {"messages": [USER, THINKING], "add_generation_prompt": False},
     {"messages": [USER, TOOL_CALL, TOOL_RESULT], "tools": TOOLS, "add_generation_prompt": True},
 )
+
+
+def with_variables(chat: Chat, variables: Mapping[str, object]) -> Chat:
+    """Copy a chat, and set further template variables on it, such as enable_thinking."""
+    return cast(Chat, {**chat, **variables})
+
+
+def on_one_line(chat: Chat) -> str:
+    """Show the messages of a chat, for the example in a finding."""
+    return " / ".join(f"{message['role']}: {message['content']}" for message in chat["messages"])

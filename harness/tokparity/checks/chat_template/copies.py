@@ -3,136 +3,236 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokparity.backends.protocol import Chat
+from tokparity.checks.chat_template.comparison import PromptComparison, compare_prompts
+from tokparity.checks.chat_template.preprocessing import TemplateInput
 from tokparity.checks.files.gguf import wrong_role
-from tokparity.codes import Code
-from tokparity.core.faults import FAIL, WARN, Fault
-from tokparity.core.results import Example
+from tokparity.core.faults import FAIL, WARN, Fault, Fix
+from tokparity.core.results import Example, Place
 from tokparity.facts.chat import (
-    MISSING,
     BrokenTemplateError,
+    NoPromptError,
+    TemplateMissing,
     conversation,
-    plain_crash,
+    crash_on_plain_chat,
+    render,
     rendered_or_refusal,
+    template_for,
+    without_rejected_features,
 )
 from tokparity.facts.model import Model
+from tokparity.facts.renderers import EnginePrompt
 from tokparity.inputs import chats
 from tokparity.release.formats import Format
 from tokparity.release.terms import ROLES, Template
 
-_KEEP_PICTURES = "make both render text alike, and keep what this one writes for pictures and sound"
 
-COPIES_DIFFER = Code("template-copies-differ", FAIL, "model", values="original").says(
-    meaning="Two copies of the chat template give different prompts.",
-    summary="the prompt depends on which file an engine reads: two copies of the chat template differ",
-    cause="{place} gives another prompt than {original}",
-    fix="replace {place} with the template of {original}",
-    hurts="Users of an engine that reads the stale copy get worse replies, "
-    "from a prompt that the model was not trained on.",
-    advice="Find out which copy the model was trained with, and put that one in every file. "
-    "`tokparity fix` takes the copy that transformers reads.",
-)
-TOKEN_NOT_PASSED = COPIES_DIFFER.says(
-    case="token",
-    blame="conversion",
-    summary="prompts lack a special token: the chat template uses one that a {format} cannot pass to it",
-    cause="{place} reads a *_token variable that only tokenizer_config.json defines",
-    fix="write that token's text in the template",
-    values="",
-)
-NOT_CONVERTED = MISSING.says(
-    case="conversion",
-    blame="conversion",
-    summary="engines prompt the model with another template: the {format} lacks the {name} chat template",
-    cause="{place} is absent",
-    fix="copy it from {original}",
-)
-ONLY_CONVERTED = MISSING.says(
-    case="original",
-    summary="apply_chat_template raises in transformers: only the {format} has a chat template",
-    cause="the folder has no chat_template.jinja and no chat_template key, and {place} is set",
-    fix="save the {format}'s template as chat_template.jinja",
-)
-ONLY_FOR_PROCESSORS = MISSING.says(
-    case="processor",
-    status=WARN,
-    summary="the tokenizer's apply_chat_template raises: only the processor has a chat template",
-    cause="{place} is the only copy, and only processors read that file",
-    fix="save the template as chat_template.jinja",
-)
-MARKED = Code("template-byte-order-mark", FAIL, "model").says(
-    meaning="The chat template's file starts with a byte-order mark.",
-    summary="every prompt starts with the invisible character U+FEFF",
-    cause="{place} begins with a byte-order mark, which engines take for part of the template",
-    fix="save it as UTF-8 without the mark",
-    hurts="The model sees stray tokens before every chat, which nobody sees in a printed prompt.",
-    advice="Save the template as UTF-8 with no byte-order mark. `tokparity fix` does so in a copy.",
-)
+class TemplateCopiesDiffer(Fault, code="template-copies-differ", grade=FAIL):
+    """Two copies of the chat template give different prompts."""
+
+    hurts = (
+        "Users of an engine that reads the stale copy get worse replies, "
+        "from a prompt that the model was not trained on."
+    )
+    advice = (
+        "Find out which copy the model was trained with, and put that one in every file. "
+        "`tokparity fix` takes the copy that transformers reads."
+    )
 
 
-def differing_copies(model: Model) -> Iterator[Fault]:
-    release, main = model.release, conversation(model).template
-    yield from filter(None, [plain_crash(model)])
+class StaleTemplateCopy(TemplateCopiesDiffer):
+    original: Place
+    original_source: str
+    is_for_processor: bool
+
+    def summary(self) -> str:
+        return "the prompt depends on which file an engine reads: two copies of the chat template differ"
+
+    def cause(self) -> str:
+        return f"{self.place} gives another prompt than {self.original}"
+
+    def proposed_fix(self) -> Fix:
+        if self.is_for_processor:
+            return Fix("make both render text alike, and keep what this one writes for pictures and sound")
+        edit = self.place.set_to(self.original_source)
+        return Fix(f"replace {self.place} with the template of {self.original}", (edit,))
+
+    def values(self) -> dict[str, object]:
+        return {"original": self.original}
+
+
+class TemplateTokenNotPassed(TemplateCopiesDiffer):
+    format: str
+
+    def summary(self) -> str:
+        return f"prompts lack a special token: the chat template uses one that a {self.format} cannot pass to it"
+
+    def cause(self) -> str:
+        return f"{self.place} reads a *_token variable that only tokenizer_config.json defines"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("write that token's text in the template")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "token"}
+
+
+class TemplateNotConverted(TemplateMissing):
+    format: str
+    name: str
+    original: Place
+    original_source: str
+
+    def summary(self) -> str:
+        return f"engines prompt the model with another template: the {self.format} lacks the {self.name} chat template"
+
+    def cause(self) -> str:
+        return f"{self.place} is absent"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"copy it from {self.original}", (self.place.set_to(self.original_source),))
+
+    def values(self) -> dict[str, object]:
+        return {"case": "conversion"}
+
+
+class TemplateOnlyInConversion(TemplateMissing, blame="model"):
+    """The place is the conversion's template, but it is the folder that lacks something."""
+
+    format: str
+
+    def summary(self) -> str:
+        return f"apply_chat_template raises in transformers: only the {self.format} has a chat template"
+
+    def cause(self) -> str:
+        return f"the folder has no chat_template.jinja and no chat_template key, and {self.place} is set"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(f"save the {self.format}'s template as chat_template.jinja")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "original"}
+
+
+class TemplateOnlyForProcessor(TemplateMissing, grade=WARN):
+    def summary(self) -> str:
+        return "the tokenizer's apply_chat_template raises: only the processor has a chat template"
+
+    def cause(self) -> str:
+        return f"{self.place} is the only copy, and only processors read that file"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("save the template as chat_template.jinja")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "processor"}
+
+
+class TemplateByteOrderMark(Fault, code="template-byte-order-mark", grade=FAIL):
+    """The chat template's file starts with a byte-order mark."""
+
+    hurts = "The model sees stray tokens before every chat, which nobody sees in a printed prompt."
+    advice = "Save the template as UTF-8 with no byte-order mark. `tokparity fix` does so in a copy."
+
+    clean_source: str
+
+    def summary(self) -> str:
+        return "every prompt starts with the invisible character U+FEFF"
+
+    def cause(self) -> str:
+        return f"{self.place} begins with a byte-order mark, which engines take for part of the template"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("save it as UTF-8 without the mark", (self.place.set_to(self.clean_source),))
+
+
+def main_template_faults(model: Model) -> Iterator[Fault]:
+    """Check that the template which defines a chat renders plain chats, and that a tokenizer can find it."""
+    main = conversation(model).template
+    if crash := crash_on_plain_chat(model):
+        yield crash
     if main.for_processor:
-        yield ONLY_FOR_PROCESSORS.at(main.place)
-    first_of: dict[str, Template] = {}
-    for template in release.templates:
-        original = first_of.setdefault(template.name, template)
-        if template.has_byte_order_mark:
-            yield marked(template).but(status=FAIL if template is original or template.has_own_reader else WARN)
-        try:
-            rendered_or_refusal(model, template, chats.CHATS[0])
-            if template is not original:
-                yield from copy_difference(model, original, template)
-        except BrokenTemplateError as error:
-            yield error.fault
+        yield TemplateOnlyForProcessor(place=main.place)
+
+
+def copy_faults(model: Model, original: Template, copy: Template) -> Iterator[Fault]:
+    """Check that one copy, which may be the original itself, is sound and renders what the original renders."""
+    if copy.has_byte_order_mark:
+        is_read = copy is original or copy.has_own_reader
+        yield TemplateByteOrderMark(place=copy.place, clean_source=copy.text, grade=FAIL if is_read else WARN)
+    try:
+        rendered_or_refusal(model, copy, chats.CHATS[0])  # raises if it does not parse
+        if copy is not original:
+            yield from copy_difference(model, original, copy)
+    except BrokenTemplateError as error:
+        yield error.fault
+
+
+def missing_copies(model: Model) -> Iterator[Fault]:
+    """Find the templates that a conversion lacks, or that only a conversion has."""
+    release, main = model.release, conversation(model).template
+    for_tools = template_for(model, {"messages": [chats.USER], "tools": chats.TOOLS})
     for files in release.conversions:
         names = {template.name for template in release.templates_in(files)}
         if files.settings.template_setting("default").stored is None:
             yield not_converted(files, main)
-        if "default" in names and "tool_use" in first_of.keys() - names:
-            yield not_converted(files, first_of["tool_use"])
+        if "default" in names and for_tools.name not in names:
+            yield not_converted(files, for_tools)
         if main.place.converted and not release.source.converted:
-            yield ONLY_CONVERTED.at(main.place, format=files.title)
-
-
-def marked(template: Template) -> Fault:
-    return MARKED.at(template.place, to=template.text).but(blame=template.place.blame)
+            yield TemplateOnlyInConversion(place=main.place, format=files.title)
 
 
 def not_converted(files: Format, template: Template) -> Fault:
-    place = files.settings.template_setting(template.name).place
-    return NOT_CONVERTED.at(place, format=files.title, name=template.name, original=template.place, to=template.text)
+    return TemplateNotConverted(
+        place=files.settings.template_setting(template.name).place,
+        format=files.title,
+        name=template.name,
+        original=template.place,
+        original_source=template.text,
+    )
 
 
 def copy_difference(model: Model, original: Template, copy: Template) -> Iterator[Fault]:
+    """Report the first chat that the original renders, and for which the copy gives another prompt or none."""
     for chat in chats.CHATS:
-        expected, actual = (rendered_or_refusal(model, template, chat) for template in (original, copy))
-        if expected == actual or expected is None:
+        comparison = _compare_copy(model, original, copy, chat)
+        if comparison.agrees or comparison.expected.error:
             continue
         example = Example(
-            text=" / ".join(f"{message['role']}: {message['content']}" for message in chat["messages"]),
-            expected=expected,
-            actual="(refused)" if actual is None else actual,
+            text=chats.on_one_line(chat),
+            expected=comparison.expected.text,
+            actual="(refused)" if comparison.actual.error else comparison.actual.text,
             expected_from=original.place.file,
             actual_from=copy.place.file,
         )
-        if copy.place.converted and rendered_or_refusal(model, replace(copy, tokens=original.tokens), chat) == expected:
-            finding = _other_tokens(model, original, copy)
-        else:
+        if copy.place.converted and _compare_copy(model, original, replace(copy, tokens=original.tokens), chat).agrees:
+            yield replace(_token_fault(model, original, copy), examples=(example,))
+            return
+        yield StaleTemplateCopy(
+            place=copy.place,
+            original=original.place,
+            original_source=original.text,
+            is_for_processor=copy.for_processor,
             # Engines read only the first copy in a folder, so a stale one there is a trap for other readers.
-            finding = COPIES_DIFFER.at(copy.place, original=original.place, to=original.text)
-            finding = finding.but(status=FAIL if copy.has_own_reader else WARN, blame=copy.place.blame)
-            if copy.for_processor:
-                finding = finding.but(fix=_KEEP_PICTURES, edits=())
-        yield finding.but(examples=(example,))
+            grade=FAIL if copy.has_own_reader else WARN,
+            examples=(example,),
+        )
         return
 
 
-def _other_tokens(model: Model, original: Template, copy: Template) -> Fault:
-    """The template is the same, and the bos_token or eos_token that it is given is not."""
-    files = model.release.conversions[0]
+def _compare_copy(model: Model, original: Template, copy: Template, chat: Chat) -> PromptComparison:
+    try:
+        actual = EnginePrompt(render(model, copy, chat))
+    except NoPromptError as error:
+        actual = EnginePrompt(error=str(error))
+    return compare_prompts(model, original, TemplateInput(without_rejected_features(model, original, chat)), actual)
+
+
+def _token_fault(model: Model, original: Template, copy: Template) -> Fault:
+    """Explain a converted copy that differs only because it is given another token, such as bos_token."""
     for role in ROLES:
-        is_other = (name := f"{role}_token") in copy.source and original.tokens.get(name) != copy.tokens.get(name)
+        name = f"{role}_token"
+        is_other = name in copy.source and original.tokens.get(name) != copy.tokens.get(name)
         if is_other and model.release.role_id(role) is not None:
             return wrong_role(model.release, role)
-    return TOKEN_NOT_PASSED.at(copy.place, format=files.title)
+    return TemplateTokenNotPassed(place=copy.place, format=model.release.conversions[0].title)

@@ -1,197 +1,259 @@
-"""Other template engines make the prompts that Python's Jinja makes."""
+"""Other template engines make the prompts that Python's Jinja makes, and the template needs nothing but Jinja."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
-from tokparity.backends.backend import Backend, Capability
+from tokparity.backends.backend import Backend, Capability, EngineError
 from tokparity.backends.protocol import Chat
-from tokparity.checks.chat_template.constructs import (
-    IgnoredError,
-    construct_at_fault,
-    line_of_error,
-    refused_mask_tag,
+from tokparity.backends.rendering import UNDEFINED
+from tokparity.checks.chat_template.causes import (
+    EnginePromptFault,
+    MaskTagNotPortable,
+    TemplateIgnored,
+    explain_difference,
+    without_mask_tags,
 )
-from tokparity.checks.chat_template.trials import Trial, described, grade, samples, smallest, tried_as_served
-from tokparity.checks.conversations.prompt import Prompt
-from tokparity.codes import Code
+from tokparity.checks.chat_template.comparison import PromptComparison, compare_prompts
+from tokparity.checks.chat_template.preprocessing import TemplateInput
+from tokparity.checks.conversations.support import adapt_chat, chat_of, shrink_chat, support
 from tokparity.core.errors import UnavailableError
-from tokparity.core.faults import FAIL, NOTE, Fault, Findings
-from tokparity.core.results import Example
-from tokparity.facts.chat import rendering_at
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Findings, Fix
+from tokparity.core.memo import remembered
+from tokparity.core.results import Status, mildest
+from tokparity.facts.chat import conversation, rendering, template_among
 from tokparity.facts.model import Model
-from tokparity.facts.own_prompts import Renderer, renderer_of
-from tokparity.search.shrink import text_of_line
+from tokparity.facts.renderers import Renderer, renderer_without_python, templates_read_by
+from tokparity.inputs import chat_features, chats
+from tokparity.inputs.chat_features import CALLS, TOOLS, ChatFeature
+from tokparity.inputs.conversations import ONE_QUESTION, SMALLEST, outline_of
+from tokparity.inputs.replies import AssistantMessage
+from tokparity.release.terms import Template
 
-_AROUND = 40  # characters of the prompt on each side of a difference
-_AT = "{place}<% if line %>, line {line}<% endif %>"
-
-NOT_PORTABLE = Code("template-not-portable", FAIL, "model").says(
-    meaning="The template renders in Python's Jinja, and raises in another.",
-    summary="requests fail in {engine}: it cannot render {chat}, which transformers can",
-    cause=_AT + ", uses {construct}: in {engine}, {evidence}. It says: {error}",
-    fix="do without {construct} there, or serve the model with an engine that runs Python's Jinja",
-    values="construct",
-    hurts="Users of servers that are not written in Python get an error for such chats.",
-    advice="Rewrite the line that the finding names in plainer Jinja, and confirm with `tokparity render` that the "
-    "prompt stays the same. Or serve the model with an engine that runs Python's Jinja.",
+_OUTLINES = (
+    ONE_QUESTION,
+    SMALLEST[TOOLS],
+    outline_of("question, answer, question", chat_features.REASONING),
+    outline_of("question, answer, question", chat_features.INLINE_REASONING),
+    outline_of("system, question, call, answer, question", chat_features.ESCAPABLE, chat_features.NESTED_ARGUMENTS),
+    outline_of("question, call", chat_features.REASONING),
 )
-MASK_TAGS = NOT_PORTABLE.says(
-    case="mask",
-    cause=_AT + ", has {'{% generation %}'}, a tag that transformers adds to Jinja, and {engine} says: {error}",
-    fix="take {'{% generation %}'} and {'{% endgeneration %}'} out of the copy that is served: they are for training",
-    values="",
+# JavaScript cannot tell 2.0 from 2, so no float is whole.
+_TYPED_CALL = AssistantMessage(
+    calls=(("water_level", {"days": 2, "exact": True, "scale": 0.5, "town": chats.ARGUMENT}),)
 )
-RAISES = NOT_PORTABLE.says(
-    case="error",
-    cause=_AT + ": {engine} says: {error}<% if source %>; that line is {source|quoted}<% endif %>",
-    fix="write that part with plainer Jinja, or serve the model with an engine that runs Python's Jinja",
-    values="engine error",
+_INDENTED_REPLY = chats.ASSISTANT | {"content": f"\n    {chats.ANSWER} \n"}
+_CHATS: tuple[Chat, ...] = (
+    *chats.CHATS,  # chat.ids relies on this check to report a difference in the text of these
+    {"messages": [chats.USER, _INDENTED_REPLY, chats.USER_AGAIN], "add_generation_prompt": True},
+    {
+        "messages": [chats.USER, _TYPED_CALL.message([]), chats.TOOL_RESULT],
+        "tools": _TYPED_CALL.tools,
+        "add_generation_prompt": True,
+    },
 )
-DIFFERS = Code("template-renders-otherwise", FAIL, "engine", "An engine makes another prompt than transformers.").says(
-    summary="the model gets {'a prompt that lacks text' if loses else 'another prompt'} in "
-    "{engine}{'' if loses else ' than in transformers'}, for {chat}",
-    cause=_AT + ", uses {construct}: in {engine}, {evidence}",
-    fix="do without {construct} there, and report the difference to that project",
-    values="engine construct",
-    hurts="Users of that engine may get worse replies, from a prompt that the model was not trained on.",
-    advice="Compare the prompts with `tokparity render`, "
-    "and rewrite the part that the finding names so that the engine gives the prompt of transformers.",
-)
-LINE_ENDS = DIFFERS.says(
-    case="line-ends",
-    blame="model",
-    cause="{place} has CRLF line ends, which Python's Jinja makes LF and {engine} does not",
-    fix="save it with LF line ends",
-    values="engine",
-)
-UNEXPLAINED = DIFFERS.says(
-    case="unexplained",
-    blame="unknown",
-    cause="unexplained: the prompts first differ in what " + _AT + " writes<% if source %>: {source|quoted}<% endif %>",
-    fix="compare the two prompts with the command below; the engine may change the chat before it renders it",
-    values="engine line",
-)
-IGNORED = DIFFERS.says(
-    case="ignored",
-    cause="{engine} does not run {place}, but a template of its own",
-    fix="give {engine} a template of its own kind that writes the same prompts",
-    values="engine",
-)
-STAND_IN = DIFFERS.says(
-    case="stand-in",
-    blame="model",
-    cause="{engine} runs {place} in place of the chat template",
-    fix="have {place} write the prompts that the chat template writes",
-    values="engine",
-)
-CONVERTS = Code("server-converts-chat", NOTE, "engine").says(
-    meaning="A server changes the chat or the template's variables before it renders.",
-    summary="the model gets another prompt in {engine} than in transformers: it {does}",
-    cause="{place} gives that prompt in transformers too, when it is passed the same",
-    fix="none is needed if the model takes both prompts; else have the template write one prompt for both",
-    values="engine does",
-    hurts="Usually nobody; but where the template then raises, or loses text or a special token, "
-    "that server's users do.",
-    advice="A note needs nothing if the model takes both prompts. "
-    "Otherwise have the template give one prompt for both forms of input.",
-)
-CONVERSION_RAISES = CONVERTS.says(
-    case="raises",
-    summary="requests fail in {engine}: it cannot render {chat}, because it {does}",
-    cause=_AT + ", raises in transformers too, when it is passed the same: {error}",
-    fix="have the template take that form as well",
-)
-CONVERSION_LOSES = CONVERTS.says(
-    case="loses",
-    summary="the prompt loses text in {engine}, because it {does}",
-    fix=CONVERSION_RAISES.fix,
-)
-OWN_JSON = CONVERTS.says(
-    case="json",
-    summary="JSON in the prompt has other spacing, escapes or order of keys in {engine} than in transformers",
-    cause="it does not run {place}, and its templates have one way to write JSON",
-    fix="none is possible; the values are the same",
-    values="engine",
-)
-OTHER_VARIABLE = CONVERTS.says(case="variable", fix="write the template so that it does not rely on that variable")
+_TAKE_BOTH = Fix("have the template take that form as well")
 
 
-def rendering_faults(model: Model, backend: Backend, found: Findings) -> None:
-    """Against Python's rendering of the engine's own copy, as chat.copies compares the copies."""
-    chats, renderer = samples(model), renderer_of(backend)
-    if backend.can(Capability.ANSWER):  # only trainers end a chat with a reply; a server takes it for a prefill
-        chats = [chat for chat in chats if chat["add_generation_prompt"]]
-    if not renderer.template_for({}):
+class ServerConvertsChat(EnginePromptFault, code="server-converts-chat", grade=NOTE, blame="engine"):
+    """A server changes the chat or the template's variables before it renders."""
+
+    hurts = (
+        "Usually nobody; but where the template then raises, or loses text or a special token, that server's users do."
+    )
+    advice = (
+        "A note needs nothing if the model takes both prompts. "
+        "Otherwise have the template give one prompt for both forms of input."
+    )
+
+
+class PreprocessingChangesPrompt(ServerConvertsChat):
+    action: str  # that of the PreprocessingStep
+
+    def summary(self) -> str:
+        return f"the model gets another prompt in {self.engine} than in transformers: it {self.action}"
+
+    def cause(self) -> str:
+        return f"{self.place} gives that prompt in transformers too, when it is passed the same"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("none is needed if the model takes both prompts; else have the template write one prompt for both")
+
+    def values(self) -> dict[str, object]:
+        return {"engine": self.engine, "does": self.action}
+
+
+class PreprocessingChangesVariable(PreprocessingChangesPrompt):
+    def proposed_fix(self) -> Fix:
+        return Fix("write the template so that it does not rely on that variable")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "variable", **super().values()}
+
+
+class PreprocessingLosesText(PreprocessingChangesPrompt, grade=FAIL):
+    def summary(self) -> str:
+        return f"the prompt loses text in {self.engine}, because it {self.action}"
+
+    def proposed_fix(self) -> Fix:
+        return _TAKE_BOTH
+
+    def values(self) -> dict[str, object]:
+        return {"case": "loses", **super().values()}
+
+
+class PreprocessingRaises(PreprocessingChangesPrompt):
+    error: str
+
+    def summary(self) -> str:
+        return f"requests fail in {self.engine}: it cannot render {self.kind_of_chat}, because it {self.action}"
+
+    def cause(self) -> str:
+        return f"{self.where}, raises in transformers too, when it is passed the same: {self.error}"
+
+    def proposed_fix(self) -> Fix:
+        return _TAKE_BOTH
+
+    def values(self) -> dict[str, object]:
+        return {"case": "raises", **super().values()}
+
+
+class JsonWrittenOtherwise(ServerConvertsChat):
+    def summary(self) -> str:
+        return f"JSON in the prompt has other spacing, escapes or order of keys in {self.engine} than in transformers"
+
+    def cause(self) -> str:
+        return f"it does not run {self.place}, and its templates have one way to write JSON"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("none is possible; the values are the same")
+
+    def values(self) -> dict[str, object]:
+        return {"case": "json", "engine": self.engine}
+
+
+@remembered
+def sample_chats(model: Model) -> list[Chat]:
+    """List the chats on which template engines are compared, from the smallest up."""
+    conversation(model)  # raises unless there is a template that renders a plain chat
+    samples = [chat_of(model, outline) for outline in _OUTLINES] + [adapt_chat(model, chat) for chat in _CHATS]
+    if not support(model)[TOOLS].is_claimed:
+        samples = [chat for chat in samples if "tools" not in chat]
+    return sorted(samples, key=lambda chat: ("tools" in chat, len(chat["messages"])))
+
+
+def chats_for(model: Model, backend: Backend) -> list[Chat]:
+    """List the sample chats that can be sent to this engine."""
+    samples = sample_chats(model)
+    if not any(template.name == "default" for template in templates_read_by(backend)):
         raise UnavailableError(f"the {backend.format.title} has no chat template: see chat.copies")
-    attempt = partial(tried_as_served, model, renderer, adds_bos=backend.can(Capability.CHAT) or renderer.is_foreign)
-    trials = list(filter(None, map(attempt, chats)))
-    found.inputs = len(trials)
-    found.extend(finding for trial in trials for finding in _conversions(model, renderer, trial))
-    found.extend(faults(model, renderer, trials, attempt))
+    if backend.can(Capability.ANSWER):  # only trainers end a chat with a reply; a server takes it for a prefill
+        return [chat for chat in samples if chat["add_generation_prompt"]]
+    return samples
 
 
-def faults(
-    model: Model, renderer: Renderer, trials: list[Trial], attempt: Callable[[Chat], Trial | None]
+def preprocessing_faults(renderer: Renderer, comparison: PromptComparison) -> Iterator[Fault]:
+    """Report each thing that the comparison had to allow the engine, in order to match its prompt."""
+    place, engine = comparison.template.place, renderer.title
+    if comparison.differs_only_in_json:
+        yield JsonWrittenOtherwise(place=place, engine=engine, examples=(comparison.example(),))
+    steps = [step for step in comparison.steps if step.action]
+    if comparison.actual.error or not steps:
+        return
+    unprocessed = rendering(comparison.model, comparison.template, comparison.chat, comparison.given.time)
+    as_sent = replace(comparison, expected=unprocessed)
+    for step in steps:
+        fault: Fault
+        if step.grade is not NOTE:
+            fault = PreprocessingChangesVariable(place=place, engine=engine, action=step.action, grade=step.grade)
+        elif as_sent.loses_text:
+            fault = PreprocessingLosesText(place=place, engine=engine, action=step.action)
+        else:
+            fault = PreprocessingChangesPrompt(place=place, engine=engine, action=step.action)
+        yield replace(fault, chat=dict(comparison.chat), examples=(as_sent.example(),))
+
+
+def explain_differences(
+    renderer: Renderer, differing: list[PromptComparison], compare: Callable[[Chat], PromptComparison | None]
 ) -> Iterator[Fault]:
-    """One for each symptom, on the smallest chat that shows it."""
-    graded: dict[object, int] = {}
-    for whole in trials:
-        if whole.agrees or graded.get(whole.symptom) == FAIL.rank:
+    """Yield a fault for each symptom, on the smallest chat that shows it. `compare` is used to shrink the chats."""
+    reported: dict[object, Status] = {}
+    for whole in differing:
+        symptom = whole.symptom
+        if reported.get(symptom) is FAIL:
             continue
-        trial, needs = smallest(model, whole, attempt)
-        if (status := grade(needs)).rank <= graded.get(trial.symptom, -1):
+        smallest, needed = _shrink(whole, compare)
+        grade = mildest([FAIL, *(feature.grade for feature in needed)])
+        if symptom in reported and grade.rank <= reported[symptom].rank:
             continue
-        graded[trial.symptom] = status.rank
-        words = {"engine": renderer.title, "chat": described(needs), "loses": _loses_text(model, trial)}
-        shown = {"status": status, "chat": dict(trial.chat), "examples": () if trial.own.error else _pieces(trial)}
-        try:
-            yield _explained(model, renderer, trial, words).but(**shown)
-        except IgnoredError:
-            yield IGNORED.at(trial.template.place, **words).but(**shown)
-            return
+        reported[symptom] = grade
+        if CALLS in needed and TOOLS in needed:
+            needed.remove(TOOLS)  # a call implies tools
+        fault = _cause_of(renderer, smallest)
+        yield replace(
+            fault,
+            grade=grade,
+            features=tuple(needed),
+            loses_text=smallest.loses_text,
+            chat=dict(smallest.chat),
+            examples=() if smallest.actual.error else (smallest.example(),),
+        )
+        if isinstance(fault, TemplateIgnored) and not renderer.ignores_jinja:
+            return  # every other symptom has this cause, and each experiment may start a server
 
 
-def _explained(model: Model, renderer: Renderer, trial: Trial, words: dict[str, object]) -> Fault:
-    place, error = trial.template.place, trial.own.error
-    if error and trial.habits:
-        lines = rendering_at(model, trial.template, trial.given.chat, trial.given.time)["lines"]
-        return CONVERSION_RAISES.at(place, line=lines[-1][1], error=error, does=trial.habits[0].does, **words)
-    if renderer.is_foreign:
-        return IGNORED.at(place, **words) if not renderer.stand_in else STAND_IN.at(renderer.stand_in, **words)
-    if line := refused_mask_tag(renderer, trial):
-        return MASK_TAGS.at(place, line=line, error=error, **words)
-    unix = replace(trial.template, source=trial.template.source.replace("\r\n", "\n"))
-    if unix != trial.template and renderer.ask(unix, trial.chat).text.count("\r") < trial.own.text.count("\r"):
-        return LINE_ENDS.at(place, **words)
-    if construct := construct_at_fault(model, renderer, trial):
-        words = words | {"construct": construct.name, "line": construct.line, "evidence": construct.evidence}
-        return (NOT_PORTABLE if error else DIFFERS).at(place, error=error, **words)
-    line = line_of_error(renderer, trial) if error else trial.line
-    source = text_of_line(trial.template.source, line)
-    return (RAISES if error else UNEXPLAINED).at(place, line=line, source=source, error=error, **words)
+def _shrink(
+    whole: PromptComparison, compare: Callable[[Chat], PromptComparison | None]
+) -> tuple[PromptComparison, list[ChatFeature]]:
+    def reproduce(chat: Chat) -> PromptComparison | None:
+        comparison = compare(chat)
+        return comparison if comparison and comparison.symptom == whole.symptom else None
+
+    _, smallest, needed = shrink_chat(whole.model, whole.chat, whole, reproduce)
+    return smallest, needed
 
 
-def _conversions(model: Model, renderer: Renderer, trial: Trial) -> Iterator[Fault]:
-    if trial.has_own_json:
-        yield OWN_JSON.at(trial.template.place, engine=renderer.title).but(examples=_pieces(trial))
-    for habit in trial.habits:
-        if habit.does and not trial.own.error:
-            as_sent = replace(trial, python=rendering_at(model, trial.template, trial.chat, trial.given.time))
-            code, status = (CONVERTS if habit.status is NOTE else OTHER_VARIABLE), habit.status
-            if status is NOTE and _loses_text(model, as_sent):
-                code, status = CONVERSION_LOSES, FAIL
-            finding = code.at(trial.template.place, engine=renderer.title, does=habit.does)
-            yield finding.but(status=status, chat=dict(trial.chat), examples=_pieces(as_sent))
+def _cause_of(renderer: Renderer, comparison: PromptComparison) -> EnginePromptFault:
+    error, expected = comparison.actual.error, comparison.expected
+    if not error or not comparison.steps:
+        return explain_difference(renderer, comparison)
+    return PreprocessingRaises(
+        place=comparison.template.place,
+        engine=renderer.title,
+        action=comparison.steps[0].action,
+        line=expected.line_at(len(expected.text)),
+        error=error,
+    )
 
 
-def _loses_text(model: Model, trial: Trial) -> bool:
-    own = Prompt(model, trial.chat, trial.python | {"text": trial.own.text})
-    return not Prompt(model, trial.chat, trial.python).spans.keys() <= own.spans.keys()
+def portability_faults(model: Model, templates: list[Template], found: Findings) -> Iterator[Fault]:
+    """Find the chats on which these templates raise in a Jinja that is not Python's. Counts them in `found.inputs`."""
+    renderer = renderer_without_python(model, templates)
+
+    def compare_if_it_raises(chat: Chat) -> PromptComparison | None:
+        template = template_among(templates, chat)
+        if not template:
+            return None
+        found.inputs += 1
+        # Servers differ in whether absent tools are none or undefined, so it must raise on both.
+        undefined = {name: UNDEFINED for name in ("tools", "documents") if name not in chat}
+        actual = renderer.render(template, chats.with_variables(chat, undefined))
+        if not actual.error or rendering(model, template, chat).error or not renderer.render(template, chat).error:
+            return None
+        return compare_prompts(model, template, TemplateInput(chat), actual)
+
+    try:
+        raising = [comparison for comparison in map(compare_if_it_raises, sample_chats(model)) if comparison]
+        for fault in explain_differences(renderer, raising, compare_if_it_raises):
+            yield replace(fault, grade=mildest([fault.grade, WARN]))
+    except EngineError as error:
+        raise UnavailableError(f"{renderer.title} {error}") from None
 
 
-def _pieces(trial: Trial) -> tuple[Example]:
-    """What the two share before they part, and how each goes on."""
-    start, at = max(0, trial.shared - _AROUND), trial.shared
-    expected, actual = (text[at : at + _AROUND] for text in (trial.python["text"], trial.own.text))
-    return (Example(text=trial.own.text[start:at], expected=expected, actual=actual, expected_from="transformers"),)
+def mask_tag_faults(model: Model, templates: list[Template], found: Findings) -> Iterator[Fault]:
+    """Find the {% generation %} tags that only transformers knows."""
+    if all(template == without_mask_tags(template) for template in templates):
+        return
+    for fault in portability_faults(model, templates, found):
+        if isinstance(fault, MaskTagNotPortable):
+            # A folder's copy is the one that trainers read, so the tags belong there.
+            yield fault if fault.place.converted else replace(fault, grade=NOTE)

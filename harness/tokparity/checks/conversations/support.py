@@ -1,84 +1,34 @@
-"""Which forms of conversation a template takes, learned by rendering the smallest conversation of each."""
+"""Which chat features a template supports, and how to fit and shrink a chat to that template."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations import content, history, training
 from tokparity.checks.conversations.prompt import prompt_of
 from tokparity.core.memo import remembered
 from tokparity.core.results import Support
-from tokparity.facts.chat import conversation, dialect, reading, template_for
+from tokparity.facts.chat import conversation, parsed, rejected_features, template_for
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import lines_of_words, reasoning_keys, reasoning_tags, switches
+from tokparity.facts.template_source import reasoning_keys, reasoning_tags, switches, template_words
 from tokparity.inputs import chat_features, chats
-from tokparity.inputs.chat_features import ChatFeature
-from tokparity.inputs.conversations import PLAIN, SMALLEST, Outline, written
+from tokparity.inputs.chat_features import CALLS, PICTURES, TOOLS, ChatFeature
+from tokparity.inputs.conversations import ONE_QUESTION, PLAIN, SMALLEST, TWO_QUESTIONS, ChatWriter, Outline
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class Verdict:
-    support: Support
-    is_claimed: bool = True  # and so held to the rules
-
-
-def chat_of(model: Model, outline: Outline, *, but: Sequence[ChatFeature] = ()) -> Chat:
-    chat, own = written(outline, reasoning_keys(model), reasoning_tags(model)), switches(model)
-    chat.update(dict(own[at % len(own)] for at in outline.switches if own))  # type: ignore[typeddict-item]
-    return adapt_chat(model, chat, but=but)
-
-
-def adapt_chat(model: Model, chat: Chat, *, but: Sequence[ChatFeature] = ()) -> Chat:
-    """With whatever the template insists on, `but` for the usual forms that are being tried on it."""
-    plain, messages = conversation(model), chat["messages"]
-    if chats.SYSTEM in plain.opening and messages[0]["role"] != "system":
-        messages = [chats.SYSTEM, *messages]
-    if plain.reply is chats.THINKING:
-        thought = dict.fromkeys(reasoning_keys(model), chats.REASONING)
-        messages = [thought | one if one["role"] == "assistant" else one for one in messages]
-    unfit = (form for form in dialect(model, template_for(model, chat)) if form not in but)
-    return chat_features.without(unfit, {**chat, "messages": messages})
-
-
-@remembered
-def support(model: Model) -> dict[ChatFeature, Verdict]:
-    found: dict[ChatFeature, Verdict] = {}
-    for form, outline in SMALLEST.items():
-        chat = chat_of(model, outline)
-        if form in chat_features.OF_CALLS and found[chat_features.CALLS].support is not Support.WORKS:
-            found[form] = Verdict(found[chat_features.CALLS].support, is_claimed=False)
-        else:
-            found[form] = _verdict(model, form, chat)
-    return found
-
-
-def _verdict(model: Model, form: ChatFeature, chat: Chat) -> Verdict:
-    words, prompt = lines_of_words(model), prompt_of(model, chat)
-    claims = {
-        chat_features.PICTURES: chat_features.PICTURES.word in words or "image_url" in words,
-        chat_features.TOOLS: chat_features.TOOLS.word in words or chat_features.CALLS.word in words,
-        chat_features.CALLS: chat_features.TOOLS.word in words or chat_features.CALLS.word in words,
-    }
-    if not claims.get(form, True):
-        return Verdict(Support.NOT_OFFERED, is_claimed=False)
-    if prompt.rendering["error"]:  # a crash is a finding, and the caller is at least told
-        return Verdict(Support.REFUSED)
-    if form is chat_features.PICTURES and prompt.text == prompt_of(model, adapt_chat(model, form.without(chat))).text:
-        return Verdict(Support.WRONG)
-    rules = (content.lost_or_altered, content.garbled_arguments, content.printouts)
-    return Verdict(Support.WRONG if any(next(rule(prompt), None) for rule in rules) else Support.WORKS)
-
-
-_BY_FORM = {
+# The rows of the report's table of features that are each about one chat feature.
+_FEATURE_OF_ROW = {
     "system prompt": chat_features.SYSTEM,
     "later system message": chat_features.LATER_SYSTEM,
     "developer role": chat_features.DEVELOPER,
     "text parts": chat_features.PARTS,
-    "pictures": chat_features.PICTURES,
-    "tools": chat_features.CALLS,
+    "pictures": PICTURES,
+    "tools": CALLS,
     "parallel calls": chat_features.PARALLEL,
-    "null content": chat_features.NULL,
+    "null content": chat_features.NULL_CONTENT,
     "arguments as text": chat_features.TEXT_ARGUMENTS,
 }
 MEANINGS = {
@@ -97,37 +47,130 @@ MEANINGS = {
 }
 
 
+@dataclass(frozen=True)
+class FeatureSupport:
+    """What the template does with one chat feature."""
+
+    support: Support
+    is_claimed: bool = True  # only a feature that the template claims is held to the rules
+
+
+def chat_of(model: Model, outline: Outline, *, except_for: Sequence[ChatFeature] = ()) -> Chat:
+    """Write an outline out as a chat for this model's template. `except_for` is passed to `adapt_chat`."""
+    chat = ChatWriter(outline, reasoning_keys(model), reasoning_tags(model)).chat()
+    if known := switches(model):
+        chat = chats.with_variables(chat, dict(known[index % len(known)] for index in outline.switches))
+    return adapt_chat(model, chat, except_for=except_for)
+
+
+def adapt_chat(model: Model, chat: Chat, *, except_for: Sequence[ChatFeature] = ()) -> Chat:
+    """Rewrite a chat into a shape that this template accepts.
+
+    The features in `except_for` are left in the chat even if the template rejects them, so that they can be tested.
+    """
+    plain = conversation(model)
+    messages = chat["messages"]
+    if chats.SYSTEM in plain.opening and messages[0]["role"] != "system":
+        messages = [chats.SYSTEM, *messages]
+    if plain.reply is chats.THINKING:
+        reasoning = dict.fromkeys(reasoning_keys(model), chats.REASONING)
+        messages = [reasoning | message if message["role"] == "assistant" else message for message in messages]
+    rejected = [feature for feature in rejected_features(model, template_for(model, chat)) if feature not in except_for]
+    return chat_features.without(rejected, {**chat, "messages": messages})
+
+
+def shrink_chat(
+    model: Model,
+    chat: Chat,
+    evidence: T,
+    reproduce: Callable[[Chat], T | None],
+    *,
+    except_for: Sequence[ChatFeature] = (),
+) -> tuple[Chat, T, list[ChatFeature]]:
+    """Remove each feature of a chat that a fault does not need.
+
+    `reproduce` returns the evidence of the same fault in a smaller chat, or None if the fault is gone.
+    The result is the smallest chat, its evidence, and the features that had to stay.
+    """
+    needed = []
+    for feature in chat_features.features_in(chat):
+        smaller = adapt_chat(model, feature.removed_from(chat), except_for=except_for)
+        if smaller == chat:
+            continue
+        reproduced = reproduce(smaller)
+        if reproduced is None:
+            needed.append(feature)
+        else:
+            chat, evidence = smaller, reproduced
+    return chat, evidence, needed
+
+
+@remembered
+def support(model: Model) -> dict[ChatFeature, FeatureSupport]:
+    """Learn what the template does with each feature, by rendering the smallest chat that has it."""
+    table: dict[ChatFeature, FeatureSupport] = {}
+    for feature, outline in SMALLEST.items():
+        if feature in chat_features.CALL_FEATURES and table[CALLS].support is not Support.WORKS:
+            table[feature] = FeatureSupport(table[CALLS].support, is_claimed=False)
+        elif not _is_claimed(model, feature):
+            table[feature] = FeatureSupport(Support.NOT_OFFERED, is_claimed=False)
+        else:
+            table[feature] = FeatureSupport(_try_feature(model, feature, chat_of(model, outline)))
+    return table
+
+
+def _is_claimed(model: Model, feature: ChatFeature) -> bool:
+    """A template claims pictures or tools by naming them. Any other feature it must either handle or refuse."""
+    words = template_words(model)
+    if feature is PICTURES:
+        return PICTURES.word in words or "image_url" in words
+    if feature in (TOOLS, CALLS):
+        return TOOLS.word in words or CALLS.word in words
+    return True
+
+
+def _try_feature(model: Model, feature: ChatFeature, chat: Chat) -> Support:
+    prompt = prompt_of(model, chat)
+    if prompt.rendering.error:  # a crash counts too: it is a finding of its own, and the caller is at least told
+        return Support.REFUSED
+    if feature is PICTURES and prompt.text == prompt_of(model, adapt_chat(model, feature.removed_from(chat))).text:
+        return Support.WRONG
+    return Support.WRONG if content.is_garbled(prompt) else Support.WORKS
+
+
 def features(model: Model) -> dict[str, Support]:
-    found = {name: support(model)[form].support for name, form in _BY_FORM.items()}
-    return found | {
-        "thinking switch": _thinking(model),
-        "prefix-preserving": _prefix(model),
-        "assistant mask": _mask(model),
+    """Make the report's table of features for this model."""
+    return {
+        **{row: support(model)[feature].support for row, feature in _FEATURE_OF_ROW.items()},
+        "thinking switch": _thinking_switch_support(model),
+        "prefix-preserving": _prefix_support(model),
+        "assistant mask": _mask_support(model),
     }
 
 
-def _thinking(model: Model) -> Support:
-    """It works if it changes the prompt of one question. Switches for earlier thoughts do not."""
-    own = [(at, name) for at, (name, _) in enumerate(switches(model)) if re.search("think|reason", name)]
-    results = [prompt_of(model, chat_of(model, Outline(switches=[at]))).rendering for at, _ in own]
-    usual = prompt_of(model, chat_of(model, Outline())).text
-    if any(not result["error"] and result["text"] != usual for result in results):
+def _thinking_switch_support(model: Model) -> Support:
+    """A switch works if it changes the prompt of one question, which a switch for earlier reasoning does not."""
+    names = {index: name for index, (name, _) in enumerate(switches(model)) if re.search("think|reason", name)}
+    results = [prompt_of(model, chat_of(model, Outline(switches=[index]))).rendering for index in names]
+    default = prompt_of(model, chat_of(model, ONE_QUESTION)).text
+    if any(not result.error and result.text != default for result in results):
         return Support.WORKS
-    if any(result["error"] for result in results):
+    if any(result.error for result in results):
         return Support.REFUSED
-    return Support.WRONG if any(name in ("thinking", "enable_thinking") for _, name in own) else Support.NOT_OFFERED
+    return Support.WRONG if {"thinking", "enable_thinking"} & set(names.values()) else Support.NOT_OFFERED
 
 
-def _prefix(model: Model) -> Support:
-    """With no switch set, over answers, thoughts and the tool calls that work."""
-    outlines = [PLAIN[1], Outline(PLAIN[1].steps, frozenset({chat_features.REASONING}))]
-    outlines += [SMALLEST[chat_features.CALLS]] * (support(model)[chat_features.CALLS].support is Support.WORKS)
+def _prefix_support(model: Model) -> Support:
+    """Try answers, reasoning and, if they work, tool calls. No switch is set."""
+    outlines = [TWO_QUESTIONS, Outline(TWO_QUESTIONS.steps, frozenset({chat_features.REASONING}))]
+    if support(model)[CALLS].support is Support.WORKS:
+        outlines.append(SMALLEST[CALLS])
     prompts = (prompt_of(model, chat_of(model, outline)) for outline in outlines)
     return Support.WRONG if any(next(history.broken_prefixes(prompt), None) for prompt in prompts) else Support.WORKS
 
 
-def _mask(model: Model) -> Support:
-    if not reading(model, conversation(model).template)["has_mask"]:
+def _mask_support(model: Model) -> Support:
+    if not parsed(model, conversation(model).template)["has_mask"]:
         return Support.NOT_OFFERED
     prompts = (prompt_of(model, chat_of(model, outline)) for outline in PLAIN)
     return Support.WRONG if any(next(training.mask_faults(prompt), None) for prompt in prompts) else Support.WORKS

@@ -1,180 +1,266 @@
-"""A chat template under test: which conversations a property is given, and which faults it has shown."""
+"""Running a property of the chat template: which chats it is given, and how a fault in one becomes a finding."""
 
-from __future__ import annotations
-
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat
-from tokparity.checks.conversations.findings import Case, finding_of, on_own_lines
+from tokparity.checks.conversations.content import TemplateCrashes
 from tokparity.checks.conversations.own_data import data_faults
-from tokparity.checks.conversations.prompt import Prompt, Violation, prompt_of
-from tokparity.checks.conversations.support import adapt_chat, chat_of, support
+from tokparity.checks.conversations.prompt import ConversationFault, RenderedChat, prompt_of
+from tokparity.checks.conversations.support import adapt_chat, chat_of, shrink_chat, support
 from tokparity.core.errors import TokparityError
-from tokparity.core.faults import FAIL, NOTE, Fault, Findings
+from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Findings
 from tokparity.core.memo import remembered
-from tokparity.core.results import PrivateSource, Support
-from tokparity.facts.chat import BrokenTemplateError, conversation, dialect, template_for
+from tokparity.core.results import Example, PrivateSource, Status, Support, mildest
+from tokparity.facts.chat import (
+    BrokenTemplateError,
+    conversation,
+    crash_on_plain_chat,
+    parsed,
+    rejected_features,
+    template_for,
+)
 from tokparity.facts.model import Model
-from tokparity.facts.template_source import switches
+from tokparity.facts.template_source import switches, template_words
 from tokparity.inputs import chat_features
-from tokparity.inputs.chat_features import ChatFeature, features_in
-from tokparity.inputs.conversations import MIXED, PLAIN, SMALLEST, WITH_EACH_SWITCH, Outline
+from tokparity.inputs.chat_features import CALLS, MAPPING_ARGUMENTS, TOOLS, ChatFeature, features_in
+from tokparity.inputs.conversations import (
+    MIXED,
+    ONE_QUESTION,
+    PLAIN,
+    SMALLEST,
+    TWO_QUESTIONS,
+    WITH_EACH_SWITCH,
+    Outline,
+)
 from tokparity.search.examples import crash_fault
 from tokparity.search.properties import Subject, Test, UnfitError, ViolationError
 
+_CONTEXT = 50  # characters of the prompt that an example shows on each side of a fault
+
+
+@dataclass(frozen=True)
+class _ShrunkFault:
+    """A fault as its rule raised it, on the smallest chat that shows it."""
+
+    fault: ConversationFault
+    chat: Chat
+    needed: tuple[ChatFeature, ...]  # the features without which the fault goes
+
 
 class ChatTemplate(Subject):
+    """The `template` fixture. It renders chats, and `forbid` fails the property on each fault that is new."""
+
     def __init__(self, model: Model, found: Findings) -> None:
         conversation(model)  # raises unless there is a template that renders a plain chat
-        self.model, self.found = model, found
-        self._known: list[Case] = []
-        self._seen: list[Violation] | None = None  # while a list, faults are gathered and not raised
-        self._is_users_own = False
-        self._own_causes: dict[str, Fault] = {}  # by fault and forms, so that like conversations are shrunk once
+        self.model = model
+        self.found = found
+        self._reported: list[_ShrunkFault] = []
+        self._gathered: list[ConversationFault] | None = None  # while this is a list, `forbid` adds to it
+        self._is_on_own_chats = False
+        self._own_faults: dict[object, Fault] = {}  # by fault and features, so that similar chats are shrunk once
 
-    def render(self, chat: Chat) -> Prompt:
-        return replace(prompt_of(self.model, chat), is_users_own=self._is_users_own)
+    def render(self, chat: Chat) -> RenderedChat:
+        return replace(prompt_of(self.model, chat), is_users_own=self._is_on_own_chats)
 
-    def prompt(self, chat: Chat, *, whole: bool = True) -> Prompt:
-        """For rules that presume a conversation which renders and, if `whole`, loses nothing. Others see to those."""
+    def prompt(self, chat: Chat, *, whole: bool = True) -> RenderedChat:
+        """Render a chat, and skip it if it raises or, with `whole`, if it loses a part. Other checks report those."""
         prompt = self.render(chat)
-        if prompt.rendering["error"] or (whole and not prompt.is_whole):
+        if prompt.rendering.error or (whole and not prompt.is_whole):
             raise UnfitError
         return prompt
 
-    def forbid(self, faults: Iterable[Violation]) -> None:
+    def forbid(self, faults: Iterable[ConversationFault]) -> None:
         for fault in faults:
-            if self._seen is not None:
-                self._seen.append(fault)
-            elif not any(self._covers(known, fault) for known in self._known):
+            if self._gathered is not None:
+                self._gathered.append(fault)
+            elif not any(self._explains(reported, fault) for reported in self._reported):
                 raise ViolationError(fault)
 
     def examples(self) -> Iterable[Chat]:
         return _examples(self.model)
 
     def value(self, drawn: Outline) -> Chat:
-        return _working(self.model, drawn)
+        return _with_working_features(self.model, drawn)
 
     def attempt(self, test: Test, value: Chat) -> None:
         self._chat = value
         test(value)
 
-    def set_aside(self, test: Test, value: Chat, fault: Violation) -> None:
-        self._known.append(case := self._smallest(test, value, fault))
-        self.found.add(finding_of(self.model, case))
+    def set_aside(self, test: Test, value: Chat, fault: ConversationFault) -> None:
+        shrunk = self._shrink(test, value, fault)
+        self._reported.append(shrunk)
+        self.found.add(_completed(self.model, shrunk))
 
     def finish(self, test: Test) -> None:
-        """The user's own conversations, each just as it is written."""
-        self._is_users_own = True
-        findings: dict[object, Fault] = {}
-        lines: dict[object, list[int]] = defaultdict(list)
+        """Test the conversations of --chats, each exactly as it is written. Every fault in them is marked private."""
+        self._is_on_own_chats = True
+        path = self.model.plan.chats or Path()
+        faults: dict[object, tuple[Fault, list[int]]] = {}  # each with the lines that show it
         unchecked: dict[int, str] = {}
         for line, chat in self.model.plan.own_chats.items():
             self.found.inputs += 1
             try:
-                for finding in self._own_findings(test, chat):
-                    findings.setdefault((finding.identity, finding.status), finding)
-                    lines[finding.identity, finding.status].append(line)
-            except (
-                BrokenTemplateError
-            ) as error:  # the template has rendered other chats, so a limit of the sandbox was met
+                for fault in self._faults_in_own_chat(test, chat):
+                    _, lines = faults.setdefault((fault.identity, fault.grade), (fault, []))
+                    lines.append(line)
+            except BrokenTemplateError as error:  # other chats have rendered, so this one met a limit of the sandbox
                 unchecked[line] = error.fault.cause()
-        path = self.model.plan.chats or Path()
-        self.found.extend(on_own_lines(item, PrivateSource.of(path, lines[key])) for key, item in findings.items())
+        for fault, lines in faults.values():
+            self.found.add(replace(fault, is_in_own_chats=True, private=PrivateSource.of(path, lines)))
         if unchecked:
             problem = f"{PrivateSource.of(path, unchecked)} could not be rendered: {next(iter(unchecked.values()))}"
             raise TokparityError(f"{problem}. Shorten it or take it out. The other lines were checked.")
 
-    def _own_findings(self, test: Test, chat: Chat) -> Iterator[Fault]:
-        """A conversation that is itself at fault says nothing about the template."""
-        yield from (mistakes := data_faults(self.model, chat))
-        if any(mistake.status is FAIL for mistake in mistakes):
-            return
+    def _faults_in_own_chat(self, test: Test, chat: Chat) -> Iterator[Fault]:
+        mistakes = data_faults(self.model, chat)
+        yield from mistakes
+        if any(mistake.grade is FAIL for mistake in mistakes):
+            return  # a conversation that is itself at fault says nothing about the template
         try:
-            faults = self._faults(test, chat)
+            faults = self._gather_faults(test, chat)
         except EngineError as error:
-            yield crash_fault(error).but(status=FAIL)
+            yield replace(crash_fault(error), grade=FAIL)
             return
         for fault in faults:
-            alike = repr((fault.code.name, fault.words, self._present(chat)))
-            if alike not in self._own_causes:
-                case = self._smallest(test, chat, fault)
-                # The user does send these forms, so none of them makes the fault milder.
-                self._own_causes[alike] = finding_of(self.model, case).but(status=case.fault.worst)
-            yield self._own_causes[alike]
+            key = fault.identity, tuple(self._features_of(chat))
+            if key not in self._own_faults:
+                shrunk = self._shrink(test, chat, fault)
+                # The user does send these features, so none of them makes the fault milder.
+                self._own_faults[key] = replace(_completed(self.model, shrunk), grade=shrunk.fault.grade)
+            yield self._own_faults[key]
 
-    def _faults(self, test: Test, chat: Chat) -> list[Violation]:
-        seen = self._seen = []
+    def _gather_faults(self, test: Test, chat: Chat) -> list[ConversationFault]:
+        """Run the property on one chat, and return all that it forbids instead of failing on the first."""
+        faults = self._gathered = []
         try:
             test(chat)
         except UnfitError:
             pass
         finally:
-            self._seen = None
-        return seen
+            self._gathered = None
+        return faults
 
-    def _covers(self, known: Case, fault: Violation) -> bool:
-        """A harmless fault is said once, and so is all that follows from a usual form that is not taken."""
-        present = set(self._present(self._chat))
-        present |= {chat_features.SYSTEM} if chat_features.LATER_SYSTEM in present else set()
-        if fault != known.fault:
-            return not set(known.needs).isdisjoint(self._unfit(self._chat))
-        return known.fault.worst is NOTE or set(known.needs) <= present
+    def _explains(self, reported: _ShrunkFault, fault: ConversationFault) -> bool:
+        """Tell whether a fault that was already reported accounts for this fault in the chat that is being tested."""
+        if fault.identity != reported.fault.identity:
+            # Whatever else follows from a feature that the template rejects is not reported again.
+            return not set(reported.needed).isdisjoint(self._rejected_features_of(self._chat))
+        if reported.fault.grade is NOTE:
+            return True  # a harmless fault is reported once, whichever features show it
+        present = set(self._features_of(self._chat))
+        if chat_features.LATER_SYSTEM in present:
+            present.add(chat_features.SYSTEM)
+        return present.issuperset(reported.needed)
 
-    def _present(self, chat: Chat) -> list[ChatFeature]:
-        return [*features_in(chat), *self._unfit(chat)]
+    def _features_of(self, chat: Chat) -> list[ChatFeature]:
+        return features_in(chat) + self._rejected_features_of(chat)
 
-    def _unfit(self, chat: Chat) -> list[ChatFeature]:
-        return [form for form in dialect(self.model, template_for(self.model, chat)) if form.without(chat) != chat]
+    def _rejected_features_of(self, chat: Chat) -> list[ChatFeature]:
+        rejected = rejected_features(self.model, template_for(self.model, chat))
+        return [feature for feature in rejected if feature.is_in(chat)]
 
-    def _smallest(self, test: Test, chat: Chat, fault: Violation) -> Case:
-        """A form is needed if the fault goes without it."""
-        unfit, needs = self._unfit(chat), []
-        for form in features_in(chat):
-            if (smaller := adapt_chat(self.model, form.without(chat), but=unfit)) == chat:
-                continue
-            if again := next((other for other in self._faults(test, smaller) if other == fault), None):
-                chat, fault = smaller, again
-            else:
-                needs.append(form)
-        present = self._present(chat)
-        return Case(chat, fault, tuple(form for form in (*unfit, *needs) if form in present))
+    def _shrink(self, test: Test, chat: Chat, fault: ConversationFault) -> _ShrunkFault:
+        def reproduce(smaller: Chat) -> ConversationFault | None:
+            return next((again for again in self._gather_faults(test, smaller) if again.identity == identity), None)
+
+        identity = fault.identity
+        rejected = self._rejected_features_of(chat)
+        chat, fault, needed = shrink_chat(self.model, chat, fault, reproduce, except_for=rejected)
+        remaining = self._features_of(chat)
+        return _ShrunkFault(fault, chat, tuple(feature for feature in rejected + needed if feature in remaining))
 
 
 @remembered
 def _examples(model: Model) -> list[Chat]:
-    """From the smallest up, so that a fault is met where it has fewest causes."""
-    supported = support(model)
-    found = [chat_of(model, outline) for outline in PLAIN]
-    found += _usual_forms(model)
-    found += [chat_of(model, SMALLEST[form]) for form in SMALLEST if supported[form].is_claimed]
-    found += [_working(model, outline) for outline in MIXED]
-    found += [
-        _working(model, replace(one, switches=[at])) for at in range(len(switches(model))) for one in WITH_EACH_SWITCH
-    ]
-    return list({repr(chat): chat for chat in found}.values())
+    """List the chats that are always tested, from the smallest up, so that a fault is met where it has few causes."""
+    examples = [chat_of(model, outline) for outline in PLAIN]
+    examples += _chats_with_rejected_features(model)
+    examples += [chat_of(model, outline) for feature, outline in SMALLEST.items() if support(model)[feature].is_claimed]
+    examples += [_with_working_features(model, outline) for outline in MIXED]
+    for index in range(len(switches(model))):
+        examples += [_with_working_features(model, replace(outline, switches=[index])) for outline in WITH_EACH_SWITCH]
+    return list({repr(chat): chat for chat in examples}.values())
 
 
-def _usual_forms(model: Model) -> Iterator[Chat]:
-    """One for each that the template does not take. All other conversations do without those."""
-    for form, outline in {
-        chat_features.STRING: PLAIN[1],
-        chat_features.NO_TOOLS: PLAIN[0],
-        chat_features.MAPPING: SMALLEST[chat_features.CALLS],
-    }.items():
-        if (chat := chat_of(model, outline, but=[form])) != chat_of(model, outline):
+def _chats_with_rejected_features(model: Model) -> Iterator[Chat]:
+    """Yield one chat for each usual feature that the template rejects. All other chats are adapted to avoid those."""
+    for feature, outline in (
+        (chat_features.STRING_CONTENT, TWO_QUESTIONS),
+        (chat_features.NO_TOOLS, ONE_QUESTION),
+        (MAPPING_ARGUMENTS, SMALLEST[CALLS]),
+    ):
+        chat = chat_of(model, outline, except_for=[feature])
+        if chat != chat_of(model, outline):
             yield chat
 
 
 @remembered
-def _working(model: Model, outline: Outline) -> Chat:
-    """Without the forms that are known not to work, each of which would hide all else."""
-    supported = support(model)
-    unfit = [
-        form for form in chat_features.FEATURES if form in supported and supported[form].support is not Support.WORKS
-    ]
-    return adapt_chat(model, chat_features.without(unfit, chat_of(model, outline)))
+def _with_working_features(model: Model, outline: Outline) -> Chat:
+    """Write a chat without the features that are known not to work, since each of them would hide all other faults."""
+    failing = {feature for feature, result in support(model).items() if result.support is not Support.WORKS}
+    in_order = [feature for feature in chat_features.FEATURES if feature in failing]
+    return adapt_chat(model, chat_features.without(in_order, chat_of(model, outline)))
+
+
+def _completed(model: Model, shrunk: _ShrunkFault) -> Fault:
+    """Give a fault its place, line, example and final grade."""
+    fault = shrunk.fault
+    plain_crash = crash_on_plain_chat(model)
+    if plain_crash and isinstance(fault, TemplateCrashes) and fault.error == plain_crash.error:
+        return plain_crash  # the same finding as in chat.copies
+    prompt = prompt_of(model, shrunk.chat)
+    features = _without_implied(shrunk.needed)
+    if fault.offset is None:
+        offset = _offset_of_missing_part(prompt)
+        line = _first_line_naming(prompt, features) or prompt.rendering.line_at(offset)
+    else:
+        offset = fault.offset
+        line = prompt.rendering.line_at(offset)
+    excerpt = prompt.text[max(0, offset - _CONTEXT) : offset + _CONTEXT]
+    return replace(
+        fault,
+        place=prompt.template.place,
+        line=line,
+        features=features,
+        grade=mildest([fault.grade, *(_grade_of_feature(model, feature) for feature in shrunk.needed)]),
+        examples=(Example(text=excerpt),) if excerpt and not prompt.rendering.error else (),
+        chat=dict(shrunk.chat),
+    )
+
+
+def _without_implied(features: tuple[ChatFeature, ...]) -> tuple[ChatFeature, ...]:
+    """Leave out the features that go without saying: a call implies tools, and a kind of call implies a call."""
+    implied = set()
+    if CALLS in features:
+        implied.add(TOOLS)
+    if not set(features).isdisjoint((*chat_features.CALL_FEATURES, MAPPING_ARGUMENTS)):
+        implied.add(CALLS)
+    return tuple(feature for feature in features if feature not in implied)
+
+
+def _grade_of_feature(model: Model, feature: ChatFeature) -> Status:
+    """Return the worst grade that a fault can have, for this model, if it takes this feature to show it."""
+    words = template_words(model)
+    if feature is chat_features.ENDS_WITH_REPLY and "training" in model.uses:
+        return FAIL
+    if feature is chat_features.STRING_CONTENT and chat_features.PICTURES.word in words:
+        return NOTE  # callers of a template for pictures send parts
+    if feature is CALLS and TOOLS.word not in words:
+        return WARN  # a template that writes calls, but cannot be told of any tool, only half claims them
+    return feature.grade
+
+
+def _offset_of_missing_part(prompt: RenderedChat) -> int:
+    """Estimate where the first missing part should have been: a little after the message before it."""
+    if not prompt.missing_parts:
+        return len(prompt.text)
+    previous = prompt.span_of(prompt.missing_parts[0].message - 1)
+    return min(len(prompt.text), previous[1] + _CONTEXT // 2) if previous else 0
+
+
+def _first_line_naming(prompt: RenderedChat, features: tuple[ChatFeature, ...]) -> int | None:
+    lines = parsed(prompt.model, prompt.template)["lines"]
+    return next((lines[feature.word] for feature in features if feature.word and feature.word in lines), None)

@@ -1,1 +1,0 @@
-"""The rules of suites/test_endpoint.py."""
