@@ -17,7 +17,7 @@ def test_text_has_the_releases_ids(model: Model, backend: Backend, found: Findin
     """The running server gives prose, code and special tokens the ids that the model's own tokenizer gives."""
     texts = endpoint.sample_texts(model)
     for text, expected in zip(texts, model.special_reference.encode(texts), strict=True):
-        answer = backend.live("text_seen", text)
+        answer = backend.live("tokenize_text", text)
         if "ids" not in answer:
             found.extend(endpoint.count_faults(model, backend, texts))
             break

@@ -84,7 +84,7 @@ def test_only_deep_takes_a_fresh_seed():
 def test_deep_replays_its_counterexamples(open_model, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKPARITY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("tokparity.inputs.strategies.drawn_texts", lambda *_: ())
-    monkeypatch.setattr("tokparity.causes.gguf.SPLIT_NAMES", ())
+    monkeypatch.setattr("tokparity.causes.splits.SPLIT_NAMES", ())
     release = byte_level()
     release.tokenizer["normalizer"] = {"type": "Replace", "pattern": {"String": "qzqz"}, "content": "k"}
     model = open_model(release, profile="deep")

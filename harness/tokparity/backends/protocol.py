@@ -58,7 +58,7 @@ class Description(TypedDict, total=False):
     # All that it took from outside the tokenizer files, beyond the keys above. Without it, models share no results.
     state: str
     reads_eot: bool  # overrides Kind.reads_eot, where that depends on the model
-    # For an engine that runs no Jinja, the features of its template: is_bare, has_parser, has_calls and has_thoughts.
+    # For an engine that runs no Jinja, the features of its template: is_bare, has_parser, has_calls and has_reasoning.
     own_template: dict[str, bool]
     always_shows_special: bool  # its decoding cannot skip special tokens
     parsers: dict[str, list[str]]  # the parsers that a user can name, for each key of Kind.parser_flags

@@ -199,7 +199,7 @@ def flag_fault(release: Release, flag: str) -> AddedTokenFlag:
     """Blame a flag, such as lstrip, for all the added tokens that have it."""
     flagged = [token for token in release.vocabulary.added_tokens.values() if flag in token.flags]
     return AddedTokenFlag(
-        place=Place(release.vocabulary.file),
+        place=release.vocabulary.place,
         flag=flag,
         tokens=Sample.of(token.text for token in flagged),
         clearing_edits=tuple(release.source.settings.flag_edits(flagged, flag, False)),
@@ -257,7 +257,7 @@ def renumbered(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     ]
     if wrong:
         fault = AddedTokensRenumbered(
-            place=Place(vocabulary.file), count=len(wrong), text=wrong[0].text, listed_id=wrong[0].id
+            place=vocabulary.place, count=len(wrong), text=wrong[0].text, listed_id=wrong[0].id
         )
         pattern = re.compile("|".join(re.escape(token.text) for token in wrong))
         yield Explanation(fault, excuse=lambda other: bool(pattern.search(f"{other.text} {other.actual}")))

@@ -194,7 +194,7 @@ def missing_bytes(comparison: Comparison, difference: Difference) -> Iterator[Ex
     # These are two faults, so that accepting the loss of rare bytes does not accept the loss of a letter.
     for part in (missing - _ONLY_IN_RARE_TEXT, missing & _ONLY_IN_RARE_TEXT):
         if not part.isdisjoint(difference.text.encode()):
-            fault = ByteTokensMissing(place=Place(release.vocabulary.file), missing=frozenset(part))
+            fault = ByteTokensMissing(place=release.vocabulary.place, missing=frozenset(part))
             yield Explanation(fault, rewrite=functools.partial(_without_characters_using, part))
 
 

@@ -200,7 +200,7 @@ def swallowed_whitespace(comparison: Comparison, difference: Difference) -> Iter
     space_before = re.compile(rf"\s+({any_of(strip_left)})")
     space_after = re.compile(rf"({any_of(strip_right)})\s+")
     stripping = Sample.of(text for text in vocabulary.added_tokens if text in strip_left or text in strip_right)
-    fault = AddedTokenSwallowsWhitespace(place=Place(vocabulary.file), tokens=stripping)
+    fault = AddedTokenSwallowsWhitespace(place=vocabulary.place, tokens=stripping)
     yield Explanation(fault, rewrite=lambda text: space_after.sub(r"\1", space_before.sub(r"\1", text)))
 
 
@@ -215,7 +215,7 @@ def undecoded_added_tokens(comparison: Comparison, difference: Difference) -> It
     stored = with_sign[token_id]
     if backend.decode([(token_id,)]) == [stored] and comparison.reference.decode([(token_id,)]) != [stored]:
         harmless = tolerance(comparison.model)
-        fault = AddedTokenNotDecoded(place=Place(vocabulary.file), engine=comparison.engine, text=stored)
+        fault = AddedTokenNotDecoded(place=vocabulary.place, engine=comparison.engine, text=stored)
         yield Explanation(fault, excuse=lambda other: harmless.alike(other.expected, other.actual))
 
 

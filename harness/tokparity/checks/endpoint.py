@@ -328,7 +328,7 @@ def served_chats(model: Model, backend: Backend) -> list[ServedChat]:
         template = template_for(model, chat)
         if rendered_or_refusal(model, template, chat) is not None:
             chat = without_rejected_features(model, template, chat)
-            answers.append((chat, backend.live("chat_seen", chat)))
+            answers.append((chat, backend.live("tokenize_chat", chat)))
     first_chat, first_answer = answers[0]
     if "ids" in first_answer:  # a gateway may change a real chat, and pass the other routes through
         answers.append((first_chat, backend.live("chat_counted", first_chat)))

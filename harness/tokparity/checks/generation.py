@@ -323,7 +323,7 @@ def leaked_stop(model: Model, backend: Backend, text: str, example: Example) -> 
         return replace(flag_fault(model.release, "normalized"), examples=(example,))
     edits = model.release.source.settings.flag_edits([token], "special", True) if token else []
     return TerminatorLeaks(
-        place=Place(model.vocabulary.file),
+        place=model.vocabulary.place,
         examples=(example,),
         engine=backend.kind.title,
         text=text,

@@ -82,6 +82,6 @@ def unmerged_faults(model: Model, backend: Backend) -> Iterator[Fault]:
     vocabulary = release.vocabulary
     new_ids = [token_id for token_id, text in vocabulary.tokens.items() if base.vocabulary.tokens.get(token_id) != text]
     if new_ids:
-        yield AdapterTokensIgnored(place=Place(vocabulary.file), engine=engine, tokens=vocabulary.sample(new_ids))
+        yield AdapterTokensIgnored(place=vocabulary.place, engine=engine, tokens=vocabulary.sample(new_ids))
     elif release.template and (not base.template or base.template.text != release.template.text):
         yield AdapterTemplateIgnored(place=release.template.place, engine=engine)

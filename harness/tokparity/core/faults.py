@@ -196,24 +196,6 @@ class Fault(_Declaration):
             values["own"] = True
         return values
 
-    # TRANSITIONAL: what follows serves code that still uses `Code`, and goes with codes.py.
-    def but(self, **changes: Any) -> "Fault":
-        from tokparity.codes import but
-
-        return but(self, changes)
-
-    @property
-    def status(self) -> Status:
-        return self.grade
-
-    @property
-    def edits(self) -> tuple[Edit, ...]:
-        return self.fix.edits
-
-    @property
-    def proved(self) -> bool:
-        return self.fix.proof is Proof.CURED
-
 
 def _as_json(value: object) -> Any:
     match value:

@@ -162,7 +162,7 @@ class Outcome:
         self.ended = True
 
     def message(self, rule: str, pytest_error: str) -> CellMessage:
-        """Describe the cell for the report. `pytest_error` is why, if another plugin ended the test before its check."""
+        """Describe the cell for the report. If another plugin ended the test early, `pytest_error` says why."""
         if not self.cell:
             self.not_run = (Status.ERROR, f"pytest did not run the check: {one_line(pytest_error)}")
             self.cell = self._cell_with([])

@@ -54,7 +54,7 @@ class Settings:
 
     def flag_place(self, token: AddedToken, vocabulary: Vocabulary) -> Place:
         """Return the place that says whether an added token is special."""
-        return Place(vocabulary.file)
+        return vocabulary.place
 
     def flag_edits(self, tokens: list[AddedToken], flag: str, value: bool) -> list[Edit]:
         """Return the edits that set a flag of these added tokens, such as `special` or `lstrip`."""

@@ -63,6 +63,11 @@ class Vocabulary:
     added_tokens: dict[str, AddedToken] = field(default_factory=dict)
     unused_ids: frozenset[int] = frozenset()  # entries that only fill a gap
     unknown_ids: frozenset[int] = frozenset()  # entries whose type makes them an UNK
+    is_converted: bool = False  # a converter made the file
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file, converted=self.is_converted)
 
     @cached_property
     def ids(self) -> dict[str, int]:

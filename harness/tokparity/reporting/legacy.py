@@ -112,13 +112,18 @@ def old_anchor_digest(model: str, finding: Finding) -> str:
 
 
 def _cause_in_0_1_0(finding: Identified) -> str:
-    """The result is empty for a kind of finding that 0.1.0 did not have."""
+    """Word a cause as 0.1.0 did. The result is empty for a kind of finding that 0.1.0 did not have."""
+    from jinja2 import UndefinedError
+
     values, place = finding.values, finding.place
     if values is None or place is None or WITHHELD in values:
         return finding.cause
     template = _templates().get(f"{finding.code} {values.get('case', '')}".strip(), "")
     worded_place = Place(place.file, (place.field,) if place.field else (), line=place.line) if place.file else None
-    return _compiled(template)({**values, "place": worded_place})
+    try:
+        return _compiled(template)({**values, "place": worded_place})
+    except UndefinedError:  # a user's own check may raise one of our codes with other values
+        return ""
 
 
 @functools.cache

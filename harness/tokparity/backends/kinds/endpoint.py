@@ -64,7 +64,7 @@ class LiveEndpoint(Engine):
     def describe(self) -> Description:
         return {"build": self.server.safe_line(self.name)}
 
-    def text_seen(self, text: str) -> ServerTokens:
+    def tokenize_text(self, text: str) -> ServerTokens:
         """Get a text's ids, if the server has a route for that."""
         ids = self._tokenize(text, wrap=False)
         return {} if ids is None else {"ids": ids}
@@ -73,7 +73,7 @@ class LiveEndpoint(Engine):
         """Get the number of a text's tokens, from the usage of a completion."""
         return self._count_tokens("/v1/completions", prompt=text)
 
-    def chat_seen(self, chat: Chat) -> ServerTokens:
+    def tokenize_chat(self, chat: Chat) -> ServerTokens:
         """Get all that the server tells of a chat: llama-server gives its prompt, vLLM its ids, and others a count."""
         body = chat_body(chat)
         prompt = self._try_route("/apply-template", body, "prompt", lambda value: isinstance(value, str))

@@ -173,7 +173,7 @@ class Ollama(Engine):
                 "is_bare": has_no_format and prompt.strip().endswith(_ANY_WORD),
                 "has_parser": "parser" in self.built_in_format,
                 "has_calls": "tools" in self.model_info["capabilities"],
-                "has_thoughts": "thinking" in self.model_info["capabilities"],
+                "has_reasoning": "thinking" in self.model_info["capabilities"],
             },
             "reads_eot": runs_llama_cpp,
         }

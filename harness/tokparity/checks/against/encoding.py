@@ -184,7 +184,7 @@ def explain_chat(model: Model, chat: Chat, old_prompt: str, new_prompt: str | No
     examples = (example.model_copy(update=_EXAMPLE_LABELS),)
     roles = tuple(message["role"] for message in chat["messages"])
     if old_prompt == new_prompt:
-        return [ChatChangedByNewTokens(place=Place(model.vocabulary.file), examples=examples, roles=roles)]
+        return [ChatChangedByNewTokens(place=model.vocabulary.place, examples=examples, roles=roles)]
     fault_class = ChatNewlyRefused if new_prompt is None else ChatChanged
     return [fault_class(place=template_for(model, chat).place, examples=examples, roles=roles)]
 
@@ -202,7 +202,7 @@ def _blame_tokens(comparison: Comparison, _: Difference) -> Iterator[Explanation
     model = comparison.model
     for fault, ids in token_changes(model):
         if isinstance(fault, NewTokens):
-            new_words = TextChangedByNewWords(place=Place(model.vocabulary.file), token=model.token(ids[0]))
+            new_words = TextChangedByNewWords(place=model.vocabulary.place, token=model.token(ids[0]))
             yield Explanation(new_words, excuse=partial(_new_ids_have_any, frozenset(ids)))
         else:
             yield Explanation(fault, excuse=partial(_old_ids_have_any, frozenset(ids)))

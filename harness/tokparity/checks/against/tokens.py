@@ -9,7 +9,6 @@ from tokparity.causes.effects import quote_or_nothing
 from tokparity.checks.against import OR_ACCEPT, RESTORE_OR_ACCEPT, RETRAINED_OR_STALE, earlier
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix
 from tokparity.core.memo import remembered
-from tokparity.core.results import Place
 from tokparity.core.text import as_stored, counted, quote
 from tokparity.facts.model import Model
 from tokparity.release.release import Release
@@ -150,7 +149,7 @@ def token_changes(model: Model) -> list[tuple[TokenChange, list[int]]]:
         if ids := ids_by_change[change]:
             old_text = old_tokens.get(ids[0])
             fault = change(
-                place=Place(model.vocabulary.file),
+                place=model.vocabulary.place,
                 count=len(ids),
                 token_id=ids[0],
                 old_text=old_text,
@@ -169,7 +168,7 @@ def special_flag_changes(model: Model) -> list[Fault]:
     for text, old_token in old.vocabulary.added_tokens.items():
         token = model.vocabulary.added_tokens.get(text)
         if token and token.special != old_token.special:
-            return [SpecialFlagChanged(place=Place(model.vocabulary.file), text=text, is_special=token.special)]
+            return [SpecialFlagChanged(place=model.vocabulary.place, text=text, is_special=token.special)]
     return []
 
 

@@ -197,7 +197,7 @@ def split_tokens(model: Model) -> Iterator[Fault]:
     place, ids = conversation(model).template.place, model.vocabulary.ids
     around_reasoning = _reasoning_tags_in_prompts(model)
     if split := [tag for tag in around_reasoning if tag not in ids]:
-        yield ReasoningTagsSplit(place=place, texts=Sample.of(split), vocabulary=_vocabulary_place(model))
+        yield ReasoningTagsSplit(place=place, texts=Sample.of(split), vocabulary=model.vocabulary.place)
     for shape, grade in ((_LIKE_A_SPECIAL_TOKEN, WARN), (_LIKE_A_TAG, NOTE)):
         texts = _plain_text_like(model, shape)
         if model.release.source.converted:
@@ -211,14 +211,10 @@ def split_tokens(model: Model) -> Iterator[Fault]:
             yield TemplateTagSplit(
                 place=place,
                 texts=Sample.of(split),
-                vocabulary=_vocabulary_place(model),
+                vocabulary=model.vocabulary.place,
                 grade=grade,
                 examples=(Example(text=split[0]),),
             )
-
-
-def _vocabulary_place(model: Model) -> Place:
-    return Place(model.vocabulary.file, converted=model.release.source.converted)
 
 
 def _plain_text_like(model: Model, shape: re.Pattern[str]) -> list[str]:
@@ -240,7 +236,7 @@ def hidden_tokens(model: Model) -> Iterator[Fault]:
     in_plain_reply, *in_others = (model.vocabulary.added_tokens_in(turn.text) for turn in turns(model))
     hidden = [token.text for tokens in in_others for token in tokens if token.special and token not in in_plain_reply]
     if hidden:
-        yield ReplyTagsSpecial(place=_vocabulary_place(model), texts=Sample.of(dict.fromkeys(hidden)))
+        yield ReplyTagsSpecial(place=model.vocabulary.place, texts=Sample.of(dict.fromkeys(hidden)))
 
 
 def unclosed_last_turn(model: Model) -> Iterator[Fault]:

@@ -260,7 +260,7 @@ def _unfit_go_template(backend: Backend, fault: ReplyFault) -> ReplyFault | None
     if not go_template:
         return None
     if isinstance(fault, ReasoningNotParsed):
-        fields, has_fields = ".Thinking", go_template["has_thoughts"]
+        fields, has_fields = ".Thinking", go_template["has_reasoning"]
     elif isinstance(fault, CallNotParsed | ChatGetsError):
         fields, has_fields = ".Tools and .ToolCalls", go_template["has_calls"]
     else:

@@ -15,7 +15,7 @@ from tokparity.checks.files.gguf import GgufRoleWrong, wrong_role
 from tokparity.checks.parity import id_differences
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL, Fault, Fix, Sample
-from tokparity.core.results import Place, Proof, Setting
+from tokparity.core.results import Proof, Setting
 from tokparity.core.text import as_literal, as_stored
 from tokparity.facts.model import Model
 from tokparity.facts.roles import SAMPLE, added_by, expected_bos_eos
@@ -236,7 +236,7 @@ def explain_split_tokens(model: Model, backend: Backend, cases: list[TokenInText
     if remaining:
         first = remaining[0]
         renumbered = AddedTokensRenumbered(
-            place=Place(model.vocabulary.file),
+            place=model.vocabulary.place,
             count=len({case.token for case in remaining}),
             text=first.token.text,
             listed_id=first.token.id,

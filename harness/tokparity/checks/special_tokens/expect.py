@@ -6,7 +6,7 @@ from tokparity.backends.backend import Backend
 from tokparity.config.manifest import Expect
 from tokparity.core.errors import InapplicableError
 from tokparity.core.faults import FAIL, Fault, Fix, Sample
-from tokparity.core.results import Place, Token
+from tokparity.core.results import Token
 from tokparity.core.text import quote
 from tokparity.facts.model import Model
 from tokparity.release.terms import ROLES
@@ -88,7 +88,7 @@ def unmet_in_files(model: Model) -> Iterator[Fault]:
             yield ExpectedRoleUndeclared(key=role, expected=expected)
     for stop in expect.stops:
         if _id_of(model, stop) not in model.vocabulary.tokens:
-            yield ExpectedStopNotAToken(place=Place(model.vocabulary.file), key="stops", expected=stop)
+            yield ExpectedStopNotAToken(place=model.vocabulary.place, key="stops", expected=stop)
 
 
 def unmet_in_engine(model: Model, backend: Backend) -> Iterator[Fault]:

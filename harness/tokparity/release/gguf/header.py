@@ -172,6 +172,7 @@ class GgufHeader:
         ]
         return replace(
             with_added_tokens(self.name, tokens, added_tokens),
+            is_converted=True,
             unused_ids=frozenset(token_id for token_id, kind in types.items() if kind == TokenType.UNUSED),
             unknown_ids=frozenset(token_id for token_id, kind in types.items() if kind == TokenType.UNKNOWN),
         )
