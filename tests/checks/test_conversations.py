@@ -363,7 +363,9 @@ def test_own_chats_are_named_by_line(tmp_path):
     failures = {item["code"]: item["summary"].partition(":")[0] for item in run.findings() if item["status"] == "fail"}
     assert failures == {DROP: "own.jsonl, lines 2, 4", "own-chat-refused": "own.jsonl, line 3"}
     (tmp_path / "own.jsonl").write_text(json.dumps(lines[0]) + '\n{"conversations": []}')
-    assert "own.jsonl:2: messages: Field required" in check(tmp_path, *arguments, "--chats", "own.jsonl").err
+    assert (
+        "own.jsonl:2: messages: List should have at least 1" in check(tmp_path, *arguments, "--chats", "own.jsonl").err
+    )
 
 
 def test_advice_does_no_harm(run):

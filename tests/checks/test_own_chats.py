@@ -6,7 +6,7 @@ import pytest
 
 from releases import TEMPLATE, byte_level
 from running import check
-from tokparity.inputs.user_files import LONGEST_CHAT
+from tokparity.inputs.data_files import LONGEST_ROW
 
 CHECKS = ("--backend", "files", "--profile", "quick", "-k", "renders or content or closing or history or training")
 QUESTION, ANSWER = {"role": "user", "content": "Name a river"}, {"role": "assistant", "content": "The Danube"}
@@ -58,7 +58,7 @@ def test_a_long_line_is_checked_like_any_other(tmp_path):
 
 
 def test_a_line_past_the_limit_is_refused_by_its_number(tmp_path):
-    run = run_on(tmp_path, [QUESTION | {"content": "a" * LONGEST_CHAT}])
+    run = run_on(tmp_path, [QUESTION | {"content": "a" * LONGEST_ROW}])
     assert (run.code, "chats.jsonl:2: the line is over the limit" in run.err) == (2, True)
 
 

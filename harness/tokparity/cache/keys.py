@@ -226,7 +226,11 @@ def _corpus_digest(model: Model) -> str:
 
 @remembered
 def _chats_digest(model: Model) -> str:
-    return digest(model.plan.own_chats, str(model.plan.chats))
+    path = model.plan.chats
+    if not path:
+        return ""
+    with path.open("rb") as stream:
+        return digest(hashlib.file_digest(stream, "sha256").hexdigest(), str(path))
 
 
 @remembered

@@ -20,7 +20,7 @@ from tokparity.core.text import counted, quote, visible
 from tokparity.facts.chat import BrokenTemplateError, rendering, template_for
 from tokparity.facts.model import Model
 from tokparity.facts.renderers import EnginePrompt, engine_prompt
-from tokparity.inputs.user_files import as_chat
+from tokparity.inputs.chat_rows import as_chat
 from tokparity.release.terms import Template
 from tokparity.reporting.terminal import output_console, say
 

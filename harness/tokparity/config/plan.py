@@ -18,7 +18,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.kinds import endpoint as live
-from tokparity.backends.protocol import Chat
 from tokparity.backends.registry import Column, kinds
 from tokparity.config.manifest import Entry, Manifest
 from tokparity.config.rows import Row, canonical_source, is_row_of, rows_of
@@ -30,7 +29,9 @@ from tokparity.core.text import listing, public_url
 from tokparity.fetching import hub
 from tokparity.fetching.gguf_sets import Finder
 from tokparity.fetching.sources import fetch_release
-from tokparity.inputs.user_files import read_chats, read_corpus
+from tokparity.inputs.chat_rows import OwnChat, read_chats
+from tokparity.inputs.data_files import DataFile
+from tokparity.inputs.user_files import read_corpus
 from tokparity.release.release import Release
 
 ALL = "all"  # for --backend: the usual ones, and every other that is installed
@@ -177,10 +178,9 @@ class Plan(BaseModel):
         for folder in (base, Path.cwd(), Path.home(), cache_path(), tempfile.gettempdir(), sys.prefix):
             yield f"{folder}/file"  # the caller takes each path's folder
 
-    @cached_property
-    def own_chats(self) -> dict[int, Chat]:
-        """Each conversation of --chats, by its line."""
-        return read_chats(self.chats) if self.chats else {}
+    def own_chats(self) -> Iterator[OwnChat]:
+        """Read the conversations of --chats, one at a time."""
+        return read_chats(DataFile(self.chats)) if self.chats else iter(())
 
     def parts(self, size: int) -> Iterator[Plan]:
         """Split this plan into plans of at most `size` entries each."""
@@ -206,7 +206,7 @@ class Plan(BaseModel):
         for name in self.require:
             if self.backends and {name, ALL}.isdisjoint(self.backends):
                 raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
-        _ = self.corpus_texts, self.own_chats  # reading them raises if they are malformed
+        _ = self.corpus_texts, sum(1 for _ in self.own_chats())  # reading them raises if they are malformed
         if not self.manifest.path:
             for row in self.rows:
                 if row.problem:

@@ -21,11 +21,17 @@ MAX_YAML_BYTES = 16 * 2**20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
-    """Read a text file in any Unicode encoding. Raise an error that names the file if that is not possible."""
+def require_size(path: Path, limit: int) -> None:
+    """Refuse a file that is too large to be held in memory."""
     with naming(path):
         if path.stat().st_size > limit:
             raise TokparityError(f"{path}: the file is over the limit of {limit // 2**20:,} MiB. Is it the right one?")
+
+
+def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
+    """Read a text file in any Unicode encoding. Raise an error that names the file if that is not possible."""
+    require_size(path, limit)
+    with naming(path):
         data = path.read_bytes()
     try:
         # The JSON module's sniffer knows UTF-8, -16 and -32, with and without a byte-order mark.

@@ -1,54 +1,29 @@
-"""Inputs that the user supplies: a corpus, conversations and golden ids."""
+"""A user's own corpus and golden ids."""
 
 import itertools
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError
-
-from tokparity.backends.protocol import Chat, Ids
-from tokparity.core.documents import MAX_BYTES, read_text
+from tokparity.backends.protocol import Ids
+from tokparity.core.documents import MAX_BYTES, read_text, require_size
 from tokparity.core.errors import TokparityError
-from tokparity.inputs.chat_features import OWN_KEYS
+from tokparity.core.faults import Sample
+from tokparity.inputs.data_files import DataFile
 
-LONGEST_CHAT = 8_000_000  # characters, which is some two million tokens
 _GOLDEN_SEPARATOR = "\n__ggml_vocab_test__\n"
-
-
-class _ContentPart(BaseModel):
-    text: str = ""
-
-
-class _ToolOrCall(BaseModel):
-    function: dict[str, Any] = {}
-
-
-class _Message(BaseModel):
-    role: str
-    content: str | list[_ContentPart] | None = None
-    tool_calls: list[_ToolOrCall] | None = None
-
-
-class _ChatRecord(BaseModel):
-    """The shape that a user's conversation must have. It is used only to validate."""
-
-    messages: list[_Message] = Field(min_length=1)
-    tools: list[_ToolOrCall] | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
+_DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz", ".parquet")
 
 
 def read_corpus(path: Path) -> dict[str, int]:
-    """Return each text of a corpus, with the line on which it first starts.
+    """Return each text of a corpus, with the line or row at which it first starts.
 
-    JSON Lines give one text each. Plain text is cut into paragraphs, which keep their line ends.
+    A data set gives one text for each row. Plain text is cut into paragraphs, which keep their line ends.
     """
     texts: dict[str, int] = {}
-    if path.suffix.lower() in (".jsonl", ".ndjson"):
-        for line, record in _json_lines(path):
-            texts.setdefault(_text(record, f"{path}:{line}"), line)
+    if is_data_set(path):
+        for number, _, text in _rows_with_text(path):
+            texts.setdefault(text, number)
     else:
         line = 1
         for paragraph in _paragraphs(read_text(path)):
@@ -57,6 +32,11 @@ def read_corpus(path: Path) -> dict[str, int]:
     if not any(text.strip() for text in texts):
         raise TokparityError(f"{path}: the corpus is empty")
     return texts
+
+
+def is_data_set(corpus: Path) -> bool:
+    """A corpus is told by its name, since its plain text may itself be JSON."""
+    return corpus.name.lower().endswith(_DATA_SUFFIXES)
 
 
 class Golden(NamedTuple):
@@ -72,50 +52,10 @@ def read_golden(path: Path) -> list[Golden]:
     if path.suffix.lower() in (".inp", ".out"):
         pairs = _golden_pair(path.with_suffix(".inp"), path.with_suffix(".out"))
     else:
-        pairs = [
-            Golden(_text(record, f"{path}:{line}"), _ids(record, f"{path}:{line}"), line)
-            for line, record in _json_lines(path)
-        ]
+        pairs = [Golden(text, _ids(row, f"{path}:{line}"), line) for line, row, text in _rows_with_text(path)]
     if not pairs:
         raise TokparityError(f"{path}: there are no golden strings in this file")
     return pairs
-
-
-def read_chats(path: Path) -> dict[int, Chat]:
-    """Return the conversations by line. Other keys of a line, such as an id or a source, are dropped."""
-    lines = _json_lines(path, longest=LONGEST_CHAT)
-    chats = {line: as_chat(record, f"{path}:{line}", whole=False) for line, record in lines}
-    if not chats:
-        raise TokparityError(f"{path}: there is no conversation in this file")
-    return chats
-
-
-def as_chat(record: Any, place: str, *, whole: bool = True) -> Chat:
-    """Validate a conversation, which may be just a list of messages. Errors begin with `place`.
-
-    With `whole`, every other key is kept as a variable for the template.
-    """
-    if isinstance(record, list):
-        record = {"messages": record}
-    if isinstance(record, dict) and isinstance(record.get("tools"), str):  # as datasets store them
-        with suppress(ValueError, RecursionError):
-            record = record | {"tools": json.loads(record["tools"] or "null")}
-    try:
-        _ChatRecord.model_validate(record, strict=True)
-        json.dumps(record, ensure_ascii=False).encode()
-    except ValidationError as error:
-        problem = max(error.errors(), key=lambda details: len(details["loc"]))
-        # Pydantic puts the name of a union's member into the location.
-        parts = [part for part in map(str, problem["loc"]) if not part.startswith(("list[", "str"))]
-        key = ".".join(parts) or "the value"
-        way_out = 'Give an object whose "messages" is a list of objects with "role" and "content".'
-        raise TokparityError(f"{place}: {key}: {problem['msg'].partition(' or instance')[0]}. {way_out}") from error
-    except UnicodeError as error:
-        raise TokparityError(f"{place}: a text has half of a surrogate pair, which no engine accepts.") from error
-    kept = {key: value for key, value in record.items() if value is not None and (whole or key in OWN_KEYS)}
-    variables = kept.pop("chat_template_kwargs", None) or record.get("chat_template_kwargs") or {}
-    awaits_reply = record["messages"][-1]["role"] != "assistant"
-    return cast(Chat, {"add_generation_prompt": awaits_reply} | kept | variables)
 
 
 def _paragraphs(text: str) -> list[str]:
@@ -151,21 +91,26 @@ def _golden_pair(texts_path: Path, ids_path: Path) -> list[Golden]:
     return [Golden(text, tuple(map(int, ids.split())), start) for text, ids, start in rows]
 
 
-def _json_lines(path: Path, *, longest: int = MAX_BYTES) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if len(line) > longest:
-            raise TokparityError(f"{path}:{number}: the line is over the limit of {longest:,} characters. Split it.")
-        if line.strip():
-            try:
-                yield number, json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise TokparityError(f"{path}:{number}: not valid JSON. Write one JSON value on each line.") from error
+def _rows_with_text(path: Path) -> Iterator[tuple[int, Any, str]]:
+    """Yield each row after its number, and its text. Callers keep every text, so their total size is limited."""
+    require_size(path, MAX_BYTES)
+    file = DataFile(path, longest_row=MAX_BYTES)
+    size = 0
+    for number, row in file.rows(("text", "ids")):
+        text = _text(row, file.place(number))
+        size += len(text)
+        if size > MAX_BYTES:
+            raise TokparityError(
+                f"{path}: the text is over the limit of {MAX_BYTES // 2**20:,} MiB. Give a part of it."
+            )
+        yield number, row, text
 
 
 def _text(record: Any, place: str) -> str:
     text = record.get("text") if isinstance(record, dict) else record
     if not isinstance(text, str):
-        raise TokparityError(f'{place}: expected an object with a "text" string')
+        found = f", and found the keys {Sample.of(record, limit=8).quoted()}" if isinstance(record, dict) else ""
+        raise TokparityError(f'{place}: expected an object with a "text" string{found}')
     if any("\ud800" <= char <= "\udfff" for char in text):
         raise TokparityError(f"{place}: the text has half of a surrogate pair, which no engine accepts. Remove it.")
     return text

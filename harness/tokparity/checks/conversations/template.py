@@ -100,7 +100,7 @@ class ChatTemplate(Subject):
         path = self.model.plan.chats or Path()
         faults: dict[object, tuple[Fault, list[int]]] = {}  # each with the lines that show it
         unchecked: dict[int, str] = {}
-        for line, chat in self.model.plan.own_chats.items():
+        for line, chat, _ in self.model.plan.own_chats():
             self.found.inputs += 1
             try:
                 for fault in self._faults_in_own_chat(test, chat):
