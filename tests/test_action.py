@@ -12,6 +12,8 @@ import yaml
 from releases import byte_level, write_gguf
 from running import ROOT, tokparity, write_models
 
+pytestmark = pytest.mark.slow
+
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 *_, INSTALL, CHECK = ACTION["runs"]["steps"]
 # Stands in for Python and for the environment that it makes, and records how it is called.

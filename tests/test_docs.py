@@ -6,12 +6,16 @@ import runpy
 import subprocess
 import sys
 
+import pytest
+
 from releases import byte_level
 from running import ROOT, write_models
 from tokparity import check
 from tokparity.backends.registry import kinds
 from tokparity.cli import commands
 from tokparity.config.manifest import Entry, Known, load_manifest
+
+pytestmark = pytest.mark.slow
 
 
 def page(name):

@@ -9,6 +9,8 @@ from packaging.requirements import Requirement
 from releases import EOS, byte_level, sentence_piece, word_piece
 from running import ROOT, check, tokparity, write_models
 
+pytestmark = pytest.mark.slow
+
 HEALTHY = {base.__name__: base for base in (byte_level, sentence_piece, word_piece)}
 BACKENDS = ["tokenizers", "hf", "sentencepiece", "gguf-native"]
 

@@ -4,6 +4,7 @@ import ast
 import graphlib
 import inspect
 import re
+from collections import Counter
 from functools import cached_property
 
 import pytest
@@ -112,6 +113,35 @@ def test_the_plugin_names_no_check():
     named = re.compile(f'"({"|".join(subjects)})\\.')
     assert len(subjects) > 8
     assert [path.name for path, part in SOURCE.items() if part == "plugin" and named.search(path.read_text())] == []
+
+
+def nodes_of_the_source():
+    return [(path, node) for path in (*SOURCE, *SUITES.glob("*.py")) for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def test_no_two_unrelated_classes_share_a_name():
+    """A class may have the name of the one that it extends."""
+    names = Counter(
+        node.name.lstrip("_")
+        for _, node in nodes_of_the_source()
+        if isinstance(node, ast.ClassDef)
+        and not any(ast.unparse(base).endswith(f".{node.name}") for base in node.bases)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_nothing_is_multiplied_by_a_condition():
+    def is_condition(node):
+        is_negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+        is_flag = re.match(r"bool\(|(\w+\.)*(is|has)_", ast.unparse(node))
+        return isinstance(node, ast.Compare) or is_negation or is_flag
+
+    products = [
+        f"{path.name}:{node.lineno}"
+        for path, node in nodes_of_the_source()
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and is_condition(node.right)
+    ]
+    assert products == []
 
 
 def test_the_files_that_the_architecture_names_exist():

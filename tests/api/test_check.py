@@ -19,6 +19,8 @@ from running import ROOT
 from tokparity.api.running import save_for_check
 from tokparity.cli import commands
 
+pytestmark = pytest.mark.slow
+
 LIGHT = {"backend": "tokenizers", "profile": "quick"}  # no engine that imports torch
 
 

@@ -9,6 +9,8 @@ import pytest
 from tokparity.backends.process import Worker
 from tokparity.backends.registry import kinds
 
+pytestmark = pytest.mark.slow
+
 THREADS = ("RAYON_NUM_THREADS", "TOKENIZERS_PARALLELISM")
 
 

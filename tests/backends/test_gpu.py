@@ -12,6 +12,8 @@ from tokparity.backends.staging import StagedExl2
 from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
 
+pytestmark = pytest.mark.slow
+
 needs_cuda = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no CUDA device")
 
 

@@ -14,6 +14,8 @@ from releases import EOS, byte_level, sentence_piece, with_a_character_map
 from running import ROOT, check, write_models
 from tokparity.backends.kinds.transformers import load_with
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--profile", "quick", "-k", "parity.text")
 
 

@@ -9,6 +9,8 @@ from releases import EOS, byte_level, sentence_piece
 from running import check, survivors_of_a_kill, write_models
 from tokparity.backends.runtimes import find_program
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("--backend", "llama-server", "--profile", "quick")
 
 

@@ -15,6 +15,8 @@ from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.registry import kinds
 from tokparity.extension import Endpoint
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = re.search(r"```python\n(# acme_http.py.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[1]
 QUICK = ("--backend", "acme-http", "--profile", "quick")
 

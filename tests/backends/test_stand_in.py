@@ -10,6 +10,8 @@ from releases import EOS, byte_level, sentence_piece
 from running import check, python_without, tokparity, write_models
 from tokparity.backends.runtimes import find_program
 
+pytestmark = pytest.mark.slow
+
 SOME = ("--profile", "quick", "-k", "loading. or parity.text or roundtrip.text or chat.ids or eos.")
 
 

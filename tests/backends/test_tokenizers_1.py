@@ -9,6 +9,8 @@ from tokenizers import Tokenizer
 from releases import SPARE, byte_level, sentence_piece, with_a_character_map, word_piece
 from running import check, python_without, tokparity, write_models
 
+pytestmark = pytest.mark.slow
+
 SOME = ("--profile", "quick", "-k", "loading. or parity.text or parity.decode or roundtrip.text")
 HEALTHY = {base.__name__: base for base in (byte_level, sentence_piece, with_a_character_map, word_piece)}
 

@@ -21,6 +21,8 @@ from tokparity.checks.parity import id_differences
 from tokparity.core.errors import TokparityError
 from tokparity.inputs.packing import Inputs
 
+pytestmark = pytest.mark.slow
+
 FAKE = Column("fake", KINDS["fake"])
 
 

@@ -17,6 +17,8 @@ from tokparity.core.results import Overview
 from tokparity.core.storage import PACKAGE, SUITES
 from tokparity.inputs import corpus
 
+pytestmark = pytest.mark.slow
+
 ONE_CELL = (*FAST, "-k", "parity.text")
 
 

@@ -7,6 +7,8 @@ from planting import Cases
 from releases import BOS, CLOSE, EOS, OPEN, OTHER_SPARE, SPARE, TEMPLATE, byte_level, sentence_piece
 from running import check, write_models
 
+pytestmark = pytest.mark.slow
+
 
 class SinceTheBase(Cases):
     def write(self, folder):

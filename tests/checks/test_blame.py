@@ -8,6 +8,8 @@ from advice import harm_of_advice
 from planting import Cases
 from releases import BOS, CLOSE, OPEN, SPARE, TEMPLATE, USER_DEFINED, byte_level, split_first, with_words
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--profile=quick", "--backend=gguf", "--backend=tokenizers", "-k", "not eos.")
 PRE, TYPES = "tokenizer.ggml.pre", "tokenizer.ggml.token_type"
 PAD = "<|finetune_right_pad_id|>"

@@ -7,6 +7,8 @@ from planting import Cases
 from releases import BOS, CLOSE, OPEN, TEMPLATE, byte_level
 from running import check
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("-k", "chat.")
 IN_GGUF = "tokenizer.chat_template"
 PROMPT = "{% if add_generation_prompt %}<|open|>assistant{{ '\\n' }}{% endif %}"

@@ -11,6 +11,8 @@ from planting import Cases
 from releases import CLOSE, OPEN, SPARE, TEMPLATE, byte_level
 from running import check, tokparity, write_models
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--backend=gguf", "--profile=quick", "-k", "(chat. and not chat.portable) or eos.generation")
 TEXT = PIECES["text"]
 REFUSAL = "{{ raise_exception('Not here') }}"

@@ -14,6 +14,8 @@ from planting import Cases
 from releases import CLOSE, EOS, OPEN, TEMPLATE, byte_level
 from running import check, write_models
 
+pytestmark = pytest.mark.slow
+
 CASES = Cases()
 ALONE = ("-k", "endpoint")
 KEY = "sk-7f3a/Secret"

@@ -9,6 +9,8 @@ from misbehaving import KINDS
 from planting import Cases
 from tokparity.backends.registry import kinds
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("-k", "parity.golden or chat.ids or eos.streaming", TOKPARITY_TIMEOUT="3")
 
 

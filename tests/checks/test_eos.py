@@ -7,6 +7,8 @@ from planting import Cases
 from releases import BOS, CLOSE, EOS, OPEN, OTHER_SPARE, SPARE, TEMPLATE, USER_DEFINED, sentence_piece
 from running import NO_CUDA
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("-k", "eos. or chat. or loading.files", **NO_CUDA)
 CONTENT = "{{ message.content }}"
 GGUF_EOS, GGUF_EOT = "tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id"

@@ -31,6 +31,8 @@ from tokparity.release.hf.folder import Folder
 from tokparity.release.native_formats import patterns_in
 from tokparity.release.release import Release
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--profile", "quick")
 UNREADABLE = {"file-unreadable": "fail"}
 FILES = "files loading.files"

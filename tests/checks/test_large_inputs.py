@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,8 @@ from tokparity.checks.special_tokens.encoding import added_token_cases
 from tokparity.facts.texts import text_inputs
 from tokparity.inputs.packing import SEPARATOR, Inputs
 from tokparity.release.terms import AddedToken, with_added_tokens
+
+pytestmark = pytest.mark.slow
 
 
 @settings(derandomize=True, max_examples=60, database=None)

@@ -6,6 +6,8 @@ from advice import harm_of_advice
 from planting import Cases
 from releases import sentence_piece, unigram
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--profile", "quick")
 UNREADABLE = {"file-unreadable": "fail"}
 

@@ -7,6 +7,8 @@ from planting import Cases
 from releases import MARKERS, byte_level, unigram, with_a_character_map, word_piece
 from running import check
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--profile", "quick")
 EMPTY, REFUSED, MISSING = {"load-empty": "fail"}, {"load-refused": "fail"}, "tokenizer.json is missing"
 PRE = "tokenizer.ggml.pre"

@@ -11,6 +11,8 @@ from releases import CLOSE, EOS, TEMPLATE, byte_level
 from running import descendants
 from tokparity.backends.probe import Probe, ReplyScript
 
+pytestmark = pytest.mark.slow
+
 CASES = Cases(
     "--backend", "mlx", "--profile", "quick",
     "-k", "mlx and (eos. or chat. or loading. or parity.text and as_it_is or reply. and (as_it_is or unnamed))",

@@ -1,6 +1,10 @@
 """A seeded sample of the mutations. `tox -e mutation` runs them all."""
 
+import pytest
+
 from mutation.trial import Effect, run_trials
+
+pytestmark = pytest.mark.slow
 
 
 def test_what_changes_an_engine_is_reported_and_what_changes_nothing_does_not_fail(tmp_path):

@@ -21,6 +21,8 @@ from tokparity.checks.modelfile import refusal
 from tokparity.core.errors import InapplicableError
 from tokparity.release.modelfile import parse
 
+pytestmark = pytest.mark.slow
+
 # Each probe takes a server of its own, so a case gets only the checks that it is about.
 _CHECKS = (
     "loading.engine or eos.declared or (chat.rendering and (healthy or no_thoughts))"

@@ -21,6 +21,8 @@ from releases import (
     word_piece,
 )
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--profile", "quick", "-k", "parity. or roundtrip. or loading.")
 PRE, MERGES, TOKENS = "tokenizer.ggml.pre", "tokenizer.ggml.merges", "tokenizer.ggml.tokens"
 # These faults also cost whitespace, which no cause accounts for.

@@ -10,6 +10,8 @@ from running import check, write_models
 from tokparity.fetching.hub import download
 from tokparity.inputs.packing import Inputs, unicode_sweep
 
+pytestmark = pytest.mark.slow
+
 MODELS = {"smollm2": SMOLLM2, "gpt2": GPT2, "t5": T5, "bert": BERT}
 
 

@@ -7,6 +7,8 @@ from planting import Cases
 from releases import BOS, NORMAL, SPARE, TEMPLATE, sentence_piece, with_words, word_piece
 from running import check
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--profile=quick", "-k", "parity. or roundtrip. or chat.ids or special.markers or loading.files")
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 

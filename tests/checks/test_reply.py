@@ -16,6 +16,8 @@ from tokparity.checks.reply.exchanges import completion_for
 from tokparity.core.errors import UnavailableError
 from tokparity.inputs import replies
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--backend=all", "-k", "reply.")
 TAGGED_CALL = (
     "<call><function={{ c.function.name }}>{% for k, v in c.function.arguments.items() %}"

@@ -10,6 +10,8 @@ from releases import EOS, SPARE, TEMPLATE, byte_level, write_gguf
 from running import check, tokparity, write_models
 from tokparity.release.gguf.header import read_header
 
+pytestmark = pytest.mark.slow
+
 EOS_KEY, EOT_KEY, TEMPLATE_KEY = "tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id", "tokenizer.chat_template"
 ARGUMENTS = ("--backend", "files", "-k", "loading.siblings")
 DIFFER, HERE = {"gguf-siblings-differ": "fail"}, "files loading.siblings"

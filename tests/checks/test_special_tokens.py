@@ -18,6 +18,8 @@ from releases import (
 )
 from tokparity.checks.special_tokens.roles import declaration_conflicts
 
+pytestmark = pytest.mark.slow
+
 cases = Cases("--profile", "quick", "-k", "special. or loading.")
 
 

@@ -20,6 +20,8 @@ from tokparity.checks.chat_template.comparison import compare_as_served
 from tokparity.checks.chat_template.rendering import explain_differences, sample_chats
 from tokparity.facts.renderers import EnginePrompt, Renderer
 
+pytestmark = pytest.mark.slow
+
 JS, SERVER = "huggingface-js", "llama-server"
 NAMED = ("--backend", "minijinja", "--backend", JS)
 CHECKS = ("-k", "chat.portable or chat.rendering or chat.ids")

@@ -14,6 +14,8 @@ from releases import CLOSE, EOS, SPARE
 from running import WORKERS, check, tokparity, write_models
 from tokparity.backends.registry import Column, kinds
 
+pytestmark = pytest.mark.slow
+
 CASES = Cases("--backend", "vllm", "--profile", "quick", "-k", "vllm and (reply or eos or chat.ids or loading)")
 RENDERED = Cases("--backend", "vllm", "-k", "chat.rendering")
 COLUMN = Column("vllm", kinds()["vllm"])

@@ -19,6 +19,8 @@ from reports import cell, report
 from running import FAST, Run, check, tokparity, write_models
 from tokparity.reporting.baseline import baseline_json, baseline_of
 
+pytestmark = pytest.mark.slow
+
 DAMAGE = {
     "empty": lambda data: b"",
     "truncated": lambda data: data[: len(data) // 2 + 1],

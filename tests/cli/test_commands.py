@@ -11,6 +11,8 @@ import pytest
 from releases import CLOSE, EOS, OPEN, byte_level
 from running import FAST, NO_CUDA, ROOT, check, tokparity, write_models
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<script>alert(1)</script>|`\x1b[31m\u202e[red]"
 
 

@@ -7,12 +7,15 @@ import subprocess
 import sys
 from importlib import metadata
 
+import pytest
 from packaging.requirements import Requirement
 
 from public_models import SMOLLM2, SMOLLM3, named
 from running import ROOT
 from tokparity.fetching.hub import download
 from tokparity.release.hf.folder import FILE_PATTERNS
+
+pytestmark = pytest.mark.slow
 
 README = (ROOT / "README.md").read_text()
 

@@ -8,6 +8,8 @@ import yaml
 from releases import CLOSE, byte_level
 from running import check, tokparity, write_models
 
+pytestmark = pytest.mark.slow
+
 FILES = ("--backend", "files", "--profile", "quick")
 PADDING = (*FILES, "-k", "special.padding")
 

@@ -24,6 +24,8 @@ from tokparity.editing.add_tokens import TokenRequest, add_tokens
 from tokparity.fetching.hub import download
 from tokparity.inputs.corpus import fixed_corpus
 
+pytestmark = pytest.mark.slow
+
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}

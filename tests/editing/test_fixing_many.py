@@ -7,6 +7,8 @@ import pytest
 from releases import EOS, byte_level, write_gguf
 from running import tokparity, write_models
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = {"token_embd.weight": np.ones((606, 32), np.float32), "other": np.arange(32, dtype=np.float32)}
 SPLIT = [f"Q8/m-0000{part}-of-00002.gguf" for part in (1, 2)]
 

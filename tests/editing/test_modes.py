@@ -6,6 +6,8 @@ from releases import EOS, byte_level
 from reports import cell, finding, save
 from running import tokparity, write_models
 
+pytestmark = pytest.mark.slow
+
 MODES = {"config.json": 0o600, "tokenizer.json": 0o444, "scripts": 0o750, "scripts/run.sh": 0o755, ".": 0o700}
 
 

@@ -12,6 +12,8 @@ from tokparity.config.plan import Plan
 from tokparity.config.selection import chosen_manifest
 from tokparity.core.errors import TokparityError
 
+pytestmark = pytest.mark.slow
+
 FILES_ONLY = ("--backend", "files", "-k", "loading.files")
 NAMES = ["Q8/m-Q8-00001-of-00002.gguf", "m-Q4_0.gguf", "m-Q4_K.gguf"]
 WEIGHTS = {"token_embd.weight": np.ones((606, 32), np.float32), "other": np.ones(32, np.float32)}

@@ -17,6 +17,8 @@ from releases import EOS, byte_level, unigram, write_gguf
 from running import check, tokparity, write_models
 from tokparity.fetching.remote import url_of
 
+pytestmark = pytest.mark.slow
+
 ONE_CELL = ("--backend", "files", "-k", "special.roles")
 
 

@@ -7,6 +7,8 @@ import safetensors.numpy
 from releases import CLOSE, byte_level
 from running import check, tokparity
 
+pytestmark = pytest.mark.slow
+
 ROWS = ("--backend", "files", "-k", "special.rows or special.trained")
 SHARD, OTHER_SHARD = "model-00002-of-00002.safetensors", "model-00001-of-00002.safetensors"
 

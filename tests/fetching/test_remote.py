@@ -19,6 +19,8 @@ from tokparity.fetching import remote
 from tokparity.fetching.sources import header_at
 from tokparity.release.gguf.header import read_header
 
+pytestmark = pytest.mark.slow
+
 SIZE = 40 * 2**30  # the header, and then zeros
 
 

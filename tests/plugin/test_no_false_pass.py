@@ -10,6 +10,8 @@ from releases import CLOSE, EOS, TEMPLATE, byte_level, remove_byte
 from running import FAST, check, tokparity, write_models
 from tokparity.checks import overviews
 
+pytestmark = pytest.mark.slow
+
 TOKENS = "tokenizer.ggml.tokens"
 
 

@@ -6,8 +6,12 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from releases import byte_level, sentence_piece
 from running import FAST, ROOT, Run, check, write_models
+
+pytestmark = pytest.mark.slow
 
 
 def test_remote_workers_give_the_results_of_a_local_run(tmp_path):

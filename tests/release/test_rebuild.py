@@ -41,6 +41,8 @@ from tokparity.release.gguf.header import read_header
 from tokparity.release.gguf.rebuild import merges_from_scores
 from tokparity.release.gguf.splits import SPLITS
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [*corpus.fixed_corpus(), *drawn_texts((), (), 300, 0)]
 ORDINARY = [text for text in TEXTS if rarity(text) is Rarity.ORDINARY]
 TELLING = ORDINARY[:200]

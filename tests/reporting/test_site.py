@@ -10,6 +10,8 @@ from reports import cell, finding, load, publish, save
 from running import FAST, check, tokparity, write_models
 from tokparity.core.results import Example
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "../<script>window.owned=1</script><img src=x onerror=owned=1>'\"|`\x1b[31m\u202e\0\ud800{{1}}]]>"
 SPLIT = finding(
     "class-overrides-pipeline",

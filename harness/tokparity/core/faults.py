@@ -78,7 +78,7 @@ DECLARED: list[type["Fault"]] = []  # the class that declares each code
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-class _Declaration:
+class _FaultBase:
     """Makes each subclass a frozen dataclass, and takes its code, grade and blame from its class statement."""
 
     code: ClassVar[str]
@@ -98,7 +98,7 @@ class _Declaration:
         dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
 
 
-class Fault(_Declaration):
+class Fault(_FaultBase):
     """One cause of trouble, with the evidence for it.
 
     A subclass with `code=` declares a finding code, and the first paragraph of its docstring is that code's meaning in

@@ -32,18 +32,18 @@ class _DecoderEntry(TypedDict, total=False):
     content: str
 
 
-class _AddedToken(_TokenRecord):
+class _AddedTokenRecord(_TokenRecord):
     id: _Id
 
 
-class _Model(TypedDict, total=False):
+class _TokenizerModel(TypedDict, total=False):
     vocab: Required[dict[str, _Id] | Annotated[list[list[Any]], Field(max_length=MAX_VOCABULARY)]]
     merges: list[Any]
 
 
 class _Tokenizer(TypedDict, total=False):
-    model: Required[_Model]
-    added_tokens: list[_AddedToken]
+    model: Required[_TokenizerModel]
+    added_tokens: list[_AddedTokenRecord]
     normalizer: dict[str, Any] | None
     pre_tokenizer: dict[str, Any] | None
     post_processor: dict[str, Any] | None
@@ -99,7 +99,7 @@ class _TekkenSpecial(TypedDict):
     token_str: str
 
 
-class _Tekken(TypedDict, total=False):
+class _TekkenFile(TypedDict, total=False):
     config: Required[_TekkenConfig]
     vocab: Required[list[_TekkenToken]]
     special_tokens: list[_TekkenSpecial] | None
@@ -111,7 +111,7 @@ class _Module(TypedDict):
     path: Annotated[str, StringConstraints(pattern=r"^(?:\./?)?$|^(?:\./)?(?:[^./\x00][^/\x00]{0,99}(?:/|$)){1,4}$")]
 
 
-class _Pooling(TypedDict, total=False):
+class _PoolingConfig(TypedDict, total=False):
     pooling_mode: str | list[str] | None
 
 
@@ -122,7 +122,7 @@ class _SentenceConfig(TypedDict, total=False):
 
 
 _SHAPES: dict[str, Any] = {
-    "tekken.json": _Tekken,
+    "tekken.json": _TekkenFile,
     "tokenizer.json": _Tokenizer,
     "tokenizer_config.json": _TokenizerConfig,
     "special_tokens_map.json": _TokenizerConfig,
@@ -133,7 +133,7 @@ _SHAPES: dict[str, Any] = {
     "generation_config.json": _TokenIds,
     "modules.json": dict[str, _Module],  # a list, which parse_json keys by position
     "sentence_bert_config.json": _SentenceConfig,
-    "*/config.json": _Pooling,
+    "*/config.json": _PoolingConfig,
 }
 # In the location of an error, pydantic names the member of a union that it tried. That is no key of the file.
 _UNION_MEMBER = re.compile(r"^(?:_[A-Z]|(?:list|dict)\[|(?:int|str)$|\[key\]$)")
