@@ -6,6 +6,7 @@ from tokparity.cache.keys import Reads
 from tokparity.causes.transformers import removed_by_class
 from tokparity.checks.parity import (
     DecodingSearch,
+    expect_sequences,
     explain_golden,
     id_differences,
     id_packs,
@@ -14,7 +15,7 @@ from tokparity.checks.parity import (
     with_share_of_corpus,
 )
 from tokparity.core.storage import local_path
-from tokparity.facts.texts import corpus_inputs
+from tokparity.facts.texts import corpus_inputs, expect_texts
 from tokparity.inputs.packing import unicode_sweep
 from tokparity.inputs.strategies import texts
 from tokparity.inputs.user_files import read_golden
@@ -22,7 +23,7 @@ from tokparity.plugin import Backend, Capability, Findings, Model, check
 from tokparity.search.text_search import TextProperty
 
 
-@check("parity.text", reads=Reads.TOKENIZER, examples_are_text=True)
+@check("parity.text", reads=Reads.TOKENIZER, ahead=expect_texts, examples_are_text=True)
 @given(text=texts())
 def test_text_has_the_same_ids(parity: TextProperty, text: str) -> None:
     """Prose, code, special tokens, chats, vocabulary words and random text get the ids of the model's own tokenizer."""
@@ -30,7 +31,7 @@ def test_text_has_the_same_ids(parity: TextProperty, text: str) -> None:
     parity.require_alike(text)
 
 
-@check("parity.decode", reads=Reads.TOKENIZER)
+@check("parity.decode", reads=Reads.TOKENIZER, ahead=expect_sequences)
 def test_ids_have_the_same_text(model: Model, backend: Backend, found: Findings) -> None:
     """Every id and random sequences decode as in the model's own tokenizer, with special tokens kept or skipped."""
     require_other_than(model, model.reference, backend)

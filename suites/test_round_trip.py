@@ -1,16 +1,18 @@
 """Text comes back from its ids."""
 
+from functools import partial
+
 from hypothesis import given
 
 from tokparity.cache.keys import Reads
 from tokparity.checks.round_trip import ROUND_TRIP_DIAGNOSES, conclude_round_trip, round_trip_comparison
-from tokparity.facts.texts import corpus_inputs
+from tokparity.facts.texts import corpus_inputs, expect_texts
 from tokparity.inputs.strategies import texts
 from tokparity.plugin import Backend, Findings, Model, check
 from tokparity.search.text_search import TextProperty, search
 
 
-@check("roundtrip.text", reads=Reads.TOKENIZER, examples_are_text=True)
+@check("roundtrip.text", reads=Reads.TOKENIZER, ahead=partial(expect_texts, decodes=True), examples_are_text=True)
 @given(text=texts())
 def test_text_comes_back(round_trip: TextProperty, text: str) -> None:
     """Decoding gives back what was encoded, apart from the losses that the tokenizer declares."""

@@ -6,6 +6,8 @@ from unittest import mock
 import psutil
 import pytest
 
+from releases import byte_level, split_first
+from running import FAST, check, write_models
 from tokparity.backends.process import Worker
 from tokparity.backends.registry import kinds
 
@@ -39,3 +41,19 @@ def test_an_engine_has_the_threads_of_its_job(variables, expected):
         assert list(map(psutil.Process(process.pid).environ().get, THREADS)) == expected
     finally:
         worker.stop()
+
+
+def test_working_ahead_changes_no_result(tmp_path, monkeypatch):
+    split_first(release := byte_level(), String="e")
+    write_models(tmp_path, [release.write(tmp_path / "m")])
+    monkeypatch.setattr("tokparity.plugin.cells._MIN_TOKENS_TO_WORK_AHEAD", 0)
+    monkeypatch.setattr("tokparity.backends.backend._MIN_EXPECTED", 1)
+    runs, worked_ahead = [], []
+    for cores in (2, 1):
+        monkeypatch.setattr("tokparity.backends.backend.cores_of_this_job", lambda cores=cores: cores)
+        with mock.patch.object(Worker, "call", autospec=True, side_effect=Worker.call) as spy:
+            runs.append(check(tmp_path, *FAST, "--no-cache", "-k", "loading or parity or roundtrip"))
+        worked_ahead.append(any(call.args[2] == "expect" for call in spy.call_args_list))
+    assert worked_ahead == [True, False]
+    assert runs[0].cell("m", "gguf", "parity.text")["status"] == "fail"
+    assert runs[0].outcomes() == runs[1].outcomes()

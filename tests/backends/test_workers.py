@@ -48,6 +48,20 @@ def test_a_death_names_its_input_and_the_worker_comes_back(fake, word, how, deta
     assert backend.encode(["the river"]) == model.reference.encode(["the river"])
 
 
+@pytest.mark.parametrize("word", ["ABORT", "RAISE", "SILENT", "HANG"])
+def test_a_fault_in_work_done_ahead_is_not_that_of_the_next_call(fake, word, monkeypatch):
+    model, backend = fake
+    monkeypatch.setenv("TOKPARITY_TIMEOUT", "2")
+    monkeypatch.setattr("tokparity.backends.backend.cores_of_this_job", lambda: 2)
+    backend.expect([*(f"{number} rivers " * 20 for number in range(500)), word], [(5,)], decodes_texts=True)
+    texts = [f"{number} rivers " * 20 for number in range(300)]
+    assert [backend.encode([text])[0] for text in texts] == model.reference.encode(texts)
+    assert backend.decode([(5,), (6,), (5,)]) == model.reference.decode([(5,), (6,), (5,)])
+    with pytest.raises(EngineError) as raised:
+        backend.encode([word])
+    assert raised.value.input == word
+
+
 def test_too_few_answers_are_not_a_pass(fake):
     with pytest.raises(EngineError, match="0 answers to 2 inputs"):
         fake[1].encode(["SILENT", "more"])

@@ -10,7 +10,7 @@ from typing import Any
 
 from tokparity.backends.kind import Capability
 from tokparity.backends.probe import Probe
-from tokparity.backends.process import BrokenAdapterError, EngineError
+from tokparity.backends.process import BrokenAdapterError, EngineError, cores_of_this_job
 from tokparity.backends.protocol import Answer, Chat, Description, Ids, Prompt, Reply, Request, Source, unpack
 from tokparity.backends.registry import Column
 from tokparity.backends.staging import Staging
@@ -27,6 +27,7 @@ __all__ = ["Backend", "Capability", "EngineError", "Ids", "LoadError", "load"]
 
 _BATCH_SIZE = 200_000  # characters or ids in one request
 _COST_OF_AN_INPUT = 16  # added to each input's length, so that a batch of short inputs is bounded too
+_MIN_EXPECTED = 50_000  # characters or ids; an engine is not set to work ahead on fewer
 _MAX_REMEMBERED = 24_000_000  # characters whose ids are remembered, since several checks encode the same texts
 _MIN_REMEMBERED_DECODING = 10_000  # sequences; a smaller decoding is not worth remembering
 _GPU_BUILD_TIMEOUT = 3600.0  # ExLlamaV2 compiles its CUDA extension on first use
@@ -132,7 +133,7 @@ class Backend:
         for batch in _batches(texts):
             other_batch = other_texts[start : start + len(batch)]
             if other._worker is not self._worker:
-                other._start_encoding(other_batch)  # so that the two engines work at the same time
+                other.expect(other_batch)  # so that the two engines work at the same time
             pairs = zip(self._encode_packed(batch, False), other._encode_packed(other_batch, False), strict=True)
             for position, (ours, theirs) in enumerate(pairs, start):
                 if ours != theirs:
@@ -140,11 +141,11 @@ class Backend:
             start += len(batch)
         return differing
 
-    def _start_encoding(self, texts: Sequence[str]) -> None:
-        """Send the first call that `_encode_packed` will make for these texts, without waiting for its answer."""
-        first_batch = next(_batches(self._not_yet_encoded(texts)), None)
-        if first_batch:
-            self._worker.send_early(self._handle, "encode_packed", first_batch, False)
+    def expect(self, texts: Sequence[str] = (), sequences: Sequence[Ids] = (), *, decodes_texts: bool = False) -> None:
+        """Set the engine to work on texts that will be encoded and ids that will be decoded, and return at once."""
+        new_texts = self._not_yet_encoded(texts)
+        if cores_of_this_job() > 1 and sum(map(len, [*new_texts, *sequences])) >= _MIN_EXPECTED:
+            self._call("expect", new_texts, list(sequences), decodes_texts)
 
     def _not_yet_encoded(self, texts: Sequence[str]) -> list[str]:
         return [text for text in dict.fromkeys(texts) if text not in self._encoded]
@@ -274,6 +275,9 @@ class _RenumberedBackend(Backend):
 
     def decode(self, sequences: Sequence[Ids], *, skip_special: bool = False) -> list[str]:
         return super().decode([self._to_file_ids(ids) for ids in sequences], skip_special=skip_special)
+
+    def expect(self, texts: Sequence[str] = (), sequences: Sequence[Ids] = (), *, decodes_texts: bool = False) -> None:
+        super().expect(texts, [self._to_file_ids(ids) for ids in sequences], decodes_texts=decodes_texts)
 
     def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
         return super().pieces([self._file_ids.get(token_id, -1) for token_id in ids])

@@ -68,11 +68,15 @@ def call_timeout() -> float:
     raise TokparityError(f"{TIMEOUT_VARIABLE} is {text!r}. Give a number of seconds, less than a day.")
 
 
+def cores_of_this_job() -> int:
+    return max(1, (os.cpu_count() or 1) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+
+
 def _speed_settings() -> dict[str, str]:
     """Return environment variables that affect only speed, so the user's own values may override them."""
     settings = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # large pages halve the page faults
     # Idle threads of `tokenizers` spin, so each parallel job keeps to its share of the cores.
-    cores = (os.cpu_count() or 1) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    cores = cores_of_this_job()
     if cores > 1:
         settings["RAYON_NUM_THREADS"] = str(cores)
     else:
@@ -92,13 +96,13 @@ class Worker:
         self._log: IO[bytes] | None = None
         self._has_imported = False
         self._import_error: str | None = None
-        self._early_call: _Call | None = None  # it has been sent, and its answer has not been read
+        self._works_ahead = False  # it has been told what to expect, and may be at that between calls
         self._load_arguments: dict[int, tuple[object, ...]] = {}  # by handle
         self._loaded: set[int] = set()
 
     def start(self) -> subprocess.Popen[bytes]:
         """Start the process unless it is running. This does not wait, so several engines can import at once."""
-        if self._process and self._early_call is None and self._process.poll() is not None:
+        if self._process and self._process.poll() is not None:
             self.stop()
         if self._process is None:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115 (stop() closes it)
@@ -134,47 +138,34 @@ class Worker:
 
     def unload(self, handle: int) -> None:
         """Free a model's memory. Its handle stays valid."""
-        self._discard_early_call()
         if handle in self._loaded:
             self._loaded.remove(handle)
             with contextlib.suppress(EngineError, BrokenAdapterError):
                 self._exchange((handle, "close", ()), call_timeout())
 
     def call(self, handle: int, method: str, *arguments: object, timeout: float | None = None) -> Any:
-        """Call a method of a model's adapter. If the worker is killed from outside, try once more."""
+        """Call a method of a model's adapter. If the worker dies and this call may not be the cause, try once more."""
+        works_ahead = self._works_ahead
         try:
             return self._call_once(handle, method, arguments, timeout)
         except EngineError as error:
-            if error.error_type not in _OUTSIDE_SIGNALS:
+            may_be_of_other_work = works_ahead and error.how != "raised"
+            if error.error_type not in _OUTSIDE_SIGNALS and not may_be_of_other_work:
                 raise
         return self._call_once(handle, method, arguments, timeout)
 
     def _call_once(self, handle: int, method: str, arguments: tuple[object, ...], timeout: float | None) -> Any:
-        if self._early_call != (handle, method, arguments):
-            self._discard_early_call()
         self._await_import()
         if handle not in self._loaded:
             self._exchange((handle, "load", self._load_arguments[handle]), call_timeout())
             self._loaded.add(handle)
+        self._works_ahead |= method == "expect"
         return self._exchange((handle, method, arguments), timeout or call_timeout())
-
-    def send_early(self, handle: int, method: str, *arguments: object) -> None:
-        """Set the engine to work on a call that is about to be made, while the caller does something else."""
-        if self._process and self._process.stdin and handle in self._loaded and self._early_call is None:
-            call = handle, method, arguments
-            try:
-                send(self._process.stdin, call)
-                self._early_call = call
-            except OSError:
-                pass  # the call itself will find out why
-            except BaseException:
-                self.stop()
-                raise
 
     def stop(self) -> None:
         process, self._process = self._process, None
         guard, self._guard = self._guard, None
-        self._early_call = None
+        self._works_ahead = False
         self._has_imported = False
         self._loaded.clear()
         if not process:
@@ -189,12 +180,6 @@ class Worker:
             with contextlib.suppress(OSError):
                 if stream:
                     stream.close()
-
-    def _discard_early_call(self) -> None:
-        """Read and drop the answer to a call that was sent early, so that it is not taken for the next one's."""
-        if self._early_call is not None:
-            with contextlib.suppress(EngineError, TokparityError):
-                self._exchange(self._early_call, call_timeout())
 
     def _await_import(self, *, may_retry: bool = True) -> None:
         """Wait until the worker has imported its engine. An import that has raised is not tried again."""
@@ -217,13 +202,12 @@ class Worker:
         raise UnavailableError(f"the engine cannot be imported: {self._import_error}")
 
     def _exchange(self, call: _Call | None, timeout: float) -> Any:
-        """Send a call, unless it is None or was sent early. Return the worker's next result, or raise its error."""
+        """Send a call, if one is given. Return the worker's next result, or raise its error."""
         process = self._process
         assert process and process.stdin and process.stdout
         try:
-            if call is not None and self._early_call is None:
+            if call is not None:
                 send(process.stdin, call)
-            self._early_call = None
             with selectors.DefaultSelector() as selector:  # select.poll is missing from some Pythons for macOS
                 selector.register(process.stdout, selectors.EVENT_READ)
                 if not selector.select(timeout):

@@ -29,6 +29,7 @@ def _import_own_package() -> None:
 
 def _serve(target: str) -> None:
     """Import the adapter, say whether that worked, and then answer calls until the pipe closes."""
+    from tokparity.backends.ahead import WorkingAhead
     from tokparity.backends.memory import collect_rarely
     from tokparity.backends.protocol import Ending, MissingLibraryError, UnsupportedError, is_our_bug, receive, send
     from tokparity.backends.runtimes import StartError
@@ -58,6 +59,9 @@ def _serve(target: str) -> None:
 
     loaded: dict[int, Any] = {}
     while True:
+        for engine in loaded.values():
+            if isinstance(engine, WorkingAhead):
+                engine.work_until_asked(requests)
         try:
             handle, method, arguments = receive(requests)
         except EOFError:
@@ -68,6 +72,10 @@ def _serve(target: str) -> None:
                 source, runtime_class, runtime_fields = arguments
                 runtime = pkgutil.resolve_name(runtime_class)(**runtime_fields)
                 loaded[handle] = runtime.load(engine_class, source)
+            elif method == "expect":
+                if not isinstance(loaded[handle], WorkingAhead):
+                    loaded[handle] = WorkingAhead(loaded[handle])
+                loaded[handle].expect(*arguments)
             elif method == "close":
                 loaded.pop(handle).close()
             else:

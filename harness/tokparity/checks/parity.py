@@ -244,6 +244,11 @@ def id_packs(model: Model) -> dict[Ids, list[int]]:
     return packs
 
 
+def expect_sequences(model: Model, backend: Backend) -> None:
+    """Let an engine begin to decode the ids on which it will be compared."""
+    backend.expect(sequences=[*id_packs(model), *id_sequences(model)])
+
+
 class _DecodingMismatch(NamedTuple):
     ids: Ids
     expected: str

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from tokparity.backends.backend import Backend
 from tokparity.config.plan import EFFORTS
 from tokparity.core.memo import remembered
 from tokparity.facts.chat import BrokenTemplateError, rendered_or_refusal
@@ -45,6 +46,12 @@ def text_inputs(model: Model) -> Inputs:
     inputs.add_words(words.values(), partial(_stands_apart, model))
     inputs.singles += [text for length in effort.run_lengths for text in corpus.long_inputs(length)]
     return inputs
+
+
+def expect_texts(model: Model, backend: Backend, *, decodes: bool = False) -> None:
+    """Let an engine begin on `text_inputs`. With `decodes`, it also decodes their ids."""
+    inputs = text_inputs(model)
+    backend.expect([*inputs.singles, *inputs.packs], decodes_texts=decodes)
 
 
 def corpus_inputs(model: Model) -> Inputs:

@@ -34,6 +34,14 @@ class CellCache:
         """Whether `by_release` has a result."""
         return bool(self._of_another_quantisation or (self._release_key and store.has(self._release_key)))
 
+    @property
+    def is_known(self) -> bool:
+        """Whether `by_release` or `by_tokenizer` has a result. Finding out may load the engines."""
+        if self.is_stored:
+            return True
+        key = self._tokenizer_key()
+        return bool(key and (store.has(key) or store.has(self._with_gguf_names(key))))
+
     def by_release(self) -> Result | None:
         """Look for a result without starting any engine."""
         if result := self._of_another_quantisation:

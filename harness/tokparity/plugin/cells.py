@@ -6,13 +6,14 @@ import filecmp
 import inspect
 import json
 from collections.abc import Generator, Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from tokparity.backends.backend import Backend
+from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.kind import LACKS
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workers
@@ -22,8 +23,8 @@ from tokparity.checks.modelfile import require_accepted, require_usable
 from tokparity.checks.parity import parity_of_text
 from tokparity.checks.round_trip import round_trip_of_text
 from tokparity.config.plan import EFFORTS, Plan
-from tokparity.core.errors import InapplicableError
-from tokparity.core.faults import Findings
+from tokparity.core.errors import InapplicableError, TokparityError
+from tokparity.core.faults import BlockedError, Findings
 from tokparity.core.results import Status
 from tokparity.core.storage import SUITES
 from tokparity.facts.model import Model
@@ -39,6 +40,7 @@ from tokparity.search.text_search import TextProperty
 LENT_WORKERS = pytest.StashKey[Workers]()  # a command that runs pytest more than once sets this, to reuse its engines
 _SUITES_PLUGIN = "tokparity.plugin.suites"
 _KEY_ARGUMENT = "_cell"
+_MIN_TOKENS_TO_WORK_AHEAD = 5000  # with fewer, there is nothing to wait for
 _OUTCOME = pytest.StashKey[Outcome]()
 _CELLS_BY_MODEL = pytest.StashKey[dict[str, list[CellKey]]]()
 _OPEN_MODEL = pytest.StashKey["_OpenModel"]()
@@ -95,6 +97,17 @@ def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
         if not key.lacks and not CellCache(key, model).is_stored and key.column and key.column not in columns:
             columns.append(key.column)
     return columns
+
+
+def _work_ahead(session: pytest.Session, model: Model, column: str) -> None:
+    """Tell an engine that has just loaded what its later checks will ask, so that it can work between calls."""
+    if model.vocabulary.size < _MIN_TOKENS_TO_WORK_AHEAD:
+        return
+    # The check that needs these inputs will meet the same error, and report it.
+    with suppress(TokparityError, BlockedError, LoadError, EngineError):
+        for key in _selected_cells(session, model):
+            if key.check.ahead and key.backend == column and not key.lacks and not CellCache(key, model).is_known:
+                key.check.ahead(model, working_backend(model, column))
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -261,6 +274,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     if not outcome.ended:
         with outcome.judging():
             _call_check(pyfuncitem, plan)
+            if outcome.key.check.is_loading and outcome.key.column:
+                _work_ahead(pyfuncitem.session, outcome.model, outcome.key.backend)
     cell = outcome.finish()
     if cell.status is Status.ERROR:
         pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 import pytest
 
+from tokparity.backends.backend import Backend
 from tokparity.backends.kind import Capability
 from tokparity.backends.registry import Column
 from tokparity.cache.keys import Reads
@@ -32,6 +33,7 @@ class Check:
     reads: Reads = Reads.RELEASE  # what the result depends on, which decides its cache keys
     depends_on: Callable[[Model], object] | None = None  # returns anything else for those keys, as JSON values
     overview: Callable[[Model, str], Overview] | None = None  # given a model and a column, it adds to the report
+    ahead: Callable[[Model, Backend], None] | None = None  # tells an engine that has just loaded what inputs to expect
     is_loading: bool = False  # it runs before the others, and reports the faults that keep them from running
     examples_are_text: bool = False  # its examples are plain texts, which `tokparity diff` can show again
     rerun_backend: str | None = None  # for a check that imitates an engine, the real one that shows its findings
@@ -45,6 +47,7 @@ class _CheckOptions(TypedDict, total=False):
     reads: Reads
     depends_on: Callable[[Model], object]
     overview: Callable[[Model, str], Overview]
+    ahead: Callable[[Model, Backend], None]
     is_loading: bool
     examples_are_text: bool
     rerun_backend: str
