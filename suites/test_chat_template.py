@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tokparity.backends.rendering import WITHOUT_PYTHON
+from tokparity.backends.rendering import MINIJINJA
 from tokparity.checks.chat_template import copies, ids, rendering, turn_format
 from tokparity.checks.chat_template.causes import without_mask_tags
 from tokparity.checks.chat_template.comparison import compare_as_served
@@ -52,7 +52,7 @@ def test_generation_prompt_opens_the_turn(model: Model, found: Findings) -> None
         found.add(fault)
 
 
-@check("chat.portable", rerun_backend=WITHOUT_PYTHON)
+@check("chat.portable", rerun_backend=MINIJINJA)
 def test_template_renders_without_python(model: Model, found: Findings) -> None:
     """The template uses nothing that only Python's Jinja has."""
     conversation(model)  # raises unless there is a template that renders a plain chat

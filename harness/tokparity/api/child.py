@@ -1,4 +1,8 @@
-"""The process of `tokparity.check`: `python -m tokparity.api.child KEYWORD JOBS`, with the plan on standard input."""
+"""The subprocess in which `tokparity.check` runs pytest, so that the caller's own pytest and CUDA are left alone.
+
+It is started as `python -m tokparity.api.child KEYWORD JOBS`, where KEYWORD is pytest's -k, and reads the plan from
+standard input. It leaves either a report or an error message in the plan's folder, and exits with 0 in both cases.
+"""
 
 import gc
 import json

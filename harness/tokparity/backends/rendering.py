@@ -1,4 +1,7 @@
-"""What all template engines share: which template a chat gets, its variables, and the sandbox's answers."""
+"""What all template engines share: which template a chat gets, and with which variables.
+
+The records here are what the sandbox returns. That is the process in which a model's untrusted template is run.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,9 @@ from typing import Any, TypedDict
 
 from tokparity.backends.protocol import Chat, UnsupportedError
 
-WITHOUT_PYTHON = "minijinja"  # the second Jinja that the sandbox can run
+MINIJINJA = "minijinja"  # beside Python's Jinja, the sandbox runs this one, which is written in Rust
 UNDEFINED = ...  # the value of a variable that the template must not be given at all
-MAX_OUTPUT = 1_000_000  # characters
+MAX_OUTPUT = 1_000_000  # a template that writes more characters than this is stopped with an error
 
 
 class RefusedError(Exception):
@@ -62,7 +65,7 @@ class Operation(TypedDict):
     line: int
     construct: str  # such as "the method lstrip"
     expression: str  # with the values of its operands written as literals
-    printing: str  # an expression that prints the result
+    printing: str  # `expression`, wrapped so that every engine should print its result in the same way
     printed: str  # what `printing` prints in Python
 
 
@@ -72,7 +75,10 @@ def template_name_for(chat: Chat, names: Container[str]) -> str:
 
 
 class StagedTemplates:
-    """A folder's templates, for an engine that cannot find them by itself."""
+    """A folder's templates, for an engine that cannot find them by itself.
+
+    staging.py writes them to a JSON file, in which each name has its source and its special-token variables.
+    """
 
     def __init__(self, path: str) -> None:
         staged = json.loads(Path(path).read_bytes())

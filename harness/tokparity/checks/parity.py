@@ -336,7 +336,7 @@ class DecodingSearch:
         difference = Difference(mismatch.expected, mismatch.expected, mismatch.actual)
         for diagnosis in DECODING_DIAGNOSES:
             for explanation in diagnosis(self.comparison, difference):
-                if rest := self.comparison.without(explanation, confirm):
+                if rest := self.comparison.try_explanation(explanation, confirm):
                     return explanation, rest
         return None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tokparity.backends.backend import Backend, Capability, EngineError
 from tokparity.backends.protocol import Chat, Ids
-from tokparity.backends.rendering import WITHOUT_PYTHON
+from tokparity.backends.rendering import MINIJINJA
 from tokparity.core.results import Place
 from tokparity.facts.chat import render_without_python
 from tokparity.facts.model import Model
@@ -68,7 +68,7 @@ def renderer_without_python(model: Model, templates: list[Template]) -> Renderer
     def render(template: Template, chat: Chat) -> EnginePrompt:
         return EnginePrompt(*render_without_python(model, template, chat))
 
-    return Renderer(WITHOUT_PYTHON, templates, render)
+    return Renderer(MINIJINJA, templates, render)
 
 
 def templates_read_by(backend: Backend) -> list[Template]:

@@ -26,33 +26,39 @@ class Difference:
 
     @property
     def gained_spaces(self) -> bool:
-        """Whether decoded text has gained more than a prefix space, so that no clean-up of spaces is the cause."""
+        """Whether decoded text has gained more than a prefix space. Clean-up only removes spaces, so it is no cause."""
         return bool(self.actual.count(" ") > self.expected.count(" ") + 1)
 
 
 class GuessedValue(Fault):
     """A fault whose fix is found by trying values for its place. A later guess may improve on an earlier one."""
 
-    expected: object
+    expected: object  # the value that was guessed
 
 
 @dataclass(frozen=True)
 class Explanation:
     """A possible cause of a difference, with the experiment that would confirm it.
 
-    The experiment applies the edits of the fault's fix and the changes below. The difference must then be gone.
+    The difference must be gone once the fault's fix is applied. Where the engine's files cannot be fixed, there are
+    other ways to take a cause away. For an engine that skips the NFC normalizer, they would be:
+
+    - `imitating_edits`: remove that normalizer from the reference's files, in place of any fix to them;
+    - `imitation`: change the text that the reference alone is given, so that it acts as the engine does;
+    - `rewrite`: normalize the text before both are given it;
+    - `excuse`: accept any difference in a text that is not normalized.
     """
 
     fault: Fault
     edit: Literal["backend", "reference", "both"] = "backend"  # whose files the fix is tried on
-    imitating_edits: tuple[Edit, ...] = ()  # edits that make the reference behave as the engine does
-    imitation: Rewrite | None = None  # does the same by changing the text that only the reference is given
-    rewrite: Rewrite | None = None  # takes what triggers the cause out of the text that both are given
-    excuse: Excuse | None = None  # recognises a difference that has this cause
-    is_guess: bool = False  # the files do not show it, so it must also break no text that agrees without it
+    imitating_edits: tuple[Edit, ...] = ()
+    imitation: Rewrite | None = None
+    rewrite: Rewrite | None = None
+    excuse: Excuse | None = None
+    is_guess: bool = False  # the files do not show this cause, so the experiment must also break no text that agreed
 
     def confirmed_fault(self, worst_grade: Status, examples: Iterable[Example]) -> Fault:
-        """Complete the fault once the experiment has succeeded. `worst_grade` is milder if only rare text shows it."""
+        """Complete the fault after a successful experiment. `worst_grade` caps its grade, as for rare text."""
         return replace(
             self.fault,
             grade=mildest([self.fault.grade, worst_grade]),
@@ -101,7 +107,7 @@ class Comparison:
         """Return the difference for each text, or None where the two sides agree."""
         reference_texts = texts
         if self.imitations:
-            # The cause that was found last is the nearest to the text, so its imitation is applied first.
+            # A new cause is tried on top of the known ones, so its imitation changes the text before theirs do.
             reference_texts = [_apply(reversed(self.imitations), text) for text in texts]
         differing = self.reference.mismatches(reference_texts, self.backend, texts)
         return [Difference(text, *differing[index]) if index in differing else None for index, text in enumerate(texts)]
@@ -120,7 +126,7 @@ class Comparison:
         """Say what happens to a text that differs, for the summary of a fault whose cause is not known."""
         return f"gets other ids in {self.engine} than in {self.source}"
 
-    def without(self, explanation: Explanation, test: Callable[[Self], T]) -> T | None:
+    def try_explanation(self, explanation: Explanation, test: Callable[[Self], T]) -> T | None:
         """Set one more cause aside, and return what `test` says of the new comparison.
 
         The result is None if the edited files do not run.
@@ -165,7 +171,7 @@ def _apply(rewrites: Iterable[Rewrite], text: str) -> str:
 
 
 def _fully_rewritten(rewrites: tuple[Rewrite, ...], text: str) -> str:
-    """Rewrite until nothing changes. Otherwise a second pass could end a difference, and so confirm any explanation."""
+    """Rewrite until nothing changes. A trigger that was left could vanish in a later experiment, and confirm it."""
     while (rewritten := _apply(rewrites, text)) != text:
         text = rewritten
     return text

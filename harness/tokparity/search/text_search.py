@@ -190,7 +190,7 @@ class Search:
             for explanation in diagnosis(self.comparison, minimal):
                 if explanation.is_guess and _edits_key(explanation) in self.refuted_guesses:
                     continue
-                if rest := self.comparison.without(explanation, partial(self._confirm, explanation, minimal)):
+                if rest := self.comparison.try_explanation(explanation, partial(self._confirm, explanation, minimal)):
                     return explanation, rest
         return None
 

@@ -34,7 +34,7 @@ class LastReasoningDropped(ConversationFault, code="last-thought-dropped", grade
 class _MaskFault(ConversationFault):
     """The mask is wrong about a part of a message, or about some of the template's own text."""
 
-    part: str  # the kind of a part, or else a token or a description
+    part: str  # in a message, a kind such as "content"; otherwise a token, or words such as "the assistant's header"
     is_in_a_message: bool = False
 
     @property
@@ -97,7 +97,7 @@ def _reasoning_to_keep(model: Model, reply: Message) -> object:
         if reply.get(key):
             return reply[key]
     tags = reasoning_tags(model)
-    # A template that has a field for reasoning may drop reasoning that is written in the content.
+    # A template that has a field for reasoning is allowed to drop reasoning that is written in the content.
     if not tags or reasoning_keys(model):
         return None
     reasoning, closing, _ = chat_features.text_of(reply).partition(tags[1])
@@ -105,6 +105,7 @@ def _reasoning_to_keep(model: Model, reply: Message) -> object:
 
 
 def mask_faults(prompt: RenderedChat) -> Iterator[ConversationFault]:
+    """Check that the template's generation blocks hold each reply with its stop token, and nothing else."""
     model, mask = prompt.model, prompt.rendering.mask
     if not parsed(model, prompt.template)["has_mask"]:
         return
@@ -128,6 +129,7 @@ def mask_faults(prompt: RenderedChat) -> Iterator[ConversationFault]:
         if stop and not is_masked(stop.start()):
             yield MaskTooShort(part=stop[0], offset=stop.start(), grade=grave)
         elif stop:
+            # This is the masked text after the stop token. A span that ends before the token gives an empty slice.
             excess = "".join(prompt.text[stop.end() : end] for start, end in mask if start <= stop.start()).strip()
             if excess:
                 offset = prompt.text.index(excess, stop.end())

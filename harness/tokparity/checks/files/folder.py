@@ -34,7 +34,7 @@ class ConfigIncomplete(Fault, code="config-incomplete", grade=WARN):
         "vocab_size must be the number of rows that the embeddings have now."
     )
     effects_by_key: ClassVar[dict[str, str]] = {
-        "": "no engine can load the weights: config.json is missing",
+        "": "no engine can load the weights: config.json is missing",  # no key stands for the whole file
         "model_type": "transformers cannot load the model: config.json has no model_type",
         "architectures": "ExLlamaV2 and llama.cpp's converter refuse the model: config.json has no architectures",
         "vocab_size": "the weights may not load in transformers: config.json has no vocab_size, so it takes a default",
@@ -73,7 +73,7 @@ class NeedsTransformers5(Fault, code="needs-transformers-5", grade=NOTE):
 
 
 class VocabSizeDiffers(Fault, code="vocab-size-differs", grade=FAIL):
-    """The embeddings have another number of rows than vocab_size, or the GGUF's tokens, call for."""
+    """The number of embedding rows differs from vocab_size, or from the number of the GGUF's tokens."""
 
     hurts = "Whoever loads the weights gets a size mismatch, unless the architecture pads its embeddings on purpose."
     advice = "Set vocab_size in config.json to the number of rows that the embeddings have, and convert any GGUF again."
@@ -154,7 +154,7 @@ class AddTokenFlagContradicts(Fault, code="wrapping-flag-contradicts", grade=WAR
     role: str
     stored: bool
     added: Sample  # what the post-processor adds on that side
-    may_be_pooled: bool  # an embedding model may pool the very token that only the flag adds
+    may_be_pooled: bool  # an embedding model's pooling may need the token that the flag adds, so no edit is offered
 
     def summary(self) -> str:
         return (
@@ -244,7 +244,7 @@ def config_faults(release: Release) -> Iterator[Fault]:
     if isinstance(extra_tokens.stored, list):
         yield NeedsTransformers5(place=extra_tokens.place)
 
-    # A folder of tokenizer files alone needs no config. Without these keys, other checks would quietly not apply.
+    # A folder of tokenizer files alone needs no config.json. Any other needs the keys that later checks go by.
     config = folder.json(hf.CONFIG)
     place = Place(hf.CONFIG)
     if not folder.has(hf.CONFIG) and release.has_weights:
@@ -260,7 +260,7 @@ def config_faults(release: Release) -> Iterator[Fault]:
 def _may_give_vocab_size(config: hf.Json) -> bool:
     """Allow for architectures with another name for it, and for composite models whose parts leave defaults out."""
     for key, value in config.items():
-        is_part = isinstance(value, dict) and key.endswith(("_config", "coder"))
+        is_part = isinstance(value, dict) and key.endswith(("_config", "coder"))  # encoder or decoder
         if is_part or "vocab" in key or key == "n_words":
             return True
     return False
@@ -288,7 +288,8 @@ def require_pooling_config(release: Release) -> None:
     file = release.folder.pooling_file if release.folder else None
     if not file or release.require_folder().has(file):
         return
-    if release.revision is not None and not fnmatchcase(file, hf.POOLING_CONFIGS):
+    is_from_the_hub = release.revision is not None
+    if is_from_the_hub and not fnmatchcase(file, hf.POOLING_CONFIGS):
         raise UnavailableError(f"{file} is not among the files that are downloaded: check a copy of the repository")
     raise BlockedError(PoolingConfigMissing(place=Place(file)))
 
@@ -302,10 +303,10 @@ def shared_id_faults(tokenizer: TokenizerJson) -> Iterator[Fault]:
 
 
 def harmful_settings(release: Release) -> Iterator[Fault]:
-    """Find the saved settings that change text in some engines and not in others."""
+    """Find saved truncation, padding, dropout and clean-up, which change text in some engines and not in others."""
     folder = release.require_folder()
     yield from training_settings(folder)
-    # transformers 5 ignores the flag on BPE, so only the file shows what transformers 4 would do.
+    # transformers 5 ignores clean_up_tokenization_spaces on BPE, so only the file shows what transformers 4 would do.
     tokenizer = folder.json(hf.TOKENIZER)
     if folder.json(hf.TOKENIZER_CONFIG).get(hf.CLEANUP) and tokenizer and pipeline.model_type(tokenizer) == "BPE":
         yield cleanup_fault(folder)
@@ -318,7 +319,7 @@ def post_processor_faults(model: Model) -> Iterator[Fault]:
     if not isinstance(tokenizer, TokenizerJson):
         raise InapplicableError("the folder has no tokenizer.json")
     vocabulary = release.vocabulary
-    before, after = expected_bos_eos(model)
+    before, after = expected_bos_eos(model)  # the ids that tokenizer.json really adds around a text
     # Converters and transformers 4 obey the flags, while tokenizers and transformers 5 obey the post-processor.
     for role, ids in (("bos", before), ("eos", after)):
         flag = tokenizer.folder.setting(hf.TOKENIZER_CONFIG, f"add_{role}_token")
@@ -347,7 +348,8 @@ def _post_processor_tokens(tokenizer: hf.Json, ids: dict[str, int]) -> Iterator[
     for step in pipeline.steps(tokenizer, "post_processor"):
         for name, record in (step.settings.get("special_tokens") or {}).items():
             for index, (text, token_id) in enumerate(zip(record["tokens"], record["ids"], strict=False)):
-                if ids.get(name) != token_id:  # if they agree, only the label can be stale, and no engine goes by that
+                # If the record's name has this id, the id is right. No engine reads the texts in "tokens".
+                if ids.get(name) != token_id:
                     yield step.place.child("special_tokens", name, "ids", index), text, token_id
         for key in ("cls", "sep"):
             if key in step.settings:
