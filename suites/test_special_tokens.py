@@ -90,7 +90,7 @@ def test_every_id_has_an_embedding_row(model: Model, found: Findings) -> None:
 
 @check("special.trained", reads=Reads.RELEASE | Reads.WEIGHTS)
 def test_chat_tokens_were_trained(model: Model, found: Findings) -> None:
-    """The special tokens that the chat template uses have trained embeddings."""
+    """The chat template's special tokens have trained embeddings, and its stop token has a trained output row."""
     found.inputs = len(model.vocabulary.added_tokens)
     found.extend(rows.untrained_tokens(model))
 

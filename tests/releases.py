@@ -76,6 +76,7 @@ class Release:
             "tokenizer.chat_template": TEMPLATE,
             **gguf_keys,
         }
+        self.gguf_tensors = {}
         self.entry = {}
         self.damage_gguf = lambda data: data
 
@@ -126,7 +127,7 @@ class Release:
             (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
             entry["hf"] = str(folder)
         if self.gguf:
-            path = write_gguf(folder / "model.gguf", self.gguf)
+            path = write_gguf(folder / "model.gguf", self.gguf, tensors=self.gguf_tensors)
             path.write_bytes(self.damage_gguf(path.read_bytes()))
             entry["gguf"] = str(path)
         return entry | self.entry
@@ -141,7 +142,11 @@ def write_gguf(path, metadata, *, tensors=(), **options):
             kind = gguf.GGUFValueType.ARRAY if isinstance(value, bytes) else gguf.GGUFValueType.get_type(value)
             writer.add_key_value(key, value, kind)
     for name, array in dict(tensors).items():
-        writer.add_tensor(name, array)
+        if isinstance(array, tuple):  # the floats, and the name of the type to quantize them to
+            kind = gguf.GGMLQuantizationType[array[1]]
+            writer.add_tensor(name, gguf.quantize(array[0], kind), raw_dtype=kind)
+        else:
+            writer.add_tensor(name, array)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

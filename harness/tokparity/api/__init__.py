@@ -37,6 +37,7 @@ def check(
     seed: int | None = None,
     corpus: File | None = None,
     chats: File | None = None,
+    weights: bool = False,
     checks: File | Sequence[File] = (),
     endpoint: str | None = None,
     endpoint_model: str | None = None,

@@ -46,6 +46,7 @@ class _Arguments(BaseModel):
     revision: str | None
     name: str | None
     shard: str | None
+    weights: bool
     k: str
     jobs: PositiveInt
 
@@ -75,6 +76,8 @@ def run(*, source: Any, model: Any, out: Any, **options: Any) -> Report:
 def _plan(source: Any, model: Any, scratch: Path, options: dict[str, Any]) -> Plan:
     if model is not None and _is_path_or_none(source):
         raise TokparityError("model= goes with a tokenizer in memory. A folder or a hub id has its own config.")
+    if options["weights"] and not _is_path_or_none(source):
+        raise TokparityError("weights= runs saved weights. Save the model and its tokenizer, and check that folder.")
     source = _as_source(source, model, scratch, "the source")
     options["against"] = _as_source(options["against"], None, scratch, "against=")
     entry_options = {name: options.pop(name) for name in ("known", "expect", "trust_remote_code")}

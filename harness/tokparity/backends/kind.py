@@ -23,6 +23,7 @@ class Capability(Flag):
     TEXT = auto()  # tokenizes text in bulk; this follows from Kind.tokenizes
     LIVE = auto()  # is the deployment that --endpoint names
     ADAPTERS = auto()  # serves a PEFT adapter on top of its base, without merging the two
+    WEIGHTS = auto()  # runs the model's real weights; this follows from Kind.weights_target
 
 
 TOKENIZES = Capability.MARKERS | Capability.WRAP
@@ -38,6 +39,7 @@ LACKS = {
     Capability.TEXT: "{} offers no way to tokenize text in bulk",
     Capability.LIVE: "{} is not a running deployment",
     Capability.ADAPTERS: "{} is given an adapter only as if it were merged",
+    Capability.WEIGHTS: "tokparity does not give {} the real weights",
 }
 
 
@@ -84,6 +86,7 @@ class Kind:
     reads_config_ids: bool = False  # whether it takes BOS and EOS from config.json when other files name them too
     tokenizes: bool = True  # if not, it gets only the checks that name one of its capabilities
     program: str = ""  # a library's command, whose interpreter is used if the library is not installed here
+    weights_target: str = ""  # the WeightsRunner subclass, as module:class, if it can run real weights
     stand_in: Kind | None = None  # another way to run the same engine, which fills the column if this one is missing
 
     heading: str = ""  # the heading of its column in reports, where `title` would be unclear
@@ -101,7 +104,12 @@ class Kind:
 
     @property
     def capabilities(self) -> Capability:
-        return self.can | Capability.TEXT if self.tokenizes else self.can
+        capabilities = self.can
+        if self.tokenizes:
+            capabilities |= Capability.TEXT
+        if self.weights_target:
+            capabilities |= Capability.WEIGHTS
+        return capabilities
 
     @property
     def is_cached(self) -> bool:

@@ -1,10 +1,29 @@
-"""Limits the memory of a worker that runs templates, and tunes garbage collection."""
+"""Measures the machine, limits the memory of a worker that runs templates, and tunes garbage collection."""
 
 import gc
+import os
 import resource
 from contextlib import suppress
+from pathlib import Path
 
 MAX_MEMORY = 2 * 2**30
+
+
+def free_memory() -> int:
+    """Return the bytes that a new process could use. Only Linux tells how much is free, and a container's limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, IndexError):
+        limits.append(int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) * 1024)
+    for limit_file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # it holds "max" if there is no limit
+            limits.append(int(Path(limit_file).read_text()))
+    return min(limits)
+
+
+def share_of_cores() -> int:
+    """Return how many cores each of the run's parallel jobs may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
 
 
 def limit_memory() -> None:

@@ -17,6 +17,8 @@ Ids = tuple[int, ...]
 # A template that prints the date is given this time, so that two renderings can be compared.
 CLOCK = datetime(2025, 3, 14, 9, 26, 53)
 
+ADAPTER_FOLDER = "adapter"  # where a PEFT adapter is staged, within the folder of its base's weights
+
 # These mean a bug when our code raises them, since an adapter reports a refusal as ValueError or RuntimeError.
 _MISTAKES = (TypeError, AttributeError, LookupError, NameError, ImportError, AssertionError, NotImplementedError)
 _LENGTH = struct.Struct("<Q")
@@ -35,6 +37,17 @@ class Source(TypedDict, total=False):
     url: str  # the server's address, if the engine is a server
     scratch: str  # a folder for a server's state, which tokparity removes however the worker ends
     log: str  # the file with the output of a server that tokparity started
+
+
+class WeightsSource(TypedDict, total=False):
+    """The real weights that a WeightsRunner is to load. It is empty if the runner is only asked about the GPU."""
+
+    path: str  # a folder or a file, whichever the engine reads
+    trust_remote_code: bool
+    on_gpu: bool
+    threads: int
+    vocabulary_size: int
+    adapter_rows: int  # the rows of the embeddings that a PEFT adapter has saved, or 0
 
 
 class Description(TypedDict, total=False):
@@ -219,6 +232,33 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing that needs it)
         """Free whatever garbage collection would not."""
+
+
+class WeightsRunner(ABC):
+    """A model's real weights in one engine, in a worker. They are loaded on first use, as that may take minutes."""
+
+    def __init__(self, source: WeightsSource) -> None:
+        self.source = source
+
+    @abstractmethod
+    def free_gpu_memory(self) -> int:
+        """Return the bytes that are free on the GPU, or 0 if the engine can use none."""
+
+    @abstractmethod
+    def missing_tensors(self) -> list[str]:
+        """Load the model, and name the tensors that the engine had to make up."""
+
+    @abstractmethod
+    def stop_probability(self, ids: Ids, stop_ids: list[int]) -> float:
+        """Return the probability that one of `stop_ids` follows these ids."""
+
+    @abstractmethod
+    def reply(self, prompt: Ids, stop_ids: list[int], limit: int) -> Ids:
+        """Generate greedily, up to and with the first stop token."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the model's memory."""
 
 
 class _LazyModule:

@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tokparity.backends import weight_files
 from tokparity.backends.probe import Probe
+from tokparity.backends.weight_files import WeightFiles
 from tokparity.core.errors import InapplicableError
 from tokparity.core.faults import BrokenFileError
 from tokparity.release.formats import (
@@ -53,6 +55,10 @@ class Staging:
     def write_probe(self, probe: Probe, folder: Path) -> Path:
         """Write the probe into an empty folder in the format that the engine loads, and return its path."""
         raise NotImplementedError
+
+    def weight_files(self) -> WeightFiles:
+        """List the real weights in the engine's format. Raises UnavailableError if the release has none."""
+        return weight_files.in_gguf(self.release) if self.converted else weight_files.in_folder(self.release)
 
     def modelfile(self) -> Modelfile | None:
         """Return the Modelfile that the engine is given as well."""

@@ -31,8 +31,8 @@ from tokparity.release.hf.folder import MAX_FILE_BYTES, Folder
 from tokparity.release.release import FOLDER_READERS, Release
 
 # Keys of a models.yaml entry that stay out of cache keys. The files count by their content, and not by where they are.
-# `known` is applied to a result after it has been looked up.
-_IGNORED_OPTIONS = {"name", "hf", "revision", "gguf", "exl2", "known"}
+# `known` is applied to a result after it has been looked up, and no result that `weights` can change is stored.
+_IGNORED_OPTIONS = {"name", "hf", "revision", "gguf", "exl2", "known", "weights"}
 _OPTIONS_BEYOND_THE_TOKENIZER = {"use", "expect", "against", "consumers"}
 _MODEL_CONFIGS = (hf.CONFIG, hf.GENERATION_CONFIG)
 # These keys of config.json stay in the tokenizer key, since the search for a cause may load another tokenizer class.
@@ -157,8 +157,9 @@ def file_digests(model: Model) -> dict[str, str]:
 
 def is_unchanged(model: Model, reads: Reads) -> bool:
     """Tell whether what a check has read is still what its key says, so that its result may be stored."""
-    if Reads.WEIGHTS in reads and any(weights.failed for weights in model.release.all_weights):
-        return False  # some weights could not be fetched, and the next run may get them
+    all_weights = filter(None, (*model.release.all_weights, model.release.gguf_parts))
+    if Reads.WEIGHTS in reads and any(weights.is_transient for weights in all_weights):
+        return False
     if Reads.EARLIER_RELEASE in reads and not _contents(unread_earlier(model)).is_unchanged():
         return False
     return _contents(model).is_unchanged()

@@ -25,6 +25,7 @@ from tokparity.cli.interrupts import raise_if_interrupted
 from tokparity.cli.selection import lent_workers
 from tokparity.config.plan import Plan
 from tokparity.config.selection import plan_for
+from tokparity.core import progress
 from tokparity.core.errors import TokparityError
 from tokparity.core.results import FILES, Report, Status
 from tokparity.core.storage import SUITES, local_path
@@ -68,6 +69,7 @@ class ProgressDisplay:
         self.doing = "starting"
         self.task = self.bar.add_task(self.doing, total=None)
         self.begun: set[str] = set()
+        self.model = ""
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -86,6 +88,7 @@ class ProgressDisplay:
         model = model_of(nodeid)
         if not model:
             return
+        self.model = model
         if model not in self.begun:
             self.begun.add(model)
             if not self.console.is_terminal:
@@ -95,6 +98,13 @@ class ProgressDisplay:
         self.doing = f"{model}: {_PROGRESS_LABELS.get(check, check)}{engine}"
         done, total = len(self.builder.cells), self.builder.expected
         self.bar.update(self.task, completed=done, total=total, description=visible(self.doing))
+
+    def show_step(self, step: str) -> None:
+        """Show one step of a long check."""
+        self.doing = f"{self.model}: {step}"
+        self.bar.update(self.task, description=visible(self.doing))
+        if not self.console.is_terminal:
+            say(f"  {step}", console=self.console)
 
     def _report_long_waits(self, ended: threading.Event) -> None:
         begun = 1
@@ -128,7 +138,7 @@ def run_plan(
     builder = ReportBuilder()
     display = ProgressDisplay(plan, builder)
     problem = None
-    with display.shown():
+    with display.shown(), progress.listening(display.show_step):
         try:
             for part in plan.parts(max(_MODELS_IN_A_SESSION, _MODELS_FOR_A_JOB * jobs)):
                 problem = _run_suites(_Handover(part, builder, workers), display, keyword, min(jobs, len(part.rows)))

@@ -97,6 +97,7 @@ class Entry(Section):
     use: OneOrMore[Use] = ()
     reference: Text | None = None
     trust_remote_code: bool = False
+    weights: bool = False
     expect: Expect | None = None
     golden: Text | None = None
     against: Text | None = None

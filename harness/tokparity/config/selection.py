@@ -20,6 +20,8 @@ def plan_for(model: str | None, *, models: Path | None, seed: int | None, shard:
     """Make and validate the plan for the options of `tokparity check`."""
     model_options = {name: options.pop(name) for name in _MODEL_OPTIONS if name in options}
     manifest = chosen_manifest(model, models, **model_options)
+    if options.pop("weights", False):
+        manifest = with_keys(manifest, weights=True)
     if missing := [path for path in options["checks"] if not Path(path).exists()]:
         raise TokparityError(f"--checks: there is no file or folder {missing[0]}")
     seed = choose_seed(options["profile"], seed)
@@ -46,7 +48,7 @@ def chosen_manifest(
 
 
 def with_keys(manifest: Manifest, **keys: Any) -> Manifest:
-    """Return a copy of a one-model manifest, with these keys of its entry set."""
+    """Return a copy of a manifest, with these keys set in each entry."""
     entries = tuple(entry.model_copy(update=keys) for entry in manifest.contents.models)
     return manifest.model_copy(update={"contents": manifest.contents.model_copy(update={"models": entries})})
 

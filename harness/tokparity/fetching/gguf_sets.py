@@ -196,7 +196,11 @@ class Finder:
 
 def first_part(source: str) -> str:
     """Given any part of a split GGUF, name its first part. Any other name is returned as it is."""
-    return _PART_NUMBER.sub("-00001", source)
+    return numbered_part(source, 1)
+
+
+def numbered_part(source: str, number: int) -> str:
+    return _PART_NUMBER.sub(f"-{number:05}", source)
 
 
 def ggufs_among(names: Iterable[str]) -> list[str]:

@@ -1,13 +1,14 @@
-"""Getting a model's tokenizer files, configs and embedding rows from the Hugging Face hub.
+"""Getting a model's tokenizer files, configs and weights from the Hugging Face hub.
 
 Other programs share the hub's cache, so only its client writes there. What --offline needs to know besides the files,
 which is each branch's commit and each commit's list of files, is kept in tokparity's own cache.
 """
 
 import errno
+import glob
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,12 +17,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tokparity.core.errors import TokparityError, UnavailableError
-from tokparity.core.memo import remembered
+from tokparity.core.errors import TokparityError
 from tokparity.core.storage import cache_path, digest, write_atomically
 from tokparity.core.text import one_line
-from tokparity.fetching.remote import RETRY, RemoteFile, explain_refusal
-from tokparity.release.hf.matrices import INDEX, MAX_HEADER_BYTES, Weights, embedding_names
+from tokparity.fetching.remote import RETRY, explain_refusal
 
 GO_ONLINE = "Run once without --offline, HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE."
 _TIMEOUT = 20.0
@@ -29,9 +28,6 @@ _AT_ONCE = 8
 
 Listing = tuple[str, list[str]]  # a commit and its files
 Listings = dict[str, Listing | str]  # what the hub has told one run, or why it did not
-_UNSHARDED = "model.safetensors"
-_MOST_FILES = 8  # to search when no index says where the embeddings are
-_WEIGHTS_TIMEOUT = 10.0  # some networks reach the hub and not its storage, and the run can do without
 
 
 @dataclass(frozen=True)
@@ -74,6 +70,14 @@ def download(
     if revision != commit and not offline:
         _write_to_cache(_reference_path(repo, revision), commit)
     return Snapshot(snapshot, commit, names)
+
+
+def download_file(repo: str, revision: str | None, name: str, *, offline: bool) -> Path:
+    """Download one file, however large, into the hub's cache."""
+    snapshot = download(repo, revision, [glob.escape(name)], offline=offline)
+    if name not in snapshot.names:
+        raise TokparityError(f"{repo}: the hub has no file {name}. Check the name.")
+    return snapshot.path / name
 
 
 @contextmanager
@@ -220,61 +224,3 @@ def _explain(error: BaseException) -> str:
             why = one_line(str(error), limit=120)
             return f"cannot download ({why}). Check the network, or add --offline to use what was downloaded before."
         error = error.__cause__
-
-
-class HubWeights(Weights):
-    """The weights of a hub model, read by ranges. Each range is cached by commit, and no whole file is looked for."""
-
-    def __init__(self, repo: str, snapshot: Snapshot, prefix: str = "", *, offline: bool) -> None:
-        super().__init__(snapshot.path.resolve(), prefix)
-        self.repo = repo
-        self.commit = snapshot.commit
-        self.offline = offline
-        self._names = sorted(name for name in snapshot.names if "/" not in name)
-
-    def names(self) -> list[str]:
-        return self._names
-
-    @remembered
-    def embedding_files(self) -> list[str]:
-        files = self.model_files()
-        if _UNSHARDED in files:
-            return [_UNSHARDED]
-        if INDEX in self._names:
-            with suppress(ValueError, TypeError, LookupError, RecursionError):
-                file_of = json.loads(self.read(INDEX, 0, MAX_HEADER_BYTES))["weight_map"]
-                named = {file_of[name] for name in embedding_names(file_of).values()}
-                if named <= set(files):
-                    return sorted(named)
-        if len(files) > _MOST_FILES:
-            raise UnavailableError(f"no {INDEX} says which of {len(files)} files holds the embeddings")
-        return files
-
-    @remembered
-    def read(self, name: str, start: int, length: int) -> bytes:
-        cached = cache_path("headers", digest(self.repo, self.commit, name, start, length))
-        with suppress(OSError):
-            data = cached.read_bytes()
-            with suppress(OSError):
-                cached.touch()  # the cache removes its oldest files first
-            return data
-        try:
-            data = self._download(name, start, length)
-        except TokparityError as error:
-            self.failed = True
-            raise UnavailableError(f"the embedding rows cannot be had: {error}") from error
-        with suppress(TokparityError):
-            write_atomically(cached, data)
-        return data
-
-    def version(self, stamp: Callable[[Path], object]) -> object:
-        return self.repo, self.commit
-
-    def _download(self, name: str, start: int, length: int) -> bytes:
-        from huggingface_hub import hf_hub_url
-
-        if self.offline:
-            raise TokparityError(f"they are not in the cache. {GO_ONLINE}")
-        url = hf_hub_url(self.repo, name, revision=self.commit)
-        with RemoteFile(url, start, start + length, _WEIGHTS_TIMEOUT) as remote:
-            return b"".join(iter(remote.read, b""))[:length]

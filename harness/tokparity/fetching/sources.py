@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import shutil
 import tempfile
 import weakref
@@ -18,11 +17,12 @@ from tokparity.core.storage import cache_dir, digest, local_path, write_atomical
 from tokparity.core.text import public_url
 from tokparity.fetching import converter, hub
 from tokparity.fetching.gguf_sets import LOOKS_LIKE_A_PATH, Member, first_part
-from tokparity.fetching.hub import HubWeights
 from tokparity.fetching.remote import RemoteFile
+from tokparity.fetching.remote_weights import AT_A_COMMIT, HubWeights, RemoteGguf
 from tokparity.release import modelfile
 from tokparity.release.edits import edited_file
 from tokparity.release.gguf.header import GgufHeader, parse_header, read_header
+from tokparity.release.gguf.tensors import GgufParts
 from tokparity.release.gguf.writing import serialize
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf.folder import Folder
@@ -30,7 +30,6 @@ from tokparity.release.hf.matrices import BASE, Adapter, Weights, adapter_embedd
 from tokparity.release.release import Release
 
 CONVERT = "convert"  # in place of a GGUF's name, it asks for llama.cpp's converter to make one
-_AT_A_COMMIT = re.compile(r"hf://[^@]+@[0-9a-f]{40}/")
 _BASE_KEY = "base_model_name_or_path"
 
 
@@ -79,7 +78,11 @@ def fetch_release(
             model_name = Path(entry.hf).name if release.revision else release.folder.path.name
             path = converter.convert(release.folder, model_name, offline=offline)
             return replace(release, gguf=read_header(path, "the converted GGUF"))
-        return replace(release, gguf=header_at(gguf, base, offline=offline))
+        source = first_part(gguf)
+        header = header_at(source, base, offline=offline)
+        if "://" in source:
+            return replace(release, gguf=header, gguf_parts=RemoteGguf(source, header.name, offline=offline))
+        return replace(release, gguf=header, gguf_parts=GgufParts(local_path(source, base)))
     except TokparityError as error:
         return replace(release, gguf_error=error)
 
@@ -179,7 +182,7 @@ def header_at(source: str, base: Path, *, offline: bool) -> GgufHeader:
         return read_header(local_path(source, base))
     name = unquote(public_url(source).rpartition("/")[2])
     cached = cache_dir("headers") / digest(source)
-    if (offline or _AT_A_COMMIT.match(source)) and cached.exists():
+    if (offline or AT_A_COMMIT.match(source)) and cached.exists():
         with suppress(OSError):
             cached.touch()  # the cache removes its oldest files first
         return parse_header(io.BytesIO(cached.read_bytes()), 2**62, name)  # the size was checked when it was fetched

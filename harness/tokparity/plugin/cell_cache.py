@@ -96,6 +96,8 @@ class CellCache:
         model = self.model
         if model.plan.no_cache or model.entry.trust_remote_code or self.reads & keys.NOT_KEYED:
             return None
+        if model.entry.weights and Reads.WEIGHTS in self.reads:
+            return None  # a real run depends on the machine's memory, devices and further libraries
         if not all(column.kind.is_cached for column in keys.consulted(model)):
             return None
         try:

@@ -9,6 +9,7 @@ from tokparity.backends.memory import collect_rarely
 from tokparity.backends.registry import kinds
 from tokparity.config.manifest import load_manifest
 from tokparity.config.plan import Plan, checking_options, choose_seed, parse_shard
+from tokparity.config.selection import with_keys
 from tokparity.core.errors import TokparityError
 from tokparity.core.results import Profile
 from tokparity.plugin.declaring import MARK
@@ -26,6 +27,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "seed": {"metavar": "N"},
     "corpus": {"type": Path, "metavar": "FILE", "help": "your own text, plain or JSON Lines"},
     "chats": {"type": Path, "metavar": "FILE", "help": "your own conversations, as JSON Lines"},
+    "weights": {"action": "store_true", "help": "also download and run the real weights"},
     "shard": {"metavar": "I/N", "help": "check only this part of the models"},
     "no-cache": {"action": "store_true", "help": "neither use nor store cached results"},
     "offline": {"action": "store_true", "help": "use only what is already downloaded"},
@@ -78,8 +80,9 @@ def plan_of(config: pytest.Config) -> Plan:
     out = option.tokparity_out or config.rootpath / "reports"
     try:
         with checking_options():
+            manifest = load_manifest(models_path(config), kinds=kinds())
             config.stash[PLAN] = Plan(
-                manifest=load_manifest(models_path(config), kinds=kinds()),
+                manifest=with_keys(manifest, weights=True) if option.tokparity_weights else manifest,
                 only=option.tokparity_only,
                 backends=option.tokparity_backend,
                 require=option.tokparity_require,

@@ -76,6 +76,8 @@ def _check_options(plan: Plan, key: CellKey) -> list[str]:
         "--chats": Reads.CHATS in reads and plan.chats,
     }
     words = [word for option, value in given.items() if value for word in (option, str(value))]
+    if entry.weights and Reads.WEIGHTS in reads:
+        words.append("--weights")
     if not key.is_built_in:
         words += [word for path in plan.checks for word in ("--checks", str(path))]
     return words

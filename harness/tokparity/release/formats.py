@@ -316,7 +316,7 @@ class SentencePieceModel(FolderFormat):
 
 
 class Gguf(Format):
-    """A GGUF, of which only the header is ever read."""
+    """A GGUF, as far as its header tells."""
 
     title = "GGUF"
     rank = 3

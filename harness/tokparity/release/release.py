@@ -12,6 +12,7 @@ from tokparity.core.results import Place
 from tokparity.release.formats import Exl2Folder, Format, Gguf, HfFolder, SentencePieceModel, TokenizerJson
 from tokparity.release.gguf.header import EMBEDDINGS, TOKENS, GgufHeader
 from tokparity.release.gguf.source import ExpectedMetadata
+from tokparity.release.gguf.tensors import find_output_matrix
 from tokparity.release.hf import folder as hf
 from tokparity.release.hf import pipeline, uses
 from tokparity.release.hf.folder import Folder
@@ -45,6 +46,7 @@ class Release:
     exl2: Folder | None = None
     exl2_error: TokparityError | None = None
     gguf: GgufHeader | None = None
+    gguf_parts: Weights | None = None  # its tensors' data, which a GGUF that was converted here lacks
     gguf_error: TokparityError | None = None  # why a GGUF that was asked for is not here
     modelfiles: tuple[Modelfile, ...] = ()
 
@@ -270,6 +272,20 @@ class Release:
         if not self.weights or len(saved) == 2:
             return saved
         return embedding_matrices(self.weights) | saved
+
+    @property
+    def output_matrix(self) -> Matrix | None:
+        """The folder's matrix that gives the logits, if it can be told which that is."""
+        matrices = self.matrices
+        if "output" in matrices:
+            return matrices["output"]
+        is_untied = self.folder and self.folder.model_setting("tie_word_embeddings") is False
+        return None if is_untied else matrices.get("input")
+
+    @property
+    def converted_output_matrix(self) -> Matrix | None:
+        """The GGUF's matrix that gives the logits, if it has tensors."""
+        return find_output_matrix(self.gguf, self.gguf_parts) if self.gguf and self.gguf_parts else None
 
     @property
     def known_matrices(self) -> list[Matrix]:

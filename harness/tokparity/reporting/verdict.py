@@ -25,10 +25,14 @@ from tokparity.core.results import (
 )
 from tokparity.core.text import counted, listing, shell_word
 
-NO_WEIGHTS = "No engine was given the model's weights or architecture, so a pass does not show that it can run them."
+_NO_WEIGHTS = "No engine was given the model's weights or architecture, so a pass does not show that it can run them."
+_ONLY_THE_ENGINE = (
+    "A pass shows that the engine stops on the stop token, and not that the model writes it: --weights tries that."
+)
 NOUNS = {Status.FAIL: "failure", Status.WARN: "warning", Status.KNOWN: "accepted finding", Status.NOTE: "note"}
 _STATUS_WORDS: dict[str, str] = {Status.KNOWN: "known fault", Status.SKIPPED: "not run", Status.INAPPLICABLE: "n/a"}
 _GENERATION = "eos.generation"
+_WEIGHTS_LOADING = "weights.loading"
 _TOOL_CALLS = "tool calls"
 # What an engine has shown that it can do, once a check whose id starts in one of these ways has run.
 _TRIALS = {
@@ -37,6 +41,8 @@ _TRIALS = {
     "stop tokens": ("eos.", "endpoint.stop"),
     "replies": ("reply.plain", "reply.thought"),
     _TOOL_CALLS: ("reply.call", "reply.parallel", "reply.arguments"),
+    "the real weights": (_WEIGHTS_LOADING,),
+    "the model's own stopping": ("weights.stop",),
 }
 
 
@@ -219,6 +225,12 @@ class ModelVerdict:
     def errors(self) -> list[str]:
         return list(dict.fromkeys(cell.reason or "" for cell in self.cells if cell.status is Status.ERROR))
 
+    @property
+    def ran_weights_in(self) -> list[str]:
+        """The titles of the engines that were given the real weights."""
+        columns = [cell.backend for cell in self.cells if cell.check == _WEIGHTS_LOADING and cell.status.ran]
+        return [self.engines.get(column, BackendInfo()).title or column for column in columns]
+
     def start_command(self, column: str) -> str:
         """Return the command that serves the model rightly in this engine, or the flags alone if it has none."""
         template = self.engines.get(column, BackendInfo()).start or ""
@@ -246,6 +258,20 @@ class ModelVerdict:
             tried = [cell for cell in tried if cell.check in checks]
         showing = {cell.backend for cell in cause.cells} - {FILES}
         return len(showing) > 1 and showing >= {cell.backend for cell in tried}
+
+
+def weights_scope(models: Collection[ModelVerdict]) -> list[str]:
+    """Say how far the verdicts on these models hold for their real weights."""
+    engines = dict.fromkeys(title for model in models for title in model.ran_weights_in)
+    without = [model for model in models if not model.ran_weights_in]
+    sentences = [f"The real weights were run only in {' and '.join(engines)}." if engines else _NO_WEIGHTS]
+    if engines and without:
+        sentences.append(f"No engine was given those of {listing(model.name for model in without)}.")
+    cells = [cell for model in without for cell in model.cells]
+    has_tried_stops = any(cell.check.startswith("eos.") and cell.status.ran for cell in cells)
+    if has_tried_stops and not engines:
+        sentences.append(_ONLY_THE_ENGINE)
+    return sentences
 
 
 def _may_fail(finding: Finding) -> bool:
@@ -322,9 +348,10 @@ class RunVerdict:
     def scope(self) -> list[str]:
         """What the verdicts do not claim."""
         adapters = [name for name, info in self.report.models.items() if info.is_adapter]
+        about_weights = weights_scope(self.models.values())
         if not adapters:
-            return [NO_WEIGHTS]
-        return [f"The verdict for {listing(adapters)} holds once the adapter is merged into its base.", NO_WEIGHTS]
+            return about_weights
+        return [f"The verdict for {listing(adapters)} holds once the adapter is merged into its base.", *about_weights]
 
     @property
     def tally(self) -> str:
@@ -357,6 +384,8 @@ class RunVerdict:
             return Conclusion(2, "no check ran")
         if Status.FAIL in statuses:
             return Conclusion(1, "failed")
+        if name := self._model_whose_weights_were_skipped():
+            return Conclusion(2, f"the weights of {name} were asked for, and were not run")
         beyond_loading = {cell.status for cell in report.results if not cell.check.startswith("loading.")}
         if Status.SKIPPED in beyond_loading and not any(status.ran for status in beyond_loading):
             return Conclusion(2, "nothing was checked beyond loading")
@@ -365,6 +394,15 @@ class RunVerdict:
         if any(info.narrowed == "own checks" for info in report.models.values()):
             return Conclusion(0, "your own checks hold, and none of tokparity's ran")
         return Conclusion(0, "passed")
+
+    def _model_whose_weights_were_skipped(self) -> str | None:
+        """A folder without weights may be there only as the source of GGUFs that have them."""
+        sources_run = {model.info.source for model in self.models.values() if model.ran_weights_in}
+        for model in self.models.values():
+            was_skipped = any(cell.check == _WEIGHTS_LOADING for cell in model.overall.skipped)
+            if was_skipped and model.info.source not in sources_run:
+                return model.name
+        return None
 
     def _unmet_requirement(self) -> str | None:
         for name in self.require:

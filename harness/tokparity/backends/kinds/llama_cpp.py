@@ -8,18 +8,32 @@ import hashlib
 import math
 import os
 from array import array
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 from tokparity.backends.kind import EVERYTHING, Kind, install_extra
 from tokparity.backends.kinds import llama_server
-from tokparity.backends.protocol import Chat, Description, Engine, Ids, Prompt, Reply, Source, lazy, unpack
+from tokparity.backends.protocol import (
+    Chat,
+    Description,
+    Engine,
+    Ids,
+    Prompt,
+    Reply,
+    Source,
+    WeightsRunner,
+    lazy,
+    unpack,
+)
 
 llama = lazy("llama_cpp")
 KIND = Kind(
     name="gguf",
     title="llama.cpp",
     target=f"{__name__}:LlamaCpp",
+    weights_target=f"{__name__}:LlamaCppWeights",
     reads="gguf",
     can=EVERYTHING,
     distribution="llama-cpp-python",
@@ -35,6 +49,7 @@ KIND = Kind(
     stop_setting=llama_server.KIND.stop_setting,
     start=llama_server.KIND.start,
 )
+_GPU_DEVICE = 1  # GGML_BACKEND_DEVICE_TYPE_GPU
 _logged_errors: list[str] = []
 
 
@@ -44,11 +59,11 @@ def _record_error(level: int, text: bytes, _: object) -> None:
         _logged_errors.append(text.decode(errors="replace").strip())
 
 
-def _load(path: str, *, vocab_only: bool) -> Any:
+def _load(path: str, *, vocab_only: bool, on_gpu: bool = False) -> Any:
     _logged_errors.clear()
     parameters = llama.llama_model_default_params()
     parameters.vocab_only = vocab_only
-    parameters.n_gpu_layers = 0
+    parameters.n_gpu_layers = -1 if on_gpu else 0
     model = llama.llama_model_load_from_file(os.fsencode(path), parameters)
     if model:
         return model
@@ -59,6 +74,28 @@ def _load(path: str, *, vocab_only: bool) -> Any:
 
 def _token_array(ids: Ids) -> Any:
     return (llama.llama_token * len(ids)).from_buffer(array("i", ids))
+
+
+@contextmanager
+def _context(model: Any, tokens: int, *, threads: int = 1, step: int = 32) -> Iterator[Any]:
+    """Make a context with room for this many tokens, of which `step` are computed at once."""
+    parameters = llama.llama_context_default_params()
+    parameters.n_ctx = parameters.n_batch = tokens + step
+    parameters.n_ubatch = step
+    parameters.n_threads = parameters.n_threads_batch = threads
+    context = llama.llama_init_from_model(model, parameters)
+    if not context:
+        raise ValueError(_logged_errors[-1] if _logged_errors else "llama.cpp could not make a context")
+    try:
+        yield context
+    finally:
+        llama.llama_free(context)
+
+
+def _decode(context: Any, ids: Ids) -> None:
+    tokens = _token_array(ids)
+    if status := llama.llama_decode(context, llama.llama_batch_get_one(tokens, len(tokens))):
+        raise ValueError(f"llama_decode returned {status}")
 
 
 class LlamaCpp(Engine):
@@ -157,33 +194,80 @@ class LlamaCpp(Engine):
     def _reply(self, model: Any, prompt: Prompt) -> Reply:
         """Run the loop of llama.cpp's own programs: decode, sample, and stop at an end-of-generation token."""
         vocab = llama.llama_model_get_vocab(model)
-        parameters = llama.llama_context_default_params()
-        parameters.n_ctx = parameters.n_batch = len(prompt["ids"]) + prompt["limit"] + 32
-        parameters.n_ubatch = 32
-        parameters.n_threads = parameters.n_threads_batch = 1
-        context = llama.llama_init_from_model(model, parameters)
-        if not context:
-            raise ValueError(_logged_errors[-1] if _logged_errors else "llama.cpp could not make a context")
         sampler = _greedy_sampler(vocab)
         utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         buffer = self.text_buffer
         ids: list[int] = []
         chunks: list[str] = []
         try:
-            while len(ids) < prompt["limit"]:
-                tokens = _token_array((ids[-1],) if ids else prompt["ids"])
-                status = llama.llama_decode(context, llama.llama_batch_get_one(tokens, len(tokens)))
-                if status:
-                    raise ValueError(f"llama_decode returned {status}")
-                ids.append(llama.llama_sampler_sample(sampler, context, -1))
-                if llama.llama_vocab_is_eog(vocab, ids[-1]):
-                    break
-                length = llama.llama_token_to_piece(vocab, ids[-1], buffer, len(buffer), 0, False)
-                chunks.append(utf8.decode(buffer.raw[:length]))
+            with _context(model, len(prompt["ids"]) + prompt["limit"]) as context:
+                while len(ids) < prompt["limit"]:
+                    _decode(context, (ids[-1],) if ids else prompt["ids"])
+                    ids.append(llama.llama_sampler_sample(sampler, context, -1))
+                    if llama.llama_vocab_is_eog(vocab, ids[-1]):
+                        break
+                    length = llama.llama_token_to_piece(vocab, ids[-1], buffer, len(buffer), 0, False)
+                    chunks.append(utf8.decode(buffer.raw[:length]))
         finally:
             llama.llama_sampler_free(sampler)
-            llama.llama_free(context)
         return {"ids": tuple(ids), "chunks": chunks}
+
+
+class LlamaCppWeights(WeightsRunner):
+    """Runs the real weights of a GGUF."""
+
+    @classmethod
+    def prepare(cls) -> None:
+        LlamaCpp.prepare()
+
+    def free_gpu_memory(self) -> int:
+        """Ask ggml, whose functions llama-cpp-python does not bind."""
+        library, pointer = llama.llama_cpp._lib, ctypes.c_void_p
+        device = ctypes.CFUNCTYPE(pointer, ctypes.c_int)(("ggml_backend_dev_by_type", library))(_GPU_DEVICE)
+        if not device:
+            return 0
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        measure = ctypes.CFUNCTYPE(None, pointer, pointer, pointer)(("ggml_backend_dev_memory", library))
+        measure(device, ctypes.byref(free), ctypes.byref(total))
+        return free.value
+
+    def missing_tensors(self) -> list[str]:
+        _ = self._model  # llama.cpp refuses a file that lacks one
+        return []
+
+    def stop_probability(self, ids: Ids, stop_ids: list[int]) -> float:
+        import numpy as np
+
+        with self._context(len(ids)) as context:
+            logits = self._next_logits(context, ids).astype(np.float64)
+        weights = np.exp(logits - logits.max())
+        return float(weights[[token_id for token_id in stop_ids if token_id < len(weights)]].sum() / weights.sum())
+
+    def reply(self, prompt: Ids, stop_ids: list[int], limit: int) -> Ids:
+        with self._context(len(prompt) + limit) as context:
+            ids = [int(self._next_logits(context, prompt).argmax())]
+            while len(ids) < limit and ids[-1] not in stop_ids:
+                ids.append(int(self._next_logits(context, (ids[-1],)).argmax()))
+        return tuple(ids)
+
+    def close(self) -> None:
+        if model := vars(self).pop("_model", None):
+            llama.llama_model_free(model)
+
+    @cached_property
+    def _model(self) -> Any:
+        return _load(self.source["path"], vocab_only=False, on_gpu=self.source["on_gpu"])
+
+    def _context(self, tokens: int) -> Any:
+        return _context(self._model, tokens, threads=self.source["threads"], step=128)
+
+    def _next_logits(self, context: Any, ids: Ids) -> Any:
+        """Return a view of the context's logits after these ids, which lasts until the context is used again."""
+        import numpy as np
+
+        _decode(context, ids)
+        size = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self._model))
+        return np.ctypeslib.as_array(llama.llama_get_logits_ith(context, -1), (size,))
 
 
 def _greedy_sampler(vocab: Any) -> Any:

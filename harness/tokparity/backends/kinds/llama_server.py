@@ -71,6 +71,7 @@ FOR_THE_LIBRARY = replace(
     name="gguf",
     title="llama.cpp",
     target=f"{__name__}:LlamaServerAsLibrary",
+    weights_target="tokparity.backends.kinds.llama_cpp:LlamaCppWeights",  # so those checks ask for the library
     can=EVERYTHING,
     distribution="llama-server",
     # The GGUF's template is replaced, since one that the server refuses would keep the tokenizer from being checked.

@@ -38,6 +38,7 @@ KIND = Kind(
     name="hf",
     title="transformers",
     target=f"{__name__}:Transformers",
+    weights_target="tokparity.backends.kinds._transformers_weights:TransformersWeights",
     reads="folder",
     can=EVERYTHING,
     distribution="transformers",

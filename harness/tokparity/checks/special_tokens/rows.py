@@ -2,21 +2,17 @@
 
 from collections.abc import Iterator
 
+from tokparity.checks.weights.experiment import is_stopping_tried
+from tokparity.checks.weights.rows import Symptom, UntrainedRow, untrained_rows
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, WARN, Fault, Fix, Sample
-from tokparity.core.results import Place
+from tokparity.core.results import Place, Token
 from tokparity.core.text import counted
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
+from tokparity.facts.turns import known_turn_end
 from tokparity.release.release import Release
 from tokparity.release.terms import Rows
-
-_MOST_ADDED_ROWS = 256  # the rows of this many added tokens are read, to look for copies among them
-_BLOCKS = 3  # ordinary rows are sampled in blocks, since each block is one read
-_BLOCK_ROWS = 16
-# These are fractions of the median length of a row. Trained rows of real models are longer, and further apart, by far.
-_NEAR_ZERO = 1e-3
-_NEARLY_SAME = 1e-3
 
 
 class NoEmbeddingRow(Fault, code="no-embedding-row", grade=FAIL):
@@ -120,6 +116,38 @@ class ChatTokenUntrained(Fault, code="marker-untrained", grade=WARN):
         return {"tokens": self.tokens}
 
 
+class StopTokenUntrained(Fault, code="stop-untrained", grade=WARN, blame="model"):
+    """The output row of the token that ends a reply looks as if it was never trained."""
+
+    hurts = "Chat users get replies that do not end, even after a LoRA fine-tune, which leaves that row as it is."
+    advice = (
+        "Run the model with --weights, which settles it. To train the row with LoRA, list the input and output "
+        "matrices (such as embed_tokens and lm_head) in modules_to_save. Or use a chat template that ends a turn "
+        "with a token that the base model already writes."
+    )
+
+    token: Token
+    symptom: Symptom
+    like: Token | None
+
+    def summary(self) -> str:
+        return f"replies may never end: the model seems not to have learnt to write {self.token}"
+
+    def cause(self) -> str:
+        like = f", that of {self.like}" if self.like else ""
+        return f"{self.place.file}: in {self.place.field}, the row of {self.token} is {self.symptom.value}{like}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(
+            "train that row too: with LoRA, list the input and output matrices (such as embed_tokens and lm_head) "
+            "in modules_to_save",
+            caveat="if the model is already trained, --weights runs it and settles whether it stops",
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"token": self.token}
+
+
 def fewest_rows(release: Release) -> Rows:
     """Return the smallest number of embedding rows that a file or tensor of the release gives."""
     if not (by_format := release.row_counts):
@@ -171,39 +199,52 @@ def explain_missing_rows(release: Release, rows: Rows, ids: list[int]) -> Iterat
 
 
 def untrained_tokens(model: Model) -> Iterator[Fault]:
-    """Find the added tokens of a plain chat whose rows are zero or the same as another's, as untrained rows are."""
-    import numpy as np
-
+    """Find the added tokens of a plain chat whose rows look untrained. Of a GGUF, only the stop token's is read."""
     conversation(model)  # raises unless there is a chat template
-    matrices, vocabulary = model.release.matrices, model.vocabulary
-    if not matrices:
-        raise InapplicableError("no safetensors file holds the embeddings")
-    if not all(matrix.readable for matrix in matrices.values()):
+    release, vocabulary = model.release, model.vocabulary
+    end = known_turn_end(model)
+    end_id = end.id if end else None
+    if not all(matrix.readable for matrix in release.matrices.values()):
         raise UnavailableError("the embeddings are quantized, so their rows cannot be read")
-    chat_tokens = vocabulary.added_tokens_in("".join(plain_prompts(model)))
-    for matrix in matrices.values():
-        chat_ids = sorted({token.id for token in chat_tokens if token.id < matrix.rows})
-        added_ids = [token_id for token_id in sorted(vocabulary.added_by_id) if token_id < matrix.rows]
-        compared_ids = sorted({*chat_ids, *added_ids[-_MOST_ADDED_ROWS:], matrix.rows - 1})
-        rows = matrix.read([*compared_ids, *_ordinary_ids(min(matrix.rows, vocabulary.size))])
-        compared, ordinary = np.split(rows, [len(compared_ids)])
-        usual_length = float(np.median(np.linalg.norm(ordinary, axis=1)))
+    chat_ids = {token.id for token in vocabulary.added_tokens_in("".join(plain_prompts(model)))}
 
-        untrained = []
-        for token_id in chat_ids:
-            row = compared[compared_ids.index(token_id)]
-            is_zero = np.linalg.norm(row) <= _NEAR_ZERO * usual_length
-            distances = np.linalg.norm(compared - row, axis=1)
-            has_copy = np.count_nonzero(distances <= _NEARLY_SAME * usual_length) > 1  # one match is the row itself
-            if is_zero or has_copy:
-                untrained.append(token_id)
-        if untrained:
-            if model.release.adapter:
-                model.release.adapter.require_whole_rows()
-            yield ChatTokenUntrained(place=matrix.place, tokens=vocabulary.sample(untrained))
+    is_end_reported = False
+    for matrix in release.matrices.values():
+        rows = untrained_rows(matrix.read, matrix.rows, token_ids=chat_ids, added_ids=vocabulary.added_by_id)
+        rows = [row for row in rows if row.symptom.is_exact or (row.id == end_id and matrix == release.output_matrix)]
+        if any(row.id == end_id for row in rows) and is_stopping_tried(model):
+            rows = [row for row in rows if row.id != end_id]
+        if rows and release.adapter:
+            release.adapter.require_whole_rows()
+        if exact := [row.id for row in rows if row.symptom.is_exact]:
+            yield ChatTokenUntrained(place=matrix.place, tokens=vocabulary.sample(exact))
+        if not is_end_reported:
+            yield from (_untrained_stop(model, matrix.place, row) for row in rows if not row.symptom.is_exact)
+        is_end_reported |= any(row.id == end_id for row in rows)
+    if end_id is not None and not is_end_reported:
+        yield from _untrained_converted_stop(model, end_id)
+    elif not release.matrices:
+        raise InapplicableError("no safetensors file holds the embeddings")
 
 
-def _ordinary_ids(count: int) -> list[int]:
-    """Sample ids away from both ends of the vocabulary, where the bytes, the added tokens and the padding are."""
-    starts = (count * block // (_BLOCKS + 1) for block in range(1, _BLOCKS + 1))
-    return [token_id for start in starts for token_id in range(start, min(count, start + _BLOCK_ROWS))]
+def _untrained_converted_stop(model: Model, end_id: int) -> Iterator[Fault]:
+    release = model.release
+    matrix = release.converted_output_matrix
+    if not matrix:
+        if not release.matrices:
+            raise InapplicableError("neither a safetensors file nor a GGUF holds the embeddings")
+        return
+    rows = untrained_rows(matrix.read, matrix.rows, token_ids=[end_id], added_ids=model.vocabulary.added_by_id)
+    is_inconclusive = matrix.is_coarse and not release.matrices
+    if (rows or is_inconclusive) and is_stopping_tried(model):
+        raise InapplicableError("the real weights were run, which shows more than their rows: see weights.stop")
+    if is_inconclusive and not rows:
+        raise UnavailableError(
+            "the stop token's row is not checked, as it is quantized to under 8 bits: add --weights to run the model"
+        )
+    yield from (_untrained_stop(model, matrix.place, row) for row in rows)
+
+
+def _untrained_stop(model: Model, place: Place, row: UntrainedRow) -> Fault:
+    like = model.vocabulary.token(row.like)
+    return StopTokenUntrained(place=place, token=model.token(row.id), symptom=row.symptom, like=like)

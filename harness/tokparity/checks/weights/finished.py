@@ -27,7 +27,7 @@ _EXCHANGES = (
 )
 
 
-class StopNeverWritten(Fault, code="stop-never-written", grade=FAIL):
+class StopNeverWritten(Fault, code="stop-never-written", grade=FAIL, blame="model"):
     """The model's weights give its stop token almost no probability at the end of a finished reply."""
 
     hurts = "Chat users see the model answer and then go on, with noise or made-up turns, until the length limit."
@@ -48,15 +48,18 @@ class StopNeverWritten(Fault, code="stop-never-written", grade=FAIL):
     def cause(self) -> str:
         origin = "your" if self.has_own_chats else "tokparity's"
         return (
-            f"at the end of {self.replies} of {origin} finished replies, the weights give a stop token a probability "
+            f"at the end of {self.replies} of {origin} finished replies, the weights give it a probability "
             f"of {self.probability:.2g} at most, where a model that stops gives about 0.9"
         )
 
     def proposed_fix(self) -> Fix:
-        return Fix(
+        training = (
             f"train with {self.token} in the labels, and train its row too: with LoRA, list the input and output "
             "matrices (such as embed_tokens and lm_head) in modules_to_save"
         )
+        if self.place.converted:
+            return Fix(f"if the model that it was made from stops, convert it again with more bits; if not, {training}")
+        return Fix(training)
 
     def values(self) -> dict[str, object]:
         return {"token": self.token}

@@ -30,8 +30,8 @@ class Symptom(Enum):
     NEAR_MEAN = "almost the mean of all rows, as a newly added row is"
 
     @property
-    def survives_rounding(self) -> bool:
-        """Whether it can still be seen in a matrix that was quantized to a few bits."""
+    def is_exact(self) -> bool:
+        """Whether it holds for any token's row, and can still be seen after quantizing to a few bits."""
         return self in (Symptom.ZERO, Symptom.COPY)
 
 
@@ -71,7 +71,7 @@ def untrained_rows(
     for token_id in judged:
         position = peer_ids.index(token_id)
         row = peers[position]
-        distances = np.linalg.norm(peers - row, axis=1)
+        distances = np.nan_to_num(np.linalg.norm(peers - row, axis=1), nan=np.inf)
         distances[position] = np.inf
         nearest = int(distances.argmin())
         if np.linalg.norm(row) <= _SAME * spread:

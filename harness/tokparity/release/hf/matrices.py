@@ -21,6 +21,7 @@ from tokparity.release.hf import folder as hf
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+UNSHARDED = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 BASE = "base/"  # faults put this before the name of a file of an adapter's base
@@ -31,7 +32,7 @@ _NAMES = {
     "output": ("lm_head", "embed_out"),
 }
 _OTHER_MODALITIES = re.compile("vision|visual|audio|image|speech|codec")
-_ADAPTER_TENSORS = "adapter_model.safetensors"
+ADAPTER_TENSORS = "adapter_model.safetensors"
 _ADAPTER_PICKLE = "adapter_model.bin"
 # PEFT stores a whole matrix under the name of what it wrapped it in.
 _PEFT_WRAPPER = re.compile(r"(\.token_adapter)?\.(base_layer|modules_to_save(\.\w+)?)(?=\.weight$)")
@@ -45,7 +46,8 @@ _GAP_BYTES = 2**19  # rows nearer than this are read at once, since each read ma
 class Weights:
     """The weight files of a folder. Faults call each by `prefix` and its name."""
 
-    failed = False  # something could not be fetched, and a later run may get it
+    is_remote = False
+    is_transient = False  # a later run may read something else, as after a failed request
 
     def __init__(self, path: Path, prefix: str = "") -> None:
         self.path = path
@@ -68,6 +70,13 @@ class Weights:
         with (self.path / name).open("rb") as stream:
             stream.seek(start)
             return stream.read(length)
+
+    def size(self, name: str) -> int:
+        return (self.path / name).stat().st_size
+
+    def whole(self, name: str, scratch: Path) -> Path:
+        """Return the path of a file, after downloading it if need be. What no cache keeps goes into `scratch`."""
+        return self.path / name
 
     def version(self, stamp: Callable[[Path], object]) -> object:
         """Return a value that changes whenever these weights do."""
@@ -95,21 +104,38 @@ class Matrix:
         """Whether it holds plain floats, and is not quantized."""
         return self.dtype in _NUMPY_TYPES
 
-    def read(self, ids: Sequence[int]) -> NDArray[Any]:
-        """Read these rows as float32. safetensors' own reader would need torch for bfloat16."""
+    @property
+    def row_bytes(self) -> int:
         import numpy as np
 
-        storage = np.dtype(_NUMPY_TYPES[self.dtype])
-        row_bytes = self.width * storage.itemsize
+        return self.width * np.dtype(_NUMPY_TYPES[self.dtype]).itemsize
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether it has under 8 bits for each weight, so that rounding hides how near two rows were."""
+        return self.row_bytes < self.width
+
+    def read(self, ids: Sequence[int]) -> NDArray[Any]:
+        """Read these rows as float32."""
+        import numpy as np
+
+        row_bytes = self.row_bytes
         rows_by_id: dict[int, Any] = {}
         for block in _blocks(ids, gap=_GAP_BYTES // max(row_bytes, 1)):
             block_bytes = len(block) * row_bytes
             data = self.weights.read(self.file, self.start + block.start * row_bytes, block_bytes)
             if len(data) < block_bytes:
                 raise BrokenFileError(unreadable.TensorTruncated(place=Place(self.place.file), tensor=self.name))
-            block_rows = np.frombuffer(data, storage).reshape(len(block), self.width)
+            block_rows = np.frombuffer(data, np.uint8).reshape(len(block), row_bytes)
             rows_by_id.update(zip(block, block_rows, strict=True))
-        rows = np.array([rows_by_id[token_id] for token_id in ids], storage).reshape(len(ids), self.width)
+        stored = np.array([rows_by_id[token_id] for token_id in ids], np.uint8).reshape(len(ids), row_bytes)
+        return self._as_floats(stored)
+
+    def _as_floats(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """Decode rows of bytes. safetensors' own reader would need torch for bfloat16."""
+        import numpy as np
+
+        rows = stored.view(_NUMPY_TYPES[self.dtype])
         if self.dtype == "BF16":
             return (rows.astype(np.uint32) << 16).view(np.float32)
         return rows.astype(np.float32)
@@ -145,9 +171,9 @@ class Adapter:
 
     def require_whole_rows(self) -> None:
         """Raise if the adapter trained the embeddings as a difference from the stored rows."""
-        if _ADAPTER_TENSORS not in self.weights.names():
+        if ADAPTER_TENSORS not in self.weights.names():
             return
-        tensors, _ = read_tensor_header(self.weights, _ADAPTER_TENSORS)
+        tensors, _ = read_tensor_header(self.weights, ADAPTER_TENSORS)
         for name in tensors:
             if _PEFT_DELTA.search(name):
                 raise UnavailableError(f"the adapter adds {name} to the stored rows. Merge it, and check the result.")
@@ -186,8 +212,8 @@ def embedding_matrices(weights: Weights, files: Iterable[str] | None = None) -> 
 def adapter_embeddings(weights: Weights) -> dict[str, Matrix]:
     """Find the embedding matrices that an adapter saved whole, by side."""
     names = weights.names()
-    if _ADAPTER_TENSORS in names:
-        return embedding_matrices(weights, [_ADAPTER_TENSORS])
+    if ADAPTER_TENSORS in names:
+        return embedding_matrices(weights, [ADAPTER_TENSORS])
     if _ADAPTER_PICKLE in names:
         raise UnavailableError(f"{_ADAPTER_PICKLE} is a pickle, which tokparity does not read. Save it as safetensors.")
     return {}

@@ -7,7 +7,7 @@ from tokparity.core.text import counted
 from tokparity.reporting import markdown
 from tokparity.reporting.finding_text import Titles
 from tokparity.reporting.site.history import SiteModel
-from tokparity.reporting.verdict import NO_WEIGHTS, Verdict
+from tokparity.reporting.verdict import Verdict, weights_scope
 
 _IN_ENGINES = {
     Status.FAIL: "It fails in {}.",
@@ -51,7 +51,10 @@ def opening(model: SiteModel, title: Titles) -> Iterator[str]:
 
 def scope(model: SiteModel) -> str:
     """Say what the verdict does not claim."""
-    return f"This holds once the adapter is merged into its base. {NO_WEIGHTS}" if model.info.is_adapter else NO_WEIGHTS
+    sentences = weights_scope([model])
+    if model.info.is_adapter:
+        sentences.insert(0, "This holds once the adapter is merged into its base.")
+    return " ".join(sentences)
 
 
 def about_tools(model: SiteModel, title: Titles) -> str:
