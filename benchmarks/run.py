@@ -11,6 +11,7 @@ import large
 import many_models
 import one_model
 from gguf_header import header
+from own_chats import chats
 from replies import replies
 from sweep import sweep
 
@@ -27,6 +28,7 @@ BENCHMARKS = {
         large.long_template,
         header,
         replies,
+        chats,
         many_models.sharing,
         many_models.jobs,
         many_models.memory,

@@ -5,8 +5,10 @@ from hypothesis import given
 from tokparity.backends.protocol import Chat
 from tokparity.cache.keys import Reads
 from tokparity.checks import overviews
-from tokparity.checks.conversations import closing, content, history, training
+from tokparity.checks.conversations import closing, content, history, length, training
 from tokparity.checks.conversations.template import ChatTemplate
+from tokparity.core.faults import Findings
+from tokparity.facts.model import Model
 from tokparity.inputs.conversations import conversations
 from tokparity.plugin import check
 
@@ -57,3 +59,14 @@ def test_a_trainer_gets_the_whole_reply(template: ChatTemplate, chat: Chat) -> N
     prompt = template.prompt(chat)
     template.forbid(training.mask_faults(prompt))
     template.forbid(training.lost_reasoning(prompt))
+
+
+@check(
+    "chat.length",
+    when=lambda plan, _: plan.max_length is not None,
+    reads=Reads.RELEASE | Reads.CHATS,
+    depends_on=lambda model: model.plan.max_length,
+)
+def test_examples_keep_their_stop_token(model: Model, found: Findings) -> None:
+    """With --max-length, each conversation of --chats keeps the stop token of its last reply when it is cut."""
+    length.find_cut_stops(model, found)

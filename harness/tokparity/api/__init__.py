@@ -38,6 +38,7 @@ def check(
     corpus: File | None = None,
     chats: File | None = None,
     weights: bool = False,
+    max_length: int | None = None,
     checks: File | Sequence[File] = (),
     endpoint: str | None = None,
     endpoint_model: str | None = None,

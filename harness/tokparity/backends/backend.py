@@ -120,9 +120,12 @@ class Backend:
             return self.format.vocabulary
         return self.release.vocabulary
 
-    def encode(self, texts: Sequence[str], *, wrap: bool = False) -> list[Ids]:
-        """Encode each text. `wrap` adds BOS and the like, as the engine does by default."""
-        return list(map(unpack, self._encode_packed(texts, wrap)))
+    def encode(self, texts: Sequence[str], *, wrap: bool = False, remember: bool = True) -> list[Ids]:
+        """Encode each text. `wrap` adds BOS and the like, as the engine does by default.
+
+        Turn `remember` off for texts that no other check encodes.
+        """
+        return list(map(unpack, self._encode_packed(texts, wrap, remember)))
 
     def mismatches(
         self, texts: Sequence[str], other: Backend, other_texts: Sequence[str]
@@ -150,8 +153,8 @@ class Backend:
     def _not_yet_encoded(self, texts: Sequence[str]) -> list[str]:
         return [text for text in dict.fromkeys(texts) if text not in self._encoded]
 
-    def _encode_packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
-        if wrap:
+    def _encode_packed(self, texts: Sequence[str], wrap: bool, remember: bool = True) -> list[bytes]:
+        if wrap or not remember:
             return self._call_in_batches("encode_packed", texts, wrap)
         new_texts = self._not_yet_encoded(texts)
         encoded = dict(zip(new_texts, self._call_in_batches("encode_packed", new_texts, wrap), strict=True))
@@ -269,9 +272,10 @@ class _RenumberedBackend(Backend):
         self._release_ids = staging.release_ids() or []
         self._file_ids = {release_id: file_id for file_id, release_id in enumerate(self._release_ids)}
 
-    def _encode_packed(self, texts: Sequence[str], wrap: bool) -> list[bytes]:
+    def _encode_packed(self, texts: Sequence[str], wrap: bool, remember: bool = True) -> list[bytes]:
         to_release_id = self._release_ids.__getitem__
-        return [array("i", map(to_release_id, unpack(ids))).tobytes() for ids in super()._encode_packed(texts, wrap)]
+        file_ids = super()._encode_packed(texts, wrap, remember)
+        return [array("i", map(to_release_id, unpack(ids))).tobytes() for ids in file_ids]
 
     def decode(self, sequences: Sequence[Ids], *, skip_special: bool = False) -> list[str]:
         return super().decode([self._to_file_ids(ids) for ids in sequences], skip_special=skip_special)

@@ -9,15 +9,15 @@ import re
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import ext, meta, nodes
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 from tokparity.backends.kinds import minijinja
 from tokparity.backends.memory import MAX_MEMORY, limit_memory
@@ -37,6 +37,8 @@ _LONGEST_EXPRESSION = 4000  # characters
 _MOST_OPERATIONS = 400
 # Unicode keeps these characters out of every text, so they can stand for the edges of a mask.
 _MASK_EDGES = {"_mask_start": "\ufdd0", "_mask_end": "\ufdd1"}
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_COMMON_TYPES = (LoopContext, Namespace, str, dict)
 
 limit_memory()
 
@@ -52,11 +54,13 @@ class Sandbox:
 
     def render(self, variables: dict[str, Any], time: str) -> dict[str, Any]:
         template, parsed = _compile(self.source)
-        rendering = _render(template, variables, time)
-        if parsed["has_mask"] and not rendering.error:
-            with_edges = _render(template, variables | _MASK_EDGES, time)
-            rendering = replace(rendering, mask=_spans_between_edges(with_edges.text))
-        return vars(rendering)
+        return vars(_render(template, variables, time, with_mask=parsed["has_mask"]))
+
+    def render_many(self, chats: list[dict[str, Any]], time: str, with_masks: bool) -> list[dict[str, Any]]:
+        """Render each set of variables, without noting the template's lines, which takes longer than rendering."""
+        template, parsed = _compile(self.source)
+        with_mask = with_masks and parsed["has_mask"]
+        return [vars(_render(template, variables, time, with_mask=with_mask, with_lines=False)) for variables in chats]
 
     def trace(
         self, variables: dict[str, Any], time: str, overrides: dict[str, str]
@@ -102,8 +106,24 @@ class _ChatEnvironment(ImmutableSandboxedEnvironment):
     def __init__(self, **options: Any) -> None:
         extensions = [_GenerationBlock, ext.loopcontrols]
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, **options)
+        self._safe_attributes: dict[tuple[type, str], bool] = {}
         self.filters["tojson"] = _to_json
         self.globals["raise_exception"] = _refuse
+
+    def getattr(self, owner: Any, name: str) -> Any:
+        """Give `message.role` what Jinja gives it, without the exception that Jinja raises and catches on the way."""
+        if type(owner) is dict and name in owner and name not in _DICT_ATTRIBUTES:
+            return owner[name]
+        return super().getattr(owner, name)
+
+    def is_safe_attribute(self, owner: Any, name: str, value: Any) -> bool:
+        """Ask Jinja once for each attribute of the commonest types. Its answer depends only on the type and the name."""
+        if type(owner) not in _COMMON_TYPES:
+            return super().is_safe_attribute(owner, name, value)
+        key = type(owner), name
+        if key not in self._safe_attributes:
+            self._safe_attributes[key] = super().is_safe_attribute(owner, name, value)
+        return self._safe_attributes[key]
 
 
 def _refuse(message: str) -> NoReturn:
@@ -148,10 +168,12 @@ def _strings_in(tree: nodes.Node) -> list[nodes.Const]:
     return [node for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
 
 
-def _render(template: jinja2.Template, variables: dict[str, Any], time: str) -> Rendering:
+def _render(
+    template: jinja2.Template, variables: dict[str, Any], time: str, *, with_mask: bool = False, with_lines: bool = True
+) -> Rendering:
     """Render piece by piece, to note each piece's line and to stop at a limit. Breaking a limit raises."""
     variables = with_defaults(variables) | {"strftime_now": datetime.fromisoformat(time).strftime}
-    room_for_the_chat = functools.cache(lambda: _GROWTH * len(repr(variables)))  # repr is slow, and rarely needed
+    room_for_the_chat = 0  # repr is slow, so this is measured only once the output is long
     pieces = []
     python_lines = []  # each offset, with its line in the Python that Jinja compiled the template to
     size = 0
@@ -160,10 +182,13 @@ def _render(template: jinja2.Template, variables: dict[str, Any], time: str) -> 
     try:
         for piece in output:
             pieces.append(piece)
-            python_lines.append((size, output.gi_frame.f_lineno))
+            if with_lines:
+                python_lines.append((size, output.gi_frame.f_lineno))
             size += len(piece)
-            if size > MAX_OUTPUT and size > MAX_OUTPUT + room_for_the_chat():
-                raise OverflowError(f"the output is over the limit of {MAX_OUTPUT:,} characters")
+            if size > _MOST_ADDED_TEXT:
+                room_for_the_chat = room_for_the_chat or _GROWTH * len(repr(variables))
+                if size > MAX_OUTPUT + room_for_the_chat:
+                    raise OverflowError(f"the output is over the limit of {MAX_OUTPUT:,} characters")
     except MemoryError:
         raise MemoryError(f"rendering takes over {MAX_MEMORY // 2**30} GiB") from None
     except (OverflowError, RecursionError):
@@ -172,13 +197,16 @@ def _render(template: jinja2.Template, variables: dict[str, Any], time: str) -> 
         error_type, error_message = type(error).__name__, str(error)
         frames = traceback.walk_tb(error.__traceback__)
         python_lines += [(size, line) for frame, line in frames if frame.f_code.co_filename == template.filename]
-    if size > _MOST_ADDED_TEXT and size > _MOST_ADDED_TEXT + room_for_the_chat():
+    if size > _MOST_ADDED_TEXT + room_for_the_chat:
         raise OverflowError(f"it writes {size:,} characters, and may add {_MOST_ADDED_TEXT:,} of its own to a chat")
-    template_line = functools.cache(template.get_corresponding_lineno)
+    mask = []
+    if with_mask and not error_type:
+        mask = _spans_between_edges(_render(template, variables | _MASK_EDGES, time, with_lines=False).text)
+    template_lines = {line: template.get_corresponding_lineno(line) for line in {line for _, line in python_lines}}
     return Rendering(
         text="".join(pieces).encode("utf-8", "replace").decode(),
-        lines=[(offset, template_line(line)) for offset, line in python_lines],
-        mask=[],
+        lines=[(offset, template_lines[line]) for offset, line in python_lines],
+        mask=mask,
         error_type=error_type,
         error_message=error_message,
     )

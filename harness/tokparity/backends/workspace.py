@@ -25,7 +25,10 @@ class Workers:
         return sum(worker.incidents for worker in self._workers.values())
 
     def get(self, target: str, python: str = sys.executable, name: str = "") -> Worker:
-        return self._workers.setdefault((target, python, name), Worker(target, python))
+        key = target, python, name
+        if key not in self._workers:
+            self._workers[key] = Worker(target, python)
+        return self._workers[key]
 
     def of(self, column: Column) -> Worker:
         return self.get(column.kind.target, column.python, column.name)

@@ -98,9 +98,12 @@ def commands() -> None:
 @click.option("-k", "keyword", metavar="EXPR", help="Choose checks by model, backend or check id, as in pytest.")
 @click.option("--profile", type=click.Choice(["quick", "standard", "deep"]), default="standard", show_default=True)
 @click.option("--seed", type=int, metavar="N", help="For random inputs. Default: 0, or a fresh one for deep.")
-@click.option("--corpus", type=_PATH, metavar="FILE", help="Your own text, plain or JSON Lines.")
-@click.option("--chats", type=_PATH, metavar="FILE", help="Your own conversations, as JSON Lines.")
 @click.option("--weights", is_flag=True, help="Also download and run the real weights, to see that the model stops.")
+@click.option("--corpus", type=_PATH, metavar="FILE", help="Your own text, plain or as a data set.")
+@click.option("--chats", type=_PATH, metavar="FILE", help="Your own conversations, as JSON Lines, JSON or Parquet.")
+@click.option(
+    "--max-length", type=click.IntRange(min=1), metavar="N", help="Count the --chats that N tokens cut short."
+)
 @click.option("--checks", type=_PATH, multiple=True, metavar="PATH", help="Your own checks: a file or a folder.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Check this many models at once.")
 @click.option("--shard", metavar="I/N", help="Check only this part of the models.")

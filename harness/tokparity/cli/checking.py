@@ -1,4 +1,4 @@
-"""`tokparity check`: running the suites, showing their progress, and suggesting the next command.
+"""`tokparity check`: running the suites, and suggesting the next command.
 
 The suites run through pytest, with none of the surrounding project's configuration.
 """
@@ -22,7 +22,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from tokparity.backends.workspace import Workers
 from tokparity.cache import store
 from tokparity.cli.interrupts import raise_if_interrupted
-from tokparity.cli.selection import lent_workers
+from tokparity.cli.display import ProgressDisplay
+from tokparity.cli.selection import lent_workers, waiting_for
 from tokparity.config.plan import Plan
 from tokparity.config.selection import plan_for
 from tokparity.core import progress
@@ -45,77 +46,11 @@ from tokparity.reporting.verdict import RunVerdict
 _MODELS_IN_A_SESSION = 100
 _MODELS_FOR_A_JOB = 12
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
-QUIET_SECONDS = 20.0  # after this long with no new model, a log is told that the run is alive
-_PROGRESS_LABELS = {"loading.files": "getting and reading the files", "loading.engine": "loading"}
-
-
-class ProgressDisplay:
-    """A pytest plugin that shows a bar in a terminal. In a log it prints a line for each model and each long wait."""
-
-    def __init__(self, plan: Plan, builder: ReportBuilder) -> None:
-        self.plan = plan
-        self.builder = builder
-        self.console = Console(file=Console(stderr=True).file)  # the stream itself, before it is redirected
-        self.bar = Progress(
-            BarColumn(bar_width=20),
-            TaskProgressColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-            console=self.console,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        self.doing = "starting"
-        self.task = self.bar.add_task(self.doing, total=None)
-        self.begun: set[str] = set()
-        self.model = ""
-
-    @contextmanager
-    def shown(self) -> Iterator[None]:
-        if self.console.is_terminal:
-            with self.bar:
-                yield
-            return
-        ended = threading.Event()
-        threading.Thread(target=self._report_long_waits, args=[ended], daemon=True).start()
-        try:
-            yield
-        finally:
-            ended.set()
-
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        model = model_of(nodeid)
-        if not model:
-            return
-        self.model = model
-        if model not in self.begun:
-            self.begun.add(model)
-            if not self.console.is_terminal:
-                say(f"checking {model} ({len(self.begun)}/{len(self.plan.rows)})", console=self.console)
-        _, backend, check = nodeid[:-1].rsplit("/", 2)
-        engine = "" if backend == FILES else f" in {self.plan.title(backend)}"
-        self.doing = f"{model}: {_PROGRESS_LABELS.get(check, check)}{engine}"
-        done, total = len(self.builder.cells), self.builder.expected
-        self.bar.update(self.task, completed=done, total=total, description=visible(self.doing))
-
-    def show_step(self, step: str) -> None:
-        """Show one step of a long check."""
-        self.doing = f"{self.model}: {step}"
-        self.bar.update(self.task, description=visible(self.doing))
-        if not self.console.is_terminal:
-            say(f"  {step}", console=self.console)
-
-    def _report_long_waits(self, ended: threading.Event) -> None:
-        begun = 1
-        while not ended.wait(QUIET_SECONDS):
-            if len(self.begun) <= begun:
-                say(f"  still at work ({self.doing})", console=self.console)
-            begun = len(self.begun)
 
 
 def run_check(*, keyword: str | None, jobs: int, **options: Any) -> int:
-    plan = plan_for(**options)
+    with waiting_for("starting"):
+        plan = plan_for(**options)
     store.size_limit()  # it raises on a bad setting, which is better reported before the run than after it
     report, problem = run_plan(plan, keyword=keyword or "", jobs=jobs, workers=lent_workers())
     verdict = RunVerdict(report, strict=plan.strict, require=plan.require)
@@ -138,7 +73,7 @@ def run_plan(
     builder = ReportBuilder()
     display = ProgressDisplay(plan, builder)
     problem = None
-    with display.shown(), progress.listening(display.show_step):
+    with display.shown():
         try:
             for part in plan.parts(max(_MODELS_IN_A_SESSION, _MODELS_FOR_A_JOB * jobs)):
                 problem = _run_suites(_Handover(part, builder, workers), display, keyword, min(jobs, len(part.rows)))

@@ -14,6 +14,7 @@ from tokparity.backends.workspace import Workers
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.config.selection import chosen_manifest
+from tokparity.core import progress
 from tokparity.core.errors import InapplicableError, TokparityError
 from tokparity.core.faults import BlockedError
 from tokparity.core.text import visible
@@ -22,8 +23,11 @@ from tokparity.facts.model import Model
 
 @contextmanager
 def waiting_for(what: str) -> Iterator[None]:
-    """Show a spinner with these words while the block runs."""
-    with Console(stderr=True).status(Text(visible(what))):
+    """Show a spinner while the block runs, with these words or those that the block announces."""
+    with (
+        Console(stderr=True).status(Text(visible(what))) as spinner,
+        progress.listening(lambda step, _: spinner.update(Text(visible(step)))),
+    ):
         yield
 
 

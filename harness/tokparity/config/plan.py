@@ -14,13 +14,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
 
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.kinds import endpoint as live
 from tokparity.backends.registry import Column, kinds
 from tokparity.config.manifest import Entry, Manifest
 from tokparity.config.rows import Row, canonical_source, is_row_of, rows_of
+from tokparity.core import progress
 from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.memo import remembered
 from tokparity.core.results import FILES, FILES_TITLE, MOST_SHARDS, Profile, Shard
@@ -70,6 +71,8 @@ class Plan(BaseModel):
     seed: int = 0
     corpus: Path | None = None
     chats: Path | None = None
+    chat_count: int = 0  # the conversations in `chats`, which `checked` counts
+    max_length: PositiveInt | None = None
     checks: tuple[Path, ...] = ()  # files and folders with the user's own checks
     shard: Shard | None = None
     no_cache: bool = False
@@ -206,7 +209,10 @@ class Plan(BaseModel):
         for name in self.require:
             if self.backends and {name, ALL}.isdisjoint(self.backends):
                 raise TokparityError(f"--require {name} cannot be met: add --backend {name}.")
-        _ = self.corpus_texts, sum(1 for _ in self.own_chats())  # reading them raises if they are malformed
+        if self.max_length and not self.chats:
+            raise TokparityError("--max-length goes with --chats FILE, which has the examples that it would cut.")
+        _ = self.corpus_texts  # reading the user's files raises if they are malformed
+        chat_count = self._count_chats()
         if not self.manifest.path:
             for row in self.rows:
                 if row.problem:
@@ -214,7 +220,14 @@ class Plan(BaseModel):
         elif self.finds_ggufs:
             # This fills `listings`. In models.yaml a row's problem is an error of one entry, and the others still run.
             _ = self.rows
-        return self
+        return self.model_copy(update={"chat_count": chat_count}) if chat_count else self
+
+    def _count_chats(self) -> int:
+        count = 0
+        for count, _ in enumerate(self.own_chats(), start=1):
+            if count % 1000 == 0:
+                progress.count(f"reading: {count:,} conversations")
+        return count
 
     def choices(self, entry: Entry) -> list[tuple[str, ...]]:
         """Return the limits that --backend and the entry's `backends:` set. A column runs only if it is in each."""

@@ -1,19 +1,26 @@
-"""Lets a long step tell the progress display what it is doing."""
+"""Lets a long step tell the progress display what it is doing. Nothing is shown from a process that has no display."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_listeners: list[Callable[[str], None]] = []
+Listener = Callable[[str, bool], None]  # it is given the words, and whether they are worth a line in a log
+_listeners: list[Listener] = []
 
 
 def announce(step: str) -> None:
-    """Say which step begins now. Nothing is shown from a process that has no display."""
+    """Say which step begins now."""
     for listener in _listeners:
-        listener(step)
+        listener(step, True)
+
+
+def count(how_far: str) -> None:
+    """Say how far a step has come. This may be called often."""
+    for listener in _listeners:
+        listener(how_far, False)
 
 
 @contextmanager
-def listening(listener: Callable[[str], None]) -> Iterator[None]:
+def listening(listener: Listener) -> Iterator[None]:
     _listeners.append(listener)
     try:
         yield

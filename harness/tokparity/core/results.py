@@ -19,7 +19,7 @@ FILES_TITLE = "model files"
 GGUF = "gguf"  # stands for the converted file in an Edit, whatever it is called
 MOST_SHARDS = 10_000
 WITHHELD = "withheld"
-_MOST_LINES = 8
+MOST_LINES = 8
 
 Blame = Literal["model", "conversion", "engine", "consumer", "unknown"]
 Profile = Literal["quick", "standard", "deep"]
@@ -188,17 +188,18 @@ class PrivateSource(Frozen):
     file: str
     lines: tuple[int, ...] = Field(description="The first few line numbers.")
     count: int
+    unit: Literal["line", "row"] = Field(default="line", description="Parquet and a JSON array have rows, from 1.")
 
     @classmethod
-    def of(cls, path: Path, lines: Iterable[int]) -> PrivateSource:
+    def of(cls, path: Path, lines: Iterable[int], unit: Literal["line", "row"] = "line") -> PrivateSource:
         ordered = sorted(set(lines))
-        return cls(file=path.name, lines=tuple(ordered[:_MOST_LINES]), count=len(ordered))
+        return cls(file=path.name, lines=tuple(ordered[:MOST_LINES]), count=len(ordered), unit=unit)
 
     def __str__(self) -> str:
         if not self.lines:
             return self.file
         more = f" and {self.count - len(self.lines):,} more" if self.count > len(self.lines) else ""
-        return f"{self.file}, {'line' if self.count == 1 else 'lines'} {', '.join(map(str, self.lines))}{more}"
+        return f"{self.file}, {self.unit}{'' if self.count == 1 else 's'} {', '.join(map(str, self.lines))}{more}"
 
 
 SOME_PRIVATE_TEXT = PrivateSource(file="your own text", lines=(), count=0)  # where the lines are not known

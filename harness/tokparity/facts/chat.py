@@ -1,7 +1,7 @@
 """Rendering a model's chat template with Python's Jinja. A template is untrusted code, so it runs in a worker."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, cast
@@ -20,6 +20,7 @@ from tokparity.release.terms import Template
 
 _SANDBOX = "tokparity.backends.sandbox:Sandbox"
 _TIMEOUT = 10.0
+_MESSAGES_AT_ONCE = 1000
 # The tokenizer gives a variable such as bos_token, and one such as `message` is a mistake of the template.
 _NOT_FROM_THE_CALLER = re.compile(r"\w+_token|messages?|tools|role|content|system_message|add_generation_prompt")
 
@@ -110,6 +111,36 @@ def rendering(model: Model, template: Template, chat: Chat, time: datetime = CLO
     return Rendering(**_call(model, template, "render", {**template.tokens, **chat}, time.isoformat()))
 
 
+def renderings(
+    model: Model, many: Iterable[Chat], time: datetime = CLOCK, *, with_masks: bool = False
+) -> Iterator[Rendering]:
+    """Render many chats in a few calls, each with the release's template for it.
+
+    Unlike `rendering`, this remembers nothing and notes no template lines.
+    """
+    waiting: list[Chat] = []
+    messages = 0
+    for chat in many:
+        waiting.append(chat)
+        messages += len(chat["messages"])
+        if messages >= _MESSAGES_AT_ONCE:
+            yield from _render_together(model, waiting, time, with_masks)
+            waiting, messages = [], 0
+    yield from _render_together(model, waiting, time, with_masks)
+
+
+def _render_together(model: Model, many: list[Chat], time: datetime, with_masks: bool) -> list[Rendering]:
+    results: dict[int, Rendering] = {}
+    for has_tools in (False, True):  # nothing else decides which template a chat gets
+        indexes = [index for index, chat in enumerate(many) if ("tools" in chat) == has_tools]
+        if indexes:
+            template = template_for(model, many[indexes[0]])
+            variables = [{**template.tokens, **many[index]} for index in indexes]
+            answers = _call(model, template, "render_many", variables, time.isoformat(), with_masks, remember=False)
+            results |= {index: Rendering(**fields) for index, fields in zip(indexes, answers, strict=True)}
+    return [results[index] for index in range(len(many))]
+
+
 def traced(
     model: Model, template: Template, chat: Chat, time: datetime, overrides: dict[str, str]
 ) -> tuple[Rendering, list[Operation]]:
@@ -120,20 +151,23 @@ def traced(
 
 def render_without_python(model: Model, template: Template, chat: Chat) -> tuple[str, str | None]:
     """Return the text and the error of a Jinja that is not Python's. Raises EngineError if it crashes or hangs."""
-    answer = _call_worker(model, _handle(model, template), "render_without_python", {**template.tokens, **chat})
+    answer = _remembered_call(model, _handle(model, template), "render_without_python", {**template.tokens, **chat})
     return cast(tuple[str, str | None], answer)
 
 
-def _call(model: Model, template: Template, method: str, *arguments: object) -> Any:
+def _call(model: Model, template: Template, method: str, *arguments: object, remember: bool = True) -> Any:
+    call = _remembered_call if remember else _call_worker
     try:
-        return _call_worker(model, _handle(model, template), method, *arguments)
+        return call(model, _handle(model, template), method, *arguments)
     except EngineError as error:
         raise BrokenTemplateError(TemplateRaises(place=template.place, error=error.detail)) from None
 
 
-@remembered
 def _call_worker(model: Model, handle: int, method: str, *arguments: object) -> object:
     return model.workspace.workers.get(_SANDBOX).call(handle, method, *arguments, timeout=min(_TIMEOUT, call_timeout()))
+
+
+_remembered_call = remembered(_call_worker)
 
 
 def _handle(model: Model, template: Template) -> int:

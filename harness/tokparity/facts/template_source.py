@@ -31,6 +31,7 @@ def template_words(model: Model) -> set[str]:
     return {word for template in _templates_in_use(model) for word in parsed(model, template)["lines"]}
 
 
+@remembered
 def literal_text(model: Model) -> str:
     """Return all the fixed text that the templates can write."""
     return "\n".join(text for template in _templates_in_use(model) for text in parsed(model, template)["literals"])

@@ -4,6 +4,7 @@ Each feature knows how to remove itself from a chat. That is how a chat is shrun
 """
 
 import json
+import marshal
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ class ChatFeature:
 
     def removed_from(self, chat: Chat) -> Chat:
         """Return a copy of the chat without this feature, or the chat itself if no message would be left."""
-        copy: Chat = json.loads(json.dumps(chat))  # several times as fast as deepcopy
+        copy = _copied(chat)
         self.remove(copy)
         return copy if copy["messages"] else chat
 
@@ -50,7 +51,21 @@ def without(features: Iterable[ChatFeature], chat: Chat) -> Chat:
 
 def features_in(chat: Chat) -> list[ChatFeature]:
     switches = [switch(name, value) for name, value in chat.items() if name not in OWN_KEYS]
-    return [feature for feature in FEATURES if feature.is_in(chat)] + switches
+    present = []
+    copy = _copied(chat)
+    for feature in FEATURES:
+        feature.remove(copy)
+        if copy != chat:  # otherwise the same copy serves again, which matters for a large data set
+            if copy["messages"]:
+                present.append(feature)
+            copy = _copied(chat)
+    return present + switches
+
+
+def _copied(chat: Chat) -> Chat:
+    """Copy a chat, several times as fast as deepcopy. Version 2 shares no object between two places, as JSON does not."""
+    copy: Chat = marshal.loads(marshal.dumps(chat, 2))
+    return copy
 
 
 def switch(name: str, value: object) -> ChatFeature:

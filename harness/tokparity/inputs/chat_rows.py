@@ -69,14 +69,12 @@ def read_chats(file: DataFile) -> Iterator[OwnChat]:
         raise TokparityError(f"{file.path}: there is no conversation in this file")
 
 
-def chats_in_row(row: Any, place: str, *, keep_nulls: bool = False) -> list[Chat]:
+def chats_in_row(row: Any, place: str) -> list[Chat]:
     """Return the one conversation of a row, or its chosen and its rejected one. Errors begin with `place`.
 
-    Other columns, such as an id, are left out. So are the keys that `datasets` fills with null, unless `keep_nulls`.
-    A null `content` always stays.
+    Other columns, such as an id, are left out. So are the keys that `datasets` fills with null, apart from `content`.
     """
-    pairs = _chats_with_and_without_nulls(row, place)
-    return [with_nulls if keep_nulls and with_nulls else chat for chat, with_nulls in pairs]
+    return [chat for chat, _ in _chats_with_and_without_nulls(row, place)]
 
 
 def as_chat(record: Any, place: str) -> Chat:

@@ -10,6 +10,7 @@ import regex
 
 from tokparity.core.results import PrivateSource
 from tokparity.inputs.rarity import Rarity, rarity
+from tokparity.inputs.user_files import corpus_unit
 
 SEPARATOR = "\n"
 PACK_SIZE = 250
@@ -39,7 +40,7 @@ class Inputs:
     def source_of(self, texts: Iterable[str]) -> PrivateSource | None:
         """Say where these texts are in the user's file. Return None for tokparity's own inputs."""
         lines = (self.lines[text] for text in texts if text in self.lines)
-        return PrivateSource.of(self.file, lines) if self.file else None
+        return PrivateSource.of(self.file, lines, corpus_unit(self.file)) if self.file else None
 
     def __len__(self) -> int:
         return len(self.singles) + sum(pack.count(SEPARATOR) + 1 for pack in self.packs)

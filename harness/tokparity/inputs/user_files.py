@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tokparity.backends.protocol import Ids
 from tokparity.core.documents import MAX_BYTES, read_text, require_size
@@ -21,7 +21,7 @@ def read_corpus(path: Path) -> dict[str, int]:
     A data set gives one text for each row. Plain text is cut into paragraphs, which keep their line ends.
     """
     texts: dict[str, int] = {}
-    if is_data_set(path):
+    if _is_data_set(path):
         for number, _, text in _rows_with_text(path):
             texts.setdefault(text, number)
     else:
@@ -34,7 +34,12 @@ def read_corpus(path: Path) -> dict[str, int]:
     return texts
 
 
-def is_data_set(corpus: Path) -> bool:
+def corpus_unit(path: Path) -> Literal["line", "row"]:
+    """Say what the numbers that `read_corpus` gives are numbers of."""
+    return DataFile(path, longest_row=MAX_BYTES).unit if _is_data_set(path) else "line"
+
+
+def _is_data_set(corpus: Path) -> bool:
     """A corpus is told by its name, since its plain text may itself be JSON."""
     return corpus.name.lower().endswith(_DATA_SUFFIXES)
 

@@ -17,7 +17,7 @@ from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.kind import LACKS
 from tokparity.backends.registry import Column
 from tokparity.backends.workspace import Workers
-from tokparity.checks.conversations.template import ChatTemplate
+from tokparity.checks.conversations.template import ChatProperty, ChatTemplate
 from tokparity.checks.loading import working_backend
 from tokparity.checks.modelfile import require_accepted, require_usable
 from tokparity.checks.parity import parity_of_text
@@ -213,9 +213,22 @@ def found(_cell: CellKey, request: pytest.FixtureRequest) -> Findings:
 
 
 @pytest.fixture
-def template(model: Model, found: Findings) -> ChatTemplate:
+def template(_cell: CellKey, model: Model, found: Findings, request: pytest.FixtureRequest) -> ChatTemplate:
     """The model's chat template, for a check with @given."""
-    return ChatTemplate(model, found)
+    others = _chat_properties(request.session, model) if model.plan.chats else {}
+    return ChatTemplate(model, found, _cell.check.id if _cell.is_built_in else str(_cell), others)
+
+
+def _chat_properties(session: pytest.Session, model: Model) -> dict[str, ChatProperty]:
+    """Return those of our properties of the chat template that are selected for a model and not cached, by check id."""
+    properties = {}
+    for test in session.items:
+        key = key_of(test)
+        if not (key and key.row.name == model.name and key.is_built_in and isinstance(test, pytest.Function)):
+            continue
+        if "template" in test.fixturenames and not CellCache(key, model).is_stored:
+            properties[key.check.id] = test.obj.hypothesis.inner_test
+    return properties
 
 
 @pytest.fixture

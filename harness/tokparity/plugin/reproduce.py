@@ -74,6 +74,7 @@ def _check_options(plan: Plan, key: CellKey) -> list[str]:
         "--seed": (plan.seed or plan.profile == "deep") and str(plan.seed),
         "--corpus": Reads.CORPUS in reads and plan.corpus,
         "--chats": Reads.CHATS in reads and plan.chats,
+        "--max-length": Reads.CHATS in reads and plan.max_length,
     }
     words = [word for option, value in given.items() if value for word in (option, str(value))]
     if entry.weights and Reads.WEIGHTS in reads:

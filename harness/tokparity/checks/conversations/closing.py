@@ -88,7 +88,7 @@ class _Delimiters:
 
 def open_turns(prompt: RenderedChat) -> Iterator[ConversationFault]:
     delimiters = _delimiters(prompt.model)
-    spans = {index: span for index in range(len(prompt.messages)) if (span := prompt.span_of(index))}
+    spans = prompt.message_spans
     if delimiters.openers:
         yield from _openers_without_a_closer(prompt, delimiters, spans)
     elif delimiters.reply_closer:

@@ -25,7 +25,7 @@ from tokparity.checks.conversations.prompt import (
 )
 from tokparity.core.faults import FAIL, WARN, Fix
 from tokparity.core.text import quote
-from tokparity.facts.chat import rendering
+from tokparity.facts.chat import renderings
 from tokparity.facts.template_source import literal_text, template_words
 from tokparity.inputs import chat_features
 
@@ -37,8 +37,10 @@ _ALTERATION_IN_WORDS: dict[Alteration, str] = {
     "ascii": "with escapes for what is not ASCII",
     "changed": "changed",
 }
+# No branch begins with \b, since `re` skips through a long prompt only if each begins with a fixed character.
 _PRINTOUT = re.compile(
-    r"\bNone\b|\bUndefined\b|<(?:generator|built-in|bound|function|Namespace)\b|\{'(?:type|text|role)': "
+    r"None\b(?<!\wNone)|Undefined\b(?<!\wUndefined)"
+    r"|<(?:generator|built-in|bound|function|Namespace)\b|\{'(?:type|text|role)': "
 )
 _IF_TRAINED = " If the model was trained on prompts as they are now, accept the finding under `known:` instead."
 
@@ -263,9 +265,9 @@ def _is_a_lone_json_string(prompt: RenderedChat, part: ChatPart) -> bool:
 
 def garbled_arguments(prompt: RenderedChat) -> Iterator[ConversationFault]:
     """Find arguments that were serialised twice or printed as a Python dict, by how their keys are quoted."""
-    for index, message in enumerate(prompt.messages):
-        span = prompt.span_of(index)
-        if not span:
+    for index, span in prompt.message_spans.items():
+        message = prompt.messages[index]
+        if not message.get("tool_calls"):
             continue
         start = max(0, span[0] - 3)  # with room for the quotes around a key
         call_text = prompt.text[start : span[1] + 3]
@@ -294,12 +296,11 @@ def _keys_in(value: object) -> Iterator[str]:
 
 
 def repeated(prompt: RenderedChat) -> Iterator[ConversationFault]:
-    sent = json.dumps(prompt.chat, ensure_ascii=False)
-    fixed_text = literal_text(prompt.model)
     for part, (start, end) in prompt.spans.items():
         text = prompt.text[start:end]
-        if not part.is_distinct or text in fixed_text:
+        if not part.is_distinct or prompt.text.count(text) == 1 or text in literal_text(prompt.model):
             continue
+        sent = prompt.as_json
         # Arguments that were sent as JSON text are escaped twice in `sent`.
         times_sent = max(sent.count(json_escaped(part.text)), sent.count(json_escaped(json_escaped(part.text))))
         if prompt.text.count(text) > times_sent:
@@ -316,14 +317,13 @@ def out_of_order(prompt: RenderedChat) -> Iterator[ConversationFault]:
 
 def printouts(prompt: RenderedChat) -> Iterator[ConversationFault]:
     """Find text such as None or <generator, which Jinja writes when a template prints a value that is not a string."""
-    sent = json.dumps(prompt.messages, ensure_ascii=False)
-    for text in _PRINTOUT.findall(prompt.text):
-        if text in sent or text in literal_text(prompt.model):
+    for text in dict.fromkeys(_PRINTOUT.findall(prompt.text)):
+        if text in json.dumps(prompt.messages, ensure_ascii=False) or text in literal_text(prompt.model):
             continue
         if text == "None" and _has_null_argument(prompt.chat):
             continue
         # What the template writes for the tools' definitions alone is the model's format.
-        if prompt.text.count(text) > _prompt_for_tools_alone(prompt).count(text):
+        if prompt.text.count(text) > prompt.in_bulk(_prompts_for_tools_alone).count(text):
             yield TemplatePrintsPython(text=text, offset=prompt.text.rindex(text))
 
 
@@ -332,8 +332,8 @@ def _has_null_argument(chat: Chat) -> bool:
     return ": null" in json.dumps(arguments)
 
 
-def _prompt_for_tools_alone(prompt: RenderedChat) -> str:
-    if not prompt.chat.get("tools"):
-        return ""
-    chat: Chat = {**prompt.chat, "messages": [{"role": "user", "content": "Hi"}]}
-    return rendering(prompt.model, prompt.template, chat).text
+def _prompts_for_tools_alone(prompts: list[RenderedChat]) -> list[str]:
+    greeting = [{"role": "user", "content": "Hi"}]
+    chats: list[Chat] = [{**prompt.chat, "messages": greeting} for prompt in prompts if prompt.chat.get("tools")]
+    results = renderings(prompts[0].model, chats)
+    return [next(results).text if prompt.chat.get("tools") else "" for prompt in prompts]

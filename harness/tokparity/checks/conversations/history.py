@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import NamedTuple
 
-from tokparity.backends.protocol import CLOCK, Chat
+from tokparity.backends.protocol import CLOCK, Chat, Ids
 from tokparity.checks.conversations.prompt import ConversationFault, RenderedChat
 from tokparity.core.faults import NOTE, WARN, Fix
 from tokparity.core.text import quote
-from tokparity.facts.chat import rendering
+from tokparity.facts.chat import renderings
+from tokparity.facts.template_source import template_words
 from tokparity.facts.turns import shared_length
 
 _LATER_CLOCK = CLOCK + timedelta(days=400, hours=5, minutes=7, seconds=11)
@@ -73,35 +75,80 @@ class PromptDependsOnClock(ConversationFault, code="prompt-depends-on-clock", gr
         return Fix("none is needed; tokparity fixes the clock when it compares, and so should your tests")
 
 
+class _Joint(NamedTuple):
+    """The place where a request's prompt ends within the next one's.
+
+    A tokenizer first cuts a text at its added tokens, so only the stretch between the two nearest can get other ids.
+    """
+
+    before: str  # from the last added token to the end of the earlier prompt
+    across: str  # from the same token to the end of the next one
+    ending: str
+    offset: int
+
+
 def broken_prefixes(prompt: RenderedChat) -> Iterator[ConversationFault]:
-    for earlier, later in itertools.pairwise(_prompts_of_requests(prompt)):
-        if earlier is None or later is None:
-            continue
-        shared = shared_length(earlier, later)
-        if shared < len(earlier):
-            offset = shared if prompt.text.startswith(later) else None
-            yield HistoryRewritten(earlier=earlier[shared:][:40], later=later[shared:][:40], offset=offset)
-            continue
-        earlier_ids, later_ids = prompt.model.special_reference.encode([earlier, later])
-        if later_ids[: len(earlier_ids)] != earlier_ids:
+    yield from prompt.in_bulk(_broken_prefixes_of_each)
+
+
+def _broken_prefixes_of_each(prompts: list[RenderedChat]) -> list[list[ConversationFault]]:
+    model = prompts[0].model
+    results = renderings(model, (request for prompt in prompts for request in _requests(prompt)))
+    steps = []
+    for prompt in prompts:
+        own_results = itertools.islice(results, len(_request_lengths(prompt)))
+        pairs = itertools.pairwise(own_results)
+        steps.append([_step(prompt, one.text, other.text) for one, other in pairs if not (one.error or other.error)])
+    joints = [step for own_steps in steps for step in own_steps if isinstance(step, _Joint)]
+    texts = list({text: None for joint in joints for text in (joint.before, joint.across)})
+    ids = dict(zip(texts, model.special_reference.encode(texts, remember=False), strict=True)) if texts else {}
+    return [list(_faults_in(own_steps, ids)) for own_steps in steps]
+
+
+def _faults_in(steps: list[HistoryRewritten | _Joint], ids: dict[str, Ids]) -> Iterator[ConversationFault]:
+    for step in steps:
+        if isinstance(step, HistoryRewritten):
+            yield step
+        elif ids[step.across][: len(ids[step.before])] != ids[step.before]:
             # Whitespace that joins whitespace, as around empty reasoning, changes no word.
-            grade = NOTE if later[shared:][:1].isspace() else WARN
-            yield PromptEndsInsideAToken(ending=earlier[-20:], offset=shared - 1, grade=grade)
+            grade = NOTE if step.across[len(step.before) :][:1].isspace() else WARN
+            yield PromptEndsInsideAToken(ending=step.ending, offset=step.offset, grade=grade)
 
 
-def _prompts_of_requests(prompt: RenderedChat) -> Iterator[str | None]:
-    """Yield the prompt of each request that a client sends in the course of this chat, or None where it raises."""
+def _step(prompt: RenderedChat, earlier: str, later: str) -> HistoryRewritten | _Joint:
+    """Compare the prompts of two successive requests as text."""
+    if not later.startswith(earlier):
+        shared = shared_length(earlier, later)
+        offset = shared if prompt.text.startswith(later) else None
+        return HistoryRewritten(earlier=earlier[shared:][:40], later=later[shared:][:40], offset=offset)
+    added_tokens = prompt.model.vocabulary.added_token_pattern
+    start = max((token.start() for token in added_tokens.finditer(earlier)), default=0)
+    following = added_tokens.search(later, len(earlier))
+    end = following.end() if following else len(later)
+    return _Joint(earlier[start:], later[start:end], ending=earlier[-20:], offset=len(earlier) - 1)
+
+
+def _request_lengths(prompt: RenderedChat) -> list[int]:
+    """Count the messages in each request that a client sends in the course of this chat, if it sends several."""
     messages = prompt.messages
-    lengths = [index for index in range(1, len(messages)) if prompt.role(index) == "assistant"]
+    lengths = [index for index in range(1, len(messages)) if messages[index]["role"] == "assistant"]
     if messages[-1]["role"] != "assistant":
         lengths.append(len(messages))
-    for length in lengths:
-        request: Chat = {**prompt.chat, "messages": messages[:length], "add_generation_prompt": True}
-        result = rendering(prompt.model, prompt.template, request)
-        yield None if result.error else result.text
+    return lengths if len(lengths) > 1 else []
+
+
+def _requests(prompt: RenderedChat) -> Iterator[Chat]:
+    for length in _request_lengths(prompt):
+        yield {**prompt.chat, "messages": prompt.messages[:length], "add_generation_prompt": True}
 
 
 def clock(prompt: RenderedChat) -> Iterator[ConversationFault]:
-    later = rendering(prompt.model, prompt.template, prompt.chat, _LATER_CLOCK).text
+    if "strftime_now" not in template_words(prompt.model):
+        return
+    later = prompt.in_bulk(_prompts_at_a_later_time)
     if later != prompt.text:
         yield PromptDependsOnClock(offset=shared_length(later, prompt.text))
+
+
+def _prompts_at_a_later_time(prompts: list[RenderedChat]) -> list[str]:
+    return [result.text for result in renderings(prompts[0].model, (prompt.chat for prompt in prompts), _LATER_CLOCK)]

@@ -3,13 +3,19 @@
 from collections.abc import Iterator
 
 from tokparity.backends.protocol import Chat
+from tokparity.backends.rendering import Rendering
+from tokparity.checks.conversations.prompt import RenderedChat
 from tokparity.core.faults import FAIL, WARN, Fault, Fix
+from tokparity.core.results import Example
 from tokparity.core.text import quote
+from tokparity.facts.chat import renderings
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import template_words
+from tokparity.facts.turns import shared_length
 from tokparity.inputs.chat_features import REASONING_KEYS, functions, text_of
 from tokparity.inputs.chats import Message
 
+_CONTEXT = 50  # characters of a prompt that an example shows on each side of a difference
 _USUAL_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ROLE_SYNONYMS = {"human": "user", "prompter": "user", **dict.fromkeys(("gpt", "bot", "ai", "model"), "assistant")}
 _KEYS_WITHOUT_TEXT = ("role", "type", "name", "id", "tool_call_id", "from")
@@ -88,10 +94,63 @@ class OwnChatLacksReply(OwnChatEmpty, grade=WARN):
         return {"case": "no-reply"}
 
 
+class OwnChatNullKeys(Fault, code="own-chat-null-keys", grade=WARN, blame="consumer"):
+    """Keys that a table has filled with null change the prompt of a conversation of --chats, or break its template."""
+
+    hurts = (
+        "Whoever trains with a trainer that passes the nulls on, as TRL does, gets an error or teaches other prompts."
+    )
+    advice = (
+        'Remove the null keys, and build the data set with Dataset.from_list(rows, on_mixed_types="use_json"), '
+        "which does not fill them in again."
+    )
+
+    error: str | None  # what the template raises, if it does
+
+    def summary(self) -> str:
+        if self.error:
+            return "a trainer that passes on null-filled keys fails: the chat template raises an error on them"
+        return "a trainer that passes on null-filled keys teaches another prompt than clients get"
+
+    def cause(self) -> str:
+        effect = f"raises {self.error}" if self.error else "writes other text"
+        return f"the conversation has keys whose value is null, and only with them the chat template {effect}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix(
+            'remove the null keys, and build the data set with Dataset.from_list(rows, on_mixed_types="use_json")',
+            caveat="nothing is needed if your trainer drops them; TRL does not",
+        )
+
+    def values(self) -> dict[str, object]:
+        return {"case": "raises" if self.error else "changes"}
+
+
+def null_key_faults(prompt: RenderedChat) -> list[Fault]:
+    """Render the chat again with its null-filled keys, which the other rules never see, and compare."""
+    stored = prompt.in_bulk(_renderings_with_nulls) if prompt.with_nulls else None
+    if not stored or prompt.rendering.error:
+        return []
+    if stored.error:
+        return [OwnChatNullKeys(error=stored.error, grade=FAIL)]
+    if stored.text == prompt.text:
+        return []
+    shared = shared_length(stored.text, prompt.text)
+    start, end = max(0, shared - _CONTEXT), shared + _CONTEXT
+    return [OwnChatNullKeys(error=None, examples=(Example(text=stored.text[start:end]),))]
+
+
+def _renderings_with_nulls(prompts: list[RenderedChat]) -> list[Rendering | None]:
+    results = renderings(prompts[0].model, (prompt.with_nulls for prompt in prompts if prompt.with_nulls))
+    return [next(results) if prompt.with_nulls else None for prompt in prompts]
+
+
 def data_faults(model: Model, chat: Chat) -> list[Fault]:
     messages = chat["messages"]
     faults = list(_unknown_roles(model, [message["role"] for message in messages]))
     for message in messages:
+        if _has_plain_text(message):
+            continue
         unread = [key for key in _keys_with_misplaced_text(message) if key not in template_words(model)]
         if unread:
             faults.append(TextUnderOtherKey(key=unread[0]))
@@ -125,6 +184,11 @@ def _keys_with_misplaced_text(message: Message) -> Iterator[str]:
         for key, value in record.items():
             if key not in _KEYS_WITHOUT_TEXT and isinstance(value, str) and value.strip():
                 yield key
+
+
+def _has_plain_text(message: Message) -> bool:
+    content = message.get("content")
+    return isinstance(content, str) and bool(content.strip())
 
 
 def _is_empty(message: Message) -> bool:

@@ -1,15 +1,17 @@
 """A rendered conversation, with each text that went into it found again, and the base of the faults found in one."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, cast
 
+from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat
 from tokparity.backends.rendering import Rendering
 from tokparity.core.faults import Fault
-from tokparity.facts.chat import rendering, template_for
+from tokparity.facts.chat import BrokenTemplateError, rendering, template_for
 from tokparity.facts.model import Model
 from tokparity.inputs.chat_features import (
     ChatFeature,
@@ -39,6 +41,7 @@ _KIND_IN_WORDS = {
 DISTINCT_LENGTH = 12  # a shorter text may be anywhere in a prompt by chance
 
 Span = tuple[int, int]
+T = TypeVar("T")
 
 
 class ConversationFault(Fault):
@@ -73,8 +76,7 @@ def kind_in_words(kind: str) -> str:
     return _KIND_IN_WORDS.get(kind, kind)
 
 
-@dataclass(frozen=True)
-class ChatPart:
+class ChatPart(NamedTuple):
     """One text of a chat that must be in its prompt, such as a message's content or an argument of a call."""
 
     kind: str
@@ -96,6 +98,23 @@ class ChatPart:
         return len(self.text) >= DISTINCT_LENGTH
 
 
+class PromptBatch:
+    """Prompts for which a worker is called once, since a call costs more than rendering a chat."""
+
+    def __init__(self) -> None:
+        self.prompts: list[RenderedChat] = []
+        self._results: dict[object, dict[int, object]] = {}  # by the function, and then by the id of the prompt
+
+    def result_for(self, prompt: "RenderedChat", compute: Callable[[list["RenderedChat"]], list[T]]) -> T:
+        if compute not in self._results:
+            self._results[compute] = {}
+            # If one of the prompts makes a worker fail, each is computed alone, so that only that one raises.
+            with suppress(BrokenTemplateError, EngineError):
+                self._results[compute] = dict(zip(map(id, self.prompts), compute(self.prompts), strict=True))
+        results = self._results[compute]
+        return cast(T, results[id(prompt)]) if results else compute([prompt])[0]
+
+
 @dataclass(frozen=True)
 class RenderedChat:
     """A chat and its prompt."""
@@ -104,6 +123,12 @@ class RenderedChat:
     chat: Chat
     rendering: Rendering
     is_users_own: bool = False  # the chat comes from --chats
+    batch: PromptBatch | None = None
+    with_nulls: Chat | None = None  # the chat as --chats stores it, if that has null-filled keys
+
+    def in_bulk(self, compute: Callable[[list["RenderedChat"]], list[T]]) -> T:
+        """Return this prompt's result from a function that gives one for each prompt, and is called once a batch."""
+        return self.batch.result_for(self, compute) if self.batch else compute([self])[0]
 
     @property
     def text(self) -> str:
@@ -113,9 +138,13 @@ class RenderedChat:
     def messages(self) -> list[Message]:
         return self.chat["messages"]
 
-    @property
+    @cached_property
     def template(self) -> Template:
         return template_for(self.model, self.chat)
+
+    @cached_property
+    def as_json(self) -> str:
+        return json.dumps(self.chat, ensure_ascii=False)
 
     @cached_property
     def parts(self) -> list[ChatPart]:
@@ -147,7 +176,7 @@ class RenderedChat:
                 return start, start + len(spelling)
         return None
 
-    @property
+    @cached_property
     def missing_parts(self) -> list[ChatPart]:
         return [part for part in self.parts if part not in self.spans]
 
@@ -157,8 +186,16 @@ class RenderedChat:
 
     def span_of(self, message: int) -> Span | None:
         """Return the span from the first to the last part of the message with this index."""
-        spans = [span for part, span in self.spans.items() if part.message == message]
-        return (min(start for start, _ in spans), max(end for _, end in spans)) if spans else None
+        return self.message_spans.get(message)
+
+    @cached_property
+    def message_spans(self) -> dict[int, Span]:
+        """The span of each message that has a part in the prompt, by its index."""
+        spans: dict[int, Span] = {}
+        for part, (start, end) in self.spans.items():
+            first, last = spans.get(part.message, (start, end))
+            spans[part.message] = min(first, start), max(last, end)
+        return spans
 
     def role(self, message: int) -> str:
         return str(self.messages[message]["role"])

@@ -1,19 +1,19 @@
 """Running a property of the chat template: which chats it is given, and how a fault in one becomes a finding."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat
 from tokparity.checks.conversations.content import TemplateCrashes
-from tokparity.checks.conversations.own_data import data_faults
+from tokparity.checks.conversations.own_chats import LineTally, UnrenderedLines, own_prompts
+from tokparity.checks.conversations.own_data import data_faults, null_key_faults
 from tokparity.checks.conversations.prompt import ConversationFault, RenderedChat, prompt_of
 from tokparity.checks.conversations.support import adapt_chat, chat_of, shrink_chat, support
-from tokparity.core.errors import TokparityError
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Findings
 from tokparity.core.memo import remembered
-from tokparity.core.results import Example, PrivateSource, Status, Support, mildest
+from tokparity.core.results import Example, Status, Support, mildest
 from tokparity.facts.chat import (
     BrokenTemplateError,
     conversation,
@@ -40,6 +40,8 @@ from tokparity.search.properties import Subject, Test, UnfitError, ViolationErro
 
 _CONTEXT = 50  # characters of the prompt that an example shows on each side of a fault
 
+ChatProperty = Callable[["ChatTemplate", Chat], None]
+
 
 @dataclass(frozen=True)
 class _ShrunkFault:
@@ -50,20 +52,39 @@ class _ShrunkFault:
     needed: tuple[ChatFeature, ...]  # the features without which the fault goes
 
 
+@dataclass
+class _OwnChatResults:
+    """What one property has found in the conversations of --chats."""
+
+    inputs: int = 0
+    faults: dict[object, tuple[Fault, LineTally]] = field(default_factory=dict)  # by identity and grade
+    unrendered: UnrenderedLines = field(default_factory=UnrenderedLines)
+    error: Exception | None = None  # what kept the property from going on
+
+    def add(self, fault: Fault, number: int) -> None:
+        _, lines = self.faults.setdefault((fault.identity, fault.grade), (fault, LineTally()))
+        lines.add(number)
+
+
 class ChatTemplate(Subject):
     """The `template` fixture. It renders chats, and `forbid` fails the property on each fault that is new."""
 
-    def __init__(self, model: Model, found: Findings) -> None:
+    def __init__(self, model: Model, found: Findings, check_id: str, others: Mapping[str, ChatProperty]) -> None:
+        """`others` has the properties that are to run on this model, by check id, so that --chats is read once."""
         conversation(model)  # raises unless there is a template that renders a plain chat
         self.model = model
         self.found = found
+        self._check_id = check_id
+        self._others = others
         self._reported: list[_ShrunkFault] = []
         self._gathered: list[ConversationFault] | None = None  # while this is a list, `forbid` adds to it
-        self._is_on_own_chats = False
+        self._own_prompt: RenderedChat | None = None  # of the conversation of --chats that is being tested
         self._own_faults: dict[object, Fault] = {}  # by fault and features, so that similar chats are shrunk once
 
     def render(self, chat: Chat) -> RenderedChat:
-        return replace(prompt_of(self.model, chat), is_users_own=self._is_on_own_chats)
+        if self._own_prompt and chat is self._own_prompt.chat:
+            return self._own_prompt
+        return replace(prompt_of(self.model, chat), is_users_own=self._own_prompt is not None)
 
     def prompt(self, chat: Chat, *, whole: bool = True) -> RenderedChat:
         """Render a chat, and skip it if it raises or, with `whole`, if it loses a part. Other checks report those."""
@@ -96,41 +117,54 @@ class ChatTemplate(Subject):
 
     def finish(self, test: Test) -> None:
         """Test the conversations of --chats, each exactly as it is written. Every fault in them is marked private."""
-        self._is_on_own_chats = True
-        path = self.model.plan.chats or Path()
-        faults: dict[object, tuple[Fault, list[int]]] = {}  # each with the lines that show it
-        unchecked: dict[int, str] = {}
-        for line, chat, _ in self.model.plan.own_chats():
-            self.found.inputs += 1
-            try:
-                for fault in self._faults_in_own_chat(test, chat):
-                    _, lines = faults.setdefault((fault.identity, fault.grade), (fault, []))
-                    lines.append(line)
-            except BrokenTemplateError as error:  # other chats have rendered, so this one met a limit of the sandbox
-                unchecked[line] = error.fault.cause()
-        for fault, lines in faults.values():
-            self.found.add(replace(fault, is_in_own_chats=True, private=PrivateSource.of(path, lines)))
-        if unchecked:
-            problem = f"{PrivateSource.of(path, unchecked)} could not be rendered: {next(iter(unchecked.values()))}"
-            raise TokparityError(f"{problem}. Shorten it or take it out. The other lines were checked.")
-
-    def _faults_in_own_chat(self, test: Test, chat: Chat) -> Iterator[Fault]:
-        mistakes = data_faults(self.model, chat)
-        yield from mistakes
-        if any(mistake.grade is FAIL for mistake in mistakes):
-            return  # a conversation that is itself at fault says nothing about the template
-        try:
-            faults = self._gather_faults(test, chat)
-        except EngineError as error:
-            yield replace(crash_fault(error), grade=FAIL)
+        if not self.model.plan.chats:
             return
+        known = _own_chat_results(self.model)
+        if self._check_id not in known:
+            properties = {self._check_id: (self, test)}
+            for check_id, other in self._others.items():
+                if check_id not in known and check_id not in properties:
+                    template = ChatTemplate(self.model, Findings(), check_id, {})
+                    properties[check_id] = template, partial(other, template)
+            known |= _test_own_chats(self.model, properties)
+        results = known[self._check_id]
+        self.found.inputs += results.inputs
+        self.found.extend(lines.attached_to(fault, self.model) for fault, lines in results.faults.values())
+        if results.error:
+            raise results.error
+        results.unrendered.raise_if_any(self.model)
+
+    def faults_in_own_chat(self, test: Test, prompt: RenderedChat) -> list[Fault]:
+        """Run the property on one conversation of --chats, and return its faults as they are to be reported."""
+        self._own_prompt = prompt
+        try:
+            faults = self._gather_faults(test, prompt.chat)
+        except EngineError as error:
+            return [replace(crash_fault(error), grade=FAIL)]
+        by_identity: dict[object, ConversationFault] = {}
         for fault in faults:
-            key = fault.identity, tuple(self._features_of(chat))
-            if key not in self._own_faults:
-                shrunk = self._shrink(test, chat, fault)
-                # The user does send these features, so none of them makes the fault milder.
-                self._own_faults[key] = replace(_completed(self.model, shrunk), grade=shrunk.fault.grade)
-            yield self._own_faults[key]
+            by_identity.setdefault(fault.identity, fault)
+        return [self._completed_once(test, prompt.chat, identity, fault) for identity, fault in by_identity.items()]
+
+    def _completed_once(self, test: Test, chat: Chat, identity: object, fault: ConversationFault) -> Fault:
+        """Shrink a chat and complete its fault, unless that was done for a chat with the same features."""
+        features = self._features_of(chat)
+        # A variable such as custom_instructions may have another value in every line, and seldom matters.
+        free_text = {
+            chat_features.switch(name, value): name
+            for name, value in chat.items()
+            if name not in chat_features.OWN_KEYS and not isinstance(value, bool)
+        }
+        exact_key = identity, tuple(feature.key for feature in features)
+        loose_key = identity, tuple(free_text.get(feature, feature.key) for feature in features)
+        known = self._own_faults.get(exact_key) or self._own_faults.get(loose_key)
+        if known:
+            return known
+        shrunk = self._shrink(test, chat, fault)
+        # The user does send these features, so none of them makes the fault milder.
+        completed = replace(_completed(self.model, shrunk), grade=shrunk.fault.grade)
+        self._own_faults[loose_key if free_text.keys().isdisjoint(shrunk.needed) else exact_key] = completed
+        return completed
 
     def _gather_faults(self, test: Test, chat: Chat) -> list[ConversationFault]:
         """Run the property on one chat, and return all that it forbids instead of failing on the first."""
@@ -171,6 +205,53 @@ class ChatTemplate(Subject):
         chat, fault, needed = shrink_chat(self.model, chat, fault, reproduce, except_for=rejected)
         remaining = self._features_of(chat)
         return _ShrunkFault(fault, chat, tuple(feature for feature in rejected + needed if feature in remaining))
+
+
+@remembered
+def _own_chat_results(model: Model) -> dict[str, _OwnChatResults]:
+    """Hold the results of each check on --chats, from the first check that reads it until the check's own turn."""
+    return {}
+
+
+def _test_own_chats(model: Model, properties: dict[str, tuple[ChatTemplate, Test]]) -> dict[str, _OwnChatResults]:
+    """Read and render each conversation once, and run every property on it."""
+    by_check = {check_id: _OwnChatResults() for check_id in properties}
+    for own, prompt in own_prompts(model, "checking"):
+        mistakes = data_faults(model, own.chat)
+        # A conversation that is itself at fault says nothing about the template.
+        is_sound = not any(mistake.grade is FAIL for mistake in mistakes)
+        if is_sound and isinstance(prompt, RenderedChat):
+            try:
+                mistakes += null_key_faults(prompt)
+            except BrokenTemplateError as error:
+                prompt = error
+        for check_id, (template, test) in properties.items():
+            results = by_check[check_id]
+            results.inputs += 1
+            for fault in mistakes:
+                results.add(fault, own.number)
+            if is_sound and not results.error:
+                _test_one(template, test, own.number, prompt, results)
+    return by_check
+
+
+def _test_one(
+    template: ChatTemplate,
+    test: Test,
+    number: int,
+    prompt: RenderedChat | BrokenTemplateError,
+    results: _OwnChatResults,
+) -> None:
+    if isinstance(prompt, BrokenTemplateError):
+        results.unrendered.add(number, prompt)
+        return
+    try:
+        for fault in template.faults_in_own_chat(test, prompt):
+            results.add(fault, number)
+    except BrokenTemplateError as error:
+        results.unrendered.add(number, error)
+    except Exception as error:  # it is raised again in this property's own check, and the others go on
+        results.error = error
 
 
 @remembered

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tokparity.checks.conversations.prompt import ConversationFault, RenderedChat, kind_in_words
 from tokparity.core.faults import FAIL, NOTE, WARN, Fix
+from tokparity.core.memo import remembered
 from tokparity.facts.chat import conversation, parsed
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import reasoning_keys, reasoning_tags
@@ -125,7 +126,7 @@ def mask_faults(prompt: RenderedChat) -> Iterator[ConversationFault]:
         span = prompt.span_of(index)
         if prompt.role(index) != "assistant" or not span:
             continue
-        stop = _stop_token_after(prompt, index, span[1])
+        stop = stop_token_after(prompt, index, span[1])
         if stop and not is_masked(stop.start()):
             yield MaskTooShort(part=stop[0], offset=stop.start(), grade=grave)
         elif stop:
@@ -139,18 +140,23 @@ def mask_faults(prompt: RenderedChat) -> Iterator[ConversationFault]:
             yield MaskTooLong(part="the assistant's header", offset=header_offset, grade=mild)
 
 
-def _stop_token_after(prompt: RenderedChat, message: int, message_end: int) -> re.Match[str] | None:
+def stop_token_after(prompt: RenderedChat, message: int, message_end: int) -> re.Match[str] | None:
     """Find the first stop token between this message and the next."""
     model = prompt.model
-    stops = declared_stops(model)
-    if turn_end := known_turn_end(model):
-        stops.add(turn_end.id)
+    stops = _stop_ids(model)
     following = prompt.span_of(message + 1)
     limit = following[0] if following and following[0] else len(prompt.text)
     tokens = model.vocabulary.added_token_pattern.finditer(prompt.text, message_end, limit)
     return next((token for token in tokens if model.vocabulary.ids[token[0]] in stops), None)
 
 
+@remembered
+def _stop_ids(model: Model) -> set[int]:
+    turn_end = known_turn_end(model)
+    return declared_stops(model) | ({turn_end.id} if turn_end else set())
+
+
+@remembered
 def _assistant_header(model: Model) -> str | None:
     """Return the first added token of the generation prompt, which the model is given and never writes."""
     chat = conversation(model)

@@ -159,7 +159,7 @@ def is_stopping_tried(model: Model) -> bool:
 @remembered
 def replies_for(model: Model, backend: Backend) -> list[FinishedReply]:
     """Return the finished replies, with the ids that this engine gives them."""
-    own_chats = model.plan.own_chats.values()
+    own_chats = (own.chat for own in model.plan.own_chats())
     replies = finished_replies(partial(_encode_chat, model, backend), _stop_ids(model, backend), own_chats)
     if not replies:
         raise UnavailableError("the chat template takes none of the conversations")
