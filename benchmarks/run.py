@@ -14,6 +14,7 @@ from gguf_header import header
 from own_chats import chats
 from replies import replies
 from sweep import sweep
+from training import callback
 
 BENCHMARKS = {
     function.__name__: function
@@ -29,6 +30,7 @@ BENCHMARKS = {
         header,
         replies,
         chats,
+        callback,
         many_models.sharing,
         many_models.jobs,
         many_models.memory,

@@ -1,5 +1,6 @@
 """Finding codes: each is declared once, and raised on a planted fault."""
 
+import re
 import runpy
 from collections import Counter
 from dataclasses import replace
@@ -22,7 +23,8 @@ def test_every_code_has_a_planted_case():
     planted = {next(iter(case.alarms), None) for cases in values if isinstance(cases, Cases) for case in cases}
     # These take --checks and --chats, and have tests of their own.
     others = ["assertion-failed", "own-chat-empty", "own-chat-refused", "own-chat-role-unknown"]
-    assert sorted(catalogue().keys() - planted) == others
+    in_trainers = set(re.findall(r'"([a-z-]+)": (?:FAIL|WARN)', (ROOT / "tests/api/test_trainer.py").read_text()))
+    assert sorted(catalogue().keys() - planted - in_trainers) == others
 
 
 def test_every_code_explains_itself():

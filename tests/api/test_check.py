@@ -1,11 +1,9 @@
 """`tokparity.check`, called from inside this pytest."""
 
 import asyncio
-import functools
 import inspect
 import os
 import pickle
-import re
 import subprocess
 import sys
 import tempfile
@@ -14,8 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tokparity
-from releases import CLOSE, EOS, byte_level
-from running import ROOT
+from releases import EOS, byte_level
 from tokparity.api.running import save_for_check
 from tokparity.cli import commands
 
@@ -125,24 +122,6 @@ def test_what_is_saved_of_a_processor_and_a_model(tokenizer, model, tmp_path):
     processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor(), tokenizer)
     assert {"processor_config.json", "tokenizer.json", "config.json"} <= saved("a", processor, model.config)
     assert saved("b", tokenizer, model) - saved("c", tokenizer, model.to("meta")) == {"model.safetensors"}
-
-
-# A pad token that also ends the turn is sound with most collators, and a new one has no embedding row.
-@pytest.mark.parametrize(("pad", "steps"), [("<|new|>", 0), (CLOSE, 1), ("<|spare|0|>", 1)])
-def test_the_readme_stops_a_trainer_before_its_first_step(tokenizer, model, tmp_path, monkeypatch, pad, steps):
-    from transformers import Trainer, TrainingArguments
-
-    tokenizer.add_special_tokens({"pad_token": pad})
-    arguments = TrainingArguments(tmp_path / "run", max_steps=1, report_to=[], save_strategy="no", use_cpu=True)
-    data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
-    trainer = Trainer(model=model, args=arguments, train_dataset=data, processing_class=tokenizer)
-    monkeypatch.setattr(tokparity, "check", functools.partial(tokparity.check, k="special.", **LIGHT), raising=False)
-    recipe = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    try:
-        exec(recipe, {"trainer": trainer})
-    except tokparity.CheckFailedError as error:
-        assert "no-embedding-row" in [finding.code for finding in error.report.findings]
-    assert trainer.state.global_step == steps
 
 
 def test_it_draws_no_random_number_and_takes_none_for_a_default(tmp_path):

@@ -12,7 +12,7 @@ from reports import cell, finding, publish, report
 from running import FAST, check, tokparity
 from tokparity import Report
 from tokparity.backends.registry import kinds
-from tokparity.cli import checking
+from tokparity.cli import display as display_module
 from tokparity.config.manifest import Contents, Entry, Manifest
 from tokparity.config.plan import Plan
 from tokparity.plugin.report_builder import ReportBuilder
@@ -87,18 +87,21 @@ def test_the_next_command_works(tmp_path):
 
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_long_work_says_what_it_is_doing(capsys, monkeypatch, is_terminal):
-    monkeypatch.setattr(checking, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(display_module, "QUIET_SECONDS", 0.01)
     monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
     monkeypatch.setenv("TERM", "xterm")
     plan = Plan(manifest=Manifest(contents=Contents(models=(Entry(name="a/b", hf="."),)), folder=Path()))
-    display, said = checking.ProgressDisplay(plan, ReportBuilder()), ""
+    display, said = display_module.ProgressDisplay(plan, ReportBuilder()), ""
     with display.shown():
         display.pytest_runtest_logstart("test_loading.py::test_it[a/b/hf/loading.engine]")
         for _ in range(3000):
             if "a/b: loading in transformers" in (said := said + capsys.readouterr().err):
                 break
             time.sleep(0.01)
+        time.sleep(0.1)
+    said += capsys.readouterr().err
     assert ("a/b: loading in transformers" in said, "\x1b" in said) == (True, is_terminal)
+    assert is_terminal or said.count("loading in transformers") == 1
 
 
 def test_a_pass_says_what_was_tried_and_claims_no_more(tmp_path):

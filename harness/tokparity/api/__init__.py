@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib
 import random
+import sys
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from tokparity.api.report import Report
@@ -33,7 +34,7 @@ def check(
     backend: str | Sequence[str] = (),
     require: str | Sequence[str] = (),
     k: str = "",
-    profile: Profile = "standard",
+    profile: Profile | None = None,
     seed: int | None = None,
     corpus: File | None = None,
     chats: File | None = None,
@@ -49,16 +50,26 @@ def check(
     strict: bool = False,
     out: File | None = None,
 ) -> Report:
-    """Check a transformers tokenizer or processor, a folder, a hub id or a GGUF; or with no source, models.yaml.
+    """Check a tokenizer, processor or trainer, a folder, a hub id or a GGUF; or with no source, models.yaml.
 
     `model` is the transformers model, or its config, that goes with a tokenizer in memory. `known`, `expect` and
     `trust_remote_code` are the keys of models.yaml, and the others the options of `tokparity check`. Reports are
     written only if `out` is given. None stands for any keyword's default. Raises TokparityError if there is no report.
+
+    The default profile is "standard", and "quick" for a trainer.
     """
-    given = {keyword: value for keyword, value in locals().items() if value is not None}
-    options = {"source": None, **(check.__kwdefaults__ or {}), **given}
-    report: Report = import_without_drawing("tokparity.api.running").run(**options)
-    return report
+    options = with_defaults(locals())
+    trainers = sys.modules.get("transformers.trainer")  # whoever has a trainer has imported it
+    if trainers and isinstance(source, trainers.Trainer):
+        trainer_check = import_without_drawing("tokparity.api.trainer").TrainerCheck(source, options)
+        return cast("Report", trainer_check.before_training())
+    return cast("Report", import_without_drawing("tokparity.api.running").run(**options))
+
+
+def with_defaults(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Return every keyword of `check`, with its default where it was left out or is None."""
+    given = {keyword: value for keyword, value in keywords.items() if value is not None}
+    return {"source": None, **(check.__kwdefaults__ or {}), **given}
 
 
 def import_without_drawing(module: str) -> Any:

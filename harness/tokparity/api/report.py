@@ -11,11 +11,12 @@ from rich.console import Console
 from tokparity.core import results
 from tokparity.core.errors import TokparityError
 from tokparity.core.text import visible
-from tokparity.reporting.finding_text import where
+from tokparity.reporting.finding_text import TRAINED, TRAINED_LEGEND, where
 from tokparity.reporting.terminal import LOG_WIDTH, engine_lines, print_report, remarks
 from tokparity.reporting.verdict import RunVerdict
 
 _COLOURS = {"pass": "#1a7f37", "known": "#0969da", "warn": "#b07a00", "fail": "#e5353f", "error": "#8250df"}
+_TRAINED_STYLE = "background:#aceebb;color:#000"
 
 
 class Finding(results.Finding):
@@ -84,6 +85,7 @@ class Report(results.Report):
         return (
             f"<p><b>{escape(visible(verdict.conclusion.why))}</b>: {verdict.tally}</p>"
             + _table(["", "Finding", "Where", "Cause", "Fix", "Code"], findings)
+            + "".join(_trained_examples(cause.finding) for cause in verdict.causes)
             + _table(["", "Engine", ""], engines)
             + f"<p>{escape(visible(' '.join(verdict.scope)))}</p>"
             + _table(["", "Left out"], [list(row) for row in left_out])
@@ -96,6 +98,17 @@ class CheckFailedError(TokparityError):
     def __init__(self, message: str, report: Report | None = None) -> None:
         super().__init__(message)
         self.report = report
+
+
+def _trained_examples(finding: results.Finding) -> str:
+    """Show a finding's training example for a notebook, with the trained tokens in colour."""
+    html = ""
+    for example in finding.examples:
+        if example.outline:
+            text = TRAINED.sub(rf'<mark style="{_TRAINED_STYLE}">\g<0></mark>', escape(visible(example.text)))
+            html += f"<p><b>{escape(finding.code)}</b>: {TRAINED_LEGEND}</p>"
+            html += f'<pre style="white-space:pre-wrap">{text}</pre>'
+    return html
 
 
 def _table(head: list[str], rows: list[list[str]]) -> str:

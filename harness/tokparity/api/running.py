@@ -9,6 +9,9 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -51,14 +54,42 @@ class _Arguments(BaseModel):
     jobs: PositiveInt
 
 
-def run(*, source: Any, model: Any, out: Any, **options: Any) -> Report:
+@dataclass(frozen=True)
+class Request:
+    """One call of `tokparity.check`, with whatever it was given in memory saved in `scratch`."""
+
+    plan: Plan
+    keyword: str
+    jobs: int
+    scratch: Path
+    out: Path | None
+
+    def run(self) -> results.Report:
+        return _without_scratch(_in_a_process(self.plan, self.keyword, self.jobs, self.scratch), str(self.scratch))
+
+    def finish(self, report: results.Report) -> Report:
+        """Write the reports, if they were asked for, and give the verdict."""
+        if self.out is not None:
+            write_reports(report, self.out)
+        return Report.judged(report, strict=self.plan.strict, require=self.plan.require)
+
+
+def run(**options: Any) -> Report:
     """Do the work of `tokparity.check`, which passes every keyword on."""
+    with requested(**options) as request:
+        return request.finish(request.run())
+
+
+@contextmanager
+def requested(*, source: Any, model: Any, out: Any, **options: Any) -> Iterator[Request]:
+    """Validate the keywords of `tokparity.check`, and make the plan. Its scratch folder lasts as long as the block."""
     if not _is_path_or_none(out):
         raise TokparityError(f"out= is a {type(out).__name__}, and must be the path of a folder.")
     if out is not None:
         retire_reports(Path(out))
     with checking_options():
         options |= dict(_Arguments(**options))
+    options["profile"] = options["profile"] or "standard"
     keyword = options.pop("k")
     jobs = options.pop("jobs")
     options["backends"] = options.pop("backend")
@@ -66,11 +97,7 @@ def run(*, source: Any, model: Any, out: Any, **options: Any) -> Report:
     with tempfile.TemporaryDirectory(prefix="tokparity-", ignore_cleanup_errors=True) as scratch_name:
         scratch = Path(scratch_name)
         plan = _plan(source, model, scratch, options)
-        report = _in_a_process(plan, keyword, jobs, scratch)
-        report = _without_scratch(report, scratch_name)
-    if out is not None:
-        write_reports(report, Path(out))
-    return Report.judged(report, strict=plan.strict, require=plan.require)
+        yield Request(plan, keyword, jobs, scratch, None if out is None else Path(out))
 
 
 def _plan(source: Any, model: Any, scratch: Path, options: dict[str, Any]) -> Plan:
@@ -88,7 +115,8 @@ def _plan(source: Any, model: Any, scratch: Path, options: dict[str, Any]) -> Pl
         entry = Entry(name="given", **_ids_as_text(keys))
         plan = plan_for(source, out=scratch / "reports", **options)
     manifest = with_keys(plan.manifest, **{key: getattr(entry, key) for key in keys})
-    return plan.model_copy(update={"manifest": manifest})
+    # model_copy would keep the rows that were made from the entry without these keys.
+    return Plan.model_validate({name: getattr(plan, name) for name in plan.model_fields_set} | {"manifest": manifest})
 
 
 def _ids_as_text(value: Any) -> Any:
@@ -108,7 +136,7 @@ def _as_source(source: Any, model: Any, scratch: Path, argument: str) -> str | N
     """Return a path or hub id as a string. A tokenizer in memory is saved, and its folder is returned."""
     if _is_path_or_none(source):
         return None if source is None else str(source)
-    loaded_from = getattr(_tokenizer_in(source), "name_or_path", "")
+    loaded_from = getattr(tokenizer_in(source), "name_or_path", "")
     folder = Path(tempfile.mkdtemp(dir=scratch), Path(loaded_from).name.strip(".") or "tokenizer")
     save_for_check(source, model, folder, argument)
     return str(folder)
@@ -146,7 +174,7 @@ def _without_scratch(report: results.Report, scratch: str) -> results.Report:
     return report.naming_folders(report.folders or ())
 
 
-def _tokenizer_in(tokenizer_or_processor: Any) -> Any:
+def tokenizer_in(tokenizer_or_processor: Any) -> Any:
     return getattr(tokenizer_or_processor, "tokenizer", tokenizer_or_processor)
 
 
@@ -155,17 +183,17 @@ def save_for_check(tokenizer: Any, model: Any, folder: Path, argument: str) -> N
 
     `argument` is what an error calls the tokenizer.
     """
-    if not hasattr(_tokenizer_in(tokenizer), "convert_tokens_to_ids"):
+    if not hasattr(tokenizer_in(tokenizer), "convert_tokens_to_ids"):
         way_out = "A model goes in model=, and a tokenizers.Tokenizer in PreTrainedTokenizerFast(tokenizer_object=...)."
-        wanted = "a transformers tokenizer or processor, a folder, a hub id or a GGUF"
+        wanted = "a transformers tokenizer, processor or trainer, a folder, a hub id or a GGUF"
         raise TokparityError(f"{argument} is a {type(tokenizer).__name__}, and must be {wanted}. {way_out}")
     folder.mkdir(parents=True)
     tokenizer.save_pretrained(folder)
     if model is not None:
-        _save_model(_unwrapped(model), folder)
+        _save_model(unwrapped(model), folder)
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     """Take a model out of the wrappers of PEFT and of training on several devices."""
     model = getattr(model, "module", model)
     return model.get_base_model() if hasattr(model, "get_base_model") else model
@@ -181,6 +209,7 @@ def _save_model(model: Any, folder: Path) -> None:
         config.architectures = config.architectures or [type(model).__name__]
         if getattr(model, "generation_config", None):
             model.generation_config.to_json_file(folder / GENERATION_CONFIG)
+    if hasattr(model, "get_input_embeddings"):
         _save_embeddings(model, folder)
     config.to_json_file(folder / CONFIG)
 
@@ -193,14 +222,14 @@ def _save_embeddings(model: Any, folder: Path) -> None:
     addresses = set()
     for name, layer in layers.items():
         weight: Any = getattr(layer, "weight", None)
-        if _is_whole(weight) and weight.data_ptr() not in addresses:  # tied weights are saved once
+        if is_whole(weight) and weight.data_ptr() not in addresses:  # tied weights are saved once
             addresses.add(weight.data_ptr())
             tensors[name] = weight.detach().cpu().contiguous()
     if tensors:
         save_file(tensors, folder / "model.safetensors")
 
 
-def _is_whole(weight: Any) -> bool:
+def is_whole(weight: Any) -> bool:
     """Tell whether a weight is a plain matrix in this process, and not quantized, offloaded or sharded."""
     if weight is None or weight.is_meta or hasattr(weight, "device_mesh"):
         return False

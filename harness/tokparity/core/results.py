@@ -20,6 +20,7 @@ GGUF = "gguf"  # stands for the converted file in an Edit, whatever it is called
 MOST_SHARDS = 10_000
 WITHHELD = "withheld"
 MOST_LINES = 8
+TRAINED_START, TRAINED_END = "⟦", "⟧"  # they enclose the tokens of an example that count in the loss
 
 Blame = Literal["model", "conversion", "engine", "consumer", "unknown"]
 Profile = Literal["quick", "standard", "deep"]
@@ -88,6 +89,10 @@ class Example(Frozen):
     actual_pieces: tuple[str, ...] | None = None
     expected_from: str | None = None
     actual_from: str | None = Field(default=None, description="What gave `actual`, if not the cell's engine.")
+    outline: str | None = Field(
+        default=None,
+        description="For a trainer's example, `text` without the user's words. Both have ⟦ ⟧ around trained tokens.",
+    )
 
 
 class Edit(Frozen):

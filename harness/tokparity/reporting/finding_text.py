@@ -2,11 +2,12 @@
 
 import itertools
 import json
+import re
 from collections.abc import Callable, Sequence
 
 from rich.text import Text
 
-from tokparity.core.results import FILES, WITHHELD, Cell, Example, Finding, Status
+from tokparity.core.results import FILES, TRAINED_END, TRAINED_START, WITHHELD, Cell, Example, Finding, Status
 from tokparity.core.text import listing, quote, visible
 
 Titles = Callable[[str], str]  # from a column's id to what readers call it
@@ -20,6 +21,9 @@ STYLES = {
     Status.SKIPPED: "dim",
     Status.INAPPLICABLE: "dim",
 }
+TRAINED = re.compile(f"{TRAINED_START}[^{TRAINED_END}\n]*{TRAINED_END}")
+TRAINED_LEGEND = f"the tokens in {TRAINED_START} {TRAINED_END} are trained"
+_LONGEST_EXCERPT = 4000  # characters; a trainer's example has been cut to a few dozen tokens already
 _CONTEXT = 3  # tokens shown before the first that differs
 _MOST_TOKENS = 12
 
@@ -33,7 +37,10 @@ def finding_text(finding: Finding, cells: Sequence[Cell], title: Titles) -> Text
     )
     checks = listing(dict.fromkeys(cell.check for cell in cells))
     lines = detail_lines(finding, cells, title, where=f"{where(cells, title)} ({checks})")
-    return text.append("\n" + "\n".join(lines))
+    text.append("\n" + "\n".join(lines))
+    if any(example.outline for example in finding.examples):
+        text.highlight_regex(TRAINED.pattern, "black on green")
+    return text
 
 
 def detail_lines(finding: Finding, cells: Sequence[Cell], title: Titles, where: str = "") -> list[str]:
@@ -89,6 +96,8 @@ def own_lines(finding: Finding, cells: Sequence[Cell]) -> str:
 
 def example_rows(example: Example, engine: str, label: str) -> list[tuple[str, str]]:
     """Return the label and the text of each line of an example."""
+    if example.outline:
+        return [("example", quote(example.text, limit=_LONGEST_EXCERPT)), ("", f"({TRAINED_LEGEND})")]
     rows = [(label, quote(example.text))]
     expected, actual = example.expected, example.actual
     if expected is None or actual is None:

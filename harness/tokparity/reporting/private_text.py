@@ -1,13 +1,14 @@
 """Keeping the text of --chats, --corpus and golden files out of every file but the run's own report.json.
 
 Any sentence or value of a finding may quote that text, so none is cleaned. The finding is written anew from what is
-known to be public: its code, its grade, its place, the line numbers and the roles of the conversation.
+known to be public: its code, its grade, its place, the line numbers, the roles of the conversation, and the special
+tokens of a trainer's example.
 """
 
 from collections.abc import Iterable
 from typing import Any
 
-from tokparity.core.results import WITHHELD, Cell, Finding, Report
+from tokparity.core.results import WITHHELD, Cell, Example, Finding, Report
 from tokparity.core.text import counted, listing
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.legacy import old_anchor_digest
@@ -69,6 +70,7 @@ def _public(finding: Finding, model: str, on_public_text: Finding | None) -> Fin
         summary=f"{finding.private}: {fault.meaning if fault else finding.code}",
         cause="; ".join([*causes, WITHHELD_CAUSE]),
         fix=fault.advice if fault else "",
+        examples=tuple(Example(text=item.outline, outline=item.outline) for item in finding.examples if item.outline),
         **kept,
     )
 

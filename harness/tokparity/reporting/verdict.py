@@ -36,6 +36,8 @@ _WEIGHTS_LOADING = "weights.loading"
 _TOOL_CALLS = "tool calls"
 # What an engine has shown that it can do, once a check whose id starts in one of these ways has run.
 _TRIALS = {
+    "its labels": ("trainer.labels",),
+    "the stop token's row": ("trainer.frozen",),
     "tokenizing": ("parity.", "roundtrip.", "special.markers", "endpoint.ids"),
     "chat prompts": ("chat.ids", "chat.rendering", "endpoint.prompt"),
     "stop tokens": ("eos.", "endpoint.stop"),
