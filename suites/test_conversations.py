@@ -5,7 +5,7 @@ from hypothesis import given
 from tokparity.backends.protocol import Chat
 from tokparity.cache.keys import Reads
 from tokparity.checks import overviews
-from tokparity.checks.conversations import closing, content, history, length, training
+from tokparity.checks.conversations import closing, content, history, length, mask_tags, training
 from tokparity.checks.conversations.template import ChatTemplate
 from tokparity.core.faults import Findings
 from tokparity.facts.model import Model
@@ -59,6 +59,13 @@ def test_a_trainer_gets_the_whole_reply(template: ChatTemplate, chat: Chat) -> N
     prompt = template.prompt(chat)
     template.forbid(training.mask_faults(prompt))
     template.forbid(training.lost_reasoning(prompt))
+
+
+@check("chat.tags", when=lambda _, row: "training" in row.entry.use, depends_on=mask_tags.tagging_command)
+def test_replies_are_marked_for_training(model: Model, found: Findings) -> None:
+    """For training, the template marks its replies, or a note says how to get a copy that does."""
+    found.inputs = 1
+    found.extend(mask_tags.absent_tags(model))
 
 
 @check(

@@ -21,8 +21,9 @@ def test_every_code_has_a_planted_case():
     paths = [*ROOT.glob("tests/checks/test_*.py"), ROOT / "tests/backends/test_kinds.py"]
     values = [value for path in paths for value in runpy.run_path(str(path)).values()]
     planted = {next(iter(case.alarms), None) for cases in values if isinstance(cases, Cases) for case in cases}
-    # These take --checks and --chats, and have tests of their own.
-    others = ["assertion-failed", "own-chat-empty", "own-chat-refused", "own-chat-role-unknown"]
+    # These take --checks, --chats or a command of their own, and have tests of their own.
+    others = ["assertion-failed", "mask-absent", "own-chat-empty", "own-chat-null-keys", "own-chat-refused"]
+    others += ["own-chat-role-unknown", "own-chat-too-long"]
     in_trainers = set(re.findall(r'"([a-z-]+)": (?:FAIL|WARN)', (ROOT / "tests/api/test_trainer.py").read_text()))
     assert sorted(catalogue().keys() - planted - in_trainers) == others
 

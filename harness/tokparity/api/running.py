@@ -105,6 +105,7 @@ def _plan(source: Any, model: Any, scratch: Path, options: dict[str, Any]) -> Pl
         raise TokparityError("model= goes with a tokenizer in memory. A folder or a hub id has its own config.")
     if options["weights"] and not _is_path_or_none(source):
         raise TokparityError("weights= runs saved weights. Save the model and its tokenizer, and check that folder.")
+    options["is_in_memory"] = not _is_path_or_none(source)
     source = _as_source(source, model, scratch, "the source")
     options["against"] = _as_source(options["against"], None, scratch, "against=")
     entry_options = {name: options.pop(name) for name in ("known", "expect", "trust_remote_code")}

@@ -117,7 +117,7 @@ class _ChatEnvironment(ImmutableSandboxedEnvironment):
         return super().getattr(owner, name)
 
     def is_safe_attribute(self, owner: Any, name: str, value: Any) -> bool:
-        """Ask Jinja once for each attribute of the commonest types. Its answer depends only on the type and the name."""
+        """Ask Jinja once for each attribute of the commonest types. Its answer depends only on type and name."""
         if type(owner) not in _COMMON_TYPES:
             return super().is_safe_attribute(owner, name, value)
         key = type(owner), name

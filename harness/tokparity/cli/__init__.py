@@ -237,6 +237,15 @@ def fix(**options: Any) -> Any:
 
 
 @commands.command()
+@click.argument("model")
+@click.option("--out", type=_PATH, required=True, metavar="FILE", help="A new file, such as training.jinja.")
+@_model_options
+def training_template(**options: Any) -> Any:
+    """Write MODEL's chat template with {% generation %} around each reply. Exit 1 if its mask would be wrong."""
+    return _module("training_template").run_training_template(**options)
+
+
+@commands.command()
 @click.argument("source")
 @_out_option
 @click.option("--offline", is_flag=True, help="Use only what is already downloaded.")

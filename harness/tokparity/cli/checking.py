@@ -8,33 +8,28 @@ import gc
 import io
 import os
 import shlex
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import pytest
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from tokparity.backends.workspace import Workers
 from tokparity.cache import store
-from tokparity.cli.interrupts import raise_if_interrupted
 from tokparity.cli.display import ProgressDisplay
+from tokparity.cli.interrupts import raise_if_interrupted
 from tokparity.cli.selection import lent_workers, waiting_for
 from tokparity.config.plan import Plan
 from tokparity.config.selection import plan_for
-from tokparity.core import progress
 from tokparity.core.errors import TokparityError
-from tokparity.core.results import FILES, Report, Status
+from tokparity.core.results import Report, Status
 from tokparity.core.storage import SUITES, local_path
-from tokparity.core.text import one_line, shell_word, visible
+from tokparity.core.text import one_line, shell_word
 from tokparity.fetching.sources import CONVERT
 from tokparity.plugin.cells import LENT_WORKERS
 from tokparity.plugin.controller import LENT_BUILDER
-from tokparity.plugin.declaring import model_of
 from tokparity.plugin.options import PLAN
 from tokparity.plugin.report_builder import ReportBuilder
 from tokparity.reporting.folder import REPORT

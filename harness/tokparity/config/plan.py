@@ -79,6 +79,7 @@ class Plan(BaseModel):
     offline: bool = False
     strict: bool = False
     out: Path = Path("reports")
+    is_in_memory: bool = False  # the model's folder is a scratch copy, which no command may name
     finds_ggufs: bool = True  # whether to look for GGUFs in the folder of an entry that has no `gguf`
     listings: hub.Listings = {}  # filled as the rows are made
 

@@ -8,7 +8,7 @@ import marshal
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from tokparity.backends.protocol import Chat
 from tokparity.core.faults import FAIL, NOTE, WARN
@@ -63,8 +63,8 @@ def features_in(chat: Chat) -> list[ChatFeature]:
 
 
 def _copied(chat: Chat) -> Chat:
-    """Copy a chat, several times as fast as deepcopy. Version 2 shares no object between two places, as JSON does not."""
-    copy: Chat = marshal.loads(marshal.dumps(chat, 2))
+    """Copy a chat, several times as fast as deepcopy. Version 2 of the format shares no object between places."""
+    copy: Chat = marshal.loads(marshal.dumps(cast(dict[str, Any], chat), 2))
     return copy
 
 

@@ -1,6 +1,7 @@
 """Outlines of the conversations that templates are tested on: a Hypothesis strategy, and fixed examples."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
@@ -16,6 +17,7 @@ _TOWN = {"type": "string", "description": "Where."}
 _DAYS = {"type": "array", "items": {"type": "integer"}, "description": "When."}
 _SCOPE = {"type": "object", "properties": {"bank": _TOWN, "days": _DAYS}, "description": "What."}
 _ESCAPABLE_TEXT = ' "Köln" <b> & 川\nend'
+NUMBERED_TEXT = re.compile(r"[A-Z][a-z]+ \d+ here")  # the start of each text that ChatWriter writes
 # These features do not follow from the steps of an outline.
 _OPTIONAL_FEATURES = (
     features.PARTS, features.NULL_CONTENT, features.TEXT_ARGUMENTS, features.NESTED_ARGUMENTS, features.UNNAMED_RESULT,
