@@ -39,6 +39,7 @@ class Case:
     where: str = ""
     says: tuple = ()
     proved: bool = False
+    blame: str = "model"
 
     @property
     def name(self):
@@ -73,6 +74,7 @@ class Case:
         for words in self.says:
             assert words in " ".join(finding[key] for key in ("summary", "cause", "fix"))
         assert finding["proved"] or not self.proved
+        assert finding["blame"] == self.blame
         assert {"place", "values"} <= finding.keys()
         assert ("risk" in finding) == (finding["code"] in UNSAFE and bool(finding["edits"]))
         if released := RELEASED.get(self.name):
@@ -84,9 +86,9 @@ class Cases(list):
     def __init__(self, *arguments, **variables):
         self.arguments, self.variables = arguments, variables
 
-    def fault(self, alarms, where, *says, base=byte_level, proved=False):
+    def fault(self, alarms, where, *says, base=byte_level, proved=False, blame="model"):
         def register(change):
-            self.append(Case(change, base, alarms, where, says, proved))
+            self.append(Case(change, base, alarms, where, says, proved, blame))
             return change
 
         return register

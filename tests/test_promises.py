@@ -24,6 +24,8 @@ from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.outputs import report_json
 from tokparity.reporting.reading import read_report
 
+pytestmark = pytest.mark.slow
+
 CHECK = ("--profile=quick", *(f"--backend={name}" for name in ("tokenizers", "second", "gguf", "plain")))
 
 

@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def shared_file_checks(monkeypatch, reports={}):  # noqa: B006 (the tests share them)
     """Run the checks of the files once for each set of saved files, since starting their process takes longest."""
-    run = running.Request.run
+    run = running.CheckRequest.run
 
     def run_once(request):
         files = sorted(Path(request.plan.rows[0].entry.hf).iterdir())
@@ -54,7 +54,7 @@ def shared_file_checks(monkeypatch, reports={}):  # noqa: B006 (the tests share 
             reports[key] = run(request)
         return reports[key]
 
-    monkeypatch.setattr(running.Request, "run", run_once)
+    monkeypatch.setattr(running.CheckRequest, "run", run_once)
 
 
 def alarms(report):

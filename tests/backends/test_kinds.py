@@ -19,13 +19,17 @@ pytestmark = pytest.mark.slow
 cases = Cases("--profile", "quick", "-k", "parity.text")
 
 
-@cases.fault({"gguf-loader-differs": "fail"}, "hf-gguf parity.text", '"t5"', base=with_a_character_map)
+@cases.fault({"gguf-loader-differs": "fail"}, "hf-gguf parity.text", '"t5"', base=with_a_character_map, blame="engine")
 def loader_skips_the_character_map(r):
     r.entry["backends"] = ["hf-gguf"]
 
 
 @cases.fault(
-    {"gguf-loader-differs": "fail"}, "hf-gguf parity.text", "ggml.pre", "as the GGUF describes gives the right ids"
+    {"gguf-loader-differs": "fail"},
+    "hf-gguf parity.text",
+    "ggml.pre",
+    "as the GGUF describes gives the right ids",
+    blame="engine",
 )
 def loader_does_not_know_the_split(r):
     r.entry["backends"] = ["hf-gguf"]

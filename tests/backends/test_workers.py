@@ -75,13 +75,13 @@ def test_a_crash_is_a_finding_and_the_search_goes_on(fake):
         "engine-crashes": "SEGFAULT",
         "unexplained": "left\nright",
     }
-    assert found["engine-crashes"].status == "fail"
+    assert found["engine-crashes"].grade == "fail"
 
 
 def test_a_crash_on_rare_text_warns_unless_the_search_must_give_up(fake):
-    assert [item.status for item in id_differences(*fake, Inputs(["RAISE\x01"]))] == ["warn"]
+    assert [item.grade for item in id_differences(*fake, Inputs(["RAISE\x01"]))] == ["warn"]
     many = Inputs([f"RAISE\x01{number}" for number in range(30)])
-    assert [item.status for item in id_differences(*fake, many)] == ["fail"]
+    assert [item.grade for item in id_differences(*fake, many)] == ["fail"]
 
 
 def test_a_difference_that_only_a_pack_has_is_a_real_input(fake):

@@ -1,9 +1,12 @@
 """Quantisations share results, and each case here is a difference that must end the sharing."""
 
 import numpy as np
+import pytest
 
 from releases import EOS, byte_level, write_gguf
 from running import FAST, check
+
+pytestmark = pytest.mark.slow
 
 
 def quantise(path, keys, rows=606, **changes):
@@ -23,7 +26,7 @@ def test_quantisations_are_checked_once_and_get_what_they_would_have_got_alone(t
     assert {"gguf-pre-wrong", "reply-runs-on"} <= both.alarms("m+b-Q4.gguf").keys()
     assert not any(cell["cached"] for cell in both.cells("m+Q4.gguf") + alone.cells())
     ran = [cell for cell in both.cells("m+b-Q4.gguf") if cell["status"] in ("pass", "warn", "fail")]
-    assert [cell["check"] for cell in ran if not cell["cached"]] == ["special.rows"]  # which reads weights
+    assert [cell["check"] for cell in ran if not cell["cached"]] == ["special.rows", "special.trained"]  # weights
     assert alone.outcomes().items() <= both.outcomes().items()
     assert both.report["models"]["m+b-Q4.gguf"] == alone.report["models"]["m+b-Q4.gguf"]
 

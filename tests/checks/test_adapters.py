@@ -7,6 +7,8 @@ from mock_hub import Hub, serving
 from releases import CLOSE, EOS, SPARE
 from running import check, tokparity
 
+pytestmark = pytest.mark.slow
+
 ROWS = ("--backend", "files", "-k", "special.rows")
 cases = OnBases("--backend", "hf", "-k", "(files and (loading or special)) or (eos.declared and stop)")
 

@@ -91,7 +91,7 @@ def stop_lost(release):
     release.generation_config["eos_token_id"].pop()
 
 
-@cases.fault({"stop-removed": "fail"}, "files against.special", "model.gguf", EOS)
+@cases.fault({"stop-removed": "fail"}, "files against.special", "model.gguf", EOS, blame="conversion")
 def stop_lost_in_the_gguf(release):
     release.files.clear()
     del release.gguf["tokenizer.ggml.eot_token_id"]

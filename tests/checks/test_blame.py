@@ -74,6 +74,7 @@ def with_a_word_that_no_merge_builds():
     "add_bos_token to false",
     base=with_a_word_that_no_merge_builds,
     proved=True,
+    blame="conversion",
 )
 def split_name_without_ignore_merges(r):
     r.gguf |= {PRE: "smaug-bpe", "tokenizer.ggml.clean_spaces": False}
@@ -81,18 +82,18 @@ def split_name_without_ignore_merges(r):
     r.tokenizer["post_processor"] = None
 
 
-@cases.fault({"decoding-removes-spaces": "warn"}, "gguf roundtrip.text", "only a recent llama.cpp")
+@cases.fault({"decoding-removes-spaces": "warn"}, "gguf roundtrip.text", "only a recent llama.cpp", blame="conversion")
 def fix_with_a_recent_key(r):
     r.gguf["tokenizer.ggml.clean_spaces"] = True
 
 
-@cases.fault({"unexplained-decoding": "fail", "decoder-step-loses-text": "fail"}, "gguf parity.decode")
+@cases.fault({"unexplained-decoding": "fail", "decoder-step-loses-text": "fail"}, "gguf parity.decode", blame="unknown")
 def two_tokens_decode_otherwise(r):
     steps = [{"type": "Replace", "pattern": {"String": word}, "content": "x"} for word in ("Ġriver", "Ġwater")]
     r.tokenizer["decoder"] = {"type": "Sequence", "decoders": [*steps, r.tokenizer["decoder"]]}
 
 
-@cases.fault({"marker-shown": "note"}, "gguf parity.decode", SPARE, "none is needed")
+@cases.fault({"marker-shown": "note"}, "gguf parity.decode", SPARE, "none is needed", blame="conversion")
 def tool_marker_is_visible_on_purpose(r):
     call = "{% for call in message.tool_calls or [] %}" + SPARE + "{{ call.function | tojson }}{% endfor %}"
     r.use_template(TEMPLATE.replace("message.content", "message.content or ''").replace(CLOSE, call + CLOSE))
@@ -134,7 +135,7 @@ def template_saved_with_a_mark(r):
     r.files["chat_template.jinja"] = "\ufeff" + TEMPLATE
 
 
-@cases.fault({"template-byte-order-mark": "fail"}, "gguf chat.ids", "tokenizer.chat_template")
+@cases.fault({"template-byte-order-mark": "fail"}, "gguf chat.ids", "tokenizer.chat_template", blame="conversion")
 def mark_converted_into_the_gguf(r):
     r.gguf["tokenizer.chat_template"] = "\ufeff" + TEMPLATE
 

@@ -35,7 +35,7 @@ def named_template_for_tools(r):
     r.gguf[f"{IN_GGUF}.tool_use"] = OTHER
 
 
-@cases.fault({"template-missing": "fail"}, "files chat.copies", f"{IN_GGUF}.tool_use is absent")
+@cases.fault({"template-missing": "fail"}, "files chat.copies", f"{IN_GGUF}.tool_use is absent", blame="conversion")
 def template_for_tools_not_in_gguf(r):
     r.tokenizer_config["chat_template"] = [
         {"name": "tool_use", "template": OTHER},
@@ -53,12 +53,12 @@ def stale_copy_in_the_folder(r):
     r.files["chat_template.jinja"], r.tokenizer_config["chat_template"] = TEMPLATE, OTHER
 
 
-@cases.fault({"template-copies-differ": "fail"}, "gguf chat.ids", IN_GGUF)
+@cases.fault({"template-copies-differ": "fail"}, "gguf chat.ids", IN_GGUF, blame="conversion")
 def stale_copy_in_the_gguf(r):
     r.gguf[IN_GGUF] = OTHER
 
 
-@cases.fault({"template-missing": "fail"}, "gguf chat.ids", f"{IN_GGUF} is absent")
+@cases.fault({"template-missing": "fail"}, "gguf chat.ids", f"{IN_GGUF} is absent", blame="conversion")
 def no_copy_in_the_gguf(r):
     del r.gguf[IN_GGUF]
 
@@ -69,7 +69,7 @@ def chat_model_without_a_template(r):
     r.entry["use"] = "chat"
 
 
-@cases.fault({"gguf-role-wrong": "fail"}, "gguf chat.ids", "bos_token_id")
+@cases.fault({"gguf-role-wrong": "fail"}, "gguf chat.ids", "bos_token_id", blame="conversion")
 def gguf_passes_another_bos_to_the_template(r):
     r.gguf["tokenizer.ggml.bos_token_id"] = r.id(OPEN)
 
@@ -104,7 +104,7 @@ def bos_left_to_the_engine(r):
     r.use_template(TEMPLATE.replace("{{ bos_token }}", ""))
 
 
-@cases.fault({"wrapping-differs": "fail"}, "gguf chat.ids", "add_eos_token")
+@cases.fault({"wrapping-differs": "fail"}, "gguf chat.ids", "add_eos_token", blame="conversion")
 def eos_after_the_prompt(r):
     r.gguf["tokenizer.ggml.add_eos_token"] = True
 
@@ -181,13 +181,13 @@ def bos_is_only_in_config_json(r):
     del r.tokenizer_config["bos_token"]
 
 
-@cases.fault({"gguf-token-type-wrong": "fail"}, "files chat.markers", OPEN, "CONTROL")
+@cases.fault({"gguf-token-type-wrong": "fail"}, "files chat.markers", OPEN, "CONTROL", blame="conversion")
 def gguf_alone_with_an_untyped_marker(r):
     r.gguf["tokenizer.ggml.token_type"][r.id(OPEN)] = 1
     r.files.clear()
 
 
-@cases.fault({"chat-eos-appended": "fail"}, "gguf chat.ids", "add_eos_token to false")
+@cases.fault({"chat-eos-appended": "fail"}, "gguf chat.ids", "add_eos_token to false", blame="conversion")
 def tokenizer_and_gguf_both_append_eos(r):
     r.gguf["tokenizer.ggml.add_eos_token"] = True
     processor = r.tokenizer["post_processor"]

@@ -24,7 +24,7 @@ def planted(code, status, kind, files, *says):
         r.entry["consumers"] = [{"kind": kind, "path": f"{r.name}/{next(iter(files))}"}]
 
     change.__name__ = f"{kind}_{code}".replace("-", "_")
-    cases.fault({f"consumer-{code}": status}, "files consumers.config", *says)(change)
+    cases.fault({f"consumer-{code}": status}, "files consumers.config", *says, blame="consumer")(change)
 
 
 planted("runs-on", "fail", "eole", {"eole.json": EOLE | {"inference": {}}}, "eole.json:1: eos_token")

@@ -19,7 +19,7 @@ REFUSAL = "{{ raise_exception('Not here') }}"
 MASK = ("{% generation %}", "{% endgeneration %}")
 
 
-def case(alarms, check_id, *says, training=False, **changes):
+def case(alarms, check_id, *says, training=False, blame="model", **changes):
     """Registers the function's name, with these pieces of the template changed."""
 
     def register(more):
@@ -30,7 +30,7 @@ def case(alarms, check_id, *says, training=False, **changes):
 
         change.__name__ = more.__name__
         where = check_id if " " in check_id else f"files {check_id}"
-        return cases.fault(alarms, where, *says, base=agent)(change)
+        return cases.fault(alarms, where, *says, base=agent, blame=blame)(change)
 
     return register
 
@@ -244,12 +244,13 @@ def call_markers_are_special(r):
     "tool calls never end",
     SPARE,
     end=when("m.tool_calls", SPARE, CLOSE),
+    blame="conversion",
 )
 def end_of_a_call_is_no_stop(r):
     pass
 
 
-@case({"terminator-ignored": "fail"}, "gguf eos.generation", "tool calls never end", SPARE)
+@case({"terminator-ignored": "fail"}, "gguf eos.generation", "tool calls never end", SPARE, blame="conversion")
 def handing_over_is_no_stop(r):
     """No marker closes a turn here, and the model stops at the one that opens the next."""
     header = (
@@ -264,7 +265,7 @@ def handing_over_is_no_stop(r):
     r.use_template(template(end="", header=header, tools="{% if tools %}{{ tools | tojson }}{% endif %}"))
 
 
-@case({"reply-runs-on": "fail"}, "gguf eos.generation", SPARE)
+@case({"reply-runs-on": "fail"}, "gguf eos.generation", SPARE, blame="conversion")
 def turn_end_after_the_end_of_each_message(r):
     r.use_template(template(mask=("", SPARE), thought=PIECES["thought"].replace("</think>", "</think>" + CLOSE)))
     r.tokenizer_config["eos_token"], r.gguf["tokenizer.ggml.eos_token_id"] = "<|end|doc|>", 601

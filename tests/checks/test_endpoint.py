@@ -64,45 +64,51 @@ def with_a_date_that_the_server_passes(r):
     dated(r, "{{ date_string or '26 Jul 2024' }}")
 
 
-@fault(COUNTED, "endpoint endpoint.prompt", "only the number of tokens")
+@fault(COUNTED, "endpoint endpoint.prompt", "only the number of tokens", blame="engine")
 def with_a_date_in_a_count(r):
     dated(r, "{{ strftime_now('%A %d %B %Y') }}")
     r.route = usage_only
 
 
-@fault(DIFFERS, "endpoint endpoint.prompt", "does not render as tokenizer_config.json: chat_template")
+@fault(DIFFERS, "endpoint endpoint.prompt", "does not render as tokenizer_config.json: chat_template", blame="unknown")
 def stale_template(r):
     r.template_file = STALE
 
 
-@fault(DIFFERS, "endpoint endpoint.prompt", "does not render as")
+@fault(DIFFERS, "endpoint endpoint.prompt", "does not render as", blame="unknown")
 def stale_beside_a_date(r):
     dated(r)
     r.route = like_vllm
     r.template_file = r.gguf["tokenizer.chat_template"].replace("Today is", "Today was")
 
 
-@fault(DIFFERS | COUNTED, "endpoint endpoint.prompt", "usage.prompt_tokens")
+@fault(DIFFERS | COUNTED, "endpoint endpoint.prompt", "usage.prompt_tokens", blame="unknown")
 def stale_in_a_count(r):
     r.template_file, r.route = STALE, usage_only
 
 
-@fault(DIFFERS, "endpoint endpoint.prompt", "renders as model.gguf: tokenizer.chat_template")
+@fault(DIFFERS, "endpoint endpoint.prompt", "renders as model.gguf: tokenizer.chat_template", blame="unknown")
 def stale_in_the_gguf(r):
     r.gguf["tokenizer.chat_template"] = r.served.gguf["tokenizer.chat_template"] = STALE
 
 
-@fault({"endpoint-prompt-differs": "warn"}, "endpoint endpoint.prompt", "with tools", base=partial(deployed, agent))
+@fault(
+    {"endpoint-prompt-differs": "warn"},
+    "endpoint endpoint.prompt",
+    "with tools",
+    base=partial(deployed, agent),
+    blame="unknown",
+)
 def stale_for_tools(r):
     r.template_file = template(tools="")
 
 
-@fault(DIFFERS, "endpoint endpoint.prompt", "refuses a chat", "no sums")
+@fault(DIFFERS, "endpoint endpoint.prompt", "refuses a chat", "no sums", blame="unknown")
 def refuses_a_longer_chat(r):
     r.template_file = "{{ raise_exception('no sums') if 'Sum' in messages[-1].content }}" + TEMPLATE
 
 
-@fault(DIFFERS, "endpoint endpoint.prompt", "adds to the messages")
+@fault(DIFFERS, "endpoint endpoint.prompt", "adds to the messages", blame="unknown")
 def gateway_adds_a_message(r):
     def route(url, path, body):
         if path == "/v1/chat/completions":
@@ -112,37 +118,37 @@ def gateway_adds_a_message(r):
     r.route = route
 
 
-@fault({"endpoint-sets-switch": "note"}, "endpoint endpoint.prompt", "sets enable_thinking to true")
+@fault({"endpoint-sets-switch": "note"}, "endpoint endpoint.prompt", "sets enable_thinking to true", blame="engine")
 def thinks_by_default(r):
     everywhere(r, TEMPLATE + "{% if enable_thinking and add_generation_prompt %}<think>{% endif %}")
 
 
-@fault({"endpoint-ids-differ": "fail"} | DIFFERS, "endpoint endpoint.ids", "another tokenizer")
+@fault({"endpoint-ids-differ": "fail"} | DIFFERS, "endpoint endpoint.ids", "another tokenizer", blame="unknown")
 def other_merges(r):
     del r.served.gguf["tokenizer.ggml.merges"][8:]
     r.says = CLOSE
     r.route = lambda url, path, body: _replying("east", "stop", as_it_is(url, path, body))
 
 
-@fault({"endpoint-ids-differ": "fail"} | COUNTED, "endpoint endpoint.ids", "another number of tokens")
+@fault({"endpoint-ids-differ": "fail"} | COUNTED, "endpoint endpoint.ids", "another number of tokens", blame="unknown")
 def other_merges_without_chat(r):
     other_merges(r)
     r.route = usage_only
     del r.tokenizer_config["chat_template"], r.gguf["tokenizer.chat_template"]
 
 
-@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "does not stop in", CLOSE)
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "does not stop in", CLOSE, blame="unknown")
 def served_without_its_stop(r):
     r.served.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
 
 
-@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "goes past the end-of-turn token")
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "goes past the end-of-turn token", blame="unknown")
 def stops_only_at_a_later_token(r):
     r.served.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
     r.says = f"east{CLOSE} flows{EOS}"
 
 
-@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "goes past the end-of-turn token")
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "goes past the end-of-turn token", blame="unknown")
 def writes_a_next_turn_and_refuses_log_probabilities(r):
     stops_only_at_a_later_token(r)
     r.says, r.route = f"east{CLOSE}\n{OPEN}user\nAnd{EOS}", _without_log_probabilities
@@ -168,12 +174,12 @@ def test_tokens_that_it_counts_and_does_not_show_are_no_pass(tmp_path):
         assert statuses(check(tmp_path, "--endpoint", front[0], *ALONE)) == ["pass", "pass", "skipped"]
 
 
-@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "users see the end-of-turn token")
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "users see the end-of-turn token", blame="unknown")
 def stop_shown(r):
     r.route = lambda url, path, body: _replying(f"east{CLOSE}", "stop", as_it_is(url, path, body))
 
 
-@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "before it has any text")
+@fault({"endpoint-reply-end": "fail"}, "endpoint endpoint.stop", "before it has any text", blame="unknown")
 def stops_at_once(r):
     r.says = CLOSE
 

@@ -24,27 +24,27 @@ def behaves(r):
     r.entry["backends"] = ["gguf"]
 
 
-@cases.fault({"engine-crashes": "fail"}, "fake parity.golden", "SIGABRT (assertion failed)", '"ABORT"')
+@cases.fault({"engine-crashes": "fail"}, "fake parity.golden", "SIGABRT (assertion failed)", '"ABORT"', blame="engine")
 def engine_aborts(r):
     given(r, "ABORT")
 
 
-@cases.fault({"engine-raises": "fail"}, "fake parity.golden", "ValueError: bad text")
+@cases.fault({"engine-raises": "fail"}, "fake parity.golden", "ValueError: bad text", blame="unknown")
 def engine_raises(r):
     given(r, "RAISE")
 
 
-@cases.fault({"engine-hangs": "fail"}, "fake parity.golden", "no answer in 3 s", '"HANG"')
+@cases.fault({"engine-hangs": "fail"}, "fake parity.golden", "no answer in 3 s", '"HANG"', blame="engine")
 def engine_hangs(r):
     given(r, "HANG")
 
 
-@cases.fault({"chat-ids-differ": "fail"}, "garbling chat.ids", "other ids for a chat in garbling")
+@cases.fault({"chat-ids-differ": "fail"}, "garbling chat.ids", "other ids for a chat in garbling", blame="unknown")
 def chat_path_drops_a_token(r):
     r.entry["backends"] = ["garbling"]
 
 
-@cases.fault({"stream-garbled": "fail"}, "garbling-stream eos.streaming", "do not join up")
+@cases.fault({"stream-garbled": "fail"}, "garbling-stream eos.streaming", "do not join up", blame="unknown")
 def stream_drops_what_is_not_ascii(r):
     r.entry["backends"] = ["garbling-stream"]
 

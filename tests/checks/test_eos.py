@@ -61,18 +61,27 @@ def config_decides_without_generation_config(r):
     r.config["eos_token_id"] = [r.id(CLOSE), r.id(EOS)]
 
 
-@cases.fault({"reply-runs-on": "fail"}, "gguf eos.generation", f"set {GGUF_EOS} to 603", proved=True)
+@cases.fault(
+    {"reply-runs-on": "fail"}, "gguf eos.generation", f"set {GGUF_EOS} to 603", proved=True, blame="conversion"
+)
 def wrong_eos_in_gguf(r):
     r.gguf[GGUF_EOS] = r.id(EOS)
 
 
-@cases.fault({"stops-only-by-name": "warn"}, "gguf eos.declared", GGUF_EOS, "knows that name")
+@cases.fault({"stops-only-by-name": "warn"}, "gguf eos.declared", GGUF_EOS, "knows that name", blame="conversion")
 def llama_cpp_knows_the_name(r):
     r.gguf[GGUF_EOS] = r.id(EOS)
     r.rename(CLOSE, "<|im_end|>")
 
 
-@cases.fault({"terminator-ignored": "warn"}, "gguf eos.generation", EOS, f"set {GGUF_EOT} to 601", proved=True)
+@cases.fault(
+    {"terminator-ignored": "warn"},
+    "gguf eos.generation",
+    EOS,
+    f"set {GGUF_EOT} to 601",
+    proved=True,
+    blame="conversion",
+)
 def second_stop_not_in_gguf(r):
     del r.gguf[GGUF_EOT]
 
@@ -94,7 +103,7 @@ def marker_of_a_thought_is_a_stop(r):
     r.generation_config["eos_token_id"].append(r.id(SPARE))
 
 
-@cases.fault({"reply-cut-short": "fail"}, "gguf eos.generation", "<|eom_id|>", "because of its name")
+@cases.fault({"reply-cut-short": "fail"}, "gguf eos.generation", "<|eom_id|>", "because of its name", blame="engine")
 def llama_cpp_stops_on_a_marker_inside_the_reply(r):
     r.use_template(TEMPLATE.replace(CONTENT, CONTENT + in_replies(SPARE + "more")))
     r.rename(SPARE, "<|eom_id|>")
@@ -130,7 +139,13 @@ def stop_string_inside_the_reply(r):
     r.generation_config["stop_strings"] = ["D"]
 
 
-@cases.fault({"setting-defeats-stopping": "fail"}, "gguf eos.generation", "tokenizer.ggml.suppress_tokens", proved=True)
+@cases.fault(
+    {"setting-defeats-stopping": "fail"},
+    "gguf eos.generation",
+    "tokenizer.ggml.suppress_tokens",
+    proved=True,
+    blame="conversion",
+)
 def turn_end_suppressed_in_gguf(r):
     r.gguf["tokenizer.ggml.suppress_tokens"] = [r.id(CLOSE)]
 
@@ -243,13 +258,19 @@ def speaker_is_a_stop_string(r):
     r.generation_config["stop_strings"] = ["\nCustomer:"]
 
 
-@cases.fault({"reply-cut-short": "fail", "reply-runs-on": "fail"}, "gguf eos.generation", "ordinary word", GGUF_EOS)
+@cases.fault(
+    {"reply-cut-short": "fail", "reply-runs-on": "fail"},
+    "gguf eos.generation",
+    "ordinary word",
+    GGUF_EOS,
+    blame="conversion",
+)
 def gguf_alone_stops_on_a_word(r):
     r.gguf[GGUF_EOS] = r.id("Ġwater")
     r.files.clear()
 
 
-@cases.fault({"eos-undeclared": "fail"}, "gguf eos.declared", "ordinary word")
+@cases.fault({"eos-undeclared": "fail"}, "gguf eos.declared", "ordinary word", blame="conversion")
 def base_gguf_stops_on_a_word(r):
     r.gguf[GGUF_EOS] = r.id("Ġwater")
     del r.gguf["tokenizer.chat_template"]

@@ -218,7 +218,9 @@ def code_with_another_split(r):
     r.files["tokenization_small.py"] = code_with(OTHER_PATTERN)
 
 
-@cases.fault({"split-pattern-differs": "fail"}, "hf parity.text", "with one of its own", base=ranks_and_code)
+@cases.fault(
+    {"split-pattern-differs": "fail"}, "hf parity.text", "with one of its own", base=ranks_and_code, blame="engine"
+)
 def transformers_assumes_a_split(r):
     with_transformers(r)
     r.files["tokenization_small.py"] = code_with(OTHER_PATTERN)
@@ -244,12 +246,17 @@ def add_plain_token(r):
     r.entry["backends"] = ["gguf"]
 
 
-@cases.fault({"token-not-in-byte-letters": "warn"}, "gguf parity.decode", '604 "✅"')
+@cases.fault({"token-not-in-byte-letters": "warn"}, "gguf parity.decode", '604 "✅"', blame="engine")
 def plain_token_beside_its_source(r):
     add_plain_token(r)
 
 
-@cases.fault({"token-not-in-byte-letters": "warn", "decoding-removes-spaces": "warn"}, "gguf parity.decode", "1 token")
+@cases.fault(
+    {"token-not-in-byte-letters": "warn", "decoding-removes-spaces": "warn"},
+    "gguf parity.decode",
+    "1 token",
+    blame="engine",
+)
 def plain_token_in_a_lone_gguf(r):
     add_plain_token(r)
     r.files, r.gguf["tokenizer.ggml.clean_spaces"] = {}, True

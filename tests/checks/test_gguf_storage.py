@@ -25,33 +25,33 @@ def retype(r, key, *types):
     r.damage_gguf = damage
 
 
-@cases.fault(REFUSED, "files loading.files", "token_type", "ARRAY of UINT32", "ARRAY of INT32")
+@cases.fault(REFUSED, "files loading.files", "token_type", "ARRAY of UINT32", "ARRAY of INT32", blame="conversion")
 def unsigned_token_types(r):
     retype(r, "tokenizer.ggml.token_type", 9, 4)
 
 
-@cases.fault(REFUSED, "files loading.files", "eos_token_id", "as INT32")
+@cases.fault(REFUSED, "files loading.files", "eos_token_id", "as INT32", blame="conversion")
 def signed_eos(r):
     retype(r, "tokenizer.ggml.eos_token_id", 5)
 
 
-@cases.fault(REFUSED, "files loading.files", "add_bos_token", "STRING", "BOOL")
+@cases.fault(REFUSED, "files loading.files", "add_bos_token", "STRING", "BOOL", blame="conversion")
 def flag_as_text(r):
     r.gguf["tokenizer.ggml.add_bos_token"] = "false"
 
 
-@cases.fault(REFUSED, "files loading.files", "general.alignment", "power of two")
+@cases.fault(REFUSED, "files loading.files", "general.alignment", "power of two", blame="conversion")
 def odd_alignment(r):
     r.gguf["general.alignment"] = 48
 
 
-@cases.fault(REFUSED, "files loading.files", "general.alignment", "as INT32")
+@cases.fault(REFUSED, "files loading.files", "general.alignment", "as INT32", blame="conversion")
 def signed_alignment(r):
     r.gguf["general.alignment"] = 32
     retype(r, "general.alignment", 5)
 
 
-@cases.fault(REFUSED, "files loading.files", "own.key", "ARRAY of ARRAY")
+@cases.fault(REFUSED, "files loading.files", "own.key", "ARRAY of ARRAY", blame="conversion")
 def nested_array(r):
     r.gguf["own.key"] = [[7, 8]]
 
@@ -62,12 +62,12 @@ def under_another_name(r, name, **options):
     r.gguf, r.entry["gguf"] = None, f"{r.name}/{name}"
 
 
-@cases.fault({"gguf-part-missing": "fail"}, "files loading.files", "p-00002-of-00002.gguf")
+@cases.fault({"gguf-part-missing": "fail"}, "files loading.files", "p-00002-of-00002.gguf", blame="conversion")
 def second_part_missing(r):
     under_another_name(r, "p-00001-of-00002.gguf")
 
 
-@cases.fault({"gguf-big-endian": "note"}, "files loading.files")
+@cases.fault({"gguf-big-endian": "note"}, "files loading.files", blame="conversion")
 def big_endian(r):
     under_another_name(r, "big.gguf", endianess=gguf.GGUFEndian.BIG)
     r.entry["backends"] = ["gguf-native"]

@@ -17,43 +17,53 @@ def untouched(r):
     pass
 
 
-@cases.fault({"gguf-pre-unknown": "fail"}, "gguf loading.engine", '"made-up"', '"smollm"', proved=True)
+@cases.fault(
+    {"gguf-pre-unknown": "fail"}, "gguf loading.engine", '"made-up"', '"smollm"', proved=True, blame="conversion"
+)
 def unknown_split(r):
     r.gguf["tokenizer.ggml.pre"] = "made-up"
 
 
-@cases.fault({"gguf-key-missing": "fail"}, "gguf loading.engine", "tokenizer.ggml.merges")
+@cases.fault({"gguf-key-missing": "fail"}, "gguf loading.engine", "tokenizer.ggml.merges", blame="conversion")
 def no_merges(r):
     del r.gguf["tokenizer.ggml.merges"]
 
 
-@cases.fault({"gguf-duplicate-token": "fail"}, "gguf loading.engine", "twice, at ids 40 and 41")
+@cases.fault({"gguf-duplicate-token": "fail"}, "gguf loading.engine", "twice, at ids 40 and 41", blame="conversion")
 def token_twice(r):
     r.gguf["tokenizer.ggml.tokens"][41] = r.gguf["tokenizer.ggml.tokens"][40]
     r.entry["backends"] = ["hf", "gguf"]
 
 
-@cases.fault({"gguf-array-short": "fail"}, "gguf loading.engine", "tokenizer.ggml.token_type")
+@cases.fault({"gguf-array-short": "fail"}, "gguf loading.engine", "tokenizer.ggml.token_type", blame="conversion")
 def too_few_types(r):
     del r.gguf["tokenizer.ggml.token_type"][-1]
 
 
-@cases.fault({"gguf-kind-wrong": "fail"}, "gguf loading.engine", 'tokenizer.ggml.model to "gpt2"', proved=True)
+@cases.fault(
+    {"gguf-kind-wrong": "fail"},
+    "gguf loading.engine",
+    'tokenizer.ggml.model to "gpt2"',
+    proved=True,
+    blame="conversion",
+)
 def kind_on_which_llama_cpp_aborts(r):
     r.gguf["tokenizer.ggml.model"] = "llama"
 
 
-@cases.fault({"gguf-kind-wrong": "fail"}, "gguf loading.engine", '"llama"', base=sentence_piece, proved=True)
+@cases.fault(
+    {"gguf-kind-wrong": "fail"}, "gguf loading.engine", '"llama"', base=sentence_piece, proved=True, blame="conversion"
+)
 def kind_that_does_not_exist(r):
     r.gguf["tokenizer.ggml.model"] = "spm"
 
 
-@cases.fault(UNREADABLE, "gguf loading.engine", "model.gguf", "truncated")
+@cases.fault(UNREADABLE, "gguf loading.engine", "model.gguf", "truncated", blame="conversion")
 def gguf_cut_short(r):
     r.damage_gguf = lambda data: data[:5000]
 
 
-@cases.fault(UNREADABLE, "files loading.files", "HTML page")
+@cases.fault(UNREADABLE, "files loading.files", "HTML page", blame="conversion")
 def gguf_is_a_web_page(r):
     r.damage_gguf = lambda data: b"<!DOCTYPE html><title>404</title>"
 
@@ -88,7 +98,7 @@ def list_for_an_object(r):
     r.files["config.json"] = "[]"
 
 
-@cases.fault({"load-refused": "fail"}, "tokenizers loading.engine", "tokenizers says")
+@cases.fault({"load-refused": "fail"}, "tokenizers loading.engine", "tokenizers says", blame="unknown")
 def step_that_does_not_exist(r):
     r.gguf = None
     r.tokenizer["normalizer"] = {"type": "Prettify"}
@@ -100,13 +110,24 @@ def code_is_not_run(r):
     r.files["own.py"] = "raise SystemExit('the code of the repository was run')"
 
 
-@cases.fault({"gguf-pre-wrong": "warn", "decoding-removes-spaces": "warn"}, "files loading.files", "ggml.pre is absent")
+@cases.fault(
+    {"gguf-pre-wrong": "warn", "decoding-removes-spaces": "warn"},
+    "files loading.files",
+    "ggml.pre is absent",
+    blame="conversion",
+)
 def gguf_alone_without_a_split(r):
     del r.gguf["tokenizer.ggml.pre"]
     r.files.clear()
 
 
-@cases.fault({"gguf-scores-differ": "fail"}, "files loading.files", "tokenizer.ggml.scores", base=sentence_piece)
+@cases.fault(
+    {"gguf-scores-differ": "fail"},
+    "files loading.files",
+    "tokenizer.ggml.scores",
+    base=sentence_piece,
+    blame="conversion",
+)
 def gguf_alone_with_flat_scores(r):
     r.gguf["tokenizer.ggml.scores"] = [0.0] * len(r.gguf["tokenizer.ggml.scores"])
     r.files.clear()

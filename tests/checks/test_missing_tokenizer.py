@@ -43,18 +43,18 @@ def sentencepiece_model_is_gone_too(r):
     lose(r, "T5Tokenizer", "tokenizer.model")
 
 
-@cases.fault(REFUSED, "hf loading.engine", MISSING, "transformers says")
+@cases.fault(REFUSED, "hf loading.engine", MISSING, "transformers says", blame="unknown")
 def class_needs_the_file(r):
     lose(r, "PreTrainedTokenizerFast")
 
 
-@cases.fault(REFUSED, "hf loading.engine", "merges.txt without vocab.json")
+@cases.fault(REFUSED, "hf loading.engine", "merges.txt without vocab.json", blame="unknown")
 def only_the_merges_are_left(r):
     with_bare_files(r)
     del r.files["vocab.json"]
 
 
-@cases.fault(REFUSED, "hf loading.engine", "vocab.json without merges.txt")
+@cases.fault(REFUSED, "hf loading.engine", "vocab.json without merges.txt", blame="unknown")
 def only_the_vocabulary_is_left(r):
     with_bare_files(r)
     del r.files["merges.txt"]
@@ -71,7 +71,7 @@ def class_has_the_right_pre_tokenizer(r):
     r.gguf |= {PRE: "gpt-2", "tokenizer.ggml.clean_spaces": False}
 
 
-@cases.fault({"gguf-pre-wrong": "fail"}, "gguf parity.text", '"gpt-2"', proved=True)
+@cases.fault({"gguf-pre-wrong": "fail"}, "gguf parity.text", '"gpt-2"', proved=True, blame="conversion")
 def gguf_is_wrong_beside_bare_files(r):
     with_bare_files(r)
     r.gguf[PRE] = "qwen2"
@@ -88,7 +88,7 @@ def vocabulary_is_in_the_class(r):
 USUAL = {"tied-scores": "note", "normalizers-disagree": "warn", "rare-whitespace": "warn"}
 
 
-@cases.fault(USUAL, "hf parity.text", base=with_a_character_map)
+@cases.fault(USUAL, "hf parity.text", base=with_a_character_map, blame="engine")
 def sentencepiece_model_with_the_ids_of_fairseq(r):
     config = {"model_type": "xlm-roberta", "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "vocab_size": 322}
     r.gguf, r.files = None, {"sentencepiece.bpe.model": r.files["tokenizer.model"], "config.json": config}

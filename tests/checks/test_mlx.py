@@ -41,7 +41,7 @@ def as_it_is(r):
 
 @CASES.fault(
     {"call-not-parsed": "fail"}, "mlx reply.call", "as plain text", 'set tool_parser_type to "json_tools"',
-    base=with_tools, proved=True,
+    base=with_tools, proved=True, blame="engine",
 )  # fmt: skip
 def parser_unnamed(r):
     r.tokenizer_config["chat_template"] = r.tokenizer_config["chat_template"].removesuffix(KNOWN)
@@ -64,7 +64,9 @@ def stop_in_text_config_alone(r):
     r.config["text_config"], r.tokenizer_config["eos_token"] = {"eos_token_id": r.config.pop("eos_token_id")}, EOS
 
 
-@CASES.fault({"server-converts-chat": "fail"}, "mlx chat.rendering", "content as one string", "loses text")
+@CASES.fault(
+    {"server-converts-chat": "fail"}, "mlx chat.rendering", "content as one string", "loses text", blame="engine"
+)
 def takes_only_parts(r):
     parts = "{% for part in message.content %}{{ part.text }}{% endfor %}"
     r.use_template(TEMPLATE.replace("{{ message.content }}", parts))

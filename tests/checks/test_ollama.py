@@ -48,7 +48,14 @@ def healthy(r):
     r.files["Modelfile"] = modelfile(AGENT)
 
 
-@cases.fault({"chat-sent-bare": "fail"}, "ollama reply.plain", "tokenizer.chat_template", "a Modelfile", base=agent)
+@cases.fault(
+    {"chat-sent-bare": "fail"},
+    "ollama reply.plain",
+    "tokenizer.chat_template",
+    "a Modelfile",
+    base=agent,
+    blame="engine",
+)
 def has_no_modelfile(r):
     pass
 
@@ -61,7 +68,9 @@ def modelfile_has_no_thoughts_or_tools(r):
     r.files["Modelfile"] = modelfile()
 
 
-@cases.fault({"reply-runs-on": "fail"}, "ollama eos.generation", "the only stop key that Ollama reads")
+@cases.fault(
+    {"reply-runs-on": "fail"}, "ollama eos.generation", "the only stop key that Ollama reads", blame="conversion"
+)
 def its_own_engine_reads_no_eot(r):
     of_architecture(r, "qwen3")
     r.gguf |= {EOS_KEY: r.id(EOS), EOT_KEY: r.id(CLOSE)}
@@ -78,7 +87,7 @@ def modelfile_is_refused(r):
     r.files["Modelfile"] = modelfile(more="STOP here")
 
 
-@cases.fault({"load-refused": "fail"}, "ollama loading.engine", "number")
+@cases.fault({"load-refused": "fail"}, "ollama loading.engine", "number", blame="unknown")
 def template_does_not_parse(r):
     r.files["Modelfile"] = modelfile(MESSAGES + "{{ 0x }}")  # only Go's own parser sees this
 

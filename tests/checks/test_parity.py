@@ -57,7 +57,12 @@ def only_a_sentencepiece_model(r):
 
 
 @cases.fault(
-    {"class-overrides-pipeline": "fail"}, "hf parity.text", "whitespace before a digit", "without Digits", proved=True
+    {"class-overrides-pipeline": "fail"},
+    "hf parity.text",
+    "whitespace before a digit",
+    "without Digits",
+    proved=True,
+    blame="engine",
 )
 def class_drops_a_step(r):
     r.tokenizer_config.update(tokenizer_class="GPT2Tokenizer", unk_token=SPARE)
@@ -68,59 +73,85 @@ def config_splits_markers(r):
     r.tokenizer_config["split_special_tokens"] = True
 
 
-@cases.fault({"gguf-pre-wrong": "fail"}, "gguf parity.text", f'{PRE} is "qwen2"', '"smollm"', proved=True)
+@cases.fault(
+    {"gguf-pre-wrong": "fail"}, "gguf parity.text", f'{PRE} is "qwen2"', '"smollm"', proved=True, blame="conversion"
+)
 def wrong_split(r):
     r.gguf[PRE] = "qwen2"
 
 
-@cases.fault({"gguf-pre-wrong": "fail"}, "gguf parity.text", f"{PRE} is absent", '"smollm"', proved=True)
+@cases.fault(
+    {"gguf-pre-wrong": "fail"}, "gguf parity.text", f"{PRE} is absent", '"smollm"', proved=True, blame="conversion"
+)
 def no_split(r):
     del r.gguf[PRE]
     r.gguf["tokenizer.ggml.clean_spaces"] = False
 
 
-@cases.fault({"gguf-merges-differ": "fail"}, "gguf parity.text", MERGES, "343 merges", proved=True)
+@cases.fault({"gguf-merges-differ": "fail"}, "gguf parity.text", MERGES, "343 merges", proved=True, blame="conversion")
 def one_merge_lost(r):
     r.gguf[MERGES].remove(next(merge for merge in r.gguf[MERGES] if merge.replace(" ", "") == "Ġwater"))
 
 
-@cases.fault({"gguf-merges-differ": "fail"}, "gguf parity.text", "at number 0", proved=True)
+@cases.fault({"gguf-merges-differ": "fail"}, "gguf parity.text", "at number 0", proved=True, blame="conversion")
 def merges_reversed(r):
     r.gguf[MERGES].reverse()
 
 
-@cases.fault({"gguf-tokens-differ": "fail"}, "gguf parity.decode", TOKENS, "2 tokens", proved=True)
+@cases.fault({"gguf-tokens-differ": "fail"}, "gguf parity.decode", TOKENS, "2 tokens", proved=True, blame="conversion")
 def words_swapped(r):
     tokens, first, second = r.gguf[TOKENS], r.id("Ġwater"), r.id("Ġriver")
     tokens[first], tokens[second] = tokens[second], tokens[first]
 
 
-@cases.fault({"gguf-token-type-wrong": "fail"}, "gguf parity.decode", "3 (CONTROL)", "1 (NORMAL)", proved=True)
+@cases.fault(
+    {"gguf-token-type-wrong": "fail"},
+    "gguf parity.decode",
+    "3 (CONTROL)",
+    "1 (NORMAL)",
+    proved=True,
+    blame="conversion",
+)
 def word_typed_as_control(r):
     r.gguf["tokenizer.ggml.token_type"][r.id("Ġwater")] = CONTROL
 
 
-@cases.fault({"marker-shown": "warn"}, "gguf parity.decode", OPEN, "CONTROL")
+@cases.fault({"marker-shown": "warn"}, "gguf parity.decode", OPEN, "CONTROL", blame="conversion")
 def marker_typed_as_visible(r):
     r.gguf["tokenizer.ggml.token_type"][r.id(OPEN)] = USER_DEFINED
 
 
 @cases.fault(
-    {"gguf-scores-differ": "fail"}, "gguf parity.text", "tokenizer.ggml.scores", base=sentence_piece, proved=True
+    {"gguf-scores-differ": "fail"},
+    "gguf parity.text",
+    "tokenizer.ggml.scores",
+    base=sentence_piece,
+    proved=True,
+    blame="conversion",
 )
 def scores_negated(r):
     r.gguf["tokenizer.ggml.scores"] = [-score for score in r.gguf["tokenizer.ggml.scores"]]
 
 
 @cases.fault(
-    {"gguf-prefix-space": "fail"}, "gguf parity.text", "add_space_prefix to true", base=sentence_piece, proved=True
+    {"gguf-prefix-space": "fail"},
+    "gguf parity.text",
+    "add_space_prefix to true",
+    base=sentence_piece,
+    proved=True,
+    blame="conversion",
 )
 def no_prefix_space(r):
     r.gguf["tokenizer.ggml.add_space_prefix"] = False
 
 
 @cases.fault(
-    {"gguf-name-changes-markers": "fail"}, "gguf parity.text", "general.name", base=sentence_piece, proved=True
+    {"gguf-name-changes-markers": "fail"},
+    "gguf parity.text",
+    "general.name",
+    base=sentence_piece,
+    proved=True,
+    blame="engine",
 )
 def name_of_another_family(r):
     r.gguf["general.name"] = "Phi-3 tribute"
@@ -132,6 +163,7 @@ def name_of_another_family(r):
     "exllamav2 parity.text",
     "prepend_scheme",
     base=sentence_piece,
+    blame="engine",
 )
 def prefix_space_at_the_start_only(r):
     r.tokenizer["normalizer"] = None
@@ -153,7 +185,9 @@ def no_decoder(r):
     r.tokenizer["decoder"] = None
 
 
-@cases.fault({"decoding-removes-spaces": "warn"}, "gguf roundtrip.text", "clean_spaces to false", proved=True)
+@cases.fault(
+    {"decoding-removes-spaces": "warn"}, "gguf roundtrip.text", "clean_spaces to false", proved=True, blame="conversion"
+)
 def llama_cpp_cleans_spaces(r):
     r.gguf["tokenizer.ggml.clean_spaces"] = True
 
@@ -212,13 +246,19 @@ def sentencepiece_has_another_piece(r):
     change_proto(r, lambda proto: setattr(proto.pieces[r.id("▁water")], "piece", "▁although"))
 
 
-@cases.fault({"unexplained": "fail"}, "gguf parity.text", "no known cause")
+@cases.fault({"unexplained": "fail"}, "gguf parity.text", "no known cause", blame="unknown")
 def split_that_llama_cpp_does_not_have(r):
     for _ in range(2):  # so that leaving one step out explains nothing
         split_first(r, String="iv")
 
 
-@cases.fault({"gguf-merges-differ": "fail", "gguf-pre-wrong": "fail"}, "gguf parity.text", MERGES, proved=True)
+@cases.fault(
+    {"gguf-merges-differ": "fail", "gguf-pre-wrong": "fail"},
+    "gguf parity.text",
+    MERGES,
+    proved=True,
+    blame="conversion",
+)
 def two_faults_in_one_cell(r):
     r.gguf[PRE] = "qwen2"
     del r.gguf[MERGES][-3:]
@@ -235,7 +275,7 @@ def byte_fallback_off(r):
     r.tokenizer["model"]["byte_fallback"] = False
 
 
-@cases.fault({"prefix-space-doubled": "fail"}, "hf parity.text", "Metaspace", base=sentence_piece)
+@cases.fault({"prefix-space-doubled": "fail"}, "hf parity.text", "Metaspace", base=sentence_piece, blame="engine")
 def class_runs_the_sentencepiece_model(r):
     r.gguf = None
     r.files = {
@@ -244,7 +284,9 @@ def class_runs_the_sentencepiece_model(r):
     }
 
 
-@cases.fault({"gguf-prefix-space": "fail"}, "gguf parity.text", "add_space_prefix", base=sentence_piece)
+@cases.fault(
+    {"gguf-prefix-space": "fail"}, "gguf parity.text", "add_space_prefix", base=sentence_piece, blame="conversion"
+)
 def sentencepiece_as_the_reference(r):
     r.entry["reference"] = "sentencepiece"
     r.gguf["tokenizer.ggml.add_space_prefix"] = False
@@ -260,7 +302,9 @@ def spaces_come_back_as_signs(r):
     del r.tokenizer["decoder"]["decoders"][0]
 
 
-@cases.fault({"gguf-prefix-space": "fail"}, "gguf roundtrip.text", "add_space_prefix to false", proved=True)
+@cases.fault(
+    {"gguf-prefix-space": "fail"}, "gguf roundtrip.text", "add_space_prefix to false", proved=True, blame="conversion"
+)
 def byte_level_gguf_strips_a_space(r):
     r.gguf["tokenizer.ggml.add_space_prefix"] = True
 
@@ -283,7 +327,7 @@ def neither_unk_nor_byte_fallback(r):
     r.tokenizer["model"] |= {"byte_fallback": False, "unk_token": None}
 
 
-@cases.fault({"class-removes-markers": "warn"}, "hf parity.decode", "WhisperTokenizer", "<|0.00|>")
+@cases.fault({"class-removes-markers": "warn"}, "hf parity.decode", "WhisperTokenizer", "<|0.00|>", blame="engine")
 def class_takes_a_marker_for_a_timestamp(r):
     only_in(r, "hf")
     r.rename(SPARE, "<|0.00|>")
@@ -291,7 +335,7 @@ def class_takes_a_marker_for_a_timestamp(r):
     r.tokenizer_config.update(tokenizer_class="WhisperTokenizer", unk_token=OPEN)
 
 
-@cases.fault({"marker-hidden": "warn"}, "gguf parity.decode", OPEN, "USER_DEFINED")
+@cases.fault({"marker-hidden": "warn"}, "gguf parity.decode", OPEN, "USER_DEFINED", blame="conversion")
 def visible_marker_typed_as_control(r):
     only_in(r, "gguf")
     r.flag(OPEN, special=False)
@@ -303,37 +347,47 @@ def flag_that_every_column_follows(r):
     r.flag(SPARE, rstrip=True)
 
 
-@cases.fault({"prefix-space-missing": "fail"}, "gguf parity.text", "add_prefix_space is true")
+@cases.fault({"prefix-space-missing": "fail"}, "gguf parity.text", "add_prefix_space is true", blame="engine")
 def byte_level_adds_a_space(r):
     only_in(r, "gguf")
     r.tokenizer["pre_tokenizer"] = r.tokenizer["pre_tokenizer"]["pretokenizers"][1] | {"add_prefix_space": True}
     r.gguf |= {PRE: "gpt-2", "tokenizer.ggml.clean_spaces": False}
 
 
-@cases.fault({"split-approximated": "fail"}, "gguf parity.text", "capitals", base=partial(with_words, "aÉ"))
+@cases.fault(
+    {"split-approximated": "fail"}, "gguf parity.text", "capitals", base=partial(with_words, "aÉ"), blame="engine"
+)
 def capital_that_llama_cpp_does_not_know(r):
     r.files.clear()
     r.gguf[PRE] = "tekken"
 
 
-@cases.fault({"token-retyped-by-name": "warn"}, "gguf parity.text", '"</s>"', base=partial(with_words, "</s>"))
+@cases.fault(
+    {"token-retyped-by-name": "warn"}, "gguf parity.text", '"</s>"', base=partial(with_words, "</s>"), blame="engine"
+)
 def closing_tag_is_an_ordinary_token(r):
     pass
 
 
-@cases.fault({"unicode-table-age": "note"}, "gguf parity.text", base=partial(with_words, "a\u1c89"))
+@cases.fault({"unicode-table-age": "note"}, "gguf parity.text", base=partial(with_words, "a\u1c89"), blame="engine")
 def word_with_a_new_letter(r):
     pass
 
 
-@cases.fault({"unexplained-in-rare-text": "warn"}, "gguf parity.text", "\\x01", base=partial(with_words, "\x01\x01"))
+@cases.fault(
+    {"unexplained-in-rare-text": "warn"},
+    "gguf parity.text",
+    "\\x01",
+    base=partial(with_words, "\x01\x01"),
+    blame="unknown",
+)
 def split_on_a_control_character(r):
     only_in(r, "gguf")
     for _ in range(2):
         split_first(r, String="\x01")
 
 
-@cases.fault({"unexplained-decoding": "fail"}, "gguf parity.decode", "how llama.cpp decodes")
+@cases.fault({"unexplained-decoding": "fail"}, "gguf parity.decode", "how llama.cpp decodes", blame="unknown")
 def decoder_step_that_llama_cpp_lacks(r):
     only_in(r, "gguf")
     step = {"type": "Replace", "pattern": {"String": "river"}, "content": "stream"}
@@ -347,22 +401,22 @@ def wordpiece_fault(code, *says, status="fail", **more):
     return cases.fault({code: status} | IN_WORDPIECE | more, "gguf parity.text", *says, base=word_piece)
 
 
-@wordpiece_fault("long-word-limit", "max_input_chars_per_word is 100")
+@wordpiece_fault("long-word-limit", "max_input_chars_per_word is 100", blame="engine")
 def word_over_the_limit(r):
     pass
 
 
-@wordpiece_fault("rare-whitespace", "U+0085")
+@wordpiece_fault("rare-whitespace", "U+0085", blame="engine")
 def control_that_parts_words(r):
     pass
 
 
-@wordpiece_fault("space-sign-in-text", "U+2581")
+@wordpiece_fault("space-sign-in-text", "U+2581", blame="engine")
 def space_sign_in_the_text(r):
     pass
 
 
-@wordpiece_fault("gguf-normalizer", "capital letters", "normalizer.lowercase to false")
+@wordpiece_fault("gguf-normalizer", "capital letters", "normalizer.lowercase to false", blame="conversion")
 def gguf_lowers_a_cased_vocabulary(r):
     r.gguf["tokenizer.ggml.normalizer.lowercase"] = True
 
@@ -375,18 +429,18 @@ def strip_accents(r, old, new):
     r.gguf[TOKENS][vocabulary[new]] = f"▁{new}"
 
 
-@wordpiece_fault("wordpiece-drops-marks", "spacing marks")
+@wordpiece_fault("wordpiece-drops-marks", "spacing marks", blame="engine")
 def word_with_a_vowel_sign(r):
     strip_accents(r, "river", "कि")
 
 
-@wordpiece_fault("wordpiece-truncates-decomposition", "Hangul", **{"wordpiece-drops-marks": "fail"})
+@wordpiece_fault("wordpiece-truncates-decomposition", "Hangul", **{"wordpiece-drops-marks": "fail"}, blame="engine")
 def syllable_whose_consonant_is_a_word(r):
     strip_accents(r, "river", "\uac00")
     strip_accents(r, "water", "\u1100")
 
 
-@cases.fault({"tied-scores": "note"}, "sentencepiece parity.text", base=unigram)
+@cases.fault({"tied-scores": "note"}, "sentencepiece parity.text", base=unigram, blame="engine")
 def runs_that_split_in_two_ways(r):
     only_in(r, "sentencepiece")
 
@@ -399,7 +453,13 @@ def conversion_does_not_trim_the_end(r):
     r.tokenizer["normalizer"]["normalizers"][0]["pattern"] = {"Regex": r"\A +"}
 
 
-@cases.fault({"normalizers-disagree": "warn"}, "sentencepiece parity.text", "graphemes", base=with_a_character_map)
+@cases.fault(
+    {"normalizers-disagree": "warn"},
+    "sentencepiece parity.text",
+    "graphemes",
+    base=with_a_character_map,
+    blame="engine",
+)
 def character_map_on_stacked_marks(r):
     only_in(r, "sentencepiece")
 

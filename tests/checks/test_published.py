@@ -44,7 +44,9 @@ def with_runs_of_spaces():
     return r
 
 
-@cases.fault({"marker-not-decoded": "fail"}, "exllamav2 roundtrip.text", '"▁▁"', base=with_runs_of_spaces)
+@cases.fault(
+    {"marker-not-decoded": "fail"}, "exllamav2 roundtrip.text", '"▁▁"', base=with_runs_of_spaces, blame="engine"
+)
 def engine_prints_added_spaces_as_signs(r):
     only_in(r, "exllamav2")
 
@@ -57,7 +59,14 @@ def decoder_strips_a_space_that_nothing_adds(r):
     del r.tokenizer["normalizer"]["normalizers"][0]
 
 
-@cases.fault({"gguf-prefix-space": "fail"}, "gguf parity.decode", "add_space_prefix", base=sentence_piece, proved=True)
+@cases.fault(
+    {"gguf-prefix-space": "fail"},
+    "gguf parity.decode",
+    "add_space_prefix",
+    base=sentence_piece,
+    proved=True,
+    blame="conversion",
+)
 def gguf_strips_a_space_that_the_source_does_not_add(r):
     only_in(r, "gguf")
     del r.tokenizer["normalizer"]["normalizers"][0], r.tokenizer["decoder"]["decoders"][-1]
@@ -79,13 +88,17 @@ def converter_takes_a_token_from_the_config(r):
 
 
 @cases.fault(
-    {"token-retyped-by-name": "warn"}, "gguf parity.text", "<fim_prefix>", base=lambda: with_words("<fim_prefix>")
+    {"token-retyped-by-name": "warn"},
+    "gguf parity.text",
+    "<fim_prefix>",
+    base=lambda: with_words("<fim_prefix>"),
+    blame="engine",
 )
 def infill_marker_is_an_ordinary_token(r):
     only_in(r, "gguf")
 
 
-@cases.fault({"token-cut-at-nul": "warn"}, "gguf parity.decode", "U+0000", base=sentence_piece)
+@cases.fault({"token-cut-at-nul": "warn"}, "gguf parity.decode", "U+0000", base=sentence_piece, blame="engine")
 def token_that_is_nul(r):
     only_in(r, "gguf")
     respell(r, "▁water", "\0")
@@ -98,7 +111,7 @@ def bos_that_no_file_names(r):
     del r.tokenizer_config["bos_token"], r.config["bos_token_id"], r.generation_config["bos_token_id"]
 
 
-@cases.fault({"space-sign-in-text": "warn"}, "gguf special.markers", base=with_runs_of_spaces)
+@cases.fault({"space-sign-in-text": "warn"}, "gguf special.markers", base=with_runs_of_spaces, blame="engine")
 def added_spaces_written_as_signs(r):
     only_in(r, "gguf")
 
@@ -109,6 +122,7 @@ def added_spaces_written_as_signs(r):
     "bos_token to null",
     base=lambda: with_words(' "'),
     proved=True,
+    blame="engine",
 )
 def no_bos_and_a_word_at_the_default_id(r):
     only_in(r, "exllamav2")

@@ -83,7 +83,15 @@ def special_tags_that_the_server_keeps(r):
         retype(r, token)
 
 
-@fault({"call-not-parsed": "fail"}, "reply.call", "token_type", "USER_DEFINED", base=with_quoted_calls, proved=True)
+@fault(
+    {"call-not-parsed": "fail"},
+    "reply.call",
+    "token_type",
+    "USER_DEFINED",
+    base=with_quoted_calls,
+    proved=True,
+    blame="conversion",
+)
 def hidden_quote(r):
     retype(r, QUOTE)
 
@@ -94,7 +102,13 @@ def calls_are_taught_and_not_written(r):
     use(r, calls="[]", tools="{% if tools %}{{ tools | tojson }}" + lesson + "{% endif %}")
 
 
-@fault({"call-not-parsed": "fail", "thought-not-parsed": "fail"}, "reply.call", "is not the template of", proved=True)
+@fault(
+    {"call-not-parsed": "fail", "thought-not-parsed": "fail"},
+    "reply.call",
+    "is not the template of",
+    proved=True,
+    blame="conversion",
+)
 def stale_template(r):
     r.gguf["tokenizer.chat_template"] = TEMPLATE
 
@@ -104,32 +118,38 @@ def arguments_are_escaped(r):
     use(r, call=TAGGED_CALL.replace("v if", "v | replace('&', '&amp;') if"))
 
 
-@fault({"thought-not-parsed": "fail"}, "reply.thought", "reasoning comes back as content")
+@fault({"thought-not-parsed": "fail"}, "reply.thought", "reasoning comes back as content", blame="engine")
 def thoughts_are_only_stripped(r):
     use(r, thought="", text="{{ (m.content or '').split('</think>')[-1] }}", prompt="<think>")
 
 
-@fault({"content-altered": "fail"}, "reply.plain", 'leaves "<|picture|>" in')
+@fault({"content-altered": "fail"}, "reply.plain", 'leaves "<|picture|>" in', blame="engine")
 def turns_are_signed(r):
     use(r, end="<|picture|>" + CLOSE)
 
 
-@fault({"request-refused": "fail"}, "reply.call", "a chat with tools", "sort_keys")
+@fault({"request-refused": "fail"}, "reply.call", "a chat with tools", "sort_keys", blame="engine")
 def tools_are_sorted(r):
     use(r, tools="{% if tools %}{{ tools | tojson(sort_keys=true) }}{% endif %}")
 
 
-@fault({"reply-runs-on": "fail"}, "reply.plain", "eos_token_id")
+@fault({"reply-runs-on": "fail"}, "reply.plain", "eos_token_id", blame="conversion")
 def endless(r):
     r.gguf["tokenizer.ggml.eos_token_id"] = r.id(EOS)
 
 
-@fault({"reply-cut-short": "fail"}, "reply.thought", "eom_token_id")
+@fault({"reply-cut-short": "fail"}, "reply.thought", "eom_token_id", blame="conversion")
 def stops_after_the_thought(r):
     r.gguf["tokenizer.ggml.eom_token_id"] = r.id("</think>")
 
 
-@fault({"finish-reason-wrong": "warn"}, "careless reply.call", "when it streams", '"stop" in place of "tool_calls"')
+@fault(
+    {"finish-reason-wrong": "warn"},
+    "careless reply.call",
+    "when it streams",
+    '"stop" in place of "tool_calls"',
+    blame="engine",
+)
 def stream_ends_as_a_plain_reply(r):
     r.entry["backends"] = ["careless"]
 

@@ -36,22 +36,22 @@ def differs_only_in_its_type(r):
     r.gguf["general.file_type"] = 7
 
 
-@cases.fault(DIFFER, HERE, "model.gguf is the odd one out", TEMPLATE_KEY, "a-Q4_0.gguf, b.gguf")
+@cases.fault(DIFFER, HERE, "model.gguf is the odd one out", TEMPLATE_KEY, "a-Q4_0.gguf, b.gguf", blame="conversion")
 def has_another_template(r):
     r.gguf[TEMPLATE_KEY] = OTHER_TEMPLATE
 
 
-@cases.fault(DIFFER, HERE, EOS_KEY)
+@cases.fault(DIFFER, HERE, EOS_KEY, blame="conversion")
 def has_another_eos(r):
     r.gguf[EOS_KEY] = r.id(EOS)
 
 
-@cases.fault({"gguf-siblings-differ": "warn"}, HERE, f"{EOS_KEY}, {EOT_KEY}")
+@cases.fault({"gguf-siblings-differ": "warn"}, HERE, f"{EOS_KEY}, {EOT_KEY}", blame="conversion")
 def swaps_its_stops(r):
     r.gguf[EOS_KEY], r.gguf[EOT_KEY] = r.gguf[EOT_KEY], r.gguf[EOS_KEY]
 
 
-@cases.fault({"gguf-siblings-differ": "warn"}, HERE, "padding_token_id")
+@cases.fault({"gguf-siblings-differ": "warn"}, HERE, "padding_token_id", blame="conversion")
 def has_a_pad_token(r):
     r.gguf["tokenizer.ggml.padding_token_id"] = r.id(SPARE)
 

@@ -77,7 +77,7 @@ def both_configs_have_another_pad(r):
     r.config["pad_token_id"] = r.generation_config["pad_token_id"] = r.id(OTHER_SPARE)
 
 
-@cases.fault({"gguf-role-wrong": "warn"}, "files special.roles", "bos_token_id")
+@cases.fault({"gguf-role-wrong": "warn"}, "files special.roles", "bos_token_id", blame="conversion")
 def gguf_has_a_word_as_a_bos_that_is_never_inserted(r):
     r.tokenizer["post_processor"], r.gguf["tokenizer.ggml.add_bos_token"] = None, False
     r.use_template(TEMPLATE.replace("{{ bos_token }}", ""))
@@ -115,27 +115,44 @@ def pad_token_is_not_a_token(r):
     r.tokenizer_config["pad_token"] = "<blank>"
 
 
-@cases.fault({"gguf-role-wrong": "fail"}, "gguf special.roles", "eos_token_id is 9000", "to 603")
+@cases.fault({"gguf-role-wrong": "fail"}, "gguf special.roles", "eos_token_id is 9000", "to 603", blame="conversion")
 def gguf_eos_beyond_the_vocabulary(r):
     r.gguf["tokenizer.ggml.eos_token_id"] = 9000
 
 
-@cases.fault({"gguf-role-wrong": "fail"}, "gguf special.wrapping", "bos_token_id is absent", "to 600", proved=True)
+@cases.fault(
+    {"gguf-role-wrong": "fail"},
+    "gguf special.wrapping",
+    "bos_token_id is absent",
+    "to 600",
+    proved=True,
+    blame="conversion",
+)
 def gguf_without_bos(r):
     del r.gguf["tokenizer.ggml.bos_token_id"]
 
 
-@cases.fault({"gguf-role-wrong": "fail"}, "gguf-native special.wrapping", "bos_token_id is absent", proved=True)
+@cases.fault(
+    {"gguf-role-wrong": "fail"},
+    "gguf-native special.wrapping",
+    "bos_token_id is absent",
+    proved=True,
+    blame="conversion",
+)
 def gguf_without_bos_when_rebuilt(r):
     del r.gguf["tokenizer.ggml.bos_token_id"]
 
 
-@cases.fault({"wrapping-differs": "fail"}, "gguf special.wrapping", "add_bos_token to true", proved=True)
+@cases.fault(
+    {"wrapping-differs": "fail"}, "gguf special.wrapping", "add_bos_token to true", proved=True, blame="conversion"
+)
 def gguf_adds_no_bos(r):
     r.gguf["tokenizer.ggml.add_bos_token"] = False
 
 
-@cases.fault({"wrapping-differs": "fail"}, "gguf special.wrapping", "add_eos_token to false", proved=True)
+@cases.fault(
+    {"wrapping-differs": "fail"}, "gguf special.wrapping", "add_eos_token to false", proved=True, blame="conversion"
+)
 def gguf_adds_eos(r):
     r.gguf["tokenizer.ggml.add_eos_token"] = True
 
@@ -161,12 +178,19 @@ def flag_in_one_file(r):
     r.records(SPARE)[1]["lstrip"] = True
 
 
-@cases.fault({"gguf-token-type-wrong": "fail"}, "gguf special.markers", "token_type is 1 (NORMAL)", OPEN, proved=True)
+@cases.fault(
+    {"gguf-token-type-wrong": "fail"},
+    "gguf special.markers",
+    "token_type is 1 (NORMAL)",
+    OPEN,
+    proved=True,
+    blame="conversion",
+)
 def marker_typed_normal(r):
     r.gguf["tokenizer.ggml.token_type"][r.id(OPEN)] = NORMAL
 
 
-@cases.fault({"gguf-tokens-differ": "fail"}, "gguf special.markers", "[PAD602]", OPEN, proved=True)
+@cases.fault({"gguf-tokens-differ": "fail"}, "gguf special.markers", "[PAD602]", OPEN, proved=True, blame="conversion")
 def filler_for_a_marker(r):
     r.gguf["tokenizer.ggml.tokens"][602] = "[PAD602]"
     r.gguf["tokenizer.ggml.token_type"][602] = UNUSED

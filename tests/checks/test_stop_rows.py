@@ -41,13 +41,13 @@ def only_rows_that_are_read_lie_close(r):
     give(r, embeddings, head)
 
 
-@cases.fault(UNTRAINED, "files special.trained", "model.gguf", "output.weight")
+@cases.fault(UNTRAINED, "files special.trained", "model.gguf", "output.weight", blame="unknown")
 def only_the_gguf_has_the_untrained_head(r):
     into_folder(r, *matrices(r, RUNS_ON))
     into_gguf(r, *untrained(r), "Q8_0")
 
 
-@cases.fault(UNTRAINED, "files special.trained", "token_embd.weight", "a copy of another")
+@cases.fault(UNTRAINED, "files special.trained", "token_embd.weight", "a copy of another", blame="unknown")
 def exact_copy_in_four_bits(r):
     embeddings, _ = matrices(r, RUNS_ON)
     embeddings[r.id(CLOSE)] = embeddings[r.id(SPARE)]

@@ -76,7 +76,9 @@ def method_of_a_python_dict_for_tools(r):
     r.use_template(opening_with("{% for tool in tools or [] %}{{ tool.copy().type }}{% endfor %}"))
 
 
-@portable.fault(WARNS, "files chat.portable", "tokenizer.chat_template, line 2, has {% generation %}")
+@portable.fault(
+    WARNS, "files chat.portable", "tokenizer.chat_template, line 2, has {% generation %}", blame="conversion"
+)
 def mask_in_the_served_copy(r):
     r.use_template(MASKED)
 
@@ -92,7 +94,9 @@ def python_method_behind_a_mask(r):
     r.tokenizer_config["chat_template"] = MASKED.replace(CONTENT, "{{ message.content.removeprefix(' ') }}")
 
 
-@in_js.fault(DIFFERS, f"{JS} chat.rendering", "line 2, uses the method lstrip", 'and in Python "  Sum these')
+@in_js.fault(
+    DIFFERS, f"{JS} chat.rendering", "line 2, uses the method lstrip", 'and in Python "  Sum these', blame="engine"
+)
 def argument_that_is_ignored(r):
     r.use_template(printing("{{ message.content.lstrip('\\n') }}"))
 
@@ -107,7 +111,9 @@ def error_that_names_no_line(r):
     r.use_template(printing("{% for a, b in [(1, 2)] %}{% endfor %}" + CONTENT))
 
 
-@in_server.fault({"server-converts-chat": "note"}, f"{SERVER} chat.rendering", "today's date as date_string")
+@in_server.fault(
+    {"server-converts-chat": "note"}, f"{SERVER} chat.rendering", "today's date as date_string", blame="engine"
+)
 def date_from_the_server(r):
     r.use_template(opening_with("{{ date_string | default('26 Jul 2024') }} {{ strftime_now('%Y-%m-%d %H:%M') }}"))
 
@@ -117,17 +123,23 @@ def no_bos_beside_a_date(r):
     r.use_template(TEMPLATE.replace("{{ bos_token }}", "{{ strftime_now('%Y') }}"))
 
 
-@in_server.fault(FAILS, f"{SERVER} chat.rendering", "line 1, uses the method zfill", "a chat with tools")
+@in_server.fault(
+    FAILS, f"{SERVER} chat.rendering", "line 1, uses the method zfill", "a chat with tools", blame="conversion"
+)
 def method_that_the_server_lacks(r):
     r.use_template(opening_with("{% if tools %}{{ tools[0].type.zfill(9) }}{% endif %}"))
 
 
-@in_server.fault({"load-refused-for-template": "fail"}, f"{SERVER} chat.rendering", "line 2, is", "sameas true")
+@in_server.fault(
+    {"load-refused-for-template": "fail"}, f"{SERVER} chat.rendering", "line 2, is", "sameas true", blame="conversion"
+)
 def syntax_that_the_server_lacks(r):
     r.use_template(printing("{% if message is sameas true %}{% endif %}" + CONTENT))
 
 
-@in_server.fault({"server-converts-chat": "fail"}, f"{SERVER} chat.rendering", "leaves pad_token undefined")
+@in_server.fault(
+    {"server-converts-chat": "fail"}, f"{SERVER} chat.rendering", "leaves pad_token undefined", blame="engine"
+)
 def token_that_the_server_does_not_pass(r):
     r.tokenizer_config["pad_token"], r.gguf["tokenizer.ggml.padding_token_id"] = SPARE, r.id(SPARE)
     r.use_template(opening_with("{{ pad_token }}"))
@@ -138,18 +150,20 @@ def line_ends_of_windows(r):
     r.use_template(TEMPLATE.replace("\n", "\r\n"))
 
 
-@tokenized_in_js.fault({"digits-only-ascii": "fail"}, f"{JS} parity.text", "is a Digits step")
+@tokenized_in_js.fault({"digits-only-ascii": "fail"}, f"{JS} parity.text", "is a Digits step", blame="engine")
 def digits_step(r):
     pass
 
 
-@tokenized_in_js.fault({"decoding-drops-feff": "warn"}, f"{JS} roundtrip.text", "U+FEFF", base=sentence_piece)
+@tokenized_in_js.fault(
+    {"decoding-drops-feff": "warn"}, f"{JS} roundtrip.text", "U+FEFF", base=sentence_piece, blame="engine"
+)
 def byte_tokens(r):
     pass
 
 
 @tokenized_in_server.fault(
-    {"token-retyped-by-name": "warn"}, f"{SERVER} parity.text", "</s>", base=partial(with_words, "</s>")
+    {"token-retyped-by-name": "warn"}, f"{SERVER} parity.text", "</s>", base=partial(with_words, "</s>"), blame="engine"
 )
 def tag_that_the_server_knows(r):
     pass

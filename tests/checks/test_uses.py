@@ -8,6 +8,8 @@ from releases import BOS, CLOSE, EOS, OTHER_SPARE, SPARE, TEMPLATE, byte_level, 
 from tokparity.cache.keys import ReleaseContents
 from tokparity.release.hf.folder import Folder
 
+pytestmark = pytest.mark.slow
+
 _CHECKS = "chat.processor or special.infill or special.pooling or special.roles or special.wrapping"
 cases = Cases("--profile", "quick", "-k", _CHECKS)
 IMAGE, SEEN, POOLED = "<picture>", "files chat.processor", "files special.pooling"
@@ -126,21 +128,37 @@ def add_markers(r, names):
 
 
 @cases.fault(
-    {"infill-markers-unknown": "warn"}, "gguf special.infill", "fim_mid_token_id to 608", base=small, proved=True
+    {"infill-markers-unknown": "warn"},
+    "gguf special.infill",
+    "fim_mid_token_id to 608",
+    base=small,
+    proved=True,
+    blame="conversion",
 )
 def infill_markers_are_unnamed(r):
     add_markers(r, FIM)
 
 
 @cases.fault(
-    {"infill-markers-unknown": "warn"}, "gguf special.infill", "suffix_token_id to 607", base=small, proved=True
+    {"infill-markers-unknown": "warn"},
+    "gguf special.infill",
+    "suffix_token_id to 607",
+    base=small,
+    proved=True,
+    blame="conversion",
 )
 def old_key_names_another_marker(r):
     add_markers(r, ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"))
     r.gguf["tokenizer.ggml.suffix_token_id"] = r.id(SPARE)
 
 
-@cases.fault({"infill-markers-unknown": "note"}, "gguf special.infill", "if the model was trained", base=small)
+@cases.fault(
+    {"infill-markers-unknown": "note"},
+    "gguf special.infill",
+    "if the model was trained",
+    base=small,
+    blame="conversion",
+)
 def infill_markers_are_only_reserved(r):
     add_markers(r, ("[INST]", "[PREFIX]", "[MIDDLE]", "[SUFFIX]"))
 
@@ -187,14 +205,26 @@ def gguf_eos_is_the_appended_token(r):
     del r.files["generation_config.json"]
 
 
-@cases.fault({"wrapping-differs": "fail"}, "gguf special.wrapping", "eos_token_id to 601", "eot_token_id to 603")
+@cases.fault(
+    {"wrapping-differs": "fail"},
+    "gguf special.wrapping",
+    "eos_token_id to 601",
+    "eot_token_id to 603",
+    blame="conversion",
+)
 def gguf_appends_the_turn_end(r):
     pool(r, pooling_mode="lasttoken")
     append_eos(r)
     del r.gguf[GGUF_EOT]
 
 
-@cases.fault({"wrapping-differs": "fail"}, "gguf special.wrapping", "add_eos_token to true", "eos_token_id to 601")
+@cases.fault(
+    {"wrapping-differs": "fail"},
+    "gguf special.wrapping",
+    "add_eos_token to true",
+    "eos_token_id to 601",
+    blame="conversion",
+)
 def gguf_lacks_the_flag_and_the_id(r):
     gguf_appends_the_turn_end(r)
     del r.gguf["tokenizer.ggml.add_eos_token"]
@@ -218,7 +248,7 @@ def template_appends_the_pooled_token(r):
     r.files["sentence_bert_config.json"] = {"modality_config": {"message": {}}}
 
 
-@cases.fault({"pooling-differs": "fail"}, POOLED, "set llama.pooling_type to 1")
+@cases.fault({"pooling-differs": "fail"}, POOLED, "set llama.pooling_type to 1", blame="conversion")
 def gguf_pools_otherwise(r):
     pool(r, pooling_mode_mean_tokens=True)
     r.gguf[POOLING_TYPE] = 2

@@ -46,33 +46,49 @@ def turn_end_is_not_the_tokenizers_eos(release):
     release.tokenizer_config["eos_token"] = EOS
 
 
-@CASES.fault({"class-overrides-pipeline": "fail"}, "vllm chat.ids", "without Digits", base=caller, proved=True)
+@CASES.fault(
+    {"class-overrides-pipeline": "fail"}, "vllm chat.ids", "without Digits", base=caller, proved=True, blame="engine"
+)
 def class_drops_a_step_in_vllm(release):
     release.entry |= HERMES
     release.tokenizer_config.update(tokenizer_class="GPT2Tokenizer", unk_token=SPARE)
 
 
-@CASES.fault({"parsers-found": "note"}, "vllm reply.call", f"{FLAGS}: it then parses every reply", base=caller)
+@CASES.fault(
+    {"parsers-found": "note"}, "vllm reply.call", f"{FLAGS}: it then parses every reply", base=caller, blame="engine"
+)
 def unnamed(release):
     pass
 
 
-@CASES.fault({"call-not-parsed": "fail"}, "vllm reply.call", "pythonic", f"with {FLAGS}", base=caller, proved=True)
+@CASES.fault(
+    {"call-not-parsed": "fail"},
+    "vllm reply.call",
+    "pythonic",
+    f"with {FLAGS}",
+    base=caller,
+    proved=True,
+    blame="consumer",
+)
 def wrong_parser(release):
     release.entry |= HERMES | {"tool_call_parser": "pythonic"}
 
 
-@CASES.fault({"thought-not-parsed": "fail"}, "vllm reply.thought", f"with {FLAGS}", base=caller, proved=True)
+@CASES.fault(
+    {"thought-not-parsed": "fail"}, "vllm reply.thought", f"with {FLAGS}", base=caller, proved=True, blame="consumer"
+)
 def one_parser_named(release):
     release.entry["tool_call_parser"] = "hermes"
 
 
-@CASES.fault({"parser-forces-syntax": "warn"}, "vllm reply.call", "glm45", f"with {FLAGS}", base=caller)
+@CASES.fault(
+    {"parser-forces-syntax": "warn"}, "vllm reply.call", "glm45", f"with {FLAGS}", base=caller, blame="consumer"
+)
 def parser_with_a_grammar(release):
     release.entry |= HERMES | {"tool_call_parser": "glm45"}
 
 
-@CASES.fault({"call-not-parsed": "fail"}, "vllm reply.call", "no choice among", "plugin", base=agent)
+@CASES.fault({"call-not-parsed": "fail"}, "vllm reply.call", "no choice among", "plugin", base=agent, blame="engine")
 def syntax_of_its_own(release):
     release.use_template(
         caller().tokenizer_config["chat_template"].replace('"name"', '"do"').replace("tool_call>", "call>")
@@ -92,6 +108,7 @@ def stop_only_in_the_models_config(release):
     "vllm reply.call",
     "with --enable-auto-tool-choice --tool-call-parser hermes",
     base=caller,
+    blame="engine",
 )
 def insists_on_tools_and_never_thinks(release):
     source = template(thought="", call=JSON_CALL.replace("call>", "tool_call>"))
@@ -105,13 +122,19 @@ def insists_on_tools_and_never_thinks(release):
     "line 4",
     "because it passes arguments as a mapping",
     base=agent,
+    blame="engine",
 )
 def takes_arguments_only_as_text(release):
     release.use_template(template(arguments="{{ '' + c.function.arguments }}"))
 
 
 @RENDERED.fault(
-    {"server-converts-chat": "note"}, "vllm chat.rendering", "when it is passed the same", "keys of a call", base=agent
+    {"server-converts-chat": "note"},
+    "vllm chat.rendering",
+    "when it is passed the same",
+    "keys of a call",
+    base=agent,
+    blame="engine",
 )
 def writes_a_call_whole(release):
     release.use_template(template(arguments="{{ c.function | tojson }}"))
@@ -132,17 +155,17 @@ def plain_lora(release):
     pass
 
 
-@UNMERGED.fault(NEEDS_MERGING, "vllm loading.adapter", "modules_to_save", "merge_and_unload", base=lora)
+@UNMERGED.fault(NEEDS_MERGING, "vllm loading.adapter", "modules_to_save", "merge_and_unload", base=lora, blame="engine")
 def saves_its_embeddings(release):
     release.files["adapter_config.json"]["modules_to_save"] = ["embed_tokens", "lm_head"]
 
 
-@UNMERGED.fault(NEEDS_MERGING, "vllm loading.adapter", NEW, base=lora)
+@UNMERGED.fault(NEEDS_MERGING, "vllm loading.adapter", NEW, base=lora, blame="engine")
 def has_a_token_of_its_own(release):
     append(release)
 
 
-@UNMERGED.fault({"adapter-needs-merging": "warn"}, "vllm loading.adapter", "--chat-template", base=lora)
+@UNMERGED.fault({"adapter-needs-merging": "warn"}, "vllm loading.adapter", "--chat-template", base=lora, blame="engine")
 def has_a_template_of_its_own(release):
     release.tokenizer_config["chat_template"] += "Hello"
 

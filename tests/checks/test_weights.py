@@ -42,7 +42,7 @@ def untrained_row(r):
     give(r, embeddings, head)
 
 
-@cases.fault(NEVER, "gguf weights.stop", "more bits", base=with_weights)
+@cases.fault(NEVER, "gguf weights.stop", "more bits", base=with_weights, blame="unknown")
 def row_that_looks_trained_in_the_gguf(r):
     into_gguf(r, *matrices(r, RUNS_ON), "Q4_0")
     r.entry["backends"] = ["hf", "gguf"]
@@ -86,7 +86,7 @@ def index_names_a_file_that_is_no_shard(r):
     r.files["model.safetensors.index.json"] = {"weight_map": {"a": "model-1.safetensors", "b": "../other.bin"}}
 
 
-@cases.fault(REFUSED, "gguf weights.loading", "blk.0.ffn_up.weight", base=with_weights)
+@cases.fault(REFUSED, "gguf weights.loading", "blk.0.ffn_up.weight", base=with_weights, blame="unknown")
 def gguf_lacks_a_tensor(r):
     del r.gguf_tensors["blk.0.ffn_up.weight"]
 

@@ -56,7 +56,8 @@ def test_the_commands_of_the_readme(tmp_path):
     )
     assert [done.returncode for done in (first, *later)] == [1, 0, 1, 0, 0, 1, 0, 0, 0, 0], [first, *later]
     assert later[-1].stdout.endswith("the gate passes\n")
-    assert [line for line in blocks("text") if line not in first.stdout.splitlines()] == []
+    shown = re.search("```text\n(.*?)```", README, re.DOTALL)[1].splitlines()
+    assert [line for line in shown if line not in first.stdout.splitlines()] == []
     assert all(f"[{extra}] extra" in first.stdout for extra in ("torch", "llama-cpp", "exllamav2"))
     assert "byte-tokens-missing" in (tmp_path / "model/site/index.html").read_text()
 

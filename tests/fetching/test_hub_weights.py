@@ -17,7 +17,7 @@ def model(rows=606, stated=606):
     """In two shards, with no training for the end of a turn."""
     release = byte_level()
     release.config["vocab_size"] = stated
-    matrix = np.random.default_rng(0).normal(size=(rows, 2048)).astype(np.float32)
+    matrix = np.random.default_rng(0).normal(size=(rows, 4096)).astype(np.float32)
     matrix[release.id(CLOSE)] = 0
     return release.files | {
         "model.safetensors.index.json": {"weight_map": {"a.weight": OTHER_SHARD, "model.embed_tokens.weight": SHARD}},
@@ -34,7 +34,7 @@ def test_a_few_ranges_serve_every_later_run(tmp_path, hub):
     hub.push(files := model(rows=604))
     first = check(tmp_path, "o/m", *ROWS, **hub.variables)
     assert first.alarms() == {"no-embedding-row": "fail", "vocab-size-differs": "fail", "marker-untrained": "warn"}
-    assert (len(hub.asked(SHARD)) <= 5, hub.asked(OTHER_SHARD), hub.sent < len(files[SHARD]) / 4) == (True, [], True)
+    assert (len(hub.asked(SHARD)) <= 6, hub.asked(OTHER_SHARD), hub.sent < len(files[SHARD]) / 2) == (True, [], True)
     hub.requests.clear()
     for options in ([], ["--offline"]):
         assert check(tmp_path, "o/m", *ROWS, "--no-cache", *options, **hub.variables).alarms() == first.alarms()

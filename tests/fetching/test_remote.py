@@ -139,7 +139,8 @@ def test_the_token_goes_to_the_hub_alone(serve, tmp_path):
     hub.redirect = f"{storage.url}/blob"
     variables = {"HF_ENDPOINT": hub.url, "HF_HUB_DISABLE_TELEMETRY": "1"}  # or the client may ask for a list of its own
     run = check(tmp_path, "hf://a/b@v1/sub/m-00002-of-00003.gguf", "--profile", "quick", **variables)
-    assert set(hub.requests) == {("/a/b/resolve/v1/sub/m-00001-of-00003.gguf", "Bearer hf_secret")}
+    parts = (f"/a/b/resolve/v1/sub/m-0000{number}-of-00003.gguf" for number in (1, 3))  # the last may have the head
+    assert set(hub.requests) == {(part, "Bearer hf_secret") for part in parts}
     assert fetch(f"{storage.url}/direct.gguf") and not constants.ENDPOINT.startswith(storage.url)
     assert set(storage.requests) == {("/blob", None), ("/direct.gguf", None)}
     assert run.code == 0

@@ -112,8 +112,8 @@ def test_packed_and_unpacked_runs_find_the_same_causes(open_model, base, change)
     inputs = text_inputs(model)
     packed, singly = (id_differences(model, model.backend("gguf"), each) for each in (inputs, unpacked(inputs)))
     assert inputs.packs
-    assert [(item.code, item.status, item.fix) for item in packed] == [
-        (item.code, item.status, item.fix) for item in singly
+    assert [(item.code, item.grade, item.fix) for item in packed] == [
+        (item.code, item.grade, item.fix) for item in singly
     ]
     assert len(packed) == (release.gguf != base().gguf)
 

@@ -99,7 +99,7 @@ def test_each_split_is_llama_cpps(open_model, name):
     found = id_differences(model, theirs, Inputs([*texts, "the Danube"]))
     assert model.reference is ours
     allowed = {"split-approximated"} if SPLITS[name] in APPROXIMATED else set()
-    assert [(item.code, item.examples[0]) for item in found if item.status != "note" and item.code not in allowed] == []
+    assert [(item.code, item.examples[0]) for item in found if item.grade != "note" and item.code not in allowed] == []
     assert added_by(ours) == added_by(theirs)
 
 

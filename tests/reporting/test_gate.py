@@ -3,7 +3,7 @@
 import pytest
 
 from releases import byte_level
-from reports import cell, finding, load, report, save
+from reports import cell, finding, load, publish, report, save
 from running import FAST, check, tokparity, write_models
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
 from tokparity.reporting.gate import as_markdown, compare
@@ -168,3 +168,11 @@ def test_a_report_that_has_lost_its_fingerprints_fails(tmp_path):
     assert tokparity("gate", whole, "--baseline", baseline, "--update").code == 0
     run = tokparity("gate", save(tmp_path / "2.json", loaded), "--baseline", baseline)
     assert (run.code, "has no fingerprints" in run.out) == (1, True)
+
+
+def test_an_own_check_may_raise_one_of_our_codes_with_other_values(tmp_path):
+    own = finding(place={"file": "config.json"}, values={"mine": 1})
+    assert (
+        "the summary of"
+        in (publish(tmp_path, save(tmp_path / "r.json", cell("m hf a.b", own))) / "index.html").read_text()
+    )

@@ -14,6 +14,8 @@ from running import check, tokparity, write_models
 from tokparity.core.results import Example
 from tokparity.reporting.legacy import old_anchor_digest
 
+pytestmark = pytest.mark.slow
+
 SECRET = "Zanzibar"
 # It loses a system message, and quotes the user's text in an error.
 TEMPLATE = (

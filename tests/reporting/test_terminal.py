@@ -37,12 +37,14 @@ def test_one_fault_is_shown_and_counted_once():
         "    tokenizer.json  1",
         "    transformers    2",
     ]
-    assert text.splitlines()[-6:] == [
+    assert text.splitlines()[-7:] == [
         "Verdict for m",
         "  model files       FAIL    replies never end",
         "  transformers 1.0  FAIL    as for model files",
         "  ExLlamaV2 1.0     FAIL    as for model files; 1 check did not run, generation among them",
         "  No engine was given the model's weights or architecture, so a pass does not show that it can run them.",
+        "  A pass shows that the engine stops on the stop token, "
+        "and not that the model writes it: --weights tries that.",
         "failed: 1 failure in 4 checks, 1 more skipped; 0 s, standard profile, seed 0",
     ]
 

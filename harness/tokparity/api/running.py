@@ -55,7 +55,7 @@ class _Arguments(BaseModel):
 
 
 @dataclass(frozen=True)
-class Request:
+class CheckRequest:
     """One call of `tokparity.check`, with whatever it was given in memory saved in `scratch`."""
 
     plan: Plan
@@ -81,7 +81,7 @@ def run(**options: Any) -> Report:
 
 
 @contextmanager
-def requested(*, source: Any, model: Any, out: Any, **options: Any) -> Iterator[Request]:
+def requested(*, source: Any, model: Any, out: Any, **options: Any) -> Iterator[CheckRequest]:
     """Validate the keywords of `tokparity.check`, and make the plan. Its scratch folder lasts as long as the block."""
     if not _is_path_or_none(out):
         raise TokparityError(f"out= is a {type(out).__name__}, and must be the path of a folder.")
@@ -97,7 +97,7 @@ def requested(*, source: Any, model: Any, out: Any, **options: Any) -> Iterator[
     with tempfile.TemporaryDirectory(prefix="tokparity-", ignore_cleanup_errors=True) as scratch_name:
         scratch = Path(scratch_name)
         plan = _plan(source, model, scratch, options)
-        yield Request(plan, keyword, jobs, scratch, None if out is None else Path(out))
+        yield CheckRequest(plan, keyword, jobs, scratch, None if out is None else Path(out))
 
 
 def _plan(source: Any, model: Any, scratch: Path, options: dict[str, Any]) -> Plan:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tokparity.api import batches, trained_model
 from tokparity.api.report import Report
-from tokparity.api.running import Request, requested, tokenizer_in
+from tokparity.api.running import CheckRequest, requested, tokenizer_in
 from tokparity.backends.backend import EngineError, LoadError
 from tokparity.backends.forward_pass import stop_probabilities
 from tokparity.backends.protocol import Chat, Ids
@@ -165,7 +165,7 @@ class TrainerCheck:
         self._watcher = None
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[Request, Model]]:
+    def _opened(self) -> Iterator[tuple[CheckRequest, Model]]:
         """Save the tokenizer and the configs, and open them as a release. No weights are written."""
         self._started = time.monotonic()
         with ExitStack() as stack:
@@ -204,7 +204,7 @@ class TrainerCheck:
             self._watcher = batches.StreamWatcher(trainer.model, self._pad_id)
         raise UnavailableError(_STREAM)
 
-    def _judged(self, request: Request, model: Model, checks: list[str]) -> Report:
+    def _judged(self, request: CheckRequest, model: Model, checks: list[str]) -> Report:
         """Run these checks, and return the report of all that has been checked so far."""
         assert self._files
         training = Training(self._trainer, model, self._examples, self._why_none)

@@ -33,7 +33,7 @@ _KEEP_THE_TRAINED = (
 )
 
 
-class SentencePieceNormalizerDiffers(Fault, code="sentencepiece-normalizer-differs", grade=FAIL, blame="conversion"):
+class SentencePieceNormalizerDiffers(Fault, code="sentencepiece-normalizer-differs", grade=FAIL):
     """The SentencePiece model and tokenizer.json normalize text differently."""
 
     hurts = effects.WORSE_IN_SOME
@@ -85,9 +85,7 @@ class _VocabulariesDiffer(Fault):
         }
 
 
-class SentencePiecePiecesDiffer(
-    _VocabulariesDiffer, code="sentencepiece-pieces-differ", grade=FAIL, blame="conversion"
-):
+class SentencePiecePiecesDiffer(_VocabulariesDiffer, code="sentencepiece-pieces-differ", grade=FAIL):
     """The SentencePiece model has other tokens than tokenizer.json."""
 
     hurts = effects.WORSE_IN_SOME
@@ -105,7 +103,7 @@ class SentencePiecePiecesDiffer(
         return Fix(text, self.corrections, risk=effects.EITHER_FILE)
 
 
-class RanksDiffer(Fault, code="ranks-differ", grade=FAIL, blame="conversion"):
+class RanksDiffer(Fault, code="ranks-differ", grade=FAIL):
     """tekken.json or a tiktoken file has other tokens or merges than tokenizer.json."""
 
     hurts = effects.WORSE_IN_SOME
@@ -139,7 +137,7 @@ class RankedMergesDiffer(RanksDiffer):
         return {"case": "merges", "source": self.source}
 
 
-class SplitPatternDiffers(Fault, code="split-pattern-differs", grade=FAIL, blame="conversion"):
+class SplitPatternDiffers(Fault, code="split-pattern-differs", grade=FAIL):
     """Two files or engines split text with different regular expressions."""
 
     hurts = effects.WORSE_IN_SOME

@@ -82,7 +82,7 @@ class PreTokenizerOfClass(PreTokenizerLost):
         return {"case": "missing"}
 
 
-class SplitStepMissing(Fault, code="split-step-missing", grade=FAIL, blame="conversion"):
+class SplitStepMissing(Fault, code="split-step-missing", grade=FAIL):
     """tokenizer.json has a pre-tokenizer step that no GGUF can express."""
 
     hurts = effects.WORSE_FROM_GGUF

@@ -21,7 +21,7 @@ from tokparity.release.hf import pipeline
 from tokparity.search.comparison import Comparison, Difference, Explanation
 
 
-class NormalizerStepMissing(Fault, code="normalizer-step-missing", grade=FAIL, blame="conversion"):
+class NormalizerStepMissing(Fault, code="normalizer-step-missing", grade=FAIL):
     """An engine lacks a step of the normalizer."""
 
     hurts = "Users of that engine whose text the normalizer would change: the model is given other ids, with no error."
@@ -47,7 +47,7 @@ class NormalizerStepIgnored(NormalizerStepMissing, blame="engine"):
     """The engine reads tokenizer.json itself, so no conversion can have lost the step."""
 
 
-class ModelOptionDiffers(Fault, code="model-option-differs", grade=FAIL, blame="conversion"):
+class ModelOptionDiffers(Fault, code="model-option-differs", grade=FAIL):
     """An engine ignores `byte_fallback`, `fuse_unk` or `ignore_merges`."""
 
     hurts = effects.WORSE_IN_SOME
@@ -76,7 +76,7 @@ class ModelOptionDiffers(Fault, code="model-option-differs", grade=FAIL, blame="
         return {"stored": self.stored}
 
 
-class TrailingWhitespaceKept(Fault, code="trailing-whitespace-kept", grade=FAIL, blame="conversion"):
+class TrailingWhitespaceKept(Fault, code="trailing-whitespace-kept", grade=FAIL):
     """tokenizer.json keeps final whitespace that SentencePiece drops."""
 
     hurts = effects.WORSE_ON_SUCH_TEXT

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from tokparity.backends.backend import Backend, EngineError
 from tokparity.checks.conversations import content
@@ -22,7 +23,7 @@ from tokparity.checks.reply.parsers import no_parser_works, parsers_for, wrong_p
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import WARN, Fault, Fix, Sample
 from tokparity.core.memo import remembered
-from tokparity.core.results import Edit, Place, Proof
+from tokparity.core.results import Blame, Edit, Place, Proof
 from tokparity.core.text import one_line, quote
 from tokparity.facts.chat import template_for
 from tokparity.facts.model import Model
@@ -82,7 +83,7 @@ class ParserNotSelected(Diagnosis):
     """The server has the right parser, and needs a setting in the model's files to choose it."""
 
     case = "setting"
-    blames_engine = True
+    blame = "engine"
 
     parser: str
 
@@ -101,7 +102,7 @@ class EngineLacksParser(Diagnosis):
     """The server itself says that it cannot read this model's tool calls."""
 
     case = "no-parser"
-    blames_engine = True
+    blame: ClassVar[Blame | None] = "engine"
 
     sign: str  # how it says so
 
@@ -116,7 +117,7 @@ class TemplateWritesNoCalls(EngineLacksParser):
     """The server has no parser because the template gives it no tool call to learn the syntax from."""
 
     case = "unwritten"
-    blames_engine = False
+    blame = None  # the template is at fault
 
     def cause(self, fault: ReplyFault) -> str:
         return (
@@ -146,7 +147,7 @@ class ServerGivesReason(Diagnosis):
     """The server's error message is all that is known."""
 
     case = "error"
-    blames_engine = True
+    blame = "engine"
 
     error: str
 
@@ -191,7 +192,7 @@ class ModelfileTemplateUnfit(Diagnosis):
 class BuiltInTemplateUnfit(ModelfileTemplateUnfit):
     """No Modelfile gives a Go template, and the one that Ollama picks does not fit."""
 
-    blames_engine = True
+    blame = "engine"
 
     def template(self, fault: ReplyFault) -> str:
         return f"the template that {fault.engine} picks for this model"

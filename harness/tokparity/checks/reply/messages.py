@@ -23,7 +23,7 @@ class Diagnosis:
     """Why a server does not hand a message back. Each subclass is a frozen dataclass that words one cause."""
 
     case: ClassVar[str]  # tells the causes apart in a baseline
-    blames_engine: ClassVar[bool] = False  # otherwise the fault's place decides the blame
+    blame: ClassVar[Blame | None] = None  # if it is None, the fault's place decides
 
     def cause(self, fault: "ReplyFault") -> str:
         raise NotImplementedError
@@ -40,7 +40,7 @@ class ParserMisreads(Diagnosis):
     """The server's parser is at fault. This is the cause that remains when no other is found."""
 
     case = "parser"
-    blames_engine = True
+    blame = "engine"
 
     def cause(self, fault: "ReplyFault") -> str:
         return f"the test model wrote the reply as the chat template does, and {fault.engine}'s parser misreads it"
@@ -78,7 +78,7 @@ class ReplyFault(Fault, blame="engine"):
     def blame(self) -> Blame:
         if self.proof is Proof.COULD_NOT_TRY:
             return "unknown"
-        return "engine" if self.diagnosis.blames_engine else self.place.blame
+        return self.diagnosis.blame or self.place.blame
 
     def cause(self) -> str:
         cause = self.diagnosis.cause(self)

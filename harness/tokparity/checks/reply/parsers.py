@@ -75,7 +75,7 @@ class ParsersFound(Fault, code="parsers-found", grade=NOTE, blame="engine"):
         return {"engine": self.engine, "flags": self.best.flags}
 
 
-class ParserForcesSyntax(Fault, code="parser-forces-syntax", grade=WARN):
+class ParserForcesSyntax(Fault, code="parser-forces-syntax", grade=WARN, blame="consumer"):
     """A named parser forbids the model's own way to call a tool."""
 
     hurts = "Agents may get worse tool calls, since the model must write them in a form that it was not trained on."
@@ -106,6 +106,7 @@ class WrongParserNamed(Diagnosis):
     """The parsers that models.yaml names misread the reply, and others read it correctly."""
 
     case = "named-parser"
+    blame = "consumer"
 
     named: ParserOptions
     best: ParserOptions
@@ -125,7 +126,7 @@ class NoParserWorks(Diagnosis):
     """The search found no parsers that read this reply correctly."""
 
     case = "every-parser"
-    blames_engine = True
+    blame = "engine"
 
     total: int
     best: ParserOptions

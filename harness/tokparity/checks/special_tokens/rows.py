@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from tokparity.checks.weights.experiment import is_stopping_tried
-from tokparity.checks.weights.rows import Symptom, UntrainedRow, untrained_rows
+from tokparity.checks.weights.rows import Symptom, UntrainedRow, blame_for_weights, untrained_rows
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, WARN, Fault, Fix, Sample
-from tokparity.core.results import Place, Token
+from tokparity.core.results import Blame, Place, Token
 from tokparity.core.text import counted
 from tokparity.facts.chat import conversation, plain_prompts
 from tokparity.facts.model import Model
@@ -116,7 +116,7 @@ class ChatTokenUntrained(Fault, code="marker-untrained", grade=WARN):
         return {"tokens": self.tokens}
 
 
-class StopTokenUntrained(Fault, code="stop-untrained", grade=WARN, blame="model"):
+class StopTokenUntrained(Fault, code="stop-untrained", grade=WARN):
     """The output row of the token that ends a reply looks as if it was never trained."""
 
     hurts = "Chat users get replies that do not end, even after a LoRA fine-tune, which leaves that row as it is."
@@ -129,6 +129,10 @@ class StopTokenUntrained(Fault, code="stop-untrained", grade=WARN, blame="model"
     token: Token
     symptom: Symptom
     like: Token | None
+
+    @property
+    def blame(self) -> Blame:
+        return blame_for_weights(self.place)
 
     def summary(self) -> str:
         return f"replies may never end: the model seems not to have learnt to write {self.token}"

@@ -71,7 +71,7 @@ class TrainingDataFault(Fault, blame="consumer"):
 class ReplySpan:
     """Where a reply lies in an example. In text that is no chat, each document counts as a reply with no header."""
 
-    header: int
+    opener: int
     start: int
     end: int  # the position of its stop token, or else of whatever comes after its last token
     stop_id: int | None
@@ -86,7 +86,7 @@ class ChatIds:
     """The ids by which a chat and its replies are recognised."""
 
     starts: frozenset[Ids]  # the ways in which the template begins a chat
-    header: Ids  # what stands before every reply
+    opener: Ids  # what stands before every reply
     next_turn_ids: frozenset[int]  # a reply that reaches one of these has ended without a stop token
     stops_every_reply: bool  # some templates write a stop token only after the last reply
 
@@ -106,7 +106,7 @@ def chat_ids(model: Model) -> ChatIds:
     bos = model.release.role_id("bos")
     return ChatIds(
         starts=frozenset(_chat_starts(model)),
-        header=_reply_header(model),
+        opener=_reply_header(model),
         next_turn_ids=frozenset(following[:1] if bos is None else [*following[:1], bos]),
         stops_every_reply=any(token.id in stops for token in between_turns),
     )
@@ -157,7 +157,7 @@ def begins_as_a_chat(model: Model, example: TrainingExample) -> bool:
     bos = model.release.role_id("bos")
     opening_ids = {start[-1] for start in chat_ids(model).starts if start}
     # A BOS alone says nothing, unless it is also the token that opens each turn.
-    if bos is not None and bos not in chat_ids(model).header:
+    if bos is not None and bos not in chat_ids(model).opener:
         opening_ids.discard(bos)
     return not opening_ids.isdisjoint(example.ids[:3])
 
@@ -167,9 +167,9 @@ def chat_replies(model: Model, example: TrainingExample) -> list[ReplySpan]:
     if "chat" not in model.uses:
         return []
     known, stops, ids = chat_ids(model), stop_ids(model), example.ids
-    size = len(known.header)
-    candidates = (position for position, token_id in enumerate(ids) if token_id == known.header[0])
-    headers = [position for position in candidates if ids[position : position + size] == known.header]
+    size = len(known.opener)
+    candidates = (position for position, token_id in enumerate(ids) if token_id == known.opener[0])
+    headers = [position for position in candidates if ids[position : position + size] == known.opener]
     ending_ids = stops | known.next_turn_ids
     spans = []
     for header, limit in itertools.pairwise([*headers, len(ids)]):
@@ -202,7 +202,7 @@ def marked(model: Model, sighting: Sighting) -> Example:
     special = {token.id for token in model.vocabulary.added_tokens.values() if token.special}
     public = {position for position in range(start, end) if ids[position] in special}
     for reply in chat_replies(model, example):
-        public.update(range(reply.header, reply.start))
+        public.update(range(reply.opener, reply.start))
 
     text = outline = "…" if start else ""
     for is_taught, run in itertools.groupby(range(start, end), taught.__contains__):

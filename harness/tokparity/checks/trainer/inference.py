@@ -77,13 +77,13 @@ class NoReplyFound(TrainingDataFault, code="no-reply-found", grade=WARN):
         'For continued pretraining, pass use=["completion", "training"].'
     )
 
-    header: str
+    opener: str
 
     def summary(self) -> str:
         return "training text is not in the format of the chat template, which engines will use"
 
     def cause(self) -> str:
-        return f"no reply opens with {quote(self.header)}, in {self.share}"
+        return f"no reply opens with {quote(self.opener)}, in {self.share}"
 
     def proposed_fix(self) -> Fix:
         return Fix(
@@ -157,8 +157,8 @@ def _chat_format_faults(model: Model, examples: Sequence[TrainingExample]) -> It
             **evidence(model, other_starts, examples), expected=model.vocabulary.sample(min(known.starts))
         )
     if no_chats:
-        header = model.special_reference.decode([known.header])[0]
-        yield NoReplyFound(**evidence(model, no_chats, examples), header=header)
+        header = model.special_reference.decode([known.opener])[0]
+        yield NoReplyFound(**evidence(model, no_chats, examples), opener=header)
 
 
 def _other_splits(model: Model, examples: Sequence[TrainingExample]) -> Iterator[Fault]:

@@ -114,9 +114,9 @@ def _taught_prompt(model: Model, example: TrainingExample) -> Sighting | None:
         return None
     outside = set(example.taught)
     for reply in replies:
-        outside.difference_update(range(reply.header, reply.end + 1))
+        outside.difference_update(range(reply.opener, reply.end + 1))
     if not begins_as_a_chat(model, example):
-        outside.difference_update(range(replies[0].header))
+        outside.difference_update(range(replies[0].opener))
     words = [position for position in sorted(outside) if example.ids[position] not in model.vocabulary.added_by_id]
     if model.special_reference.decode([tuple(example.ids[position] for position in words)])[0].strip():
         return Sighting(example, words[-1])

@@ -64,7 +64,7 @@ class StopMasked(TrainingDataFault, code="stop-masked", grade=FAIL):
         return {"token": self.token}
 
 
-class StopMissing(TrainingDataFault, code="stop-missing", grade=FAIL):
+class StopAbsent(TrainingDataFault, code="stop-missing", grade=FAIL):
     """A reply in a trainer's data has no stop token after it. It is a warning if other replies have one."""
 
     hurts = _RUNS_ON
@@ -197,7 +197,7 @@ def _missing_stop(
     is_in_a_header = any(reply.start == end for reply in chat_replies(model, example))
     is_cut = end == max(lengths) and (lengths.count(end) > 1 or len(endings) < len(examples))
     is_other_ending = last_token and last_token.special and not is_cut and not is_in_a_header
-    yield StopMissing(
+    yield StopAbsent(
         **evidence(model, endings, examples),
         grade=FAIL if has_replies and not has_some_stop else WARN,
         token=model.token(terminator(model)),

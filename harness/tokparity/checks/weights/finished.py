@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from tokparity.backends.protocol import Chat, Ids
+from tokparity.checks.weights.rows import blame_for_weights
 from tokparity.core.faults import FAIL, NO_PLACE, Fault, Fix
-from tokparity.core.results import Place, Token
+from tokparity.core.results import Blame, Place, Token
 from tokparity.inputs.chats import Message
 
 ChatEncoder = Callable[[Chat], Ids | None]  # it returns None for a chat that the template does not take
@@ -27,7 +28,7 @@ _EXCHANGES = (
 )
 
 
-class StopNeverWritten(Fault, code="stop-never-written", grade=FAIL, blame="model"):
+class StopNeverWritten(Fault, code="stop-never-written", grade=FAIL):
     """The model's weights give its stop token almost no probability at the end of a finished reply."""
 
     hurts = "Chat users see the model answer and then go on, with noise or made-up turns, until the length limit."
@@ -41,6 +42,10 @@ class StopNeverWritten(Fault, code="stop-never-written", grade=FAIL, blame="mode
     probability: float  # the highest at the end of any reply
     replies: int
     has_own_chats: bool
+
+    @property
+    def blame(self) -> Blame:
+        return blame_for_weights(self.place)
 
     def summary(self) -> str:
         return f"replies do not end: the model does not write {self.token}"

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
+from tokparity.core.results import Blame, Place
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -83,6 +85,11 @@ def untrained_rows(
         elif distances[nearest] < _NEAR_ANOTHER * spread:
             untrained.append(UntrainedRow(token_id, Symptom.NEAR_ANOTHER, peer_ids[nearest]))
     return untrained
+
+
+def blame_for_weights(place: Place) -> Blame:
+    """A GGUF may have inherited a fault of its weights, or have got it from quantizing."""
+    return "unknown" if place.converted else "model"
 
 
 def _sampled_ids(count: int) -> list[int]:

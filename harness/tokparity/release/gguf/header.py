@@ -227,11 +227,13 @@ def parse_header(stream: BinaryIO | io.RawIOBase, size: int, name: str) -> GgufH
         if value is None:
             continue
         if type(value) is not value_type or (item_type and value and not isinstance(header.array(key)[0], item_type)):
-            raise BrokenFileError(unreadable.GgufTypeWrong(place=Place(name), key=key))
+            raise BrokenFileError(unreadable.GgufTypeWrong(place=Place(name, converted=True), key=key))
     if header.tensors:
         needed = header.data_start + max(map(_end_of_data, header.tensors))
         if needed > size:
-            raise BrokenFileError(unreadable.GgufTensorsTruncated(place=Place(name), size=size, needed=needed))
+            raise BrokenFileError(
+                unreadable.GgufTensorsTruncated(place=Place(name, converted=True), size=size, needed=needed)
+            )
     return header
 
 
@@ -249,7 +251,7 @@ class _HeaderParser:
     def __init__(self, stream: BinaryIO | io.RawIOBase, size: int, name: str) -> None:
         self.stream = stream
         self.size = size
-        self.place = Place(name)
+        self.place = Place(name, converted=True)
         self.buffer = bytearray()  # the file's start, as far as it has been read
         self.offset = 0
         self.order = "<"

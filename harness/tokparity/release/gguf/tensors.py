@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tokparity.core.errors import UnavailableError
+from tokparity.core.faults import BrokenFileError
 from tokparity.core.results import Place
 from tokparity.release.gguf.header import EMBEDDINGS, GgufHeader, TensorInfo, later_parts, parse_header
 from tokparity.release.hf.matrices import Matrix, Weights
@@ -75,7 +76,10 @@ def _headers(first: GgufHeader, parts: Weights) -> Iterator[tuple[str, GgufHeade
     if first.missing_parts:
         raise UnavailableError(f"{first.missing_parts[0]} is missing, and may hold the output matrix")
     for name in reversed(later_names):  # converters write the output matrix first or last
-        yield name, parse_header(io.BytesIO(parts.read(name, 0, _LATER_HEADER_BYTES)), 2**62, name)
+        try:
+            yield name, parse_header(io.BytesIO(parts.read(name, 0, _LATER_HEADER_BYTES)), 2**62, name)
+        except BrokenFileError as error:
+            raise UnavailableError(f"the header of {name} cannot be read, and may list the output matrix") from error
 
 
 def _matrix(parts: Weights, file: str, header: GgufHeader, tensor: TensorInfo) -> Matrix:
