@@ -39,7 +39,7 @@ def engine_hangs(r):
     given(r, "HANG")
 
 
-@cases.fault({"chat-ids-differ": "fail"}, "garbling chat.ids", "other ids for a chat in garbling", blame="unknown")
+@cases.fault({"chat-ids-differ": "fail"}, "garbling chat.ids", "different ids for a chat in garbling", blame="unknown")
 def chat_path_drops_a_token(r):
     r.entry["backends"] = ["garbling"]
 

@@ -61,7 +61,7 @@ def test_the_ids_of_the_first_finding(run):
     example = finding["examples"][0]
     assert (example["text"], example["expected"], example["actual"]) == ("\n\n1", [1116, 33], [198, 198, 33])
     assert finding["summary"] == (
-        "prompts get other ids in transformers: it splits whitespace before a digit differently from tokenizer.json"
+        "prompts get different ids in transformers: it splits whitespace before a digit differently from tokenizer.json"
     )
     assert run.report["models"]["smollm2"]["revision"] == SMOLLM2["revision"]
 

@@ -77,7 +77,10 @@ def method_of_a_python_dict_for_tools(r):
 
 
 @portable.fault(
-    WARNS, "files chat.portable", "tokenizer.chat_template, line 2, has {% generation %}", blame="conversion"
+    {"template-not-portable": "note"},
+    "files chat.portable",
+    "tokenizer.chat_template, line 2, has {% generation %}",
+    blame="conversion",
 )
 def mask_in_the_served_copy(r):
     r.use_template(MASKED)

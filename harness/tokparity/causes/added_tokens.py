@@ -114,7 +114,8 @@ class DefaultRoleSplitsText(Fault, code="default-role-splits-text", grade=FAIL, 
 
     def summary(self) -> str:
         return (
-            f"prompts get other ids in {self.engine}: it takes the ordinary token {self.token} as {self.role.upper()}, "
+            f"prompts get different ids in {self.engine}: "
+            f"it takes the ordinary token {self.token} as {self.role.upper()}, "
             "and splits text at it"
         )
 
@@ -148,6 +149,9 @@ class _WrongVisibility(Fault, blame="engine"):
         verb = "show" if self.is_special else "lose"
         return f"replies in {self.engine} {verb} {self.tokens.quoted()} when special tokens are skipped"
 
+    def whom_it_affects(self) -> str:
+        return "chat users do not notice that"
+
     def cause(self) -> str:
         tokens = self.tokens.quoted()
         flag = f"special: {as_stored(self.is_special)}"
@@ -159,7 +163,7 @@ class _WrongVisibility(Fault, blame="engine"):
         if not self.is_harmful:
             return Fix("none is needed: no reader sees it, or a server needs it to find reasoning or a tool call")
         if not self.mistyped_ids:
-            return Fix("give it the same `special` flag in tokenizer.json and tokenizer_config.json")
+            return Fix(f"report this to {self.engine}; until then, decode with special tokens kept")
         number = int(self.right_type)
         edits = tuple(self.place.child(token_id).set_to(number) for token_id in self.mistyped_ids)
         return Fix(f"set its {self.place.field} to {number} ({self.right_type.name})", edits)

@@ -111,7 +111,7 @@ class RareWhitespace(Fault, code="rare-whitespace", grade=WARN, blame="engine"):
     source: str
 
     def summary(self) -> str:
-        return f"text with a rare whitespace character gets other ids in {self.engine} than in {self.source}"
+        return f"text with a rare whitespace character gets different ids in {self.engine} than in {self.source}"
 
     def cause(self) -> str:
         return (
@@ -133,7 +133,7 @@ class SpaceSignInText(Fault, code="space-sign-in-text", grade=WARN, blame="engin
     source: str
 
     def summary(self) -> str:
-        return f'text with a "▁" in it gets other ids in {self.engine} than in {self.source}'
+        return f'text with a "▁" in it gets different ids in {self.engine} than in {self.source}'
 
     def cause(self) -> str:
         return 'some engines write a space as "▁" in their vocabulary, and cannot tell the two apart'
@@ -151,7 +151,9 @@ class NormalizersDisagree(Fault, code="normalizers-disagree", grade=FAIL, blame=
     engine: str
 
     def summary(self) -> str:
-        return f"prompts get other ids in {self.engine}: it normalizes some characters differently from {self.place}"
+        return (
+            f"prompts get different ids in {self.engine}: it normalizes some characters differently from {self.place}"
+        )
 
     def cause(self) -> str:
         return (
@@ -173,9 +175,7 @@ class UnicodeTableAge(Fault, code="unicode-table-age", grade=NOTE, blame="engine
     source: str
 
     def summary(self) -> str:
-        return (
-            f"characters that Unicode added or reclassified lately get other ids in {self.engine} than in {self.source}"
-        )
+        return f"only characters that are new in Unicode get different ids in {self.engine} than in {self.source}"
 
     def cause(self) -> str:
         return f"{self.engine} and {self.source} are run with Unicode tables of different ages"

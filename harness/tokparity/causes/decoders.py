@@ -30,7 +30,9 @@ class AddedTokenSwallowsWhitespace(Fault, code="marker-swallows-whitespace", gra
     tokens: Sample
 
     def summary(self) -> str:
-        return "whitespace beside some added tokens is lost when text is encoded and decoded"
+        return (
+            "some added tokens absorb the whitespace beside them, which matters only if decoded text must match exactly"
+        )
 
     def cause(self) -> str:
         return f"{self.place}: lstrip or rstrip is true for {self.tokens.quoted()}"

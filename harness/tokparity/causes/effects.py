@@ -10,9 +10,9 @@ GGUF_REFUSED = "Users of the GGUF: llama.cpp, and what is built on it, refuses t
 NOBODY = "Nobody, in ordinary use."
 
 NOTHING_TO_DO = "Nothing needs to change."
-FIX_FOLDER = "`tokparity fix FOLDER --out NEW` makes the change in a copy."
+FIX_FOLDER = "`tokparity fix` makes the change in a copy."
 FIX_GGUF = (
-    "Run `tokparity fix FOLDER --gguf FILE --out NEW` with the very folder that the GGUF was made from. "
+    "Run `tokparity fix` with this file as --gguf, on the very folder that the GGUF was made from. "
     "It corrects the metadata in a copy, and leaves the weights as they are."
 )
 SEND_IDS = "No setting changes this. For such text, encode with tokenizer.json and send the engine ids."
@@ -28,4 +28,4 @@ def quote_or_nothing(text: str | None) -> str:
 
 def splits_differently(engine: str, text: str, source: str) -> str:
     """Write the summary for an engine that splits this shrunk text differently from the reference."""
-    return f"prompts get other ids in {engine}: it splits {kinds_of_character(text)} differently from {source}"
+    return f"prompts get different ids in {engine}: it splits {kinds_of_character(text)} differently from {source}"

@@ -45,7 +45,7 @@ class _SwitchWrong(GuessedValue):
 
     def summary(self) -> str:
         _, subject = _SWITCHES[self.place.field]
-        return f"prompts get other ids in {self.engine}: it disagrees with {self.source} on {subject}"
+        return f"prompts get different ids in {self.engine}: it disagrees with {self.source} on {subject}"
 
     def cause(self) -> str:
         return f"{self.place} is {as_stored(self.stored)}"

@@ -91,8 +91,8 @@ class PreMergesDifferently(PreSplitsDifferently):
 
     def summary(self) -> str:
         if self.source_ignores_merges:
-            return f"prompts get other ids in {self.engine}: it splits some words that {self.source} keeps whole"
-        return f"prompts get other ids in {self.engine}: it keeps some words whole that {self.source} splits"
+            return f"prompts get different ids in {self.engine}: it splits some words that {self.source} keeps whole"
+        return f"prompts get different ids in {self.engine}: it keeps some words whole that {self.source} splits"
 
     def cause(self) -> str:
         verb = "lacks" if self.source_ignores_merges else "turns on"
@@ -182,7 +182,7 @@ class GgufMergesDiffer(_Miscopied, code="gguf-merges-differ", grade=FAIL):
     first_rank: int
 
     def summary(self) -> str:
-        return f"prompts can get other ids from the GGUF: its merges are not those of {self.source}"
+        return f"prompts can get different ids from the GGUF: its merges are not those of {self.source}"
 
     def cause(self) -> str:
         return (
@@ -208,7 +208,9 @@ class ScoresDiffer(_Miscopied, GgufScoresWrong):
     expected: float
 
     def summary(self) -> str:
-        return f"prompts can get other ids from the GGUF: it differs from its source in {counted(self.count, 'score')}"
+        return (
+            f"prompts can get different ids from the GGUF: it differs from its source in {counted(self.count, 'score')}"
+        )
 
     def cause(self) -> str:
         stored = "nothing" if self.stored is None else self.stored
@@ -229,7 +231,7 @@ class CharsmapDiffers(_Miscopied, GgufNormalizerWrong):
     is_present: bool
 
     def summary(self) -> str:
-        return f"prompts can get other ids from the GGUF: its normalization table is not that of {self.source}"
+        return f"prompts can get different ids from the GGUF: its normalization table is not that of {self.source}"
 
     def cause(self) -> str:
         return f"{self.place} is another table" if self.is_present else f"{self.place} is absent"

@@ -32,7 +32,7 @@ _ACCEPTED_TYPES: dict[str, list[StoredType]] = {
 class _DamagedKey(Fault):
     hurts = effects.GGUF_REFUSED
     advice = (
-        "Convert the model again. Or run `tokparity fix FOLDER --gguf FILE --out NEW` with the very folder that the "
+        "Convert the model again. Or run `tokparity fix` with this file as --gguf, on the very folder that the "
         "GGUF was made from, which corrects the metadata in a copy."
     )
 

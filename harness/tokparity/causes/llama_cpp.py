@@ -44,7 +44,9 @@ class SplitApproximated(_NoKeyHelps, code="split-approximated", grade=FAIL):
 
 class CapitalsApproximated(SplitApproximated):
     def summary(self) -> str:
-        return "prompts get other ids in llama.cpp: it splits mixed-case words with letters outside ASCII differently"
+        return (
+            "prompts get different ids in llama.cpp: it splits mixed-case words with letters outside ASCII differently"
+        )
 
     def cause(self) -> str:
         return "the model's pre-tokenizer splits words at capitals, and llama.cpp's version of it knows only A to Z"
@@ -52,7 +54,9 @@ class CapitalsApproximated(SplitApproximated):
 
 class WideSpacesApproximated(SplitApproximated):
     def summary(self) -> str:
-        return "prompts get other ids in llama.cpp: it splits text differently at spaces outside ASCII, such as U+3000"
+        return (
+            "prompts get different ids in llama.cpp: it splits text differently at spaces outside ASCII, such as U+3000"
+        )
 
     def cause(self) -> str:
         return (
@@ -167,7 +171,7 @@ class LongWordLimitIgnored(Fault, code="long-word-limit", grade=WARN, blame="eng
     limit: int
 
     def summary(self) -> str:
-        return f"a very long word gets other ids in {self.engine}: it is split, where WordPiece makes it one UNK"
+        return f"a very long word gets different ids in {self.engine}: it is split, where WordPiece makes it one UNK"
 
     def cause(self) -> str:
         return f"{self.place} is {self.limit}, and {self.engine} has no such limit"

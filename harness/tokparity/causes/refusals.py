@@ -56,7 +56,7 @@ class LoadRefused(Fault, code="load-refused", grade=FAIL, blame="unknown"):
             return Fix(
                 "if you trust the code that auto_map names, set trust_remote_code: true for this model in models.yaml"
             )
-        return Fix(f"correct what {self.engine} names, or export the tokenizer again")
+        return Fix(f"if that message names a fault of the files, correct it; if {self.engine} lacks support, update it")
 
     def values(self) -> dict[str, object]:
         return {"engine": self.engine, "detail": self.detail}

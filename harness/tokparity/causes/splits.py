@@ -96,7 +96,7 @@ class SplitStepMissing(Fault, code="split-step-missing", grade=FAIL):
 
     def summary(self) -> str:
         return (
-            f"prompts get other ids in {self.engine}: "
+            f"prompts get different ids in {self.engine}: "
             f"it lacks the {self.step} step of the pre-tokenizer in {self.source}"
         )
 

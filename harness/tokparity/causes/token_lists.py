@@ -197,6 +197,9 @@ class SpecialTokensDiffer(Fault, code="special-tokens-differ", grade=FAIL):
         tokens = counted(self.count, "special token")
         return f"engines disagree on {tokens}: {self.place} and {self.source} list different ones"
 
+    def whom_it_affects(self) -> str:
+        return "the chat template uses none of them"
+
     def cause(self) -> str:
         return (
             f"{self.place} has {quote_or_nothing(self.stored)} at id {self.token_id}, "

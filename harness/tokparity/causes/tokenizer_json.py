@@ -31,7 +31,7 @@ class NormalizerStepMissing(Fault, code="normalizer-step-missing", grade=FAIL):
     step: str
 
     def summary(self) -> str:
-        return f"prompts get other ids in {self.engine}: it does not apply the {self.step} normalizer"
+        return f"prompts get different ids in {self.engine}: it does not apply the {self.step} normalizer"
 
     def cause(self) -> str:
         return f"{self.place} is {self.step}, a step that {self.engine} lacks"
@@ -61,7 +61,7 @@ class ModelOptionDiffers(Fault, code="model-option-differs", grade=FAIL):
 
     def summary(self) -> str:
         return (
-            f"prompts get other ids in {self.engine}: "
+            f"prompts get different ids in {self.engine}: "
             f"it behaves as if {self.place.key[-1]} were {as_stored(not self.stored)} in {self.place.file}"
         )
 
@@ -88,9 +88,7 @@ class TrailingWhitespaceKept(Fault, code="trailing-whitespace-kept", grade=FAIL)
     engine: str
 
     def summary(self) -> str:
-        return (
-            f"text that ends in whitespace gets other ids in {self.engine}: it drops what {self.place} makes a token of"
-        )
+        return f"{self.engine} drops the whitespace at the end of a text, and {self.place} makes a token of it"
 
     def cause(self) -> str:
         return f"{self.place}: the normalizer collapses whitespace, and neither it nor the pre_tokenizer trims the end"
@@ -108,7 +106,7 @@ class SpaceAfterSpecialToken(Fault, code="prefix-space-after-marker", grade=FAIL
     engine: str
 
     def summary(self) -> str:
-        return f"prompts get other ids in {self.engine}: it adds a space after each special token"
+        return f"prompts get different ids in {self.engine}: it adds a space after each special token"
 
     def cause(self) -> str:
         return f'{self.place} is "first", and other engines treat the text after a special token as a new start'
@@ -129,7 +127,7 @@ class PrefixSpaceDoubled(Fault, code="prefix-space-doubled", grade=FAIL, blame="
     engine: str
 
     def summary(self) -> str:
-        return f"text that starts with a space gets other ids in {self.engine}: it adds a second space"
+        return f"text that starts with a space gets different ids in {self.engine}: it adds a second space"
 
     def cause(self) -> str:
         return f"{self.place} is Metaspace, which adds no space before a space, while SentencePiece and llama.cpp do"
@@ -144,7 +142,9 @@ class PrefixSpaceNotDoubled(PrefixSpaceDoubled):
     """The sides are the other way round: the reference is SentencePiece, and the engine has the Metaspace step."""
 
     def summary(self) -> str:
-        return f"text that starts with a space gets other ids in {self.engine}: only SentencePiece adds a second space"
+        return (
+            f"text that starts with a space gets different ids in {self.engine}: only SentencePiece adds a second space"
+        )
 
     def cause(self) -> str:
         return f"{self.engine} runs {self.place} with a Metaspace step, which adds no space before a space"
@@ -168,7 +168,7 @@ class PrefixSpaceMissing(Fault, code="prefix-space-missing", grade=FAIL, blame="
     source: str
 
     def summary(self) -> str:
-        return f"prompts get other ids in {self.engine}: it adds no space before the text, and {self.source} does"
+        return f"prompts get different ids in {self.engine}: it adds no space before the text, and {self.source} does"
 
     def cause(self) -> str:
         return f"{self.place} is true, which {self.engine} does not follow"
@@ -191,7 +191,7 @@ class DigitsOnlyAscii(Fault, code="digits-only-ascii", grade=FAIL, blame="engine
 
     def summary(self) -> str:
         return (
-            f"prompts get other ids in {self.engine}: "
+            f"prompts get different ids in {self.engine}: "
             "it splits text differently at digits outside ASCII, such as ½ or ٣"
         )
 

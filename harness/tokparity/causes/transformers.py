@@ -97,7 +97,7 @@ class ClassOverridesPipeline(Fault, code="class-overrides-pipeline", grade=FAIL,
 
     def summary(self) -> str:
         if self.text is None:
-            return f"replies get other text in {self.engine}: it decodes differently from tokenizer.json"
+            return f"replies get different text in {self.engine}: it decodes differently from tokenizer.json"
         return effects.splits_differently(self.engine, self.text, self.source)
 
 

@@ -106,7 +106,7 @@ class EndpointPromptDiffers(Fault, code="endpoint-prompt-differs", grade=FAIL, b
         return "a chat with tools" if self.has_tools else "a chat"
 
     def summary(self) -> str:
-        return f"{self.input} gets another prompt at the endpoint than {self.place.file} gives"
+        return f"{self.input} gets a different prompt at the endpoint than {self.place.file} gives"
 
     def cause(self) -> str:
         return f"the endpoint does not render as {self.place} does: it has another template, or adds to the messages"
@@ -122,7 +122,7 @@ class EndpointUsesOtherCopy(EndpointPromptDiffers):
     original: Place
 
     def summary(self) -> str:
-        return f"{self.input} gets another prompt at the endpoint than {self.original.file} gives"
+        return f"{self.input} gets a different prompt at the endpoint than {self.original.file} gives"
 
     def cause(self) -> str:
         return f"it renders as {self.place} does, which is not the template of {self.original}"

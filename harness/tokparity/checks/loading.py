@@ -7,9 +7,9 @@ from tokparity.causes.refusals import FIRST_WORDS, require_vocabulary
 from tokparity.core.errors import TokparityError
 from tokparity.core.faults import Fault
 from tokparity.core.memo import remembered
+from tokparity.core.results import CONVERT
 from tokparity.core.text import listing
 from tokparity.facts.model import Model
-from tokparity.fetching.sources import CONVERT
 from tokparity.release.release import Release
 
 

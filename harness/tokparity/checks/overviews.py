@@ -58,9 +58,14 @@ def of_template(model: Model, _: str) -> Overview:
 
 
 def of_engine(model: Model, column: str) -> Overview:
-    """Give the special tokens that the engine has loaded, and its build."""
+    """Give the special tokens that the engine has loaded, its build, and the flag that it needs for remote code."""
     backend = working_backend(model, column)
-    return Overview(tokens={column: engine_view(backend)}, build=backend.description.get("build"))
+    needs_trust = model.entry.trust_remote_code and backend.kind.trust_flag
+    return Overview(
+        tokens={column: engine_view(backend)},
+        flags={column: {"code": backend.kind.trust_flag}} if needs_trust else None,
+        build=backend.description.get("build"),
+    )
 
 
 def of_stops(model: Model, column: str) -> Overview:

@@ -75,7 +75,7 @@ class UnexplainedDecoding(Fault, code="unexplained-decoding", grade=FAIL, blame=
     sequences: tuple[Ids, ...]
 
     def summary(self) -> str:
-        return f"replies get other text in {self.engine}: it decodes the same ids differently from {self.source}"
+        return f"replies get different text in {self.engine}: it decodes the same ids differently from {self.source}"
 
     def cause(self) -> str:
         sequences = ", ".join(str(list(ids)) for ids in self.sequences)

@@ -67,6 +67,9 @@ class PlaceholderMiscounted(_MediumLost, code="placeholder-miscounted", grade=FA
             "the processor's template does not write one placeholder for each"
         )
 
+    def whom_it_affects(self) -> str:
+        return "nothing shows that the model is meant to take them"
+
     def proposed_fix(self) -> Fix:
         return Fix(
             f"make {self.place} write the placeholder that the model was trained with, "

@@ -44,7 +44,10 @@ class InfillTokensUnknown(Fault, code="infill-markers-unknown", grade=WARN):
     may_be_unused: bool  # the vocabulary has these tokens whatever the model was trained for
 
     def summary(self) -> str:
-        return f"code infill does not work in {self.engine}: it does not know the tokens {self.tokens}"
+        return f"{self.engine} cannot do code infill: it does not know the tokens {self.tokens}"
+
+    def whom_it_affects(self) -> str:
+        return "that matters only if the model was trained for infill"
 
     def cause(self) -> str:
         loaded = self.loaded or "nothing"

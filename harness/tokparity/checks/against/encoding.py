@@ -31,7 +31,7 @@ class TextChanged(Fault, code="text-changed", grade=FAIL):
     advice = RESTORE_OR_ACCEPT
 
     def summary(self) -> str:
-        return "text gets other ids than in the earlier release"
+        return "text gets different ids than in the earlier release"
 
     def cause(self) -> str:
         return f"{self.place} is not as in the earlier release"
@@ -77,7 +77,7 @@ class ChatChanged(Fault, code="chat-changed", grade=FAIL):
     roles: tuple[str, ...] = ()  # of the messages of the chat that shows it
 
     def summary(self) -> str:
-        return "chats get other ids than in the earlier release"
+        return "chats get different ids than in the earlier release"
 
     def cause(self) -> str:
         return f"{self.place} writes another prompt than before for the same messages ({', '.join(self.roles)})"

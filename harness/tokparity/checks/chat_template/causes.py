@@ -13,7 +13,7 @@ from tokparity.core.text import quote
 from tokparity.facts.chat import template_among, traced
 from tokparity.facts.renderers import EnginePrompt, Renderer
 from tokparity.inputs import chats
-from tokparity.inputs.chat_features import ChatFeature, describe_chat
+from tokparity.inputs.chat_features import ChatFeature, describe_chat, senders_of
 from tokparity.release.terms import Template
 from tokparity.search.shrink import first_failing_line, text_of_line
 
@@ -38,6 +38,9 @@ class EnginePromptFault(Fault):
     @property
     def kind_of_chat(self) -> str:
         return describe_chat(self.features)
+
+    def whom_it_affects(self) -> str:
+        return senders_of(self.features)
 
 
 class _ConstructFault(EnginePromptFault):
@@ -73,7 +76,7 @@ class TemplateNotPortable(EnginePromptFault, code="template-not-portable", grade
     error: str
 
     def summary(self) -> str:
-        return f"requests fail in {self.engine}: it cannot render {self.kind_of_chat}, which transformers can"
+        return f"{self.engine} cannot render {self.kind_of_chat}, which transformers can"
 
 
 class ConstructNotPortable(TemplateNotPortable, _ConstructFault):
@@ -81,13 +84,21 @@ class ConstructNotPortable(TemplateNotPortable, _ConstructFault):
         return f"{super().cause()}. It says: {self.error}"
 
     def proposed_fix(self) -> Fix:
-        return Fix(f"do without {self.construct} there, or serve the model with an engine that runs Python's Jinja")
+        return Fix(
+            f"rewrite that line without {self.construct}, or serve the model with an engine that runs Python's Jinja"
+        )
 
     def values(self) -> dict[str, object]:
         return {"construct": self.construct}
 
 
 class MaskTagNotPortable(TemplateNotPortable):
+    def summary(self) -> str:
+        return f"{self.engine} by itself does not know the chat template's {{% generation %}} tags"
+
+    def whom_it_affects(self) -> str:
+        return "llama.cpp, mistral.rs and huggingface.js ignore them"
+
     def cause(self) -> str:
         tag = "{% generation %}, a tag that transformers adds to Jinja"
         return f"{self.where}, has {tag}, and {self.engine} says: {self.error}"
@@ -127,12 +138,12 @@ class TemplateRendersOtherwise(EnginePromptFault, code="template-renders-otherwi
     def summary(self) -> str:
         if self.loses_text:
             return f"the model gets a prompt that lacks text in {self.engine}, for {self.kind_of_chat}"
-        return f"the model gets another prompt in {self.engine} than in transformers, for {self.kind_of_chat}"
+        return f"the model gets a different prompt in {self.engine} than in transformers, for {self.kind_of_chat}"
 
 
 class ConstructRendersOtherwise(TemplateRendersOtherwise, _ConstructFault):
     def proposed_fix(self) -> Fix:
-        return Fix(f"do without {self.construct} there, and report the difference to that project")
+        return Fix(f"rewrite that line without {self.construct}, and report the difference to {self.engine}")
 
     def values(self) -> dict[str, object]:
         return {"engine": self.engine, "construct": self.construct}

@@ -13,6 +13,7 @@ from tokparity.checks.chat_template.preprocessing import PreprocessingStep, Temp
 from tokparity.checks.conversations.prompt import RenderedChat
 from tokparity.core.errors import InapplicableError
 from tokparity.core.results import Example
+from tokparity.core.text import piece_at
 from tokparity.facts.chat import rendering, template_among
 from tokparity.facts.model import Model
 from tokparity.facts.renderers import EnginePrompt, Renderer, with_bos_restored
@@ -82,11 +83,15 @@ class PromptComparison:
 
     def example(self) -> Example:
         """Show the text before the first difference, and how each prompt goes on."""
-        split = self.shared_length
+        shared = self.shared_length
+        split = min(piece_at(text, shared)[0] for text in (self.expected.text, self.actual.text))
+        expected, actual = (
+            text[split : piece_at(text, shared + _EXCERPT)[1]] for text in (self.expected.text, self.actual.text)
+        )
         return Example(
-            text=self.actual.text[max(0, split - _EXCERPT) : split],
-            expected=self.expected.text[split : split + _EXCERPT],
-            actual=self.actual.text[split : split + _EXCERPT],
+            text=self.actual.text[piece_at(self.actual.text, max(0, split - _EXCERPT))[0] : split],
+            expected=expected,
+            actual=actual,
             expected_from="transformers",
         )
 

@@ -157,7 +157,7 @@ class ChatIdsDiffer(Fault, code="chat-ids-differ", grade=FAIL, blame="unknown"):
     engine: str
 
     def summary(self) -> str:
-        return f"the model sees other ids for a chat in {self.engine} than its prompt has"
+        return f"the model sees different ids for a chat in {self.engine} than its prompt has"
 
     def cause(self) -> str:
         return f"unexplained: {self.engine} renders the chat in its own way, or adds tokens to it"

@@ -70,7 +70,7 @@ class PreprocessingChangesPrompt(ServerConvertsChat):
     action: str  # that of the PreprocessingStep
 
     def summary(self) -> str:
-        return f"the model gets another prompt in {self.engine} than in transformers: it {self.action}"
+        return f"the model gets a different prompt in {self.engine} than in transformers: it {self.action}"
 
     def cause(self) -> str:
         return f"{self.place} gives that prompt in transformers too, when it is passed the same"
@@ -105,7 +105,7 @@ class PreprocessingRaises(PreprocessingChangesPrompt):
     error: str
 
     def summary(self) -> str:
-        return f"requests fail in {self.engine}: it cannot render {self.kind_of_chat}, because it {self.action}"
+        return f"{self.engine} cannot render {self.kind_of_chat}, because it {self.action}"
 
     def cause(self) -> str:
         return f"{self.where}, raises in transformers too, when it is passed the same: {self.error}"
@@ -255,5 +255,5 @@ def mask_tag_faults(model: Model, templates: list[Template], found: Findings) ->
         return
     for fault in portability_faults(model, templates, found):
         if isinstance(fault, MaskTagNotPortable):
-            # A folder's copy is the one that trainers read, so the tags belong there.
-            yield fault if fault.place.converted else replace(fault, grade=NOTE)
+            # Trainers need the tags, and the servers that are built on another Jinja take them out first.
+            yield replace(fault, grade=NOTE)

@@ -42,6 +42,9 @@ class TemplateTagSplit(_TagsNotInVocabulary, code="template-marker-split", grade
         pronoun = "it" if self.texts.count == 1 else "them"
         return f"the model sees {self.texts.quoted()} in pieces: the chat template writes {pronoun} as plain text"
 
+    def whom_it_affects(self) -> str:
+        return "many models are trained that way"
+
     def proposed_fix(self) -> Fix:
         return Fix(
             "if they are meant as special tokens, add them with `tokparity add-tokens --from-template` and train them; "
@@ -86,9 +89,7 @@ class ReplyTagsSpecial(Fault, code="reply-markers-special", grade=NOTE):
     texts: Sample
 
     def summary(self) -> str:
-        return (
-            f"a parser finds no tool call or reasoning in decoded text: skip_special_tokens drops {self.texts.quoted()}"
-        )
+        return f"skip_special_tokens drops {self.texts.quoted()}, which matters only if you parse replies yourself"
 
     def cause(self) -> str:
         return f"{self.place} has them as special tokens"
@@ -170,7 +171,7 @@ class GenerationPromptDiffers(Fault, code="generation-prompt-differs", grade=WAR
 
     def summary(self) -> str:
         return (
-            "replies start from another prompt than in training: "
+            "replies start from a different prompt than in training: "
             "the generation prompt is not how a finished turn begins"
         )
 

@@ -14,7 +14,7 @@ from tokparity.core.text import quote
 from tokparity.facts.model import Model
 from tokparity.facts.stops import is_word, reply_contents, terminator
 
-_PRINT_THE_LINES = "Replace the setting with what `tokparity stops MODEL --format KIND` prints for that program."
+_PRINT_THE_LINES = "Replace the setting with what `tokparity stops` prints for that program."
 
 
 class ConfigMalformed(Fault, code="consumer-form", grade=FAIL, blame="consumer"):

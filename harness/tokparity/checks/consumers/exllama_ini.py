@@ -30,7 +30,7 @@ class IniKeyIgnored(StopListFault, code="consumer-key-ignored", grade=WARN):
     """The ExLlamaV2 server does not read that key."""
 
     hurts = "That server's users see replies run on, if only this key names the end-of-turn token."
-    advice = "Give the ids as eos_token_ids, which `tokparity stops MODEL --format exllama-ini` prints."
+    advice = "Give the ids as eos_token_ids, which `tokparity stops --format exllama-ini` prints."
 
     stored: str
 

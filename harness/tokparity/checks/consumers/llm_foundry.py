@@ -44,7 +44,7 @@ class LoaderHasNoId(Fault, code="consumer-no-id", grade=WARN, blame="consumer"):
     hurts = "Whoever trains gets attention across the documents of a sequence, or an error at the first step."
     advice = (
         "Give the loader's dataset the id of the token that parts the documents in your data. "
-        "`tokparity stops MODEL --format llm-foundry` prints it."
+        "`tokparity stops --format llm-foundry` prints it."
     )
 
     separator: DocumentSeparator | None

@@ -54,7 +54,7 @@ class TemplateCrashes(ConversationFault, code="template-crashes", grade=FAIL):
     error: str
 
     def summary(self) -> str:
-        return f"requests fail: the chat template crashes on {self.kind_of_chat}"
+        return f"the chat template crashes on {self.kind_of_chat}"
 
     def cause(self) -> str:
         return f"{self.where} raises {self.error}"
@@ -110,7 +110,9 @@ class PartDropped(_PartFault, code="part-dropped", grade=FAIL):
         return f"{self.where} leaves it out, and raises no error"
 
     def proposed_fix(self) -> Fix:
-        return Fix("write it in the template, or refuse such a chat with raise_exception")
+        return Fix(
+            f"have the template write the {kind_in_words(self.part)}, or refuse such a chat with raise_exception"
+        )
 
 
 class PartAltered(_PartFault, code="part-altered", grade=FAIL):
@@ -129,7 +131,7 @@ class PartAltered(_PartFault, code="part-altered", grade=FAIL):
         return f"{self.where} changes it as it writes it"
 
     def proposed_fix(self) -> Fix:
-        return Fix("write text as it is, and a mapping or a list with one `tojson`")
+        return Fix("have the template write text as it is, and apply `tojson` once, only to a mapping or a list")
 
     def own_values(self) -> dict[str, object]:
         return {"part": self.part, "how": self.how}

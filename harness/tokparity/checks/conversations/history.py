@@ -8,11 +8,12 @@ from typing import NamedTuple
 from tokparity.backends.protocol import CLOCK, Chat, Ids
 from tokparity.checks.conversations.prompt import ConversationFault, RenderedChat
 from tokparity.core.faults import NOTE, WARN, Fix
-from tokparity.core.text import quote
+from tokparity.core.text import excerpt, quote
 from tokparity.facts.chat import renderings
 from tokparity.facts.template_source import template_words
 from tokparity.facts.turns import shared_length
 
+_CONTEXT = 40  # characters
 _LATER_CLOCK = CLOCK + timedelta(days=400, hours=5, minutes=7, seconds=11)
 
 
@@ -29,7 +30,7 @@ class HistoryRewritten(ConversationFault, code="history-rewritten", grade=NOTE):
     later: str
 
     def summary(self) -> str:
-        return f"servers must process earlier turns again: the chat template rewrites them, in {self.kind_of_chat}"
+        return f"the chat template rewrites earlier turns, in {self.kind_of_chat}, which costs a server only some time"
 
     def cause(self) -> str:
         return f"{self.where} writes {quote(self.later)} where the request before had {quote(self.earlier)}"
@@ -47,10 +48,10 @@ class PromptEndsInsideAToken(ConversationFault, code="history-splits-otherwise",
     ending: str
 
     def summary(self) -> str:
-        return (
-            "the prompt ends in other ids than in training: "
-            f"its end and the reply's start make one token, in {self.kind_of_chat}"
-        )
+        return f"the prompt ends in the middle of what is one token in training, in {self.kind_of_chat}"
+
+    def whom_it_affects(self) -> str:
+        return super().whom_it_affects() or "the token is only whitespace, so no word changes"
 
     def cause(self) -> str:
         return f"{self.where} ends the generation prompt with {quote(self.ending)}, which joins what follows it"
@@ -66,7 +67,7 @@ class PromptDependsOnClock(ConversationFault, code="prompt-depends-on-clock", gr
     advice = "The template needs no change. Fix the clock in tests and evaluations that must repeat."
 
     def summary(self) -> str:
-        return "the same chat has other ids from day to day: the prompt holds the date or the time"
+        return "the same chat has different ids from day to day: the prompt holds the date or the time"
 
     def cause(self) -> str:
         return f"{self.where} calls strftime_now"
@@ -120,7 +121,8 @@ def _step(prompt: RenderedChat, earlier: str, later: str) -> HistoryRewritten | 
     if not later.startswith(earlier):
         shared = shared_length(earlier, later)
         offset = shared if prompt.text.startswith(later) else None
-        return HistoryRewritten(earlier=earlier[shared:][:40], later=later[shared:][:40], offset=offset)
+        before, after = (excerpt(text, shared, shared + _CONTEXT) for text in (earlier, later))
+        return HistoryRewritten(earlier=before, later=after, offset=offset)
     added_tokens = prompt.model.vocabulary.added_token_pattern
     start = max((token.start() for token in added_tokens.finditer(earlier)), default=0)
     following = added_tokens.search(later, len(earlier))

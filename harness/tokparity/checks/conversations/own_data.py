@@ -7,7 +7,7 @@ from tokparity.backends.rendering import Rendering
 from tokparity.checks.conversations.prompt import RenderedChat
 from tokparity.core.faults import FAIL, WARN, Fault, Fix
 from tokparity.core.results import Example
-from tokparity.core.text import quote
+from tokparity.core.text import excerpt, quote
 from tokparity.facts.chat import renderings
 from tokparity.facts.model import Model
 from tokparity.facts.template_source import template_words
@@ -136,8 +136,8 @@ def null_key_faults(prompt: RenderedChat) -> list[Fault]:
     if stored.text == prompt.text:
         return []
     shared = shared_length(stored.text, prompt.text)
-    start, end = max(0, shared - _CONTEXT), shared + _CONTEXT
-    return [OwnChatNullKeys(error=None, examples=(Example(text=stored.text[start:end]),))]
+    example = Example(text=excerpt(stored.text, shared - _CONTEXT, shared + _CONTEXT))
+    return [OwnChatNullKeys(error=None, examples=(example,))]
 
 
 def _renderings_with_nulls(prompts: list[RenderedChat]) -> list[Rendering | None]:

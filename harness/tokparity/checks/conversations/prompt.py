@@ -18,6 +18,7 @@ from tokparity.inputs.chat_features import (
     arguments_of,
     describe_chat,
     functions,
+    senders_of,
     text_of,
     without_reasoning,
 )
@@ -62,6 +63,9 @@ class ConversationFault(Fault):
     @property
     def kind_of_chat(self) -> str:
         return describe_chat(self.features)
+
+    def whom_it_affects(self) -> str:
+        return senders_of(self.features)
 
     def own_values(self) -> dict[str, object]:
         """Return what tells this fault from others with its code, apart from the chat's features."""

@@ -36,6 +36,7 @@ MEANINGS = {
     "parallel calls": "Several tool calls in one message.",
     "null content": "A tool call whose message has null content, as OpenAI's clients send it.",
     "arguments as text": "A call's arguments as JSON text. The big servers turn them into a mapping first.",
+    "reasoning": "A field or tags for the model's reasoning.",
     "thinking switch": "A variable such as enable_thinking that changes the prompt.",
     "system prompt": "A system message at the start.",
     "later system message": "A system message in the middle of a chat.",
@@ -142,6 +143,7 @@ def features(model: Model) -> dict[str, Support]:
     """Make the report's table of features for this model."""
     return {
         **{row: support(model)[feature].support for row, feature in _FEATURE_OF_ROW.items()},
+        "reasoning": Support.WORKS if reasoning_keys(model) or reasoning_tags(model) else Support.NOT_OFFERED,
         "thinking switch": _thinking_switch_support(model),
         "prefix-preserving": _prefix_support(model),
         "assistant mask": _mask_support(model),

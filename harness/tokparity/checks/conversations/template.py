@@ -14,6 +14,7 @@ from tokparity.checks.conversations.support import adapt_chat, chat_of, shrink_c
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Findings
 from tokparity.core.memo import remembered
 from tokparity.core.results import Example, Status, Support, mildest
+from tokparity.core.text import excerpt
 from tokparity.facts.chat import (
     BrokenTemplateError,
     conversation,
@@ -300,14 +301,14 @@ def _completed(model: Model, shrunk: _ShrunkFault) -> Fault:
     else:
         offset = fault.offset
         line = prompt.rendering.line_at(offset)
-    excerpt = prompt.text[max(0, offset - _CONTEXT) : offset + _CONTEXT]
+    shown = excerpt(prompt.text, offset - _CONTEXT, offset + _CONTEXT)
     return replace(
         fault,
         place=prompt.template.place,
         line=line,
         features=features,
         grade=mildest([fault.grade, *(_grade_of_feature(model, feature) for feature in shrunk.needed)]),
-        examples=(Example(text=excerpt),) if excerpt and not prompt.rendering.error else (),
+        examples=(Example(text=shown),) if shown and not prompt.rendering.error else (),
         chat=dict(shrunk.chat),
     )
 

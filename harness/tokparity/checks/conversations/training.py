@@ -42,6 +42,9 @@ class _MaskFault(ConversationFault):
     def subject(self) -> str:
         return f"the {kind_in_words(self.part)}" if self.is_in_a_message else self.part
 
+    def whom_it_affects(self) -> str:
+        return super().whom_it_affects() or "this affects only those who train with assistant_only_loss"
+
     def own_values(self) -> dict[str, object]:
         return {"part": f"the {self.part}" if self.is_in_a_message else self.part}
 

@@ -62,7 +62,7 @@ class NeedsTransformers5(Fault, code="needs-transformers-5", grade=NOTE):
     tokenizer_class: str | None = None  # None where the fault is a list under extra_special_tokens
 
     def summary(self) -> str:
-        return "transformers 4 cannot load the tokenizer"
+        return "the tokenizer needs transformers 5, which affects only users who still have version 4"
 
     def cause(self) -> str:
         return f"{self.place} is {self.tokenizer_class or 'a list'}, which only transformers 5 reads"

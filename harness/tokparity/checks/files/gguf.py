@@ -90,7 +90,7 @@ class PreAbsent(GgufPreWrong, grade=WARN):
         return f"{self.place} is {as_stored(self.stored)}"
 
     def proposed_fix(self) -> Fix:
-        return Fix("check it with its source folder (tokparity check FOLDER --gguf FILE), which finds the right value")
+        return Fix("check the model that it was made from, with this file as --gguf, which finds the right value")
 
     def values(self) -> dict[str, object]:
         return {"case": "absent", "stored": self.stored}

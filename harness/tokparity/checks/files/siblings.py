@@ -31,8 +31,8 @@ class SiblingsDiffer(Fault, code="gguf-siblings-differ", grade=FAIL):
 
     hurts = "Users of that quantisation get other prompts, or other ends of replies, than users of the rest."
     advice = (
-        "Check the set against the model that it was made from, with `tokparity check SOURCE --gguf FOLDER`. "
-        "Without that, `tokparity fix FOLDER --out NEW` gives the odd one the values of a clear majority."
+        "Check the model that the set was made from, with the set's folder as --gguf. "
+        "Without that, `tokparity fix` on that folder gives the odd one the values of a clear majority."
     )
 
     keys: tuple[str, ...]
@@ -70,7 +70,7 @@ class SiblingsHaveNoMajority(SiblingsDiffer):
         )
 
     def proposed_fix(self) -> Fix:
-        return Fix("check them against the model that they were made from: tokparity check SOURCE --gguf FOLDER")
+        return Fix("check the model that they were made from, with their folder as --gguf")
 
     def values(self) -> dict[str, object]:
         return {"case": "no-majority", "keys": self.keys}

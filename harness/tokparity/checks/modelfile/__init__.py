@@ -135,12 +135,12 @@ class ChatSentBare(Fault, code="chat-sent-bare", grade=FAIL, blame="engine"):
         return f"the model gets the user's bare text in {self.engine}, with no chat template and no error"
 
     def cause(self) -> str:
-        return f"{self.engine} does not run {self.place}, and has no template of its own for it"
+        return f"{self.engine} ignores the Jinja template in {self.place.file}, and has none of its own that fits"
 
     def proposed_fix(self) -> Fix:
         return Fix(
             "ship a Modelfile whose TEMPLATE writes the same prompt in Go's syntax, or whose RENDERER and PARSER name "
-            "this family; `tokparity stops MODEL --format ollama` prints its stop lines"
+            "this family"
         )
 
     def values(self) -> dict[str, object]:

@@ -52,7 +52,7 @@ class StopStringNeverWritten(Fault, code="modelfile-stop-foreign", grade=WARN):
     """A Modelfile has a stop string that the model never writes."""
 
     hurts = "Nobody, unless it was meant to end the turn: then replies end only if the GGUF's own stop ids are right."
-    advice = "Replace the stop lines with those that `tokparity stops MODEL --format ollama` prints."
+    advice = "Replace the stop lines with those that `tokparity stops --format ollama` prints."
 
     texts: Sample
     source: str
@@ -82,7 +82,7 @@ class ModelfileRunsOn(Fault, code="modelfile-runs-on", grade=FAIL):
     hurts = "Ollama's users see the model go on past its answer."
     advice = (
         "Give the GGUF the token as its eos or eot token id, as `tokparity fix` does. A stop string works only for "
-        "a token that is not special, and `tokparity stops MODEL --format ollama` prints those."
+        "a token that is not special, and `tokparity stops --format ollama` prints those."
     )
 
     token: Token
@@ -97,10 +97,7 @@ class ModelfileRunsOn(Fault, code="modelfile-runs-on", grade=FAIL):
         return f"{self.place} has no stop for {quote_or_nothing(self.token.text)}, and {why}"
 
     def proposed_fix(self) -> Fix:
-        return Fix(
-            f"add the stop {quote_or_nothing(self.token.text)} to {self.place.file}: "
-            "`tokparity stops MODEL --format ollama` prints the lines"
-        )
+        return Fix(f"add the stop {quote_or_nothing(self.token.text)} to {self.place.file}")
 
     def values(self) -> dict[str, object]:
         return {"token": self.token}

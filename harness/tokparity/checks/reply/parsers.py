@@ -11,6 +11,7 @@ from tokparity.config.manifest import parser_key
 from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.faults import NOTE, WARN, Fault, Fix
 from tokparity.core.memo import remembered
+from tokparity.core.text import listing
 from tokparity.facts.model import Model
 
 _TOOL_PARSER = "tool_call_parser"
@@ -62,7 +63,7 @@ class ParsersFound(Fault, code="parsers-found", grade=NOTE, blame="engine"):
 
     def cause(self) -> str:
         clauses = [f"no parser was named for this model, so those of {self.engine} were tried"]
-        clauses += [f"as {key}, {', '.join(names)} did as well" for key, names in self.alternatives.items() if names]
+        clauses += [f"{listing(names)} would also work as {key}" for key, names in self.alternatives.items() if names]
         return "; ".join(clauses)
 
     def proposed_fix(self) -> Fix:

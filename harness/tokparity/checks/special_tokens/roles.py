@@ -149,10 +149,7 @@ class PadMasksTurnEnd(Fault, code="pad-masks-turn-end", grade=WARN):
     remedy: Reassignment | None  # None if the vocabulary has no other token to pad with
 
     def summary(self) -> str:
-        return (
-            "the end-of-turn token is the pad token, so a collator that masks labels by the pad id, as transformers' "
-            "DataCollatorForLanguageModeling does, never teaches the model to stop. TRL's own collators are not harmed"
-        )
+        return "the stop token is the pad token, which DataCollatorForLanguageModeling masks and TRL's collators do not"
 
     def cause(self) -> str:
         return f"{self.place} is {self.token}, which also ends a reply"

@@ -115,7 +115,7 @@ class TrainingTextDiffers(TrainingDataFault, code="training-text-differs", grade
     advice = "Make the ids with apply_chat_template, and save the template that you train with in the tokenizer."
 
     def summary(self) -> str:
-        return "the model is trained on other text than the chat template gives at inference"
+        return "the model is trained on different text than the chat template gives at inference"
 
     def cause(self) -> str:
         return f"the ids differ from what the tokenizer's template gives for the row's messages, in {self.share}"
