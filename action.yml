@@ -14,6 +14,9 @@ inputs:
   baseline:
     description: With a baseline, only a regression fails. Without one, any failing cell does.
     default: ""
+  fail-on:
+    description: Whose faults fail the job, of `model,conversion,engine`. A fault of unknown blame always does.
+    default: model,conversion,engine
   profile:
     description: quick, standard or deep.
     default: standard
@@ -74,6 +77,7 @@ runs:
         GGUF: ${{ inputs.gguf }}
         AGAINST: ${{ inputs.against }}
         BASELINE: ${{ inputs.baseline }}
+        FAIL_ON: ${{ inputs.fail-on }}
         PROFILE: ${{ inputs.profile }}
         OUT: ${{ inputs.out }}
         FOR_GGUFS: ${{ steps.install.outputs.for_ggufs }}
@@ -82,12 +86,13 @@ runs:
         PATH="$RUNNER_TEMP/tokparity/bin:$PATH"
         [ -n "$MODEL" ] || [ -f models.yaml ] || MODEL=.
         code=0
-        tokparity check ${GGUF:+--gguf "$GGUF"} ${FOR_GGUFS:+--require gguf} \
+        tokparity check ${GGUF:+--gguf "$GGUF"} ${FOR_GGUFS:+--require gguf} ${FAIL_ON:+--fail-on "$FAIL_ON"} \
           ${AGAINST:+--against "$AGAINST"} --profile "$PROFILE" --out "$OUT" ${MODEL:+-- "$MODEL"} || code=$?
         if [ -n "$BASELINE" ] && [ "$code" -le 1 ]; then
           code=0
           gate=$(mktemp "$RUNNER_TEMP/gate.XXXXXX")
-          tokparity gate "$OUT/report.json" --baseline "$BASELINE" --markdown "$gate" || code=$?
+          tokparity gate "$OUT/report.json" --baseline "$BASELINE" ${FAIL_ON:+--fail-on "$FAIL_ON"} \
+            --markdown "$gate" || code=$?
           cat "$gate" >> "$GITHUB_STEP_SUMMARY"
         fi
         if grep -qsx "# tokparity report" "$OUT/report.md"; then cat "$OUT/report.md" >> "$GITHUB_STEP_SUMMARY"; fi

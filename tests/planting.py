@@ -1,11 +1,13 @@
 """Cases that each change one thing in a healthy release. A module's cases share one run."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pytest
 
+import agreement
 from releases import byte_level
 from running import ROOT, check, write_models
 from tokparity.core.results import Finding, Identified
@@ -66,6 +68,9 @@ class Case:
         assert [cell for cell in cells if cell["status"] == "error"] == []
         loud = {code: status for code, status in self.alarms.items() if status != "note"}
         assert run.alarms(self.name) == loud, [(one["code"], one["cause"]) for one in run.findings(self.name)]
+        for found in run.findings(self.name):
+            assert found["status"] != "note" or not re.search(r"\bfails?\b", found["summary"])
+            assert not re.search(r"\b(MODEL|SOURCE|FOLDER|FILE)\b", found["fix"])
         if not self.alarms:
             assert any(cell["status"] == "pass" for cell in cells)
             return
@@ -106,5 +111,6 @@ class Cases(list):
         self.write(folder)
         run = check(folder, *self.arguments, **self.variables)
         assert run.report, run.err
+        agreement.verify(run, folder)
         run.folder = folder
         return run

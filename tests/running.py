@@ -99,9 +99,10 @@ def tokparity(*arguments, cwd=None, python=None, **variables):
 
 
 def check(folder, *arguments, **variables):
+    """With -v, so that the output has every finding."""
     report = folder / "reports" / "report.json"
     report.unlink(missing_ok=True)
-    run = tokparity("check", *arguments, cwd=folder, **variables)
+    run = tokparity("check", "-v", *arguments, cwd=folder, **variables)
     run.report = json.loads(report.read_text()) if report.exists() else None
     return run
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from agreement import MARKDOWN
 from releases import byte_level
 from reports import cell, finding, load, publish, report, save
 from running import FAST, check, tokparity, write_models
@@ -76,7 +77,7 @@ def test_the_markdown_has_versions_and_fits_a_comment():
     now = report(*(cell((name, "hf", "parity.text"), FAULT) for name in names), versions={"hf": "2.0"}, revision="bbb")
     text = as_markdown(compare(baseline_of(before), now))
     assert len(text) < 65_536
-    assert "<b>" not in text
+    assert "<b>" not in MARKDOWN.render(text)
     assert all(words in text for words in ("1,000 regressions", "1.0 → 2.0", "aaa111 → bbb", "set it to 2", " more"))
 
 

@@ -1,12 +1,15 @@
 """What a person reads at the end of a run."""
 
 import io
+import re
+import shlex
 import time
 from pathlib import Path
 
 import pytest
 from rich.console import Console
 
+from public_models import SMOLLM3, named
 from releases import EOS, byte_level
 from reports import cell, finding, publish, report
 from running import FAST, check, tokparity
@@ -21,8 +24,8 @@ from tokparity.reporting.terminal import print_report
 from tokparity.reporting.verdict import RunVerdict
 
 
-def printed(made):
-    print_report(Console(file=(text := io.StringIO()), width=200), RunVerdict(made))
+def printed(made, **options):
+    print_report(Console(file=(text := io.StringIO()), width=200), RunVerdict(made), **options)
     return text.getvalue()
 
 
@@ -37,16 +40,47 @@ def test_one_fault_is_shown_and_counted_once():
         "    tokenizer.json  1",
         "    transformers    2",
     ]
-    assert text.splitlines()[-7:] == [
+    assert text.splitlines()[-8:] == [
         "Verdict for m",
-        "  model files       FAIL    replies never end",
-        "  transformers 1.0  FAIL    as for model files",
-        "  ExLlamaV2 1.0     FAIL    as for model files; 1 check did not run, generation among them",
-        "  No engine was given the model's weights or architecture, so a pass does not show that it can run them.",
-        "  A pass shows that the engine stops on the stop token, "
-        "and not that the model writes it: --weights tries that.",
+        "  engine            result  tokens     chat       stopping  tools      reasoning  whose fault",
+        "  model files       fail                                                          the model's files",
+        "  transformers 1.0  fail    not tried  not tried  broken    not tried  not tried  the model's files",
+        "  ExLlamaV2 1.0     fail    not tried  not tried  broken    not tried  not tried  the model's files",
+        "No engine was given the model's weights or architecture, so a pass does not show that it can run them.",
         "failed: 1 failure in 4 checks, 1 more skipped; 0 s, standard profile, seed 0",
+        "first: replies never end. To fix that, set it to 2",
     ]
+
+
+def test_a_cause_in_two_files_shows_once_at_its_worst_grade():
+    def in_file(name, status):
+        return finding("role-differs", status, f"{name} has 2", place={"file": name}, values={"token": 2})
+
+    text = printed(report(cell("m files a.b", in_file("a.json", "warn"), in_file("b.json", "fail"))))
+    assert (text.count("[role-differs]"), "WARN" in text, "failed: 1 failure in" in text) == (1, False, True)
+    assert ("a.json has 2" in text, "b.json has 2" in text) == (True, True)
+
+
+def test_warnings_are_brief_and_the_rest_is_counted_unless_asked_for():
+    warning = finding("a-warning", "warn", fix="a long fix " * 40)
+    made = report(cell("m hf a.b", warning, finding("a-note", "note"), finding("accepted", "known", grade="fail")))
+    heading, fix, rest = printed(made).splitlines()[:3]
+    assert (heading, len(fix) <= 160) == ("WARN  the summary of a-warning  [a-warning]", True)
+    assert rest == "1 accepted finding and 1 note not shown: add -v"
+    assert printed(made, verbose=True).count("  cause  ") == 3
+
+
+@pytest.mark.slow
+def test_smollm3_fits_on_a_screen_and_its_commands_run(tmp_path):
+    run = tokparity("check", *named(SMOLLM3), "--profile", "quick", cwd=tmp_path)
+    lines = run.out.splitlines()
+    assert (len(lines) <= 40, [line for line in lines if len(line) > 160]) == (True, []), run.out
+    assert re.search(r'^    prompt  "(<\|im_start\|>|user)', run.out, re.MULTILINE)
+    command = re.search(r"rerun  tokparity (.*conversations.*)", run.out)[1]
+    assert "Question 1 here." in tokparity(*shlex.split(command), "--backend", "tokenizers", cwd=tmp_path).out
+    (mine := tmp_path / "reports/conversations/0123456789.json").write_text("{}")
+    tokparity("check", *named(SMOLLM3), "-k", "loading.files", cwd=tmp_path)
+    assert list(mine.parent.iterdir()) == [mine]
 
 
 def test_models_and_ggufs_that_share_a_cause_share_its_lines():
@@ -56,15 +90,15 @@ def test_models_and_ggufs_that_share_a_cause_share_its_lines():
 
     made = report(of("a.gguf", "x"), of("bé.gguf", "x"), of("c.gguf", "y"), cell("d.gguf gguf parity.text"))
     models = {name: info.model_copy(update={"gguf": f"quants/{name}"}) for name, info in made.models.items()}
-    text = printed(made.model_copy(update={"models": models}))
+    text = printed(made.model_copy(update={"models": models}), verbose=True)
     assert (text.count("[gguf-pre-wrong]"), "where  a.gguf, bé.gguf in llama.cpp" in text) == (2, True)
-    assert "  llama.cpp 1.0  WARN    warns for a.gguf, bé.gguf, c.gguf; tried tokenizing\n" in text
+    assert "  c.gguf   warn\n  d.gguf   pass\n" in text
     assert "passed: 2 warnings in 4 checks" in text
 
 
 def test_an_engine_does_not_plainly_pass_on_files_that_fail():
-    text = printed(report(cell("m files chat.content", finding()), cell("m hf chat.ids")))
-    assert "PASS    nothing beyond what fails in the model files" in text
+    text = printed(report(cell("m files chat.content", finding("part-dropped")), cell("m hf chat.ids")))
+    assert re.search(r"transformers 1.0 +fail +not tried +broken", text)
 
 
 def test_no_engine_is_shown_by_an_id_that_is_not_its_name():
@@ -110,7 +144,8 @@ def test_a_pass_says_what_was_tried_and_claims_no_more(tmp_path):
     cells = [cell("m mistralrs parity.text"), cell("m mistralrs eos.generation"), cell("m tokenizers roundtrip.text")]
     write_reports(whole := report(*cells), tmp_path)
     card = (publish(tmp_path, tmp_path / "report.json") / "models/m.md").read_text()
-    shown = str(Report.judged(whole, strict=False, require=()))
-    for text in (shown, card, *((tmp_path / name).read_text() for name in ("report.md", "index.html"))):
-        assert ("tokenizing, stop tokens" in text, "does not show that it can run them" in text) == (True, True)
-    assert "PASS    tried tokenizing\n" in shown
+    judged = Report.judged(RunVerdict(whole))
+    pages = [card, judged._repr_html_(), *((tmp_path / name).read_text() for name in ("report.md", "index.html"))]
+    for text in (str(judged), *pages):
+        assert ("not tried" in text, "does not show that it can run them" in text) == (True, True)
+        assert "and not that the model writes it" in text

@@ -48,6 +48,7 @@ def check(
     no_cache: bool = False,
     offline: bool = False,
     strict: bool = False,
+    fail_on: str | Sequence[str] = (),
     out: File | None = None,
 ) -> Report:
     """Check a tokenizer, processor or trainer, a folder, a hub id or a GGUF; or with no source, models.yaml.

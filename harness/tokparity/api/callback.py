@@ -16,8 +16,9 @@ from tokparity.api.trainer import COLUMN, LEARNT, TrainerCheck
 from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.results import Status
 from tokparity.core.text import counted, one_line, visible
-from tokparity.reporting.finding_text import finding_text
-from tokparity.reporting.terminal import output_console, remarks, say
+from tokparity.reporting.answer import remarks
+from tokparity.reporting.finding_text import problem_text
+from tokparity.reporting.terminal import output_console, say
 
 _WATCHED_ROWS = 32  # a stream is judged after the step in which the first process has had this many rows
 _NOT_OPTIONS = ("source", "model", "models", "only", "shard")
@@ -107,11 +108,11 @@ class TokparityCallback(TrainerCallback):  # type: ignore[misc]
         """Print the failures, warnings and gaps that have not been printed yet."""
         with random_state_kept(self._trainer):
             console = output_console()
-            for cause in report._verdict.causes:
-                key = cause.key, cause.finding.status
-                if cause.finding.status in (Status.FAIL, Status.WARN) and key not in self._printed:
+            for problem in report._verdict.problems:
+                key = problem.finding.identity, problem.finding.status
+                if problem.finding.status in (Status.FAIL, Status.WARN) and key not in self._printed:
                     self._printed.add(key)
-                    console.print(finding_text(cause.finding, cause.cells, report.title), end="\n\n", soft_wrap=True)
+                    console.print(problem_text(problem, report.title), "", sep="\n", soft_wrap=True)
             for status, text in remarks(report._verdict):
                 if text not in self._printed and (with_skipped or status is not Status.SKIPPED):
                     self._printed.add(text)

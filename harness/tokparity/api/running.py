@@ -28,6 +28,7 @@ from tokparity.release.hf.folder import CONFIG, GENERATION_CONFIG
 from tokparity.reporting.folder import REPORT, retire_reports
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.reading import read_report
+from tokparity.reporting.verdict import RunVerdict
 
 PROBLEM = "problem.txt"
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class _Arguments(BaseModel):
     only: _OneOrMore[str]
     backend: _OneOrMore[str]
     require: _OneOrMore[str]
+    fail_on: _OneOrMore[str]
     checks: _OneOrMore[Path]
     models: Path | None
     revision: str | None
@@ -71,7 +73,8 @@ class CheckRequest:
         """Write the reports, if they were asked for, and give the verdict."""
         if self.out is not None:
             write_reports(report, self.out)
-        return Report.judged(report, strict=self.plan.strict, require=self.plan.require)
+        plan = self.plan
+        return Report.judged(RunVerdict(report, plan.strict, plan.require, plan.fail_on), self.out)
 
 
 def run(**options: Any) -> Report:
@@ -168,7 +171,7 @@ def _without_scratch(report: results.Report, scratch: str) -> results.Report:
 
     cells = tuple(cell.model_copy(update={"findings": tuple(map(cleaned, cell.findings))}) for cell in report.results)
     models = {
-        name: info.model_copy(update={"source": "in memory"}) if scratch in info.source else info
+        name: info.model_copy(update={"source": results.IN_MEMORY}) if scratch in info.source else info
         for name, info in report.models.items()
     }
     report = report.model_copy(update={"models": models, "results": cells})

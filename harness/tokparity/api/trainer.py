@@ -242,7 +242,6 @@ class TrainerCheck:
             title=trainer_class.__name__,
             version=metadata.version(package) if package in ("transformers", "trl") else None,
             description="The trainer's own batches, and the model that it trains.",
-            is_deployed=True,
             order=0,
         )
 

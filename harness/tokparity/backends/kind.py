@@ -93,7 +93,11 @@ class Kind:
     description: str = ""  # one sentence for readers of a site
     order: int = 1000  # columns run in this order
     is_deployed: bool = False  # people run models with it, so it is more than a tokenizer library
-    start: str = ""  # the command that starts it, with {model} for the folder or hub id and {gguf} for the GGUF
+    uses_chat_template: bool = True  # if not, a fault of the Jinja template does not reach its users
+    # The command that starts it. It may have {model} for the folder or hub id, {gguf}, {modelfile} and {name}.
+    start: str = ""
+    start_from_hub: str = ""  # the command for a GGUF on the hub, with {repo} and {file}
+    trust_flag: str = ""  # the flag that lets it run a repository's own code
     stop_setting: StopSetting | None = None
     # Where its user must name parsers: for each key of models.yaml, the flag that goes before the parser's name.
     parser_flags: Mapping[str, str] = field(default_factory=dict, hash=False)

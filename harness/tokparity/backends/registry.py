@@ -56,7 +56,10 @@ def described(kind: Kind) -> BackendInfo:
         description=kind.description or None,
         order=kind.order,
         is_deployed=kind.is_deployed,
+        reads="gguf" if READABLE[kind.reads].converted else "folder",
+        uses_chat_template=kind.uses_chat_template,
         start=kind.start or None,
+        start_from_hub=kind.start_from_hub or None,
     )
 
 

@@ -27,6 +27,7 @@ from urllib.error import HTTPError
 from tokparity.backends import web
 from tokparity.backends.protocol import Engine, MissingLibraryError, Source
 
+_UNNUMBERED_BUILD = re.compile(r"^[01] \((\w+)\)$")  # llama.cpp counts commits, and a source archive has none
 _VERSION_TIMEOUT = 60
 _ERROR = re.compile(r"\w*(?:error|exception)\b|\bfailed\b", re.IGNORECASE)
 _UNKNOWN_OPTION = re.compile(r"(?:invalid|unknown|unrecognized) (?:arguments?|flag): (-\S+)")
@@ -255,5 +256,5 @@ def _run_version_command(command: Sequence[str], env: Mapping[str, str] | None =
     for line in lines:  # warnings may come first
         version = line.partition("version")[2].strip(": ").removeprefix("is ")
         if version:
-            return version
+            return _UNNUMBERED_BUILD.sub(r"commit \1", version)
     return lines[0] if lines else None

@@ -25,6 +25,9 @@ _FORMAT_HELP = "exllama-ini, llm-foundry, eole, generation-config, json, or a ba
 _GGUF_HELP = "GGUFs of MODEL: a file, a folder, a glob or a hub repository; or `convert` to make one."
 _PATH = click.Path(path_type=Path)
 _reports_argument = click.argument("reports", type=_PATH, nargs=-1, required=True, metavar="REPORT...")
+_fail_on_option = click.option(
+    "--fail-on", multiple=True, metavar="WHOSE", help="Fail only on the faults of: model, conversion, engine."
+)
 _out_option = click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show and check the changes, and write nothing.")
 _backend_option = click.option(
@@ -109,6 +112,8 @@ def commands() -> None:
 @click.option("--shard", metavar="I/N", help="Check only this part of the models.")
 @click.option("--no-cache", is_flag=True, help="Neither use nor store cached results.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@_fail_on_option
+@click.option("-v", "--verbose", is_flag=True, help="Show every finding whole, and every model's answer.")
 @click.option("--out", type=_PATH, default="reports", metavar="DIR", show_default=True, help="Where reports go.")
 def check(**options: Any) -> Any:
     """Check MODEL (a hub id, a folder or GGUFs), or every model in ./models.yaml."""
@@ -176,6 +181,7 @@ def inspect(**options: Any) -> Any:
 @click.option("--baseline", type=_PATH, required=True, metavar="FILE", help="What an accepted run found.")
 @click.option("--update", is_flag=True, help="Accept REPORT: write the baseline from it.")
 @click.option("--strict", is_flag=True, help="A new warning is a regression too.")
+@_fail_on_option
 @click.option("--markdown", type=_PATH, metavar="FILE", help="Also write the result here, for a pull request.")
 def gate(**options: Any) -> Any:
     """Compare REPORT with a baseline, check by check and cause by cause. Exit 1 on a regression."""

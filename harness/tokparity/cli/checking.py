@@ -20,14 +20,14 @@ from tokparity.backends.workspace import Workers
 from tokparity.cache import store
 from tokparity.cli.display import ProgressDisplay
 from tokparity.cli.interrupts import raise_if_interrupted
-from tokparity.cli.selection import lent_workers, waiting_for
+from tokparity.cli.selection import lent_workers
+from tokparity.cli.waiting import waiting_for
 from tokparity.config.plan import Plan
 from tokparity.config.selection import plan_for
 from tokparity.core.errors import TokparityError
-from tokparity.core.results import Report, Status
+from tokparity.core.results import CONVERT, Report
 from tokparity.core.storage import SUITES, local_path
 from tokparity.core.text import one_line, shell_word
-from tokparity.fetching.sources import CONVERT
 from tokparity.plugin.cells import LENT_WORKERS
 from tokparity.plugin.controller import LENT_BUILDER
 from tokparity.plugin.options import PLAN
@@ -43,16 +43,16 @@ _MODELS_FOR_A_JOB = 12
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
-def run_check(*, keyword: str | None, jobs: int, **options: Any) -> int:
+def run_check(*, keyword: str | None, jobs: int, verbose: bool, **options: Any) -> int:
     with waiting_for("starting"):
         plan = plan_for(**options)
     store.size_limit()  # it raises on a bad setting, which is better reported before the run than after it
     report, problem = run_plan(plan, keyword=keyword or "", jobs=jobs, workers=lent_workers())
-    verdict = RunVerdict(report, strict=plan.strict, require=plan.require)
+    verdict = RunVerdict(report, strict=plan.strict, require=plan.require, fail_on=plan.fail_on)
     try:
         write_reports(report, plan.out)
     finally:
-        print_report(output_console(), verdict)
+        print_report(output_console(), verdict, verbose=verbose, folder=plan.out)
     if problem:
         raise problem
     say(f"reports are in {plan.out}", "dim")
@@ -156,18 +156,18 @@ def next_command(verdict: RunVerdict, plan: Plan) -> str | None:
 
 
 def _next_arguments(verdict: RunVerdict, plan: Plan) -> list[str]:
-    """Suggest `fix` if it can repair one of the worst findings, else `explain`. A clean run is merged or gated."""
-    alarms = [cause for cause in verdict.causes if cause.finding.status in (Status.FAIL, Status.WARN)]
-    if not alarms:
+    """Suggest `fix` if it can repair the finding that comes first, else `explain`. A clean run is merged or gated."""
+    cause = verdict.first_to_fix
+    if not cause:
         return _merge_or_gate_arguments(plan)
-    worst = alarms[0].finding
-    fixable = [cause for cause in alarms if cause.finding.status is worst.status and cause.finding.safety == "safe"]
-    for model in dict.fromkeys(cell.model for cause in fixable for cell in cause.cells):
-        if verdict.report.models[model].is_adapter:  # `fix` refuses an adapter
-            continue
-        if arguments := _fix_arguments(plan, model):
+    finding = cause.finding
+    for model in dict.fromkeys(cell.model for cell in cause.cells):
+        info = verdict.report.models[model]
+        has_no_file_to_edit = info.gguf == CONVERT and finding.blame == "conversion"
+        can_be_fixed = finding.safety == "safe" and not info.is_adapter and not has_no_file_to_edit
+        if can_be_fixed and (arguments := _fix_arguments(plan, model)):
             return arguments
-    return ["explain", worst.code]
+    return ["explain", finding.code]
 
 
 def _fix_arguments(plan: Plan, model: str) -> list[str] | None:

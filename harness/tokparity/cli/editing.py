@@ -13,7 +13,8 @@ from tokparity.checks.chat_template.turn_format import tokens_to_add
 from tokparity.checks.consumers.settings import stop_formats
 from tokparity.checks.files import require_readable
 from tokparity.cli.checking import run_plan
-from tokparity.cli.selection import chosen_rows, lent_workers, one_model, waiting_for
+from tokparity.cli.selection import chosen_rows, lent_workers, one_model
+from tokparity.cli.waiting import waiting_for
 from tokparity.config.manifest import Contents, Entry, Manifest
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
@@ -132,7 +133,7 @@ def run_add_tokens(
 def _check_files(plan: Plan, entry: Entry, workers: Workers, folder: Path | None, ggufs: Sequence[Path]) -> Report:
     """Check these files in place of the entry's, keeping its `use` and other keys, on workers that are warm."""
     sources = {"hf": folder and str(folder), "gguf": tuple(map(str, ggufs)), "revision": None, "exl2": None}
-    entry = entry.model_copy(update=sources | {"consumers": (), "against": None})
+    entry = entry.model_copy(update=sources | {"consumers": (), "against": None, "weights": False})
     contents = Contents(models=(entry,), backends=plan.manifest.contents.backends)
     report, _ = run_plan(Plan(manifest=Manifest(contents=contents, folder=plan.manifest.folder)), workers=workers)
     return report

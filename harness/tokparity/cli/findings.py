@@ -19,6 +19,7 @@ from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.results import Cell, Status
 from tokparity.core.storage import write_atomically
 from tokparity.plugin.known import known_place, with_known
+from tokparity.reporting.answer import BLAME_IN_WORDS
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.finding_text import STYLES
 from tokparity.reporting.folder import REPORT
@@ -27,13 +28,6 @@ from tokparity.reporting.terminal import output_console, say
 from tokparity.reporting.verdict import NOUNS
 
 _WIDTH = 100
-_BLAMED = {
-    None: "the file that the finding names",
-    "model": "the model's files",
-    "conversion": "the conversion",
-    "engine": "the engine",
-    "consumer": "the server's or trainer's config or data",
-}
 
 
 def run_explain(*, code: str | None) -> int:
@@ -46,8 +40,9 @@ def run_explain(*, code: str | None) -> int:
         raise _unknown_code(name)
     fault = catalogue()[name]
     usually = f"usually a {NOUNS[fault.grade]}"
-    if fault.blamed in _BLAMED:
-        usually += f", and a fault of {_BLAMED[fault.blamed]}"
+    if fault.blamed != "unknown":
+        whose = BLAME_IN_WORDS[fault.blamed] if fault.blamed else "the file that the finding names"
+        usually += f", and a fault of {whose}"
     console = output_console()
     console.print(Text.assemble((name, "bold"), "  ", (usually, STYLES[fault.grade])))
     parts = {"What it means": fault.meaning, "Whom it hurts": fault.hurts, "What to do": fault.advice}

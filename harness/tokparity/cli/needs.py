@@ -9,7 +9,7 @@ from contextlib import suppress
 from tokparity.config.plan import Plan
 from tokparity.config.selection import chosen_manifest
 from tokparity.core.errors import TokparityError
-from tokparity.fetching.sources import CONVERT
+from tokparity.core.results import CONVERT
 
 
 def extras_for_ggufs(model: str, gguf: str) -> list[str]:

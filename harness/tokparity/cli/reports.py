@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from tokparity.cli.waiting import waiting_for
+from tokparity.core.blame import parties_in
 from tokparity.core.errors import TokparityError
 from tokparity.core.results import Report, Status
 from tokparity.core.storage import write_atomically
@@ -17,13 +19,16 @@ from tokparity.reporting.terminal import output_console, say
 from tokparity.reporting.verdict import RunVerdict
 
 
-def run_gate(*, report: Path, baseline: Path, update: bool, strict: bool, markdown: Path | None) -> int:
+def run_gate(
+    *, report: Path, baseline: Path, update: bool, strict: bool, fail_on: tuple[str, ...], markdown: Path | None
+) -> int:
+    parties = parties_in(fail_on)
     current = read_report(report)
     _require_whole(current, report, update=update)
     if not baseline.exists() and not update:
         raise TokparityError(f"{baseline}: no such file. To accept this run as the baseline, add --update.")
     before = read_baseline(baseline) if baseline.exists() else baseline_of(current)
-    result = gate.compare(before, current, strict=strict)
+    result = gate.compare(before, current, strict=strict, fail_on=parties)
     gate.print_result(output_console(), result)
     if markdown:
         write_atomically(markdown, gate.as_markdown(result))
@@ -56,7 +61,8 @@ def run_merge(*, reports: tuple[Path, ...], out: Path) -> int:
 
 
 def run_publish(*, reports: tuple[Path, ...], site: Path, keep_history: bool, url: str, project: str) -> int:
-    models, runs = publish(report_paths(reports), site, keep_history=keep_history, url=url, project=project)
+    with waiting_for("publishing"):
+        models, runs = publish(report_paths(reports), site, keep_history=keep_history, url=url, project=project)
     say(f"published {counted(models, 'model')} from {counted(runs, 'run')}: open {site / 'index.html'}")
     return 0
 

@@ -6,29 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.text import Text
 
 from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.workspace import Workers
+from tokparity.cli.waiting import waiting_for
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
 from tokparity.config.selection import chosen_manifest
-from tokparity.core import progress
 from tokparity.core.errors import InapplicableError, TokparityError
 from tokparity.core.faults import BlockedError
-from tokparity.core.text import visible
 from tokparity.facts.model import Model
-
-
-@contextmanager
-def waiting_for(what: str) -> Iterator[None]:
-    """Show a spinner while the block runs, with these words or those that the block announces."""
-    with (
-        Console(stderr=True).status(Text(visible(what))) as spinner,
-        progress.listening(lambda step, _: spinner.update(Text(visible(step)))),
-    ):
-        yield
 
 
 def lent_workers() -> Workers | None:

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from tokparity.checks.files import require_readable
-from tokparity.cli.selection import one_model, waiting_for
+from tokparity.cli.selection import one_model
+from tokparity.cli.waiting import waiting_for
 from tokparity.core.errors import TokparityError
 from tokparity.core.storage import write_atomically
 from tokparity.core.text import as_literal, counted, listing, quote, visible

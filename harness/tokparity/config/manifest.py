@@ -11,10 +11,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from tokparity.core.documents import Document, Key, read_yaml
 from tokparity.core.errors import TokparityError, suggest
-from tokparity.core.results import FILES
+from tokparity.core.results import CONVERT, FILES
 from tokparity.core.storage import local_path
 from tokparity.core.text import public_url
-from tokparity.fetching.sources import CONVERT, split_revision
+from tokparity.fetching.sources import split_revision
 
 T = TypeVar("T")
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, field_validator, model_validator
 
 from tokparity.backends.kind import Capability, Kind
 from tokparity.backends.kinds import endpoint as live
@@ -22,6 +22,7 @@ from tokparity.backends.registry import Column, kinds
 from tokparity.config.manifest import Entry, Manifest
 from tokparity.config.rows import Row, canonical_source, is_row_of, rows_of
 from tokparity.core import progress
+from tokparity.core.blame import PARTIES, parties_in
 from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.memo import remembered
 from tokparity.core.results import FILES, FILES_TITLE, MOST_SHARDS, Profile, Shard
@@ -78,10 +79,16 @@ class Plan(BaseModel):
     no_cache: bool = False
     offline: bool = False
     strict: bool = False
+    fail_on: tuple[str, ...] = PARTIES
     out: Path = Path("reports")
     is_in_memory: bool = False  # the model's folder is a scratch copy, which no command may name
     finds_ggufs: bool = True  # whether to look for GGUFs in the folder of an entry that has no `gguf`
     listings: hub.Listings = {}  # filled as the rows are made
+
+    @field_validator("fail_on")
+    @classmethod
+    def _read_parties(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        return parties_in(given)
 
     @model_validator(mode="before")
     @classmethod

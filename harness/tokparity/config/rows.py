@@ -8,10 +8,10 @@ from pathlib import Path
 from tokparity.backends.registry import Column
 from tokparity.config.manifest import Entry, Manifest
 from tokparity.core.errors import TokparityError
+from tokparity.core.results import CONVERT
 from tokparity.core.storage import local_path
 from tokparity.core.text import public_url
 from tokparity.fetching.gguf_sets import Finder, Member, first_part
-from tokparity.fetching.sources import CONVERT
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from tokparity.config.manifest import Contents, Entry, Manifest, Use, load_manif
 from tokparity.config.plan import Plan, choose_seed, parse_shard
 from tokparity.core.documents import read_yaml
 from tokparity.core.errors import TokparityError, suggest
+from tokparity.core.results import CONVERT
 from tokparity.core.storage import local_path
-from tokparity.fetching.sources import CONVERT
 
 MODELS = "models.yaml"
 _MODEL_OPTIONS = ("gguf", "revision", "against", "name", "use", "globbed")

@@ -124,6 +124,10 @@ class Fault(_FaultBase):
         """Say what users see."""
         raise NotImplementedError
 
+    def whom_it_affects(self) -> str:
+        """For a fault that is only sometimes a note, say why it is one here. This is added to its summary."""
+        return ""
+
     def cause(self) -> str:
         """Say what is wrong, and where."""
         raise NotImplementedError
@@ -161,7 +165,8 @@ class Fault(_FaultBase):
 
     def as_finding(self) -> Finding:
         """Put the fault into words, for the report."""
-        summary = "; ".join([self.summary(), *self.remarks])
+        limit = self.whom_it_affects() if self.grade is NOTE else ""
+        summary = "; ".join(filter(None, [self.summary(), limit, *self.remarks]))
         if self.is_in_own_chats:
             summary = f"{self.private}: {summary}"
         cause = self.cause()

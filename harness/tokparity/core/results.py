@@ -17,6 +17,8 @@ from tokparity.core.text import quote
 FILES = "files"  # the column of the checks that need no engine
 FILES_TITLE = "model files"
 GGUF = "gguf"  # stands for the converted file in an Edit, whatever it is called
+IN_MEMORY = "in memory"  # the source of a model that has no files
+CONVERT = "convert"  # in place of a GGUF's name, it asks for llama.cpp's converter to make one
 MOST_SHARDS = 10_000
 WITHHELD = "withheld"
 MOST_LINES = 8
@@ -260,6 +262,11 @@ class Finding(Identified):
     )
 
     @property
+    def gravity(self) -> Status:
+        """The grade, whether or not the finding is accepted. One that was accepted before 0.2.0 counts as a failure."""
+        return (self.grade or Status.FAIL) if self.status is Status.KNOWN else self.status
+
+    @property
     def safety(self) -> Literal["safe", "unsafe", "manual"]:
         """`tokparity fix` applies a safe fix, and an unsafe one only when asked. A manual fix has no edits."""
         if not self.edits:
@@ -328,7 +335,11 @@ class ModelInfo(Frozen):
 
     source: str
     revision: str | None = None
+    is_pinned: bool | None = Field(default=None, description="The user asked for this revision.")
     gguf: str | None = None
+    modelfile: str | None = Field(
+        default=None, description="The path of the GGUF's Modelfile. It is empty for one that is not a local file."
+    )
     seed: int | None = Field(default=None, description="In a merged report, its seed if that is not the run's.")
     tokens: dict[str, TokenView] = Field(default={}, description="Its special tokens, by file name or backend.")
     fingerprints: dict[str, str] | None = Field(
@@ -372,7 +383,10 @@ class BackendInfo(Frozen):
     description: str | None = None
     order: int | None = Field(default=None, description="Its place among the columns.")
     is_deployed: bool | None = Field(default=None, description="People run models with it.")
+    reads: Literal["folder", "gguf"] | None = Field(default=None, description="Which of a release's files it loads.")
+    uses_chat_template: bool | None = Field(default=None, description="Its prompts come from the Jinja template.")
     start: str | None = Field(default=None, description="The command that starts it, with {model} or {gguf}.")
+    start_from_hub: str | None = Field(default=None, description="The same for a hub's GGUF, with {repo} and {file}.")
 
     @property
     def full_version(self) -> str:

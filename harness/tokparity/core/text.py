@@ -11,6 +11,10 @@ from collections.abc import Callable, Iterable
 _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # GitHub obeys ::error:: and the like at the start of a line, and it and Azure obey ##[error] anywhere in one.
 _RUNNER_COMMAND = re.compile(r"\A *::(?=\w)|##(?=(?:vso)?\[)")
+_LONGEST_PIECE = 40
+# A special token, or a word. An excerpt is never cut inside one.
+_PIECE = re.compile(r"<[^<>\s]{1,38}>|\[/?[A-Z_]{2,36}\]|\w{1,20}")
+_WORD_WITH_SPACES = re.compile(r' *(?:"(?:\\.|[^"\\]){0,130}"|[^ ])+')
 _KINDS: dict[str, Callable[[str], bool]] = {
     "whitespace": str.isspace,
     "a digit": str.isdigit,
@@ -32,6 +36,30 @@ def quote(text: str, *, limit: int = 120) -> str:
         head, tail = text[: limit // 2], text[-limit // 4 :]
         return f"{quote(head)} … {quote(tail)} ({len(text):,} characters)"
     return visible('"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"')
+
+
+def piece_at(text: str, offset: int) -> tuple[int, int]:
+    """Return the span of the special token or word that this offset is inside. Between two, the span is empty."""
+    for piece in _PIECE.finditer(text, max(0, offset - _LONGEST_PIECE), offset + _LONGEST_PIECE):
+        if piece.start() < offset < piece.end():
+            return piece.span()
+    return offset, offset
+
+
+def excerpt(text: str, start: int, end: int) -> str:
+    """Cut out a part of a prompt, and widen it to whole special tokens and words."""
+    return text[piece_at(text, max(0, start))[0] : piece_at(text, end)[1]]
+
+
+def folded(line: str, width: int, indent: str) -> list[str]:
+    """Fold a line between its words, and never inside a string literal. Each line is safe to print."""
+    lines = [""]
+    for word in _WORD_WITH_SPACES.findall(line):
+        if lines[-1].strip() and len(lines[-1] + word) > width:
+            lines.append(indent + word.lstrip())
+        else:
+            lines[-1] += word
+    return [visible(line) for line in lines]
 
 
 def as_literal(value: object) -> str:

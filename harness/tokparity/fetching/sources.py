@@ -12,7 +12,7 @@ from typing import Protocol
 from urllib.parse import unquote
 
 from tokparity.core.errors import TokparityError
-from tokparity.core.results import Place
+from tokparity.core.results import CONVERT, Place
 from tokparity.core.storage import cache_dir, digest, local_path, write_atomically
 from tokparity.core.text import public_url
 from tokparity.fetching import converter, hub
@@ -29,7 +29,6 @@ from tokparity.release.hf.folder import Folder
 from tokparity.release.hf.matrices import BASE, Adapter, Weights, adapter_embeddings, trainable_ids
 from tokparity.release.release import Release
 
-CONVERT = "convert"  # in place of a GGUF's name, it asks for llama.cpp's converter to make one
 _BASE_KEY = "base_model_name_or_path"
 
 

@@ -31,6 +31,7 @@ class ChatFeature:
     name: str
     grade: Status  # the worst grade for a fault that needs this feature, which depends on who sends such chats
     remove: Callable[[Chat], None] = field(compare=False, repr=False)  # changes the chat in place
+    senders: str = ""  # if a fault that needs it is only a note, this says whom that affects
     word: str = ""  # a template claims the feature if its source has this name or key
 
     def removed_from(self, chat: Chat) -> Chat:
@@ -78,6 +79,11 @@ def switch(name: str, value: object) -> ChatFeature:
 def describe_chat(features: Sequence[ChatFeature]) -> str:
     """Name a kind of chat in a finding."""
     return f"a chat with {' and '.join(feature.name for feature in features)}" if features else "a plain chat"
+
+
+def senders_of(features: Sequence[ChatFeature]) -> str:
+    """Say whom a fault affects that is only a note because it needs one of these features."""
+    return next((f"this affects only {feature.senders}" for feature in features if feature.senders), "")
 
 
 def functions(message: Message) -> list[dict[str, Any]]:
@@ -275,19 +281,26 @@ def _drop_inline_reasoning(chat: Chat) -> None:
             message["content"] = answer if isinstance(message["content"], str) else [{"type": "text", "text": answer}]
 
 
+_DIRECT_CALLERS = "direct callers of the template, as the big servers convert that form first"
 SYSTEM = ChatFeature("system", "a system prompt", FAIL, _drop_first_system_message, word="system")
 LATER_SYSTEM = ChatFeature("later-system", "a later system message", WARN, _drop_later_system_messages, word="system")
-DEVELOPER = ChatFeature("developer", "the developer role", NOTE, _drop_developer_messages, word="developer")
-PARTS = ChatFeature("parts", "content as a list of text parts", NOTE, _join_text_parts)
-PICTURES = ChatFeature("picture", "a picture", NOTE, _drop_pictures, word="image")
+DEVELOPER = ChatFeature(
+    "developer", "the developer role", NOTE, _drop_developer_messages, "clients that send that role", word="developer"
+)
+PARTS = ChatFeature("parts", "content as a list of text parts", NOTE, _join_text_parts, _DIRECT_CALLERS)
+PICTURES = ChatFeature(
+    "picture", "a picture", NOTE, _drop_pictures, "callers that send pictures with no processor", word="image"
+)
 TOOLS = ChatFeature("tools", "tools", FAIL, _drop_tools, word="tools")
 CALLS = ChatFeature("call", "a tool call (tool_calls)", FAIL, _drop_calls, word="tool_calls")
 PARALLEL = ChatFeature("parallel", "parallel tool calls", WARN, _keep_first_calls)
 NULL_CONTENT = ChatFeature("null", "a tool call whose content is null", WARN, _fill_null_content)
-TEXT_ARGUMENTS = ChatFeature("text-arguments", "arguments as JSON text", NOTE, _parse_arguments)
+TEXT_ARGUMENTS = ChatFeature("text-arguments", "arguments as JSON text", NOTE, _parse_arguments, _DIRECT_CALLERS)
 NESTED_ARGUMENTS = ChatFeature("nested", "nested arguments", FAIL, _drop_nested_arguments)
 UNNAMED_RESULT = ChatFeature("unnamed", "a tool's result with no name", WARN, _name_results)
-TEXT_BESIDE_CALL = ChatFeature("remark", "text beside a tool call", NOTE, _drop_text_beside_calls)
+TEXT_BESIDE_CALL = ChatFeature(
+    "remark", "text beside a tool call", NOTE, _drop_text_beside_calls, "clients that send both in one message"
+)
 USER_AFTER_RESULT = ChatFeature(
     "interrupted", "a user message after a tool's result", WARN, lambda chat: _insert_answers_after("tool", chat)
 )
@@ -310,7 +323,7 @@ FEATURES = (
 )  # fmt: skip
 
 # The usual features, which nearly every chat has and a few templates reject. Removing one gives its opposite.
-STRING_CONTENT = ChatFeature("string", "content as a string", WARN, _split_into_parts)
+STRING_CONTENT = ChatFeature("string", "content as a string", WARN, _split_into_parts, "callers that do not send parts")
 NO_TOOLS = ChatFeature("no-tools", "no tools", WARN, _add_tools, word="tools")
 MAPPING_ARGUMENTS = ChatFeature(
     "mapping", "arguments as a mapping, the form that transformers documents", FAIL, _serialise_arguments

@@ -34,6 +34,7 @@ from tokparity.plugin.options import PLAN, models_path, plan_of
 from tokparity.plugin.outcome import EndedError, ModelRun, Outcome
 from tokparity.reporting.finding_text import finding_text
 from tokparity.reporting.private_text import public_cells
+from tokparity.reporting.verdict import counts
 from tokparity.search.properties import Subject, hold
 from tokparity.search.text_search import TextProperty
 
@@ -296,7 +297,9 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     if cell.status in failing:
         # pytest copies this message into its own JUnit file, so private text is left to the summary.
         (cell,) = public_cells([cell])
-        failures = [finding for finding in cell.findings if finding.status in failing]
+        failures = [found for found in cell.findings if found.status in failing and counts(found, plan.fail_on)]
+        if not failures:
+            pytest.xfail("--fail-on leaves this fault out")
         pytest.fail("\n".join(finding_text(finding, [cell], plan.title).plain for finding in failures), pytrace=False)
     if cell.status is Status.KNOWN:
         pytest.xfail("; ".join(finding.accepted for finding in cell.findings if finding.accepted))

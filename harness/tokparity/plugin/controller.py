@@ -96,7 +96,7 @@ class _Reporter:
             return
         plan = plan_of(self.config)
         self.report = self.builder.report(plan, keyword=option.keyword, only_failed=getattr(option, "lf", False))
-        has_failed = RunVerdict(self.report, require=plan.require).conclusion.exit_code != 0
+        has_failed = RunVerdict(self.report, require=plan.require, fail_on=plan.fail_on).conclusion.exit_code != 0
         try:
             write_reports(self.report, plan.out)
             self.trouble = self.builder.tidy_cache(plan)
@@ -110,6 +110,7 @@ class _Reporter:
         if self.report:
             console = output_console()
             plan = plan_of(self.config)
+            verdict = RunVerdict(self.report, strict=plan.strict, require=plan.require, fail_on=plan.fail_on)
             with console.capture() as captured:
-                print_report(console, RunVerdict(self.report, strict=plan.strict, require=plan.require))
+                print_report(console, verdict, verbose=self.config.option.verbose > 0, folder=plan.out)
             terminalreporter.write(f"\n{captured.get()}{self.trouble}")

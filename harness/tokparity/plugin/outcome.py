@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,7 @@ from tokparity.core.results import (
     Status,
     cell_status,
 )
+from tokparity.core.storage import local_path
 from tokparity.core.text import one_line, public_url
 from tokparity.facts.model import Model
 from tokparity.plugin.cell_cache import CellCache
@@ -91,6 +93,7 @@ class Outcome:
             release = self.model.release
             self._about_release = {"revision": release.revision, "is_adapter": bool(release.adapter) or None}
             self._about_release["files"] = keys.file_digests(self.model)
+            self._about_release["modelfile"] = _modelfile_path(self.model)
             if key.column and key.lacks:
                 raise InapplicableError(LACKS[next(iter(key.lacks))].format(key.column.kind.title))
             self._cached = self._cache.by_release()
@@ -171,6 +174,7 @@ class Outcome:
         learned = dict(self._overview) | self._about_release
         build = learned.pop("build")
         model = ModelInfo(source=row.entry.hf or str(gguf), gguf=gguf, use=row.entry.use or None)
+        learned["is_pinned"] = bool(row.entry.revision) or None
         return CellMessage(
             cell=self.cell,
             rule=rule,
@@ -250,3 +254,13 @@ class Outcome:
         else:
             columns.add(self.key.backend)
             self.found.add(fault)
+
+
+def _modelfile_path(model: Model) -> str | None:
+    """Find the Modelfile whose FROM names this GGUF. Return "" if the release has only others, and None for none."""
+    gguf = Path(model.row.gguf or "")
+    folders = [*gguf.parents[:2], Path(model.entry.hf or "")]  # a set's Modelfile may be above its subfolders
+    names = [modelfile.file for modelfile in model.release.modelfiles if modelfile.is_for(gguf.name)]
+    paths = (str(folder / name) for name in names for folder in folders)
+    found = next((path for path in paths if local_path(path, model.plan.manifest.folder).is_file()), "")
+    return found if model.release.modelfiles else None

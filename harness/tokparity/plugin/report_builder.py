@@ -14,7 +14,7 @@ from tokparity.config.rows import Row
 from tokparity.core.errors import TokparityError
 from tokparity.core.results import FILES, BackendInfo, Cell, ModelInfo, Report, RunInfo, Shard, StaleKnown, Status
 from tokparity.core.storage import digest, folder_of
-from tokparity.core.text import listing, shell_word
+from tokparity.core.text import listing, public_url, shell_word
 from tokparity.plugin.outcome import CellMessage
 
 _OWN_CHECKS_ONLY = "everything but your own checks: run pytest with no path, or `tokparity check`"
@@ -137,7 +137,8 @@ def _unchecked_files(plan: Plan, row: Row) -> Iterator[str]:
         if in_models_yaml:
             how = "set `hf:` to that model, with this under `gguf:`" if row.member else "add `hf:` to the entry"
         else:
-            how = f"run tokparity check SOURCE --gguf {shell_word(row.member.of) if row.member else 'FILE'}"
+            source = public_url(row.member.of if row.member else str(row.gguf))
+            how = f"check that model, with --gguf {shell_word(source)}"
         yield f"whether the GGUF is true to the model that it was made from: {how}"
     if row.gguf and any(column.is_stood_in for column in row.columns):
         yield "llama.cpp's pad and infill tokens and llama_detokenize, which llama-server does not show"

@@ -1,13 +1,16 @@
 """The folder that a run's reports go to. It imports little, so that a run can begin with it."""
 
+import hashlib
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from tokparity.core.errors import TokparityError, naming
 
 REPORT, MARKDOWN, JUNIT, PAGE = ("report.json", "report.md", "junit.xml", "index.html")
 LAST_COMPLETE = "report.last-complete.json"
+_CONVERSATIONS = "conversations"
 SITE_LISTING = ".tokparity-site"
 
 # What every release of tokparity has written in each file. Other programs use these names too.
@@ -36,8 +39,17 @@ def retire_reports(folder: Path) -> None:
                 (folder / name).replace(folder / LAST_COMPLETE)
             elif name != LAST_COMPLETE and name not in foreign:
                 (folder / name).unlink(missing_ok=True)
+        for path in folder.glob(f"{_CONVERSATIONS}/{'[0-9a-f]' * 10}.json"):
+            with suppress(FileNotFoundError, UnicodeError):
+                if path == conversation_path(folder, path.read_text("utf-8")):
+                    path.unlink()
     if foreign:
         raise TokparityError(f"{folder / foreign[0]} is not from tokparity. Move it, or give --out another folder.")
+
+
+def conversation_path(folder: Path, text: str) -> Path:
+    """A conversation is named by its digest, which also tells our files from a user's."""
+    return folder / _CONVERSATIONS / f"{hashlib.sha256(text.encode()).hexdigest()[:10]}.json"
 
 
 def _is_ours(path: Path) -> bool:

@@ -3,22 +3,25 @@
 Causes are compared one by one, so that a fix cannot hide a regression.
 """
 
+import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from rich.console import Console
 from rich.text import Text
 
+from tokparity.core.blame import PARTIES
 from tokparity.core.results import FILES, Cell, Finding, Identified, Report, Status
 from tokparity.core.text import counted, listing, quote, visible
 from tokparity.reporting import legacy
 from tokparity.reporting.baseline import Baseline, CellEntry, cause_of
-from tokparity.reporting.finding_text import STYLES, Titles, detail_lines
+from tokparity.reporting.finding_text import STYLES, Titles, finding_text
 from tokparity.reporting.markdown import escape, fenced
 from tokparity.reporting.private_text import WITHHELD_CAUSE, public_cells
 from tokparity.reporting.terminal import say
+from tokparity.reporting.verdict import counts
 
 CellPlace = tuple[str, str, str]  # model, backend and check
 _TAKEN_OVER = "is another fault than the one that `known:` accepted in the baseline"
@@ -75,8 +78,13 @@ class _Criteria:
         return old.identity == new.identity
 
 
-def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> GateResult:
-    """List what has changed since the baseline. With `strict`, a new warning is a regression too."""
+def compare(
+    baseline: Baseline, report: Report, *, strict: bool = False, fail_on: Collection[str] = PARTIES
+) -> GateResult:
+    """List what has changed since the baseline.
+
+    With `strict`, a new warning is a regression too. The faults of a party that is not in `fail_on` never are.
+    """
     criteria = _Criteria(
         failing=(Status.FAIL, Status.WARN) if strict else (Status.FAIL,),
         has_same_inputs=(baseline.profile, baseline.seed) == (report.run.profile, report.run.seed),
@@ -87,6 +95,7 @@ def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> Gate
     old_causes: dict[str, list[Identified]] = defaultdict(list)
     for (model, _, _), entry in before.items():
         old_causes[model] += entry.causes
+    excused = _excused_cells(report, fail_on)
     changes: dict[Change, list[CellPlace]] = defaultdict(list)
     for place in dict.fromkeys([*now, *before]):
         model, _, check = place
@@ -95,10 +104,21 @@ def compare(baseline: Baseline, report: Report, *, strict: bool = False) -> Gate
                 change = replace(change, heading=Heading.BROKE, what=_TAKEN_OVER)
             elif check not in old_checks and _is_in_baseline(change, old_causes[model]):
                 change = replace(change, heading=Heading.NEW)  # a new check may show a fault that another had found
+            is_excused = not counts(change.finding, fail_on) if change.finding else place in excused
+            if change.heading is Heading.BROKE and is_excused:
+                change = replace(change, heading=Heading.NEW)
             changes[change].append(place)
     for change in _changed_fingerprints(baseline, report):
         changes[change] = [(change.model, FILES, "fingerprints")]
     return GateResult(changes, list(_changed_versions(baseline, report)), report.title)
+
+
+def _excused_cells(report: Report, fail_on: Collection[str]) -> set[CellPlace]:
+    """Find the cells that were skipped because of a fault that does not count. Each has its summary as the reason."""
+    findings = ((cell.model, finding) for cell in report.results for finding in cell.findings)
+    reasons = {(model, finding.summary) for model, finding in findings if not counts(finding, fail_on)}
+    skipped = (cell for cell in report.results if cell.status is Status.SKIPPED)
+    return {cell.place for cell in skipped if (cell.model, cell.reason) in reasons}
 
 
 def _upgraded_entries(baseline: Baseline, report: Report) -> dict[CellPlace, CellEntry]:
@@ -299,4 +319,4 @@ def _details(change: Change, places: list[CellPlace], title: Titles) -> str:
         return ""
     model, backend, check = places[0]
     cell = Cell(model=model, backend=backend, check=check, status=change.finding.status)
-    return "\n".join([f"  {visible(change.finding.summary)}", *detail_lines(change.finding, [cell], title)])
+    return textwrap.indent(finding_text(change.finding, [cell], title).plain, "  ")

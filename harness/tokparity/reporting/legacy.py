@@ -87,7 +87,7 @@ def with_values(stored: Stored, candidates: Iterable[Identified]) -> Stored:
     for candidate in candidates:
         if candidate.identity == stored.identity:
             return stored
-        if candidate.code == stored.code and candidate.has_values and _cause_in_0_1_0(candidate) == stored.cause:
+        if candidate.code == stored.code and candidate.has_values and _old_cause(candidate) == stored.cause:
             return stored.model_copy(update={"place": candidate.place, "values": candidate.values})
     if stored.code.startswith("unexplained") and (inputs := _STRING_LITERAL.findall(stored.cause)):
         return stored.model_copy(update={"values": {"inputs": inputs, "cause": stored.cause}})
@@ -101,28 +101,28 @@ def cause_in_a_baseline(finding: Finding) -> str:
 
 
 def has_cause(finding: Finding, words: str) -> bool:
-    """Tell whether `cause:` in a `known:` entry fits this finding, in today's words or in those of 0.1.0."""
-    return words in finding.cause or words in _cause_in_0_1_0(finding)
+    """Tell whether `cause:` in a `known:` entry fits this finding, in today's words or in an earlier release's."""
+    return words in finding.cause or any(words in _old_cause(finding, prefix) for prefix in ("", "0.2.0 "))
 
 
 def old_anchor_digest(model: str, finding: Finding) -> str:
     """Return the digest in the link that sites of 0.1.0 and 0.2.0 gave this finding."""
-    words = _cause_in_0_1_0(finding) or identity_of(finding.code, finding.place, finding.values)
+    words = _old_cause(finding) or identity_of(finding.code, finding.place, finding.values)
     return digest(model, words, finding.status is Status.KNOWN)[:10]
 
 
-def _cause_in_0_1_0(finding: Identified) -> str:
-    """Word a cause as 0.1.0 did. The result is empty for a kind of finding that 0.1.0 did not have."""
+def _old_cause(finding: Identified, prefix: str = "") -> str:
+    """Word a cause as 0.1.0 did, or as the release with this prefix in wording.toml. It is empty if that had none."""
     from jinja2 import UndefinedError
 
     values, place = finding.values, finding.place
     if values is None or place is None or WITHHELD in values:
         return finding.cause
-    template = _templates().get(f"{finding.code} {values.get('case', '')}".strip(), "")
+    template = _templates().get(f"{prefix}{finding.code} {values.get('case', '')}".strip(), "")
     worded_place = Place(place.file, (place.field,) if place.field else (), line=place.line) if place.file else None
     try:
         return _compiled(template)({**values, "place": worded_place})
-    except UndefinedError:  # a user's own check may raise one of our codes with other values
+    except (UndefinedError, TypeError, ValueError):  # a user's own check may raise one of our codes with other values
         return ""
 
 

@@ -2,24 +2,38 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
-from tokparity.core.results import Report
-from tokparity.core.text import visible
-from tokparity.reporting.finding_text import finding_text
-from tokparity.reporting.terminal import engine_lines, remarks
+from tokparity.core.results import Report, Status
+from tokparity.core.text import listing, visible
+from tokparity.reporting.answer import ModelAnswer, answers, count_of, first_step, remarks
+from tokparity.reporting.finding_text import problem_text
 from tokparity.reporting.verdict import ModelVerdict, RunVerdict
+
+# A word, or a string literal, and the punctuation after it.
+_WORD = re.compile(r'((?:"(?:\\.|[^"\\]){0,130}"|\S)+?)([.,;:!]*)(?=\s|$)')
+# Markdown or GitHub would act on these: markup, links, mentions, formulas and emoji.
+_ACTIVE = re.compile(r"[\\`*_\[\]<>|&~#@$:]|www\.", re.IGNORECASE)
 
 
 def escape(text: str) -> str:
-    """Make text inert in Markdown."""
-    # Entities, because a backslash does not keep a pipe or a bare URL inert in every renderer.
-    return re.sub(r"[\\`*_\[\]<>|&~#!@$:]|(?<=www)\.", lambda match: f"&#{ord(match[0])};", visible(text))
+    """Make text inert in Markdown, by putting each word that has an active character in a code span."""
+    return _WORD.sub(lambda word: _code_span(word[1]) + word[2] if _ACTIVE.search(word[1]) else word[0], visible(text))
+
+
+def _code_span(text: str) -> str:
+    fence = _fence(text, shortest=1)
+    return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text}{fence}"
+
+
+def _fence(text: str, *, shortest: int) -> str:
+    """Return a run of backticks that is longer than any in the text."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(shortest, longest_run + 1)
 
 
 def fenced(text: str) -> str:
-    """Put text in a code block whose fence is longer than any run of backticks in it."""
-    longest_run = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest_run + 1)
+    fence = _fence(text, shortest=3)
     return f"{fence}text\n{text}\n{fence}"
 
 
@@ -35,25 +49,59 @@ def matrix_table(models: Iterable[ModelVerdict], columns: list[str], report: Rep
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:
-    lines = [f"| {' | '.join(map(escape, row))} |" for row in (head, *rows)]
+    """A pipe ends a cell even inside a code span, unless it has a backslash before it."""
+    lines = ["| " + " | ".join(escape(cell).replace("|", r"\|") for cell in row) + " |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
 
 
-def render(verdict: RunVerdict) -> str:
-    """Write report.md."""
-    report, run = verdict.report, verdict.report.run
-    opening = f"{verdict.tally.capitalize()}. Profile {run.profile}, seed {run.seed}, started {run.started}."
+def answer_parts(answer: ModelAnswer) -> list[str]:
+    """Write the paragraphs of one model's answer."""
+    parts = [table(answer.head, [row.cells for row in answer.rows])]
+    for recipe in answer.recipes:
+        parts += [f"{escape(recipe.heading)}:", fenced("\n".join(map(visible, recipe.lines)))]
+    return parts
+
+
+def render(run: RunVerdict, folder: Path) -> str:
+    """Write report.md, for this folder. It has the answer, then the failures, and the rest folded away."""
+    report, info = run.report, run.report.run
+    opening = (
+        f"{run.tally.capitalize()}. Profile {info.profile}, seed {info.seed}, started {escape(info.started[:10])}."
+    )
     if not report.complete:
         opening += " **The run was cut short.**"
-    engines = [[line.engine, line.status, line.why] for line in engine_lines(verdict)]
-    parts = ["# tokparity report", opening, table(["engine", "verdict", ""], engines), escape(" ".join(verdict.scope))]
-    if len(report.models) > 1:
-        parts.append(matrix_table(verdict.models.values(), verdict.columns, report))
-    if verdict.causes:
-        parts.append("## Findings")
-        parts += [fenced(finding_text(cause.finding, cause.cells, report.title).plain) for cause in verdict.causes]
-    if lines := [f"- {status}: {escape(text)}" for status, text in remarks(verdict)]:
+    parts = ["# tokparity report", opening]
+    distinct = answers(run)
+    if len(distinct) > 1:
+        parts.append(matrix_table(run.models.values(), run.columns, report))
+    for models, answer in distinct:
+        parts += [f"## {escape(listing(models))}", *answer_parts(answer)]
+    parts.append(escape(" ".join(run.scope)))
+    if run.first_to_fix:
+        parts.append(f"**First:** {escape(first_step(run.first_to_fix, names_models=len(run.models) > 1))}")
+    parts += _findings(run, folder)
+    if lines := [f"- {status}: {escape(text)}" for status, text in remarks(run)]:
         parts += ["## Remarks", "\n".join(lines)]
-    if lines := [f"- {escape(what)}" for what in verdict.unchecked]:
+    if lines := [f"- {escape(what)}" for what in run.unchecked]:
         parts += ["## Not checked", "\n".join(lines)]
     return "\n\n".join(parts) + "\n"
+
+
+def _findings(run: RunVerdict, folder: Path) -> list[str]:
+    failures, warnings, folded_away = [], [], []
+    for problem in run.problems:
+        finding = problem.finding
+        whole = fenced(problem_text(problem, run.report.title, folder).plain)
+        if finding.status is Status.FAIL:
+            failures.append(whole)
+            continue
+        folded_away.append(whole)
+        if finding.status is Status.WARN:
+            warnings.append(f"- Warning: {escape(finding.summary)} ({escape(finding.code)})")
+    parts = ["## Findings", *failures] if run.problems else []
+    if warnings:
+        parts.append("\n".join(warnings))
+    if folded_away:
+        statuses = (problem.finding.status for problem in run.problems if problem.finding.status is not Status.FAIL)
+        parts += [f"<details><summary>{count_of(statuses)}, in full</summary>", *folded_away, "</details>"]
+    return parts

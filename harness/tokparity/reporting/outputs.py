@@ -8,6 +8,7 @@ from tokparity.core.results import Cell, Report, Status
 from tokparity.core.storage import write_atomically
 from tokparity.core.text import visible
 from tokparity.reporting import markdown
+from tokparity.reporting.conversation_files import write_conversations
 from tokparity.reporting.finding_text import Titles, finding_text
 from tokparity.reporting.folder import JUNIT, LAST_COMPLETE, MARKDOWN, PAGE, REPORT, retire_reports
 from tokparity.reporting.private_text import without_private_text
@@ -26,8 +27,10 @@ def write_reports(report: Report, folder: Path) -> None:
     retire_reports(folder)
     write_atomically(folder / REPORT, report_json(report))
     public = RunVerdict(without_private_text(report))  # CI posts the other files
-    for name, render in {MARKDOWN: markdown.render, JUNIT: _junit_xml, PAGE: run_page}.items():
-        write_atomically(folder / name, render(public))
+    write_conversations(public.report, folder)
+    write_atomically(folder / MARKDOWN, markdown.render(public, folder))
+    write_atomically(folder / JUNIT, _junit_xml(public))
+    write_atomically(folder / PAGE, run_page(public))
     if report.complete:
         (folder / LAST_COMPLETE).unlink(missing_ok=True)
 

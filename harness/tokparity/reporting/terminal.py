@@ -1,20 +1,26 @@
-"""The report in a terminal, and the lines that Markdown and notebooks share with it."""
+"""The report in a terminal."""
 
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from pathlib import Path
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tokparity.core.results import FILES, Status, worst
-from tokparity.core.text import counted, listing, visible
-from tokparity.reporting.finding_text import STYLES, finding_text
-from tokparity.reporting.verdict import NOUNS, RunVerdict, Verdict
+from tokparity.core.results import FILES, Status
+from tokparity.core.text import folded, listing, visible
+from tokparity.reporting.abilities import State
+from tokparity.reporting.answer import ModelAnswer, answers, count_of, first_step, remarks
+from tokparity.reporting.finding_text import STYLES, WIDTH, brief_text, problem_text
+from tokparity.reporting.verdict import RunVerdict
 
 LOG_WIDTH = 100_000  # a log has no width, and folding a name could put any part of it at the start of a line
-_ALARMS = {Status.ERROR: "could not check", Status.FAIL: "fails for", Status.WARN: "warns for"}
+_MOST_ANSWERS = 3
+_STATE_STYLES: dict[str, str] = {State.WORKS: "green", State.BROKEN: "bold red", State.ABSENT: "dim"}
+
+StyledCell = tuple[str, str]  # a text and its style
 
 
 def output_console() -> Console:
@@ -30,143 +36,99 @@ def plain_table(*headers: str) -> Table:
     return Table(*(Column(Text(visible(header)), overflow="fold") for header in headers), box=None, pad_edge=False)
 
 
-def print_report(console: Console, verdict: RunVerdict) -> None:
-    """Print a whole run. What matters most comes last, where a terminal stops scrolling."""
-    _print_findings(console, verdict)
-    for status, text in remarks(verdict):
-        _print_line(console, status, text)
-    for what in verdict.unchecked:
-        say(f"not checked: {what}", console=console)
+def print_report(console: Console, run: RunVerdict, *, verbose: bool = False, folder: Path | None = None) -> None:
+    """Print a whole run. The answer comes last, where a terminal stops scrolling. `folder` has its reports."""
+    _print_findings(console, run, verbose, folder)
+    for status, text in remarks(run, repeat_findings=verbose):
+        _print_folded(console, text, label=status.upper(), label_style=STYLES[status])
+    for what in run.unchecked:
+        _print_folded(console, f"not checked: {what}")
     console.print()
-    if len(verdict.models) > 1:
-        console.print(_matrix(verdict), "", sep="\n")
-    _print_engines(console, verdict)
-    run, conclusion = verdict.report.run, verdict.conclusion
-    ending = Text(visible(conclusion.why), style=STYLES[Status.FAIL if conclusion.exit_code else Status.PASS])
-    tally = f": {verdict.tally}; {run.seconds:g} s, {run.profile} profile, seed {run.seed}"
-    console.print(Text.assemble(ending, tally), soft_wrap=True)
+    _print_answers(console, run, verbose)
+    for sentence in run.scope:
+        _print_folded(console, sentence, style="dim")
+    info, conclusion = run.report.run, run.conclusion
+    tally = f"{run.tally}; {info.seconds:g} s, {info.profile} profile, seed {info.seed}"
+    style = STYLES[Status.FAIL if conclusion.exit_code else Status.PASS]
+    _print_folded(console, tally, label=f"{conclusion.why}:", label_style=style, gap=" ")
+    if run.first_to_fix:
+        step = first_step(run.first_to_fix, names_models=len(run.models) > 1)
+        _print_folded(console, step, label="first:", label_style="bold", gap=" ")
 
 
-def remarks(verdict: RunVerdict) -> Iterator[tuple[Status, str]]:
-    """Say what did not run and why, and which entries of `known:` match nothing."""
-    report = verdict.report
-    for stale in report.stale:
-        yield Status.WARN, f'{stale.place}: the known finding "{stale.code}" of {stale.model} is stale: remove it'
-    for reason, cells in verdict.not_run(Status.SKIPPED).items():
-        engines = listing(dict.fromkeys(report.title(cell.backend) for cell in cells))
-        checks = dict.fromkeys(cell.check for cell in cells)
-        which = listing(checks) if len(checks) <= 2 else counted(len(checks), "check")
-        yield Status.SKIPPED, f"{which} in {engines}: {reason}"
-    for column in verdict.columns:
-        if column in report.backends and (install := report.backends[column].install):
-            yield Status.SKIPPED, f"to check in {report.title(column)}, {install}"
-    for reason, cells in verdict.not_run(Status.ERROR).items():
-        yield Status.ERROR, f"{listing(dict.fromkeys(cell.model for cell in cells))}: {reason}"
-
-
-@dataclass(frozen=True)
-class EngineLine:
-    """One column's verdicts on all the models of a run, in a line."""
-
-    engine: str  # with its version
-    status: Status
-    why: str
-
-
-def engine_lines(run: RunVerdict) -> Iterator[EngineLine]:
-    report = run.report
-    by_column = {
-        column: {name: model.columns[column] for name, model in run.models.items() if column in model.columns}
-        for column in run.columns
-    }
-    files_fail = any(verdict.status is Status.FAIL for verdict in by_column.get(FILES, {}).values())
-    first_shown_in: dict[object, str] = {}
-    for column, verdicts in by_column.items():
-        status = worst(verdict.status for verdict in verdicts.values())
-        if len(run.models) > 1:
-            parts = list(_troubled_models(verdicts))
+def _print_findings(console: Console, run: RunVerdict, verbose: bool, folder: Path | None) -> None:
+    """What fails the run is shown whole, and a warning in two lines. The rest is only counted."""
+    width = min(console.width, WIDTH)
+    hidden = []
+    for problem in run.problems:
+        status = problem.finding.status
+        if verbose or status is Status.FAIL or (run.strict and status is Status.WARN):
+            console.print(problem_text(problem, run.report.title, folder, width), "", sep="\n", soft_wrap=True)
+        elif status is Status.WARN:
+            console.print(brief_text(problem, names_models=len(run.models) > 1, width=width), soft_wrap=True)
         else:
-            parts = list(_worst_finding(*verdicts.values(), engine=report.title(column), shown=first_shown_in))
-        if files_fail and status is Status.PASS:
-            parts.append("nothing beyond what fails in the model files")
-        if column != FILES and status in (Status.PASS, Status.KNOWN, Status.WARN):
-            tried = dict.fromkeys(trial for verdict in verdicts.values() for trial in verdict.tried)
-            parts.append(f"tried {', '.join(tried)}" if tried else "tried only loading and settings")
-        parts += _what_was_skipped(list(verdicts.values()), status)
-        version = report.backends[column].version if column in report.backends else None
-        yield EngineLine(f"{report.title(column)} {version or ''}".strip(), status, "; ".join(parts))
+            hidden.append(status)
+    if hidden:
+        say(f"{count_of(hidden)} not shown: add -v", "dim", console)
 
 
-def _troubled_models(verdicts: dict[str, Verdict]) -> Iterator[str]:
-    for status, words in _ALARMS.items():
-        models = [name for name, verdict in verdicts.items() if verdict.status is status]
-        if len(models) == len(verdicts) > 2:
-            yield f"{words} all {len(models)}"
-        elif models:
-            yield f"{words} {listing(models, limit=3)}"
-
-
-def _worst_finding(verdict: Verdict, *, engine: str, shown: dict[object, str]) -> Iterator[str]:
-    """`shown` has the engine beside which each finding was first given, so that no sentence is repeated."""
-    alarms = [cause for cause in verdict.causes if cause.finding.status in _ALARMS]
-    if verdict.status is Status.ERROR:
-        yield "could not be checked"
-    elif alarms:
-        first_engine = shown.setdefault(alarms[0].key, engine)
-        words = alarms[0].finding.summary if first_engine == engine else f"as for {first_engine}"
-        yield f"{words} (and {len(alarms) - 1:,} more)" if len(alarms) > 1 else words
-
-
-def _what_was_skipped(verdicts: list[Verdict], status: Status) -> Iterator[str]:
-    skipped = [cell for verdict in verdicts for cell in verdict.skipped]
-    if not skipped:
+def _print_answers(console: Console, run: RunVerdict, verbose: bool) -> None:
+    distinct = answers(run)
+    if len(distinct) > 1:
+        _print_matrix(console, run)
+    if len(distinct) > _MOST_ANSWERS and not verbose:
+        say("For each model's answer and start commands, add -v, or open report.md.", console=console)
         return
-    if status is Status.SKIPPED:
-        yield skipped[0].reason or ""
-    elif any(verdict.lacks_generation for verdict in verdicts):
-        yield f"{counted(len(skipped), 'check')} did not run, generation among them"
-    else:
-        yield f"{counted(len(skipped), 'check')} did not run"
+    for models, answer in distinct:
+        _print_answer(console, listing(models), answer)
+        if len(distinct) > 1:
+            console.print()
 
 
-def _print_findings(console: Console, verdict: RunVerdict) -> None:
-    """Failures and warnings are shown whole, and the others in a line each."""
-    for cause in verdict.causes:
-        finding = cause.finding
-        if finding.status in (Status.FAIL, Status.WARN):
-            console.print(finding_text(finding, cause.cells, verdict.report.title), end="\n\n", soft_wrap=True)
-            continue
-        line = finding.summary
-        if len(verdict.models) > 1:
-            line = f"{listing(dict.fromkeys(cell.model for cell in cause.cells))}: {line}"
-        if finding.grade:
-            line += f" (accepted {NOUNS[finding.grade]}: {finding.accepted})"
-        _print_line(console, finding.status, f"{line}  [{finding.code}]")
+def _print_matrix(console: Console, run: RunVerdict) -> None:
+    """Show every model in the engines that people deploy. A library gets a column only if it fails."""
 
+    def is_shown(column: str) -> bool:
+        verdicts = (model.columns[column] for model in run.models.values() if column in model.columns)
+        is_deployed = column == FILES or run.report.backends[column].is_deployed
+        return is_deployed or any(verdict.status.rank >= Status.FAIL.rank for verdict in verdicts)
 
-def _matrix(run: RunVerdict) -> Table:
-    table = plain_table("model", *map(run.report.title, run.columns))
+    columns = list(filter(is_shown, run.columns))
+    rows = [[(heading, "bold") for heading in ("model", *map(run.report.title, columns))]]
     for name, model in run.models.items():
-        verdicts = [model.columns.get(column) for column in run.columns]
-        labels = [
-            Text(verdict.label, STYLES[verdict.status]) if verdict else Text("n/a", "dim") for verdict in verdicts
-        ]
-        table.add_row(Text(visible(name)), *labels)
-    return table
+        verdicts = [model.columns.get(column) for column in columns]
+        rows.append([(name, ""), *((one.label, STYLES[one.status]) if one else ("n/a", "dim") for one in verdicts)])
+    _print_table(console, rows)
+    console.print()
 
 
-def _print_engines(console: Console, verdict: RunVerdict) -> None:
-    lines = list(engine_lines(verdict))
-    width = max((len(visible(line.engine)) for line in lines), default=0)
-    say(f"Verdict for {listing(verdict.models) if len(verdict.models) == 1 else 'each engine'}", "bold", console)
-    for line in lines:
-        status = (f"{line.status.upper():<7}", STYLES[line.status])
-        text = Text.assemble(f"  {visible(line.engine):<{width}}  ", status, " ", visible(line.why))
-        text.rstrip()
-        console.print(text, soft_wrap=True)
-    for sentence in verdict.scope:
-        say(f"  {sentence}", "dim", console)
+def _print_answer(console: Console, models: str, answer: ModelAnswer) -> None:
+    _print_folded(console, f"Verdict for {models}", style="bold")
+    rows = [[(heading, "dim") for heading in answer.head]]
+    for row in answer.rows:
+        states = [(state, _STATE_STYLES.get(state, "")) for state in row.states]
+        rows.append([(row.engine, ""), (row.result, STYLES[row.status]), *states, (row.blame, "")])
+    _print_table(console, rows)
+    for recipe in answer.recipes:
+        say(f"{recipe.heading}:", console=console)
+        for line in recipe.lines:
+            say(f"  {line}", "bold", console)
 
 
-def _print_line(console: Console, status: Status, text: str) -> None:
-    console.print(Text.assemble((f"{status.upper():<5}", STYLES[status]), "  ", visible(text)), soft_wrap=True)
+def _print_table(console: Console, rows: Sequence[Sequence[StyledCell]]) -> None:
+    shown = [[(visible(text), style) for text, style in row] for row in rows]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*shown, strict=True)]
+    for row in shown:
+        cells = ((f"  {set_cell_size(text, width)}", style) for (text, style), width in zip(row, widths, strict=True))
+        line = Text.assemble(*cells)
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+
+
+def _print_folded(
+    console: Console, text: str, *, style: str = "", label: str = "", label_style: str = "", gap: str = "  "
+) -> None:
+    line = visible(f"{label}{gap}{text}" if label else text)
+    folded_text = Text("\n".join(folded(line, min(console.width, WIDTH), "  ")), style=style)
+    folded_text.stylize(label_style, 0, len(label))
+    console.print(folded_text, soft_wrap=True)

@@ -3,49 +3,28 @@
 The exit code, the terminal, Markdown, the site and the badges only print what is decided here.
 """
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from urllib.parse import unquote
 
-from tokparity.core.results import (
-    FILES,
-    BackendInfo,
-    Blame,
-    Cell,
-    Finding,
-    ModelInfo,
-    Report,
-    Status,
-    cell_status,
-    worst,
-)
-from tokparity.core.text import counted, listing, shell_word
+from tokparity.core.blame import PARTIES
+from tokparity.core.results import FILES, BackendInfo, Blame, Cell, Finding, ModelInfo, Report, Status, Support, worst
+from tokparity.core.text import counted, listing
+from tokparity.reporting.abilities import TRIALS, Ability, State, broken_by, reaches
+from tokparity.reporting.grouping import Cause, Problem, across_models, cause_key, causes_in, problems_in, worst_first
+from tokparity.reporting.starting import start_commands
 
+NOUNS = {Status.FAIL: "failure", Status.WARN: "warning", Status.KNOWN: "accepted finding", Status.NOTE: "note"}
 _NO_WEIGHTS = "No engine was given the model's weights or architecture, so a pass does not show that it can run them."
 _ONLY_THE_ENGINE = (
-    "A pass shows that the engine stops on the stop token, and not that the model writes it: --weights tries that."
+    "Stopping means that the engine stops on the stop token, and not that the model writes it: add --weights."
 )
-NOUNS = {Status.FAIL: "failure", Status.WARN: "warning", Status.KNOWN: "accepted finding", Status.NOTE: "note"}
 _STATUS_WORDS: dict[str, str] = {Status.KNOWN: "known fault", Status.SKIPPED: "not run", Status.INAPPLICABLE: "n/a"}
 _GENERATION = "eos.generation"
 _WEIGHTS_LOADING = "weights.loading"
-_TOOL_CALLS = "tool calls"
-# What an engine has shown that it can do, once a check whose id starts in one of these ways has run.
-_TRIALS = {
-    "its labels": ("trainer.labels",),
-    "the stop token's row": ("trainer.frozen",),
-    "tokenizing": ("parity.", "roundtrip.", "special.markers", "endpoint.ids"),
-    "chat prompts": ("chat.ids", "chat.rendering", "endpoint.prompt"),
-    "stop tokens": ("eos.", "endpoint.stop"),
-    "replies": ("reply.plain", "reply.thought"),
-    _TOOL_CALLS: ("reply.call", "reply.parallel", "reply.arguments"),
-    "the real weights": (_WEIGHTS_LOADING,),
-    "the model's own stopping": ("weights.stop",),
-}
+_WORST_TO_LOSE = (Ability.STOPPING, Ability.CHAT, Ability.TOOLS, Ability.REASONING, Ability.TOKENS)
 
 
 class Gap(StrEnum):
@@ -60,43 +39,9 @@ def status_word(status: str) -> str:
     return _STATUS_WORDS.get(status, status)
 
 
-@dataclass(frozen=True)
-class Cause:
-    """One finding, with every cell in which it shows."""
-
-    finding: Finding
-    cells: list[Cell]  # the first is the one that the finding is taken from
-
-    @property
-    def key(self) -> object:
-        return cause_key(self.finding)
-
-
-def cause_key(finding: Finding) -> object:
-    """An accepted finding is kept apart from the same cause where it is not accepted."""
-    return finding.identity, finding.status is Status.KNOWN
-
-
-def causes_in(cells: Iterable[Cell]) -> list[Cause]:
-    """Group the findings of one model's cells by cause, the worst first."""
-    groups: dict[object, list[tuple[Finding, Cell]]] = defaultdict(list)
-    for cell in cells:
-        for finding in cell.findings:
-            groups[cause_key(finding)].append((finding, cell))
-    causes = []
-    for group in groups.values():
-        group.sort(key=lambda pair: _how_telling(*pair), reverse=True)
-        causes.append(Cause(group[0][0], [cell for _, cell in group]))
-    return _worst_first(causes)
-
-
-def _how_telling(finding: Finding, cell: Cell) -> tuple[object, ...]:
-    is_main_check = cell.check in ("parity.text", _GENERATION)
-    return finding.status.rank, bool(finding.examples), is_main_check, cell.check != "parity.decode"
-
-
-def _worst_first(causes: Iterable[Cause]) -> list[Cause]:
-    return sorted(causes, key=lambda cause: -cause.finding.status.rank)
+def counts(finding: Finding, fail_on: Collection[str]) -> bool:
+    """Tell whether a finding may fail the run. One of unknown blame, or of the user's own set-up, always may."""
+    return finding.blame in fail_on or finding.blame not in PARTIES
 
 
 @dataclass(frozen=True)
@@ -105,67 +50,84 @@ class Verdict:
 
     cells: list[Cell]
     own: list[Cause]  # those that the column `files` does not already count
-    inherited: list[Cause]  # the release's failures that show here, beside which the engine must not read as a pass
+    inherited: list[Cause]  # the release's failures that hurt here, beside which the engine must not read as a pass
     is_complete: bool
     is_narrowed: bool  # the run chose among the checks
+    absent: Collection[Ability] = ()  # what there is no need to try, for this model in this column
 
     @cached_property
     def causes(self) -> list[Cause]:
         """All that count here, the worst first."""
-        return _worst_first([*self.own, *self.inherited])
+        return worst_first([*self.own, *self.inherited])
 
     @property
     def alarms(self) -> list[Cause]:
         """The causes that are more than a note."""
         return [cause for cause in self.causes if cause.finding.status is not Status.NOTE]
 
-    def blamed_on(self, *parties: Blame) -> list[Cause]:
-        return [cause for cause in self.causes if cause.finding.blame in parties]
-
     @cached_property
     def status(self) -> Status:
+        """The worst grade here. Accepting a finding does not make the model work, so that does not change it."""
         statuses = [cell.status for cell in self.cells if not cell.findings or cell.status is Status.ERROR]
         if self.causes or any(cell.status.ran for cell in self.cells):
-            statuses.append(cell_status(cause.finding for cause in self.causes))
+            statuses.append(_grade_of(self.causes))
         status = worst(statuses)
         return Status.SKIPPED if status is Status.PASS and not self.is_complete else status
+
+    @cached_property
+    def deciding(self) -> list[Cause]:
+        """The causes that give this column its status."""
+        return [cause for cause in self.causes if cause.finding.gravity is self.status]
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.deciding) and all(cause.finding.status is Status.KNOWN for cause in self.deciding)
+
+    @property
+    def blamed(self) -> list[Blame]:
+        return list(dict.fromkeys(cause.finding.blame for cause in self.deciding))
 
     @property
     def is_inherited(self) -> bool:
         """Whether the status is as bad as it is only because of a fault of the release."""
-        own_status = cell_status(cause.finding for cause in self.own)
-        return bool(self.inherited) and own_status.rank < self.status.rank < Status.ERROR.rank
+        return bool(self.inherited) and _grade_of(self.own).rank < self.status.rank < Status.ERROR.rank
+
+    @cached_property
+    def abilities(self) -> dict[Ability, State]:
+        failures = (cause for cause in self.causes if cause.finding.gravity is Status.FAIL)
+        broken = {ability for cause in failures for ability in _broken_by(cause)}
+        states = {}
+        for ability, checks in TRIALS.items():
+            trials = [cell.status for cell in self.cells if cell.check.startswith(checks)]
+            was_tried = any(status.ran for status in trials)
+            if ability in self.absent and not was_tried:
+                states[ability] = State.ABSENT
+            elif ability in broken:
+                states[ability] = State.BROKEN
+            elif was_tried and Status.ERROR not in trials and self.is_complete:
+                states[ability] = State.WORKS
+            else:
+                states[ability] = State.NOT_TRIED
+        return states
+
+    @property
+    def parses_replies(self) -> bool:
+        return any(cell.check.startswith("reply.") and cell.status is not Status.INAPPLICABLE for cell in self.cells)
 
     @property
     def skipped(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.status is Status.SKIPPED]
 
     @property
-    def lacks_generation(self) -> bool:
-        return any(cell.check == _GENERATION for cell in self.skipped)
-
-    @property
     def gap(self) -> Gap | None:
         """What was left out of a result that would otherwise read as good."""
-        if self.status not in (Status.PASS, Status.KNOWN, Status.WARN):
+        if self.status not in (Status.PASS, Status.WARN):
             return None
         skipped = {cell.check for cell in self.skipped}
-        if not self.is_narrowed and self.lacks_generation and skipped <= {_GENERATION, "eos.streaming"}:
+        if not self.is_narrowed and _GENERATION in skipped and skipped <= {_GENERATION, "eos.streaming"}:
             has_replied = any(cell.check == "reply.plain" and cell.status.ran for cell in self.cells)
             return Gap.GPU_LOOP if has_replied else Gap.GENERATION
         return Gap.SOME_CHECKS if skipped or self.is_narrowed else None
-
-    @property
-    def tried(self) -> list[str]:
-        """What the checks that ran have shown about the engine."""
-        ran = [cell.check for cell in self.cells if cell.status.ran]
-        return [trial for trial, prefixes in _TRIALS.items() if any(check.startswith(prefixes) for check in ran)]
-
-    @property
-    def tools(self) -> Status | None:
-        """Whether tool calls came back as calls, or None if none was tried."""
-        status = worst(cell.status for cell in self.cells if cell.check in _TRIALS[_TOOL_CALLS])
-        return status if status.ran or status is Status.ERROR else None
 
     @property
     def as_of(self) -> str:
@@ -176,16 +138,21 @@ class Verdict:
     def word(self) -> str:
         if not self.is_complete and (self.status is Status.SKIPPED or not self.cells):
             return "cut short"
-        return status_word(self.status)
-
-    @property
-    def remark(self) -> str:
-        return "see release" if self.is_inherited else self.gap or ""
+        return f"{self.status}, known" if self.is_known else status_word(self.status)
 
     @property
     def label(self) -> str:
         """The verdict in a few words, for a table."""
-        return f"{self.word} ({self.remark})" if self.remark else self.word
+        return f"{self.word} ({self.gap})" if self.gap else self.word
+
+
+def _grade_of(causes: Iterable[Cause]) -> Status:
+    grade = worst(cause.finding.gravity for cause in causes)
+    return grade if grade.rank > Status.NOTE.rank else Status.PASS
+
+
+def _broken_by(cause: Cause) -> set[Ability]:
+    return {ability for cell in cause.cells for ability in broken_by(cause.finding, cell.check)}
 
 
 @dataclass(frozen=True)
@@ -203,6 +170,10 @@ class ModelVerdict:
         return causes_in(self.cells)
 
     @cached_property
+    def problems(self) -> list[Problem]:
+        return problems_in(self.causes)
+
+    @cached_property
     def overall(self) -> Verdict:
         return self._verdict(self.cells, self.causes, [])
 
@@ -211,16 +182,24 @@ class ModelVerdict:
         """The verdict in each column that applies to the model."""
         shared = [cause for cause in self.causes if self._is_the_releases(cause)]
         shared_keys = {cause.key for cause in shared}
+        failures_in_files = _failures(causes_in(cell for cell in self.cells if cell.backend == FILES))
         verdicts = {}
         for column in in_order(self.engines):
             cells = [cell for cell in self.cells if cell.backend == column]
             causes = causes_in(cells)
             own = [cause for cause in causes if cause.key not in shared_keys]
             if column == FILES:
-                verdicts[column] = self._verdict(cells, shared + own, [])
-            else:
-                inherited = [cause for cause in causes if cause.key in shared_keys and _may_fail(cause.finding)]
-                verdicts[column] = self._verdict(cells, own, inherited)
+                verdicts[column] = self._verdict(cells, shared + own, [], absent=Ability)
+            elif any(cell.status is not Status.INAPPLICABLE for cell in cells):
+                inherited = [cause for cause in _failures(causes) if cause.key in shared_keys]
+                seen = {cause.key for cause in causes}
+                inherited += [
+                    cause
+                    for cause in failures_in_files
+                    if cause.key not in seen
+                    and any(reaches(cause.finding, cell.check, self.engines[column]) for cell in cause.cells)
+                ]
+                verdicts[column] = self._verdict(cells, own, inherited, absent=self._absent_in(column, cells))
         return {column: verdict for column, verdict in verdicts.items() if verdict.status is not Status.INAPPLICABLE}
 
     @property
@@ -233,16 +212,37 @@ class ModelVerdict:
         columns = [cell.backend for cell in self.cells if cell.check == _WEIGHTS_LOADING and cell.status.ran]
         return [self.engines.get(column, BackendInfo()).title or column for column in columns]
 
-    def start_command(self, column: str) -> str:
-        """Return the command that serves the model rightly in this engine, or the flags alone if it has none."""
-        template = self.engines.get(column, BackendInfo()).start or ""
-        gguf = self.info.gguf if self.info.gguf and self.info.gguf.lower().endswith(".gguf") else "model.gguf"
-        command = template.replace("{model}", shell_word(self.info.source)).replace("{gguf}", shell_word(gguf))
-        flags = (self.info.flags or {}).get(column, {})
-        return " ".join([command, *(flags[purpose] for purpose in sorted(flags))]).strip()
+    def start_commands(self, column: str) -> list[str]:
+        """Return the lines that serve the model in this engine. There are none if no command could make it reply."""
+        verdict = self.columns[column]
+        generates = verdict.abilities[Ability.STOPPING] is not State.ABSENT
+        if not generates or not verdict.status.ran or any(map(_is_hopeless, _failures(verdict.causes))):
+            return []
+        return start_commands(self.name, self.info, column, self.engines[column])
 
-    def _verdict(self, cells: list[Cell], own: list[Cause], inherited: list[Cause]) -> Verdict:
-        return Verdict(cells, own, inherited, self.is_complete, is_narrowed=self.info.narrowed is not None)
+    def _verdict(
+        self, cells: list[Cell], own: list[Cause], inherited: list[Cause], absent: Iterable[Ability] = ()
+    ) -> Verdict:
+        return Verdict(cells, own, inherited, self.is_complete, self.info.narrowed is not None, frozenset(absent))
+
+    @cached_property
+    def _lacking(self) -> set[Ability]:
+        """What the model itself does not offer."""
+        lacking = set()
+        if _never_applies(self.cells, ("eos.",)) and _never_applies(self.cells, ("chat.",)):
+            lacking.add(Ability.STOPPING)
+        if _never_applies(self.cells, ("chat.",)):
+            lacking |= {Ability.CHAT, Ability.TOOLS, Ability.REASONING}
+        for ability in (Ability.TOOLS, Ability.REASONING):
+            if (self.info.features or {}).get(ability) is Support.NOT_OFFERED:
+                lacking.add(ability)
+        return lacking
+
+    def _absent_in(self, column: str, cells: list[Cell]) -> set[Ability]:
+        if self.engines[column].is_deployed:
+            return self._lacking
+        applying = [cell.check for cell in cells if cell.status is not Status.INAPPLICABLE]
+        return {ability for ability, checks in TRIALS.items() if not any(name.startswith(checks) for name in applying)}
 
     def _is_the_releases(self, cause: Cause) -> bool:
         """The release is at fault if a check of the files finds this too, at the same grade.
@@ -250,7 +250,7 @@ class ModelVerdict:
         It is also at fault if the files are blamed, and every engine that was tried shows the fault.
         """
         in_files = (finding for cell in cause.cells if cell.backend == FILES for finding in cell.findings)
-        if any(cause_key(finding) == cause.key and finding.status is cause.finding.status for finding in in_files):
+        if any(cause_key(finding) == cause.key and finding.gravity is cause.finding.gravity for finding in in_files):
             return True
         if cause.finding.blame not in ("model", "conversion"):
             return False
@@ -262,6 +262,20 @@ class ModelVerdict:
         return len(showing) > 1 and showing >= {cell.backend for cell in tried}
 
 
+def _failures(causes: Iterable[Cause]) -> list[Cause]:
+    return [cause for cause in causes if cause.finding.gravity is Status.FAIL]
+
+
+def _is_hopeless(cause: Cause) -> bool:
+    """The model does not load, or the engine cannot give it a chat."""
+    broken = _broken_by(cause)
+    return broken == set(Ability) or (Ability.CHAT in broken and cause.finding.blame == "engine")
+
+
+def _never_applies(cells: Iterable[Cell], checks: tuple[str, ...]) -> bool:
+    return {cell.status for cell in cells if cell.check.startswith(checks)} == {Status.INAPPLICABLE}
+
+
 def weights_scope(models: Collection[ModelVerdict]) -> list[str]:
     """Say how far the verdicts on these models hold for their real weights."""
     engines = dict.fromkeys(title for model in models for title in model.ran_weights_in)
@@ -269,16 +283,10 @@ def weights_scope(models: Collection[ModelVerdict]) -> list[str]:
     sentences = [f"The real weights were run only in {' and '.join(engines)}." if engines else _NO_WEIGHTS]
     if engines and without:
         sentences.append(f"No engine was given those of {listing(model.name for model in without)}.")
-    cells = [cell for model in without for cell in model.cells]
-    has_tried_stops = any(cell.check.startswith("eos.") and cell.status.ran for cell in cells)
-    if has_tried_stops and not engines:
+    verdicts = (verdict for model in without for verdict in model.columns.values())
+    if not engines and any(verdict.abilities[Ability.STOPPING] is State.WORKS for verdict in verdicts):
         sentences.append(_ONLY_THE_ENGINE)
     return sentences
-
-
-def _may_fail(finding: Finding) -> bool:
-    """An accepted finding that does not tell its grade counts as a failure."""
-    return finding.status is Status.FAIL or (finding.status is Status.KNOWN and finding.grade is not Status.WARN)
 
 
 def in_order(engines: Mapping[str, BackendInfo]) -> list[str]:
@@ -295,11 +303,16 @@ class Conclusion:
 
 @dataclass(frozen=True)
 class RunVerdict:
-    """A whole report, judged. With `strict` a warning fails, and no check of a backend in `require` may be skipped."""
+    """A whole report, judged.
+
+    With `strict` a warning fails, no check of a backend in `require` may be skipped, and only the faults of the parties
+    in `fail_on` fail the run.
+    """
 
     report: Report
     strict: bool = False
     require: Collection[str] = ()
+    fail_on: Collection[str] = PARTIES
 
     @cached_property
     def models(self) -> dict[str, ModelVerdict]:
@@ -324,9 +337,28 @@ class RunVerdict:
         joined: dict[object, Cause] = {}
         for model in self.models.values():
             for cause in model.causes:
-                key = _across_models(cause.finding, model.info)
+                key = across_models(cause.finding, model.info)
                 joined.setdefault(key, Cause(cause.finding, [])).cells.extend(cause.cells)
-        return _worst_first(joined.values())
+        return worst_first(joined.values())
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        return problems_in(self.causes)
+
+    @cached_property
+    def first_to_fix(self) -> Cause | None:
+        """The one thing to do first: of the worst faults that count, the one that hurts a deployment most."""
+
+        def urgency(cause: Cause) -> tuple[object, ...]:
+            columns = {cell.backend for cell in cause.cells}
+            is_deployed = any(column == FILES or self.report.backends[column].is_deployed for column in columns)
+            broken = _broken_by(cause)
+            loss = min(map(_WORST_TO_LOSE.index, broken), default=len(_WORST_TO_LOSE))
+            is_in_our_hands = cause.finding.blame not in ("engine", "unknown")
+            return cause.finding.status.rank, is_deployed, is_in_our_hands, cause.finding.safety == "safe", -loss
+
+        alarms = (cause for cause in self.causes if cause.finding.status in (Status.FAIL, Status.WARN))
+        return max((cause for cause in alarms if counts(cause.finding, self.fail_on)), key=urgency, default=None)
 
     def not_run(self, status: Status) -> dict[str, list[Cell]]:
         """Group the cells that have this status by their reason."""
@@ -357,8 +389,8 @@ class RunVerdict:
 
     @property
     def tally(self) -> str:
-        """Count the findings as they are shown: each once, however many checks it touches."""
-        found = Counter(cause.finding.status for cause in self.causes)
+        """Count the findings as they are shown: each once, however many checks and files it touches."""
+        found = Counter(problem.finding.status for problem in self.problems)
         findings = ", ".join(counted(found[status], noun) for status, noun in NOUNS.items() if found[status])
         ran = [cell for cell in self.report.results if cell.status.ran]
         checks = counted(len(ran), "check")
@@ -373,7 +405,7 @@ class RunVerdict:
     @cached_property
     def conclusion(self) -> Conclusion:
         report = self.report
-        statuses = {model.overall.status for model in self.models.values()}
+        statuses = {cell.status for cell in report.results}
         if Status.ERROR in statuses:
             return Conclusion(2, "some checks could not be made")
         if not report.complete:
@@ -384,18 +416,26 @@ class RunVerdict:
             return Conclusion(2, unmet)
         if not any(status.ran for status in statuses):
             return Conclusion(2, "no check ran")
-        if Status.FAIL in statuses:
+        if self._has_one_that_counts(Status.FAIL):
             return Conclusion(1, "failed")
         if name := self._model_whose_weights_were_skipped():
             return Conclusion(2, f"the weights of {name} were asked for, and were not run")
         beyond_loading = {cell.status for cell in report.results if not cell.check.startswith("loading.")}
         if Status.SKIPPED in beyond_loading and not any(status.ran for status in beyond_loading):
             return Conclusion(2, "nothing was checked beyond loading")
-        if self.strict and Status.WARN in statuses:
+        if self.strict and self._has_one_that_counts(Status.WARN):
             return Conclusion(1, "failed: a warning fails a strict run")
+        if Status.FAIL in statuses:
+            return Conclusion(0, f"passed, as --fail-on {','.join(self.fail_on)} excuses every failure")
         if any(info.narrowed == "own checks" for info in report.models.values()):
             return Conclusion(0, "your own checks hold, and none of tokparity's ran")
         return Conclusion(0, "passed")
+
+    def _has_one_that_counts(self, status: Status) -> bool:
+        cells = self.report.results
+        if any(cell.status is status and not cell.findings for cell in cells):
+            return True
+        return any(found.status is status and counts(found, self.fail_on) for cell in cells for found in cell.findings)
 
     def _model_whose_weights_were_skipped(self) -> str | None:
         """A folder without weights may be there only as the source of GGUFs that have them."""
@@ -415,17 +455,3 @@ class RunVerdict:
             if not any(cell.status.ran for cell in cells) and not self.report.run.shard:
                 return f"{name} is required, and none of its checks ran"
         return None
-
-
-def _across_models(finding: Finding, info: ModelInfo) -> object:
-    """Return a key that is equal for the findings of two models if one can be shown for both.
-
-    Quantisations have the same faults in files of different names, so the GGUF's name is left out.
-    """
-    data = json.dumps([finding.place and dict(finding.place), finding.values, [dict(edit) for edit in finding.edits]])
-    gguf_name = unquote((info.gguf or "").rpartition("/")[2])
-    spelling = json.dumps(gguf_name)[1:-1]
-    grading = finding.code, finding.status, finding.accepted
-    if gguf_name.lower().endswith(".gguf") and spelling in data:
-        return grading, data.replace(spelling, "")
-    return grading, data, finding.cause, finding.fix

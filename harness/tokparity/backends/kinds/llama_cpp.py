@@ -48,6 +48,7 @@ KIND = Kind(
     is_deployed=True,
     stop_setting=llama_server.KIND.stop_setting,
     start=llama_server.KIND.start,
+    start_from_hub=llama_server.KIND.start_from_hub,
 )
 _GPU_DEVICE = 1  # GGML_BACKEND_DEVICE_TYPE_GPU
 _logged_errors: list[str] = []

@@ -63,6 +63,7 @@ KIND = Kind(
     is_deployed=True,
     stop_setting=StopSetting(_stop_flags),
     start="llama-server --model {gguf} --jinja",
+    start_from_hub="llama-server --hf-repo {repo} --hf-file {file} --jinja",
 )
 # Where llama-cpp-python is missing, the server fills its column. It gets the same checks under the same names, so
 # that `known:` entries and baselines hold with either.

@@ -48,6 +48,7 @@ KIND = Kind(
     is_deployed=True,
     stop_setting=IN_GENERATION_CONFIG,
     start="mlx_lm.server --model {model}",
+    trust_flag="--trust-remote-code",
 )
 # Without -P, Python would import from the current folder, which may be the model's.
 _COMMAND = (sys.executable, "-P", "-m", "mlx_lm", "server", "--host", "127.0.0.1", "--port", "{port}")

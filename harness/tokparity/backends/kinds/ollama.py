@@ -70,7 +70,10 @@ KIND = Kind(
     description="The model's GGUF in Ollama, with its Modelfile if it has one.",
     order=100,
     is_deployed=True,
+    uses_chat_template=False,
     stop_setting=StopSetting(_stop_parameters, "In the Modelfile"),
+    start="ollama create {name} --file {modelfile} && ollama run {name}",
+    start_from_hub="ollama run hf.co/{repo}:{file}",
 )
 # Ollama 0.24 runs these architectures on its own engine, whose stop rule is not llama.cpp's. No call lists them.
 _ON_ITS_OWN_ENGINE = (

@@ -43,6 +43,7 @@ KIND = Kind(
     order=110,
     is_deployed=True,
     start="vllm serve {model}",
+    trust_flag="--trust-remote-code",
     # --override-generation-config takes eos_token_id too, and ignores it.
     stop_setting=StopSetting(lambda stops: json.dumps({"stop_token_ids": list(stops.texts)}), "In each request"),
     parser_flags={
