@@ -11,6 +11,7 @@ import large
 import many_models
 import one_model
 from gguf_header import header
+from history import history
 from own_chats import chats
 from replies import replies
 from sweep import sweep
@@ -31,6 +32,7 @@ BENCHMARKS = {
         replies,
         chats,
         callback,
+        history,
         many_models.sharing,
         many_models.jobs,
         many_models.memory,

@@ -8,7 +8,9 @@ import pytest
 
 from releases import EOS, byte_level
 from reports import cell, finding, load, publish, save
-from running import check
+from running import check, tokparity
+from tokparity.reporting import reading
+from tokparity.reporting.site import archive
 
 FAILED, TOKENIZED = cell("m hf eos.declared", finding()), cell("m tokenizers parity.text")
 
@@ -58,3 +60,28 @@ def test_real_runs_tell_whether_the_files_changed(tmp_path):
         (tmp_path / "night.json").write_text(json.dumps(run.report))
         badges.append(badge(publish(tmp_path, tmp_path / "night.json", "--keep-history")))
     assert badges == ["fail", "fail", "pass, some checks not run"]
+
+
+def test_a_night_reads_only_itself_and_gives_the_site_that_all_nights_give(tmp_path, monkeypatch):
+    def night(day):
+        return save(
+            tmp_path / f"{day}.json", FAILED if day % 2 else cell("m hf eos.declared"), started=f"2026-01-0{day}"
+        )
+
+    def contents(site):
+        return {path.relative_to(site): path.read_text() for path in site.rglob("[!.]*.*")}
+
+    site = publish(tmp_path, *map(night, range(2, 9)))
+    read = []
+    monkeypatch.setattr(archive, "read_report", lambda path: read.append(path.name) or reading.read_report(path))
+    publish(tmp_path, night(9), "--keep-history")
+    assert set(read) == {"9.json"}
+    assert contents(site) == contents(publish(tmp_path / "at once", *map(night, range(2, 10))))
+
+    min(site.glob("runs/*")).unlink()
+    publish(tmp_path, night(1), "--keep-history")
+    expected = contents(publish(tmp_path / "others", *map(night, (1, *range(3, 10)))))
+    assert contents(site) == expected
+    (site / ".tokparity-history.json").write_text('{"tokparity": ')
+    run = tokparity("publish", night(9), "--site", site, "--keep-history")
+    assert (contents(site), "reading 8 runs" in run.err) == (expected, True)

@@ -144,7 +144,10 @@ def test_no_local_path_is_published_whatever_its_root(tmp_path, base):
         entries.append(entry | {"name": f"m{number}", "golden": f"{folder}/golden.jsonl", "consumers": consumers})
     write_models(tmp_path, entries)
     run = check(tmp_path, "--backend", "tokenizers", "-k", "golden or consumers or loading.files")
-    assert ({"golden-differs", "consumer-token-unknown"} <= run.alarms().keys(), base in run.out) == (True, True)
+    assert ({"golden-differs", "consumer-token-unknown"} <= run.alarms().keys(), base in " ".join(run.out.split())) == (
+        True,
+        True,
+    )
     site = publish(tmp_path, tmp_path / "reports")
     assert [holding(words, site) for words in ("acme", "lustre", "gpfs", tmp_path.name)] == [[]] * 4
     assert "golden.jsonl" in json.dumps(load(site / "report.json"))

@@ -27,9 +27,9 @@ def test_the_snippet_for_a_model_card_and_every_link(tmp_path):
     assert card.startswith(
         "[![Tokenizer parity](https://example.org/x/badges/m.svg)](https://example.org/x/models/m.html)"
     )
-    assert "| transformers 1.0 | known fault - replies never end (some checks not run) |" in card
+    assert ("| transformers 1.0 | fail, known |" in card, "- replies never end" in card) == (True, True)
     labels = [ElementTree.parse(site / f"badges/{name}.svg").getroot().get("aria-label") for name in "mn"]
-    assert labels == ["tokenizer parity: known fault, some checks not run", "tokenizer parity: fail"]
+    assert labels == ["tokenizer parity: fail, known", "tokenizer parity: fail"]
     assert "starts with https://" in tokparity("publish", path, "--site", site, "--project", "javascript:a").err
 
 

@@ -1,13 +1,17 @@
 """The published site, as its reader meets it in Chromium."""
 
 import re
+import shlex
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from releases import EOS, byte_level
+from agreement import MARKDOWN
+from releases import CLOSE, EOS, TEMPLATE, byte_level
 from reports import cell, finding, load, publish, save
 from running import FAST, check, tokparity, write_models
+from tokparity.backends.registry import kinds
 from tokparity.core.results import Example
 
 pytestmark = pytest.mark.slow
@@ -40,6 +44,7 @@ INFO = {
     "features": {"tools": "works", "pictures": "refused"},
     "settings": {"hf": {"Start it with": "--tool-call-parser hermes"}},
 }
+LAPTOP = {"width": 1280, "height": 720}
 PHONE = {"width": 360, "height": 740}
 LATER = "2026-01-02T00:00:00Z"
 
@@ -76,12 +81,13 @@ def test_it_explains_itself_and_reads_without_javascript(site, visit):
         "transformers 5.0",
         "ExLlamaV2 1.0",
     ]
-    assert texts(page.locator("#matrix td a")) == ["fail", "pass generation not run", "pass", "warn"]
+    assert texts(page.locator("#matrix td a")) == ["fail tokens broken", "pass generation not run", "pass", "warn"]
     assert "fail ordinary use goes wrong" in texts(page.locator(".legend li"))
     assert page.get_by_role("link", name="tokparity").first.get_attribute("href") == "https://example.org/tokparity"
     assert not page.locator("#filters").is_visible()
     page.locator("td.fail").click()
-    assert "--tool-call-parser hermes" in page.locator(":target").inner_text()
+    assert SPLIT.fix in page.locator(":target").inner_text()
+    assert "--tool-call-parser hermes" in page.locator(".command").first.inner_text()
     page.get_by_role("link", name=SPLIT.summary).first.click()
     assert re.search(r"models/alpha.html#class-overrides-pipeline-\w+$", page.url)
     assert all(words in page.locator(":target").inner_text() for words in (SPLIT.cause, SPLIT.fix, "diff alpha text"))
@@ -89,16 +95,127 @@ def test_it_explains_itself_and_reads_without_javascript(site, visit):
     assert texts(page.locator("#matrix tbody tr").first.locator(":is(.pass, .skipped) > span")) == ["works", "refused"]
 
 
-def test_a_models_page_opens_with_a_verdict(tmp_path, visit):
+def test_a_models_page_opens_with_the_answer_and_commands_to_copy(tmp_path, visit):
     cells = [cell("m files chat.content", finding("part-dropped", "warn")), cell("m vllm reply.call")]
-    cells += [cell("m mlx reply.call", finding("call-not-parsed")), cell("m gguf parity.text")]
-    assert texts(visit(site_of(tmp_path, *cells, info=INFO) / "models/m.html").locator(".verdict p:not(.scope)")) == [
-        "The release itself has 1 warning. It fails in mlx-lm. Nothing further was found in llama.cpp and vLLM.",
-        "Its chat template handles tools. Tool calls come back as calls in vLLM. They go wrong in mlx-lm.",
+    cells += [cell("m mlx reply.call", finding("call-not-parsed", blame="engine")), cell("m gguf parity.text")]
+    cells += [cell("m ollama reply.call", status="skipped"), cell("m ollama loading.engine")]
+    info = INFO | {"gguf": "m.gguf", "flags": {"vllm": {"parsers": "--tool-call-parser hermes"}}}
+    site = site_of(tmp_path, *cells, info=info)
+    page = visit(site / "models/m.html", viewport=LAPTOP, permissions=["clipboard-read", "clipboard-write"])
+    assert texts(page.locator(".answer tbody tr"))[-2:] == [
+        "vLLM 1.0 pass not tried not tried not tried works not tried",
+        "mlx-lm 1.0 fail not tried not tried not tried broken not tried the engine",
     ]
-    assert texts(visit(tmp_path / "site/index.html").locator("#matrix td a")) == [
-        *("warn has tools", "pass", "pass tools pass", "fail tools fail")
+    button = page.locator(".copyable", has_text="vllm serve").first.get_by_role("button")
+    assert button.bounding_box()["y"] < LAPTOP["height"]
+    button.click()
+    page.get_by_role("button", name="Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == "vllm serve m --tool-call-parser hermes"
+    for link, words in (("Stop tokens", "Stop tokens and special tokens"), ("For a model card", "For a model card")):
+        page.get_by_role("link", name=link).click()
+        assert page.locator(":target").inner_text() == words
+    assert all(words in page.locator(".preview").inner_text() for words in ("tools", "--tool-call-parser hermes"))
+    assert texts(visit(site / "index.html").locator("#matrix td a")) == [
+        *("warn has tools", "pass", "pass some checks not run tools not tried", "pass tools work", "fail tools broken")
     ]
+
+
+def test_an_accepted_failure_is_a_failure(tmp_path, visit):
+    accepted = {grade: finding(status="known", grade=grade, blame="engine") for grade in ("fail", "warn")}
+    site = site_of(tmp_path, *(cell((grade, "gguf", "a.b"), one) for grade, one in accepted.items()))
+    assert texts(visit(site / "index.html").locator("#matrix td .status")) == ["fail, known", "warn, known"]
+    for query, shown in {"fail&backend=gguf": ["fail"], "warn": ["warn"], "known": ["fail", "warn"]}.items():
+        page = visit(site / "index.html", f"?status={query}")
+        assert shown_models(page) == shown_findings(page) == shown
+
+
+def test_an_engines_page_gives_each_model_its_own_sentence(tmp_path, visit):
+    flags = {"a": "hermes", "b": "granite4", "c": "hermes"}
+    cells = [
+        cell((name, "vllm", "a.b"), finding(summary=f"use {flag}", blame="engine")) for name, flag in flags.items()
+    ]
+    articles = visit(site_of(tmp_path, *cells) / "engines/vllm.html").locator("article")
+    assert [texts(one.locator("h3, .names")) for one in articles.all()] == [
+        ["fail use hermes", "a c"],
+        ["fail use granite4", "b"],
+    ]
+
+
+def test_the_matrix_fits_a_laptop_and_keeps_libraries_behind_a_switch(tmp_path, visit):
+    cells = [cell((LONG, name, "parity.text")) for name in kinds()]
+    site = site_of(tmp_path, *cells, cell("n tokenizers a.b", finding(blame="engine")))
+    page = visit(site / "index.html", viewport=LAPTOP)
+    headings = page.locator("#matrix thead th:visible")
+    assert headings.count() == 1 + sum(kind.is_deployed for kind in kinds().values())
+    page.get_by_label("Show the reference libraries").check()
+    assert headings.count() == 1 + len(kinds())
+    assert page.locator("html").evaluate("element => element.scrollWidth") <= LAPTOP["width"]
+    assert texts(visit(site / "index.html", "?status=fail").locator("#matrix td.fail:visible")) == ["fail"]
+
+
+def test_what_was_not_run_can_be_found(tmp_path, visit):
+    cells = [cell("a hf a.b"), cell("a vllm a.b"), cell("b hf a.b"), cell("b vllm a.b", status="skipped")]
+    site = site_of(tmp_path, *cells, cell("c hf a.b"))
+    assert shown_models(visit(site / "index.html", "?status=skipped&backend=vllm")) == ["b", "c"]
+
+
+def test_the_top_links_keep_the_filter_and_features_find_a_hub_id(tmp_path, visit):
+    site = site_of(tmp_path, cell("a hf a.b"), cell("b hf a.b"), info=INFO | {"source": "owner/name"})
+    page = visit(site / "index.html", "?status=pass")
+    page.get_by_label("Search").fill("b")
+    for link in ("Engines", "Chat templates", "Models"):
+        page.locator(".top").get_by_role("link", name=link).click()
+        page.wait_for_load_state()
+        assert (shown_models(page), page.evaluate("location.search")) == (["b"], "?status=pass&q=b")
+    assert shown_models(visit(site / "features.html", "?q=owner/name")) == ["a", "b"]
+
+
+def test_the_states_of_later_nights(tmp_path, visit):
+    def night(day, *cells, **options):
+        path = save(tmp_path / "night.json", *cells, started=f"2026-01-0{day}T00:00:00Z", **options)
+        return visit(publish(tmp_path, path, "--keep-history") / "index.html")
+
+    mended = [f"a{number} hf a.b" for number in range(12)]
+    night(1, *(cell(place, finding()) for place in mended), cell("y hf a.b"), cell("z hf a.b"), cell("old hf a.b"))
+    later = [*map(cell, mended), cell("y hf a.b", status="error"), cell("z hf a.b", SPLIT)]
+    page = night(2, *later, versions={"hf": "2.0"})
+    assert texts(page.locator(".history li:visible > :first-child")) == [
+        "y in transformers: pass → error (a.b); transformers 1.0 → 2.0",
+        "z in transformers: pass → fail (a.b); transformers 1.0 → 2.0",
+    ]
+    page.get_by_text("12 other changes").click()
+    assert "Gone: the summary of reply-runs-on" in texts(page.locator(".history .change:visible"))
+    page = night(3, cell("z hf a.b"), complete=False)
+    assert texts(page.locator("h3.run")) == ["Run of 2026-01-03 00:00 UTC", "Run of 2026-01-02 00:00 UTC"]
+    assert "cut short" in page.locator(".alert").inner_text()
+    assert texts(page.locator("#matrix tbody tr"))[-3:] == [
+        "old as of 2026-01-01 pass 1.0",
+        "y as of 2026-01-02 error 2.0",
+        "z cut short 1.0",
+    ]
+
+
+def test_the_commands_on_a_page_show_its_findings_again(tmp_path, hub, visit):
+    release = byte_level()
+    release.use_template(TEMPLATE.replace("in messages", "in messages if message.role != 'system'"))
+    release.tokenizer_config["pad_token"] = CLOSE
+    release.gguf["tokenizer.ggml.pre"] = "qwen2"
+    entry = release.write(tmp_path / "local")
+    hub.push(release.files | {"q.gguf": Path(entry["gguf"]).read_bytes()})
+    write_models(tmp_path, [{"name": "m", "hf": "o/m", "gguf": "hf://o/m/q.gguf", "use": ["chat", "training"]}])
+    check(tmp_path, *FAST, "-k", "chat.content or parity.text or special.padding", **hub.variables)
+    page = visit(publish(tmp_path, tmp_path / "reports") / "models/m.html")
+    commands = [shlex.split(text)[1:] for text in page.locator(".finding .command").all_text_contents()]
+    (tmp_path / "elsewhere").mkdir()
+    shown = {}
+    for words in commands:
+        run = tokparity(
+            *words, "--backend", "gguf", "--backend", "tokenizers", cwd=tmp_path / "elsewhere", **hub.variables
+        )
+        assert run.code in (0, 1), run.err
+        shown.setdefault(words[0], run)
+    assert ("pad-masks-turn-end" in shown["check"].out, shown["diff"].code) == (True, 1)
+    assert ("Question" in shown["render"].out, "Rule" in shown["render"].out) == (True, False)
 
 
 def test_a_fault_of_the_release_is_in_its_column_alone(tmp_path, visit):
@@ -118,7 +235,10 @@ def test_a_fault_of_the_release_is_in_its_column_alone(tmp_path, visit):
         cell("e files a.d", finding(status="warn")),
     ]
     site = site_of(tmp_path, *cells, *(cell((model, "files", "a.c")) for model in "abcd"))
-    assert [texts(row.locator("td")) for row in visit(site / "index.html").locator("#matrix tbody tr").all()] == [
+    page = visit(site / "index.html")
+    page.get_by_label("Show the reference libraries").check()
+    rows = [texts(row.locator("td")) for row in page.locator("#matrix tbody tr").all()]
+    assert [[words.removesuffix(" stopping broken") for words in row] for row in rows] == [
         ["warn", "pass", "pass", "pass"],
         ["fail", *["fail see release"] * 3],
         ["pass", "fail", "fail", "fail"],
@@ -141,7 +261,7 @@ def test_every_model_counts_with_its_own_version(tmp_path, visit):
     page = visit(site / "index.html")
     assert texts(page.locator("#headline"))[0].startswith("2 models: 1 with a failure 1 with no fault")
     assert texts(page.locator("#matrix thead th:visible"))[1:] == ["transformers several versions", "llama.cpp 1.0"]
-    assert texts(page.locator("[data-backend=hf]")) == ["pass 5.0", "fail 4.57"]
+    assert texts(page.locator("[data-backend=hf]")) == ["pass 5.0", "fail stopping broken 4.57"]
     models = load(site / "report.json")["models"]
     assert (list(models), models["old"]["versions"]) == (["new", "old"], {"gguf": "1.0", "hf": "4.57"})
     assert "| old | n/a | fail | pass |" in (site / "matrix.md").read_text()
@@ -168,7 +288,7 @@ def test_the_search_takes_names_first_and_sees_every_finding(tmp_path, visit):
     cells = [cell(f"m{at} hf a.b", finding(summary=f"llama.cpp fails {at}")) for at in range(70)]
     cells += [cell("Llama-3 hf a.b"), cell("gpt_oss hf a.b", finding(status="warn", cause="a rare_field"))]
     page = visit(site_of(tmp_path, *cells) / "index.html")
-    expected = {"llama": ["Llama-3"], "GPT-OSS": ["gpt_oss"], "rare_field": ["gpt_oss"], "fails 69": ["m69"], "zz": []}
+    expected = {"llama": ["Llama-3"], "GPT-OSS": ["gpt_oss"], "rare_field": [], "fails 69": ["m69"], "zz": []}
     for query, models in expected.items():
         page.get_by_label("Search").fill(query)
         assert (shown_models(page), shown_findings(page)) == (models, [name for name in models if name != "Llama-3"])
@@ -241,13 +361,13 @@ def test_the_history_of_real_runs(tmp_path, visit):
     night(2)
     page = night(3, "--only", "other")
     assert texts(page.locator(".history li > :first-child")) == [
-        "2026-01-02 00:00 UTC late is new: pass",
-        "2026-01-02 00:00 UTC m in llama.cpp: pass → fail (eos.declared)",
+        "m in llama.cpp: pass → fail (eos.declared)",
+        "late is new: pass",
     ]
     assert shown_models(page) == ["late as of 2026-01-02", "m as of 2026-01-02", "other"]
     page.locator(".history .change a").click()
     assert "replies never end" in page.locator(".finding:target h3").inner_text()
-    assert "eot_token_id=int:603" in page.locator("#in-gguf").inner_text()
+    assert "eot_token_id=int:603" in page.locator(".command").first.inner_text()
 
 
 def test_a_narrower_run_is_no_plain_pass(tmp_path, visit):
@@ -255,15 +375,13 @@ def test_a_narrower_run_is_no_plain_pass(tmp_path, visit):
     cells = [cell("m gguf a.b"), cell("m vllm reply.call"), cell("m vllm reply.arguments", status="error")]
     site = publish(tmp_path, first, save(tmp_path / "2.json", *cells, started=LATER))
     assert texts(visit(site / "index.html").locator("#matrix td a")) == [
-        "fail as of 2026-01-01",
-        "error tools error",
+        "fail stopping broken as of 2026-01-01",
+        "error tools not tried",
     ]
     page = visit(site / "models/m.html")
-    assert "earlier runs on the same files: llama.cpp (2026-01-01)" in (said := page.locator(".verdict").inner_text())
-    assert "come back as calls" not in said
-    assert [line[21:43] for line in texts(page.locator(".history li"))] == [
-        "in vLLM: not run → err",
-    ]
+    assert "earlier runs on the same files: llama.cpp (2026-01-01)" in page.locator(".verdict").inner_text()
+    assert "works" not in page.locator(".answer").inner_text()
+    assert texts(page.locator(".history li"))[0].startswith("in vLLM: not run → error")
 
 
 def test_history_names_the_version_that_changed(site, visit):
@@ -278,12 +396,12 @@ def test_what_was_not_checked_is_no_pass(tmp_path, visit):
     for name in ("models/gated.html", "index.html"):
         words = visit(site / name).locator("main").inner_text()
         assert ("There are none" in words, "hecks are missing" in words) == (False, True)
-    assert texts(visit(site / "models/gated.html").locator(".verdict p:not(.scope)")) == [
+    assert texts(visit(site / "models/gated.html").locator(".verdict p")) == [
         "It could not be checked.",
         "error HTTP 403",
     ]
     page = visit(site_of(tmp_path, cell("a hf a.b"), cell("b hf a.b", finding()), complete=False) / "index.html")
-    assert texts(page.locator("#matrix td a")) == ["cut short", "fail"]
+    assert texts(page.locator("#matrix td a")) == ["cut short", "fail stopping broken"]
     assert "no fault" not in page.locator("#headline").inner_text()
 
 
@@ -305,10 +423,10 @@ def test_hostile_text_stays_text(tmp_path, visit):
     for path in (*site.glob("badges/*"), site / "run/junit.xml"):
         assert not [element for element in ElementTree.parse(path).iter() if element.tag.endswith(("script", "img"))]
     for path in site.rglob("*.md"):
-        assert "<" not in re.sub(r"```text.*?\n```\n", "", path.read_text(), flags=re.DOTALL)
+        assert not re.search("<script|<img src=x", MARKDOWN.render(path.read_text()))
     for path in site.rglob("*.html"):
         page = visit(path)
-        assert page.locator("script").count() == (path.name == "index.html")
+        assert "owned" not in str(page.locator("script").all_text_contents())
         assert page.locator("img[onerror]").count() == 0
     page = visit(site / "run/index.html")
     page.locator("[name=backend]").select_option(index=3)

@@ -1,11 +1,26 @@
 """Each model's latest results on a site, and when each of them changed."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tokparity.core.results import FILES, BackendInfo, Cell, Finding, ModelInfo, Report, RunInfo, Status, worst
 from tokparity.reporting import legacy
+from tokparity.reporting.site.names import anchor
 from tokparity.reporting.verdict import ModelVerdict, RunVerdict, status_word
+
+
+@dataclass(frozen=True)
+class Mention:
+    """What the history keeps of a finding."""
+
+    summary: str
+    anchor: str
+
+    @classmethod
+    def of(cls, model: str, finding: Finding) -> "Mention":
+        return cls(finding.summary, anchor(model, finding))
 
 
 @dataclass(frozen=True)
@@ -18,9 +33,13 @@ class Event:
     before: Status | None = None
     backend: str | None = None
     checks: list[str] = field(default_factory=list)
-    came: list[Finding] = field(default_factory=list)
-    went: list[Finding] = field(default_factory=list)
+    came: list[Mention] = field(default_factory=list)
+    went: list[Mention] = field(default_factory=list)
     versions: list[str] = field(default_factory=list)  # what else changed between the two runs
+
+    @property
+    def is_bad_news(self) -> bool:
+        return self.after in (Status.FAIL, Status.ERROR) and (self.after is not self.before or bool(self.came))
 
 
 @dataclass(frozen=True)
@@ -33,14 +52,19 @@ class SiteModel(ModelVerdict):
     def version(self, column: str) -> str:
         return self.engines.get(column, BackendInfo()).full_version
 
+    @cached_property
+    def anchors(self) -> set[str]:
+        """The ids of the findings that it has now."""
+        return {anchor(self.name, cause.finding) for cause in self.causes}
 
+
+@dataclass
 class History:
     """It takes reports from the earliest to the latest, and keeps only what the site shows."""
 
-    def __init__(self) -> None:
-        self.models: dict[str, SiteModel] = {}
-        self.runs: list[tuple[RunInfo, str]] = []  # each with its tally
-        self.rules: dict[str, str] = {}
+    models: dict[str, SiteModel] = field(default_factory=dict)
+    runs: list[tuple[RunInfo, str]] = field(default_factory=list)  # each with its tally
+    rules: dict[str, str] = field(default_factory=dict)
 
     def add(self, report: Report) -> None:
         verdict = RunVerdict(report)
@@ -52,7 +76,7 @@ class History:
                 now = _with_earlier_results(before, now)
                 now.events.extend(_events(before, now) + before.events)
             elif self.runs:
-                came = [cause.finding for cause in now.causes if cause.finding.status is Status.FAIL]
+                came = [Mention.of(name, cause.finding) for cause in now.causes if cause.finding.status is Status.FAIL]
                 now.events.append(Event(now.run.started, name, now.overall.status, came=came))
             latest[name] = now
         self.models = latest | self.models
@@ -134,6 +158,7 @@ def _with_earlier_facts(before: ModelInfo, now: SiteModel) -> ModelInfo:
         "tokens": before.tokens | now.info.tokens,
         "files": (before.files or {}) | (now.info.files or {}) or None,
         "gguf": now.info.gguf or before.gguf,
+        "modelfile": now.info.modelfile if now.info.gguf else before.modelfile,
     }
     return now.info.joined(before.model_copy(update=still_true)).model_copy(update=changes)
 
@@ -179,14 +204,14 @@ def _events(before: SiteModel, now: SiteModel) -> list[Event]:
             )
         event = events[backend, earlier, later]
         event.checks.append(check)
-        _add_new(event.came, came)
-        _add_new(event.went, went)
+        _add_new(event.came, (Mention.of(now.name, finding) for finding in came))
+        _add_new(event.went, (Mention.of(now.name, finding) for finding in went))
     return list(events.values())
 
 
-def _add_new(findings: list[Finding], more: list[Finding]) -> None:
-    identities = {finding.identity for finding in findings}
-    findings.extend(finding for finding in more if finding.identity not in identities)
+def _add_new(mentions: list[Mention], more: Iterable[Mention]) -> None:
+    anchors = {mention.anchor for mention in mentions}
+    mentions.extend(mention for mention in more if mention.anchor not in anchors)
 
 
 def _state(cell: Cell | None) -> Status:

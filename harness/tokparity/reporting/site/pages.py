@@ -6,34 +6,32 @@ import hashlib
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import resources
 from typing import Any
 
 import jinja2
+from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from tokparity.checks.conversations.support import MEANINGS
-from tokparity.core.results import FILES, Cell, Finding, Status
-from tokparity.core.storage import digest
+from tokparity.core.results import FILES, Cell, Status
 from tokparity.core.text import counted, listing, visible
 from tokparity.reporting import alignment
+from tokparity.reporting.answer import BLAME_IN_WORDS, answer_for, remarks
 from tokparity.reporting.catalogue import catalogue
 from tokparity.reporting.finding_text import own_lines, shows_chat
-from tokparity.reporting.legacy import old_anchor_digest
-from tokparity.reporting.site import sentences
-from tokparity.reporting.site.history import History, SiteModel
-from tokparity.reporting.terminal import remarks
-from tokparity.reporting.verdict import Cause, RunVerdict, cause_key, in_order, status_word
+from tokparity.reporting.grouping import Cause
+from tokparity.reporting.site import names, sentences
+from tokparity.reporting.site.history import Event, History, SiteModel
+from tokparity.reporting.verdict import RunVerdict, Verdict, in_order, status_word
 
 INDEX, FEATURES = "index.html", "features.html"
 _MOST_EVENTS = 100
 _SIGNS = {"pass": "✓", "known": "◆", "warn": "▲", "fail": "✕", "error": "!", "note": "i", "skipped": "○"}
-_BADGE_COLOURS = {"pass": "#1a7f37", "known": "#0969da", "warn": "#9a6700", "fail": "#cf222e", "error": "#8250df"}
-
+_BADGE_COLOURS = {"pass": "#1a7f37", "warn": "#9a6700", "fail": "#cf222e", "error": "#8250df"}
 _GREY = "#57606a"
-_LONGEST_NAME = 80
 ModelCause = tuple[SiteModel, Cause]
 
 
@@ -66,8 +64,11 @@ class Site:
             if verdict.status is not Status.SKIPPED or not model.is_complete
         }
         self.columns = [column for column in in_order(self.engines) if column == FILES or column in has_results]
-        self.slugs = slugs(history.models)
-        self.engine_slugs = slugs(self.columns)
+        deployed = [column for column in self.columns[1:] if self.engines[column].is_deployed]
+        # The matrix shows these only when asked, unless there is nothing else to show.
+        self.libraries = [column for column in self.columns[1:] if deployed and column not in deployed]
+        self.slugs = names.slugs(history.models)
+        self.engine_slugs = names.slugs(self.columns)
 
     def title(self, column: str) -> str:
         if column == FILES:
@@ -81,8 +82,7 @@ class Site:
 
     def index(self, run_files: list[str]) -> str:
         """Write the first page. `run_files` has the path of each run's report, the earliest first."""
-        events = [event for model in self.models for event in model.events]
-        events.sort(key=lambda event: event.started, reverse=True)
+        events = _latest_first(event for model in self.models for event in model.events)
         causes = ((model, cause) for model in self.models for cause in model.causes)
         return self._render(
             INDEX,
@@ -91,7 +91,7 @@ class Site:
             events=events[:_MOST_EVENTS],
             all_events=len(events),
             runs=list(zip(self.history.runs, run_files, strict=False))[::-1],
-            remarks=list(remarks(self.latest)),
+            remarks=list(remarks(self.latest, repeat_findings=True)),
         )
 
     def pages(self) -> dict[str, Callable[[], str]]:
@@ -108,10 +108,15 @@ class Site:
 
     def card(self, model: SiteModel) -> str:
         """Write the Markdown for a model card. Without the site's address, its links hold only where it lies."""
-        root = f"{self.url.rstrip('/')}/" if self.url else "../"
+        return self._card(model, f"{self.url.rstrip('/')}/" if self.url else "../")
+
+    def card_preview(self, model: SiteModel) -> Markup:
+        """Render the card with this site's own badge. Any HTML in it stays text."""
+        return Markup(_markdown_renderer().render(self._card(model, "../")))
+
+    def _card(self, model: SiteModel, root: str) -> str:
         slug = self.slugs[model.name]
-        badge, page = f"{root}badges/{slug}.svg", f"{root}models/{slug}.html"
-        return sentences.card(model, self.plain_title, badge, page) + "\n"
+        return sentences.card(model, f"{root}badges/{slug}.svg", f"{root}models/{slug}.html") + "\n"
 
     def plain_title(self, column: str) -> str:
         """Name a column as it is named in a sentence."""
@@ -125,7 +130,8 @@ class Site:
     def _engine_page(self, column: str) -> str:
         models = [model for model in self.models if column in model.columns]
         causes = ((model, cause) for model in models for cause in model.columns[column].own)
-        return self._render("engine.html", root="../", engine=column, checked=models, faults=_grouped(causes, "code"))
+        faults = _grouped(causes, "summary", "fix", "blame")
+        return self._render("engine.html", root="../", engine=column, checked=models, faults=faults)
 
     def _badge(self, model: SiteModel) -> str:
         words = sentences.on_the_badge(model)
@@ -138,47 +144,46 @@ class Site:
         return _environment().get_template(template).render(site=self, root=root, **values)
 
 
-def slugs(names: Collection[str]) -> dict[str, str]:
-    """Make a safe file name of each name, which stays the same from run to run.
-
-    A plain name stands for itself, unless a file system that ignores case would take it for another.
-    """
-    spellings = Counter(name.lower() for name in names)
-    plain = {name for name in names if name == _plain(name) and spellings[name.lower()] == 1}
-    return {name: name if name in plain else f"{_plain(name)}~{digest(name)[:10]}" for name in names}
+def _results(status: Status, *, is_known: bool, is_partial: bool = False) -> str:
+    """List the choices of the filter "Result" under which a cell or a finding shows."""
+    marks = {Status.KNOWN: is_known, Status.SKIPPED: is_partial}
+    return " ".join(dict.fromkeys([status, *(mark for mark, applies in marks.items() if applies)]))
 
 
-def anchors(model: str, finding: Finding) -> list[str]:
-    """Return the id that links to a finding use, and then the one that earlier releases published."""
-    code = _plain(finding.code)[: _LONGEST_NAME - 11]
-    old_digest = _plain(finding.anchor)[-10:] if finding.anchor else old_anchor_digest(model, finding)
-    return [f"{code}-{digest(model, cause_key(finding))[:10]}", f"{code}-{old_digest}"]
+def _results_of(verdict: Verdict) -> str:
+    return _results(verdict.status, is_known=verdict.is_known, is_partial=bool(verdict.skipped))
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]+", "-", name).lstrip(".-")[:_LONGEST_NAME] or "model"
-
-
-def _has_finding(model: SiteModel, finding: Finding) -> bool:
-    return any(cause.key == cause_key(finding) for cause in model.causes)
-
-
-def _columns_showing(model: SiteModel, cause: Cause) -> list[tuple[str, Status]]:
-    """List the columns that count a cause, each with its grade there."""
+def _columns_showing(model: SiteModel, cause: Cause) -> list[tuple[str, str]]:
+    """List the columns that count a cause, each with its results there."""
     return [
-        (column, counted_cause.finding.status)
+        (column, _results(there.finding.gravity, is_known=there.finding.status is Status.KNOWN))
         for column, verdict in model.columns.items()
-        for counted_cause in verdict.causes
-        if counted_cause.key == cause.key
+        for there in verdict.causes
+        if there.key == cause.key
     ]
 
 
-def _grouped(causes: Iterable[ModelCause], field: str) -> list[list[ModelCause]]:
-    """Group the causes of one grade and code that are equal in this field, the worst and the commonest first."""
-    groups: dict[tuple[Status, str, str], list[ModelCause]] = defaultdict(list)
+def _grouped(causes: Iterable[ModelCause], *fields: str) -> list[list[ModelCause]]:
+    """Group the causes of one grade and code that are equal in these fields, the worst and the commonest first."""
+    groups: dict[object, list[ModelCause]] = defaultdict(list)
     for model, cause in causes:
-        groups[cause.finding.status, cause.finding.code, getattr(cause.finding, field)].append((model, cause))
-    return sorted(groups.values(), key=lambda group: (-group[0][1].finding.status.rank, -len(group)))
+        finding = cause.finding
+        key = finding.status, finding.gravity, finding.code, *(getattr(finding, field) for field in fields)
+        groups[key].append((model, cause))
+    return sorted(groups.values(), key=lambda group: (-group[0][1].finding.gravity.rank, -len(group)))
+
+
+def _by_run(events: Iterable[Event]) -> list[tuple[str, list[Event]]]:
+    """Group events by their run, the latest first. Within a run, what went wrong comes first."""
+    runs: dict[str, list[Event]] = defaultdict(list)
+    for event in _latest_first(events):
+        runs[event.started].append(event)
+    return list(runs.items())
+
+
+def _latest_first(events: Iterable[Event]) -> list[Event]:
+    return sorted(events, key=lambda event: (event.started, event.is_bad_news), reverse=True)
 
 
 def _alike(cells: list[Cell]) -> list[tuple[Status, str | None, list[Cell]]]:
@@ -195,6 +200,11 @@ def _breakable(name: str) -> Markup:
 
 
 @functools.cache
+def _markdown_renderer() -> MarkdownIt:
+    return MarkdownIt("commonmark", {"html": False}).enable("table")
+
+
+@functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -206,16 +216,19 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
     )
     templates = resources.files(__package__) / "templates"
-    style, script = ((templates / name).read_text("utf-8") for name in ("site.css", "filter.js"))
+    scripts = {name: (templates / f"{name}.js").read_text("utf-8") for name in ("filter", "copy")}
     environment.globals.update(
-        style=Markup(style),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=Markup((templates / "site.css").read_text("utf-8")),
+        scripts={name: Markup(script) for name, script in scripts.items()},
+        script_hashes=[base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts.values()],
         signs=_SIGNS,
         word=status_word,
         sentences=sentences,
-        anchors=anchors,
-        has_finding=_has_finding,
+        names=names,
+        answer_for=answer_for,
+        blame_in_words=BLAME_IN_WORDS,
+        by_run=_by_run,
+        results_of=_results_of,
         columns_showing=_columns_showing,
         shows_chat=shows_chat,
         alike_cells=_alike,

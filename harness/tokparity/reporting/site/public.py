@@ -103,10 +103,10 @@ def _without_folders(part: str) -> str:
 
 
 def _local_sources(info: ModelInfo, *, was_read: bool) -> dict[str, str]:
-    """Return those of a model's `source` and `gguf` that are paths on the publisher's machine."""
+    """Return those of a model's `source`, `gguf` and `modelfile` that are paths on the publisher's machine."""
     # A hub id looks like a relative path, but has a revision once it has been read.
     is_folder = info.source.startswith(("/", "~", ".")) or (was_read and not info.revision)
-    sources = {"source": info.source if is_folder else "", "gguf": info.gguf or ""}
+    sources = {"source": info.source if is_folder else "", "gguf": info.gguf or "", "modelfile": info.modelfile or ""}
     return {key: source for key, source in sources.items() if "/" in source and "://" not in source}
 
 

@@ -3,19 +3,16 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from tokparity.core.documents import read_text
 from tokparity.core.errors import TokparityError
-from tokparity.core.storage import digest, write_atomically
+from tokparity.core.storage import write_atomically
 from tokparity.reporting import markdown
 from tokparity.reporting.folder import REPORT, SITE_LISTING
 from tokparity.reporting.outputs import report_json
-from tokparity.reporting.reading import read_report, started
-from tokparity.reporting.site.history import History
+from tokparity.reporting.site.archive import Archive
 from tokparity.reporting.site.pages import FEATURES, INDEX, Site
-from tokparity.reporting.site.public import for_the_public
 from tokparity.reporting.verdict import RunVerdict
 
 _PAGE = re.compile(r"(?:models|badges|engines)/[\w~-][\w.~-]*")
@@ -35,35 +32,27 @@ def publish(paths: list[Path], folder: Path, *, keep_history: bool, url: str, pr
     old_pages = read_text(listing).split() if listing.exists() else []
     if not listing.exists():
         _require_absent(folder, _SITE_NAMES)
-    published = sorted(folder.glob("runs/*.json")) if keep_history else []
-    runs = _in_order(published, paths)
-    history = History()
-    for path in runs.values():  # read again, so that a year of runs is never in memory at once
-        last = for_the_public(read_report(path))
-        history.add(last)
-    site = Site(history, RunVerdict(last), url=url, project=project)
+    archive = Archive(folder, paths, keep_history=keep_history)
+    history = archive.history
+    site = Site(history, RunVerdict(archive.last), url=url, project=project)
     pages = site.pages()
-    report = history.as_report(last)
+    report = history.as_report(archive.last)
     # A site from an earlier release lacks these pages, so a file of the same name there may be the user's.
     added = [name for name in pages if name.startswith((FEATURES, "engines")) and name not in old_pages]
     _require_absent(folder, added)
     _write_listing(listing, [*old_pages, *pages])  # first, so that the next publish knows of what a killed one left
-    for path in folder.glob("runs/*.json"):  # whether or not they are in the history, they are published
-        if f"runs/{path.name}" not in runs and _is_a_report(path):
-            _publish_run(path, path)
-    for name, path in runs.items():
-        _publish_run(path, folder / name)
+    archive.save()
     for name, render in pages.items():
         write_atomically(folder / name, render())
     write_atomically(folder / REPORT, report_json(report))
     matrix = markdown.matrix_table(history.models.values(), site.columns, report)
     write_atomically(folder / "matrix.md", matrix + "\n")
-    write_atomically(folder / INDEX, site.index(list(runs)))
+    write_atomically(folder / INDEX, site.index(archive.runs))
     for name in filter(_PAGE.fullmatch, set(old_pages).difference(pages)):
         with suppress(OSError):
             (folder / name).unlink()
     _write_listing(listing, list(pages))
-    return len(history.models), len(runs)
+    return len(history.models), len(archive.runs)
 
 
 def _require_absent(folder: Path, names: Iterable[str]) -> None:
@@ -76,29 +65,3 @@ def _require_absent(folder: Path, names: Iterable[str]) -> None:
 
 def _write_listing(path: Path, names: list[str]) -> None:
     write_atomically(path, "".join(f"{name}\n" for name in dict.fromkeys(names)))
-
-
-def _is_a_report(path: Path) -> bool:
-    try:
-        read_report(path)
-    except TokparityError:
-        return False
-    return True
-
-
-def _publish_run(source: Path, target: Path) -> None:
-    """Store a run's report without local paths and private text, which an earlier release may have left in it."""
-    text = report_json(for_the_public(read_report(source)))
-    if not target.exists() or read_text(target) != text:
-        write_atomically(target, text)
-
-
-def _in_order(published: list[Path], given: list[Path]) -> dict[str, Path]:
-    """Map each run's path in the site to its report, the earliest first. A run that is there twice counts once."""
-    found: dict[str, tuple[datetime, str, Path]] = {}
-    for path in (*published, *given):
-        report = for_the_public(read_report(path))
-        name = f"{started(report):%Y%m%dT%H%M%SZ}-{digest(report_json(report))[:8]}.json"
-        file_name = path.name if path in published else name  # a published run keeps its address
-        found.setdefault(name, (started(report), f"runs/{file_name}", path))
-    return {name: path for _, name, path in sorted(found.values(), key=lambda run: run[0])}
