@@ -25,11 +25,11 @@ engines: programs $(VENV)/bin/mlx_lm
 # The engines that are not packages of .venv, so that they can serve tox's environments without it.
 programs: $(addprefix $(VENV)/bin/,llama-server ollama $(ON_LINUX)) $(VENV)/lib/node_modules/@huggingface/tokenizers
 
-matrix: $(READY)
+matrix: engines $(READY)
 	@echo "==> Checking every model of models.yaml"
 	$(VENV)/bin/tokparity check --jobs 2 $(ARGS)
 
-gate: $(READY)
+gate: programs $(READY)
 	@echo "==> Comparing every model of models.yaml with reports/baseline.json"
 	$(VENV)/bin/tox run -e gate -- $(ARGS)
 

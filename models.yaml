@@ -1,12 +1,19 @@
+# Chat models also go through the servers, which `make engines` installs.
+for-chat: &for-chat [tokenizers, hf, gguf, gguf-native, exllamav2, llama-server, ollama, vllm, mlx]
+
 models:
   - name: smollm2
     hf: HuggingFaceTB/SmolLM2-135M-Instruct
     gguf: convert
+    backends: *for-chat
     expect: {bos: <|im_start|>, eos: <|im_end|>, stops: [<|im_end|>]}
     known:
-      - backend: hf
+      - backend: [hf, vllm, mlx]
         code: class-overrides-pipeline
         reason: transformers 5 drops the digit split, because tokenizer_class is GPT2Tokenizer
+      - backend: ollama
+        code: template-renders-otherwise
+        reason: Ollama 0.24 puts its own ChatML template in place of the Jinja one, which loses the default system prompt
       - code: byte-tokens-missing
         grade: warn
         reason: the published vocabulary has no token for six control characters or for the lead bytes F1 and F2
@@ -14,9 +21,21 @@ models:
   - name: smollm3
     hf: HuggingFaceTB/SmolLM3-3B
     gguf: convert
+    backends: *for-chat
     expect: {eos: <|im_end|>, stops: [<|im_end|>]}
     known:
-      - backend: [gguf, gguf-native]
+      - backend: ollama
+        code: chat-sent-bare
+        reason: the release has no Modelfile, and Ollama 0.24 runs no Jinja
+      - backend: llama-server
+        code: call-not-parsed
+        values: {case: unwritten, engine: llama-server}
+        reason: the template never writes a call, so llama-server cannot derive a parser from it
+      - backend: mlx
+        code: call-not-parsed
+        values: {case: setting, engine: mlx-lm, to: json_tools}
+        reason: mlx-lm does not choose its parser unless tokenizer_config.json names it
+      - backend: [gguf, gguf-native, llama-server]
         code: gguf-pre-wrong
         cause: lacks ignore_merges
         reason: the converter names the split smaug-bpe, which builds words such as " Việt" from smaller tokens

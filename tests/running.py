@@ -35,6 +35,11 @@ class Run:
     report: dict | None = None
     folder: Path | None = None
 
+    @property
+    def sentences(self):
+        """The output with its wrapped lines joined again."""
+        return " ".join(self.out.split())
+
     def cells(self, model=None, backend=None, check=None):
         wanted = {"model": model, "backend": backend, "check": check}
         return [cell for cell in self.report["results"] if all(v in (None, cell[k]) for k, v in wanted.items())]

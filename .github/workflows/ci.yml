@@ -21,6 +21,8 @@ jobs:
         os: [ubuntu-latest, macos-latest]
         # A runner's disk has room for one environment with every engine.
         environments: ["lint,types,tests", floors, gate]
+        exclude:
+          - {os: macos-latest, environments: gate} # the baseline has vLLM, which is for Linux
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
@@ -28,10 +30,8 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      - if: matrix.environments != 'gate'
-        uses: mamba-org/setup-micromamba@v2
-      - if: matrix.environments != 'gate'
-        run: make programs
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make programs
       - if: runner.os == 'macOS'
         run: echo "CHROMIUM=/Applications/Google Chrome.app/Contents/MacOS/Google Chrome" >> "$GITHUB_ENV"
       - run: python -m pip install tox

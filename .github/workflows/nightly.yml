@@ -33,6 +33,8 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make programs
       - name: Keep the counterexamples of earlier nights
         uses: actions/cache@v5
         with:

@@ -39,7 +39,7 @@ def test_a_healthy_model_gets_every_suite(run, model):
     assert run.alarms(model) == {}
     passed = {cell["check"] for cell in run.cells(model) if cell["status"] == "pass"}
     assert passed >= {"parity.text", "parity.decode", "chat.ids", "eos.declared", "eos.generation", "eos.streaming"}
-    assert "(" in run.report["backends"]["llama-server"]["version"]  # the commit
+    assert "commit " in run.report["backends"]["llama-server"]["version"]
 
 
 def test_its_own_loop_runs_on(run):

@@ -51,7 +51,7 @@ def healthy(r):
 @cases.fault(
     {"chat-sent-bare": "fail"},
     "ollama reply.plain",
-    "tokenizer.chat_template",
+    "ignores the Jinja template",
     "a Modelfile",
     base=agent,
     blame="engine",

@@ -397,8 +397,8 @@ def decoder_step_that_llama_cpp_lacks(r):
 IN_WORDPIECE = {"long-word-limit": "warn", "rare-whitespace": "warn", "space-sign-in-text": "warn"}
 
 
-def wordpiece_fault(code, *says, status="fail", **more):
-    return cases.fault({code: status} | IN_WORDPIECE | more, "gguf parity.text", *says, base=word_piece)
+def wordpiece_fault(code, *says, status="fail", blame="model", **more):
+    return cases.fault({code: status} | IN_WORDPIECE | more, "gguf parity.text", *says, base=word_piece, blame=blame)
 
 
 @wordpiece_fault("long-word-limit", "max_input_chars_per_word is 100", blame="engine")

@@ -214,7 +214,7 @@ def test_a_version_that_our_code_does_not_fit_is_an_error(tmp_path, monkeypatch,
         run = check(tmp_path, "--backend", "vllm", "-k", "vllm and (chat.rendering or reply.plain)")
     finally:
         WORKERS.get("changed:Vllm", COLUMN.python, "vllm").stop()
-    assert (run.code, run.findings(), "no fault of the model" in run.out) == (2, [], True), run.out
+    assert (run.code, run.findings(), "no fault of the model" in run.sentences) == (2, [], True), run.out
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -249,7 +249,7 @@ def test_the_column_says_what_ran(run):
     assert {"reply.thought", "reply.parallel", "chat.ids", "eos.declared"} <= statuses.keys()
     assert "needs a GPU" in run.cell("named", "vllm", "eos.generation")["reason"]
     assert run.findings("named") == []
-    assert "did not run, generation among them" in run.out
+    assert "eos.generation, eos.streaming in vLLM: vLLM's loop needs a GPU" in run.out
 
 
 def test_the_report_has_the_flags_that_work(run):

@@ -164,7 +164,7 @@ def test_the_run_shows_its_steps_and_the_reply(run):
 
 def test_without_weights_the_rows_decide_and_the_verdict_claims_less(run):
     name = "stops_though_its_row_has_a_near_copy"
-    without = check(run.folder, "--only", name, "--backend", "gguf", "-k", "eos.declared or trained or weights.stop")
+    without = check(run.folder, "--only", name, "--backend", "gguf", "-k", "eos.generation or trained or weights.stop")
     assert (without.alarms(), without.cells(None, None, "weights.stop")) == ({"stop-untrained": "warn"}, [])
     assert "and not that the model writes it" in without.out
     assert "The real weights were run only in transformers and llama.cpp." in run.out

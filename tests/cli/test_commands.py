@@ -178,7 +178,7 @@ def test_reports_follow_the_schema_and_keep_text_inert(tmp_path):
         assert not {"\x1b", "\0", "\u202e"} & set(output)
     assert "[red]" in run.out
     assert "<script>alert" not in page
-    assert [line.count("|") for line in markdown.splitlines() if line.startswith("|")] == [4] * 4
+    assert [line.count("|") for line in markdown.splitlines() if line.startswith("|")] == [7] * 4
     failures = ElementTree.fromstring(junit).findall(".//failure")
     assert len(failures) == sum(cell["status"] == "fail" for cell in run.cells()) > 0
 

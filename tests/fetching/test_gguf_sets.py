@@ -146,7 +146,7 @@ def test_the_advice_for_a_folder_can_be_run(tmp_path, quants):
     byte_level().write(tmp_path / "m")
     write_gguf(quants / "stale.gguf", byte_level().gguf | {"tokenizer.ggml.pre": "llama-bpe"})
     alone = check(tmp_path, "quants", *FILES_ONLY)
-    assert "tokparity check SOURCE --gguf quants" in alone.report["models"]["quants+stale.gguf"]["unchecked"][0]
+    assert "check that model, with --gguf quants" in alone.report["models"]["quants+stale.gguf"]["unchecked"][0]
     run = check(tmp_path, "m", "--gguf", "quants", *FAST, "-k", "parity.text or loading.files")
     assert {cell["model"] for cell in run.cells() if cell["status"] == "fail"} == {"m+stale.gguf"}
     assert not any("none was given" in line for line in run.report["models"]["m"]["unchecked"])

@@ -91,15 +91,16 @@ def test_the_offline_variable_of_transformers_counts(tmp_path, hub, monkeypatch)
     assert (code, hub.requests) == (0, [])
 
 
-def test_a_refused_model_is_one_line_and_the_others_are_checked(tmp_path, hub):
+def test_a_refused_model_is_one_message_and_the_others_are_checked(tmp_path, hub):
     hub.refusals = {"/": 403}
     write_models(tmp_path, [{"name": "gated", "hf": "a/b", "revision": "v2"}, byte_level().write(tmp_path / "m")])
     run = check(tmp_path, *ONE_CELL, HF_TOKEN="hf_test", **hub.variables)
     assert run.code == 2
-    assert [line for line in run.out.splitlines() if "a/b" in line] == [
-        "ERROR  gated: a/b: asking for the list of files of v2: the hub refused it (HTTP 403). Check the name; "
+    assert run.out.count("a/b") == 1
+    assert (
+        "ERROR gated: a/b: asking for the list of files of v2: the hub refused it (HTTP 403). Check the name; "
         "for a gated or private model, accept its terms and set HF_TOKEN."
-    ]
+    ) in run.sentences
     assert ("/api/models/a/b/revision/v2", "Bearer hf_test") in hub.requests
     assert run.cell("m", "files", "special.roles")["status"] == "pass"
     assert "no folder of that name" in check(tmp_path, "my-tun", **hub.variables).out

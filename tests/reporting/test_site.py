@@ -1,7 +1,7 @@
 """The published site, as its reader meets it in Chromium."""
 
 import re
-import shlex
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -195,6 +195,10 @@ def test_the_states_of_later_nights(tmp_path, visit):
     ]
 
 
+def words_in_bash(command):
+    return subprocess.check_output(["bash", "-c", f"printf '%s\\0' {command}"], text=True).split("\0")[:-1]
+
+
 def test_the_commands_on_a_page_show_its_findings_again(tmp_path, hub, visit):
     release = byte_level()
     release.use_template(TEMPLATE.replace("in messages", "in messages if message.role != 'system'"))
@@ -205,7 +209,7 @@ def test_the_commands_on_a_page_show_its_findings_again(tmp_path, hub, visit):
     write_models(tmp_path, [{"name": "m", "hf": "o/m", "gguf": "hf://o/m/q.gguf", "use": ["chat", "training"]}])
     check(tmp_path, *FAST, "-k", "chat.content or parity.text or special.padding", **hub.variables)
     page = visit(publish(tmp_path, tmp_path / "reports") / "models/m.html")
-    commands = [shlex.split(text)[1:] for text in page.locator(".finding .command").all_text_contents()]
+    commands = [words_in_bash(text)[1:] for text in page.locator(".finding .command").all_text_contents()]
     (tmp_path / "elsewhere").mkdir()
     shown = {}
     for words in commands:
