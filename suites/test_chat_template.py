@@ -7,7 +7,7 @@ from tokparity.checks.chat_template import copies, ids, rendering, turn_format
 from tokparity.checks.chat_template.causes import without_mask_tags
 from tokparity.checks.chat_template.comparison import compare_as_served
 from tokparity.checks.files.folder import built_in_chat_faults
-from tokparity.facts.chat import conversation
+from tokparity.facts.chat import TemplateNeedsVariable, conversation, needed_variables
 from tokparity.facts.renderers import renderer_of
 from tokparity.inputs.chats import ANSWER, CHATS
 from tokparity.plugin import Backend, Capability, Findings, Model, check
@@ -35,6 +35,15 @@ def test_special_tokens_are_in_the_vocabulary(model: Model, found: Findings) -> 
     found.extend(turn_format.split_tokens(model))
     found.extend(turn_format.unclosed_last_turn(model))
     found.extend(turn_format.hidden_tokens(model))
+
+
+@check("chat.variables")
+def test_messages_are_enough(model: Model, found: Findings) -> None:
+    """The template renders a chat with no variable of its own, other than those that models.yaml gives."""
+    found.inputs = 1
+    template = conversation(model).template
+    if needed := needed_variables(model, template):
+        found.add(TemplateNeedsVariable(place=template.place, variables=needed))
 
 
 @check("chat.prompt")

@@ -4,8 +4,7 @@ import pytest
 
 from advice import harm_of_advice
 from planting import Cases
-from releases import BOS, CLOSE, OPEN, TEMPLATE, byte_level
-from running import check
+from releases import BOS, CLOSE, OPEN, TEMPLATE
 
 pytestmark = pytest.mark.slow
 
@@ -215,13 +214,6 @@ def test_examples_name_both_files(run):
     (finding,) = run.findings("stale_copy_in_the_folder", "files", "chat.copies")
     (example,) = finding["examples"]
     assert (example["expected_from"], example["actual_from"]) == ("chat_template.jinja", "tokenizer_config.json")
-
-
-def test_a_template_that_needs_a_variable_of_its_own_is_not_called_broken(tmp_path):
-    release = byte_level()
-    release.use_template("{{ 'Speak as ' + voice }}" + TEMPLATE)
-    run = check(tmp_path, release.write(tmp_path / "m")["hf"], "--backend", "files", "-k", "chat.")
-    assert (run.alarms(), "needs its own variable voice" in run.out) == ({}, True)
 
 
 def test_advice_does_no_harm(run):

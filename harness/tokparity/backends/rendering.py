@@ -27,6 +27,7 @@ class ParsedTemplate(TypedDict):
     """What a template's source contains."""
 
     variables: dict[str, list[str]]  # the variables that a caller can pass, with the strings that each is compared to
+    functions: list[str]  # those of the variables that the template calls
     literals: list[str]
     lines: dict[str, int]  # the first line of each name, key and literal
     has_mask: bool  # it has a {% generation %} block

@@ -156,8 +156,10 @@ def _contents(tree: nodes.Template) -> ParsedTemplate:
         if isinstance(comparison.expr, nodes.Name):
             compared_to[comparison.expr.name] += [node.value for node in _strings_in(comparison)]
     variables = meta.find_undeclared_variables(tree)
+    called = {call.node.name for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Name)}
     return {
         "variables": {name: list(dict.fromkeys(compared_to[name])) for name in sorted(variables - _MASK_EDGES.keys())},
+        "functions": sorted(variables & called - {macro.name for macro in tree.find_all(nodes.Macro)}),
         "literals": [text for _, text in literals],
         "lines": {word: line for line, word in sorted([*literals, *keys, *names], reverse=True)},
         "has_mask": not variables.isdisjoint(_MASK_EDGES),

@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import quote
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
 
 from tokparity.core.documents import Document, Key, read_yaml
 from tokparity.core.errors import TokparityError, suggest
@@ -15,6 +24,13 @@ from tokparity.core.results import CONVERT, FILES
 from tokparity.core.storage import local_path
 from tokparity.core.text import public_url
 from tokparity.fetching.sources import split_revision
+
+
+def _own_variable(name: str) -> str:
+    if not name.isidentifier() or name in ("messages", "tools", "add_generation_prompt"):
+        raise ValueError("name a variable of the chat template's own, such as voice")
+    return name
+
 
 T = TypeVar("T")
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -25,6 +41,7 @@ ParserNames = Annotated[
     dict[Text, Text],
     BeforeValidator(lambda value: {_OWNS_PLAIN_PARSER_NAMES: value} if value and isinstance(value, str) else value),
 ]
+VariableName = Annotated[str, AfterValidator(_own_variable)]
 Use = Literal["chat", "completion", "embedding", "training"]
 
 
@@ -99,6 +116,7 @@ class Entry(Section):
     trust_remote_code: bool = False
     weights: bool = False
     expect: Expect | None = None
+    template_variables: dict[VariableName, JsonValue] = {}
     golden: Text | None = None
     against: Text | None = None
     tool_call_parser: ParserNames | None = None

@@ -1,5 +1,7 @@
 """Rendering a model's chat template with Python's Jinja. A template is untrusted code, so it runs in a worker."""
 
+import itertools
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,17 +12,25 @@ from tokparity.backends.process import EngineError, call_timeout
 from tokparity.backends.protocol import CLOCK, Chat
 from tokparity.backends.rendering import Operation, ParsedTemplate, Rendering, template_name_for
 from tokparity.core.errors import InapplicableError, UnavailableError
-from tokparity.core.faults import FAIL, BlockedError, Fault, Fix
+from tokparity.core.faults import FAIL, WARN, BlockedError, Fault, Fix
 from tokparity.core.memo import remembered
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
-from tokparity.inputs.chat_features import MAPPING_ARGUMENTS, NO_TOOLS, STRING_CONTENT, ChatFeature, without
+from tokparity.inputs.chat_features import (
+    MAPPING_ARGUMENTS,
+    NO_TOOLS,
+    STRING_CONTENT,
+    ChatFeature,
+    absence_of,
+    without,
+)
 from tokparity.inputs.chats import ANSWER, FOLLOW_UP, QUESTION, Message
 from tokparity.release.terms import Template
 
 _SANDBOX = "tokparity.backends.sandbox:Sandbox"
 _TIMEOUT = 10.0
 _MESSAGES_AT_ONCE = 1000
+_USUAL_FEATURES = ((), (STRING_CONTENT,), (NO_TOOLS,), (STRING_CONTENT, NO_TOOLS))  # the sets that may be rejected
 # The tokenizer gives a variable such as bos_token, and one such as `message` is a mistake of the template.
 _NOT_FROM_THE_CALLER = re.compile(r"\w+_token|messages?|tools|role|content|system_message|add_generation_prompt")
 
@@ -75,6 +85,30 @@ class TemplateMissing(Fault, code="template-missing", grade=FAIL):
 
     def proposed_fix(self) -> Fix:
         return Fix("save the template that the model was trained with as chat_template.jinja")
+
+
+class TemplateNeedsVariable(Fault, code="template-needs-variable", grade=WARN):
+    """The chat template renders nothing unless its caller sets a variable of the template's own."""
+
+    hurts = "Clients that send only messages get an error. The other checks ran with a value that tokparity chose."
+    advice = (
+        "If callers must choose a value, as for the voice of a speech model, give one under `template_variables:` "
+        "in models.yaml. Otherwise give the variable a default in the template."
+    )
+
+    variables: dict[str, str]
+
+    def summary(self) -> str:
+        return f"a chat gets an error unless the caller sets {' and '.join(self.variables)}"
+
+    def cause(self) -> str:
+        return f"{self.place} raises on a plain chat, and renders it with {json.dumps(self.variables)}"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("give it a default in the template, or name a value under `template_variables:` in models.yaml")
+
+    def values(self) -> dict[str, object]:
+        return {"names": list(self.variables)}
 
 
 class BrokenTemplateError(BlockedError):
@@ -188,7 +222,12 @@ def _handles_by_source(model: Model) -> dict[str, int]:
 
 @remembered
 def rejected_features(model: Model, template: Template) -> tuple[ChatFeature, ...]:
-    """Find which of the usual chat features, such as content as a string, this template rejects. Most reject none."""
+    """Find which of the usual chat features, such as content as a string, this template rejects. Most reject none.
+
+    Leaving out a variable that the template needs, or that models.yaml sets, counts as such a feature.
+    """
+    variables = {**model.entry.template_variables, **needed_variables(model, template)}
+    absences = tuple(absence_of(name, value) for name, value in variables.items())
 
     def writes(text: str, messages: list[Message], avoided: tuple[ChatFeature, ...]) -> bool:
         for opening in ([], [chats.SYSTEM]):
@@ -202,12 +241,43 @@ def rejected_features(model: Model, template: Template) -> tuple[ChatFeature, ..
             return False
         return any(writes(ANSWER, [chats.USER, reply], avoided) for reply in (chats.ASSISTANT, chats.THINKING))
 
-    candidates = ((), (STRING_CONTENT,), (NO_TOOLS,), (STRING_CONTENT, NO_TOOLS))
-    rejected = next(filter(writes_a_plain_chat, candidates), ())
+    candidates = [(*absences, *usual) for usual in _USUAL_FEATURES]
+    rejected = next(filter(writes_a_plain_chat, candidates), absences)
     for avoided in (rejected, (*rejected, MAPPING_ARGUMENTS)):
         if writes(chats.ARGUMENT, [chats.USER, chats.TOOL_CALL, chats.TOOL_RESULT], (*avoided, NO_TOOLS)):
             return avoided
     return rejected
+
+
+@remembered
+def needed_variables(model: Model, template: Template) -> dict[str, str]:
+    """Find the variables without which the template renders no question, each with a value that it takes."""
+
+    def renders(variables: dict[str, str]) -> bool:
+        for usual, opening in itertools.product(_USUAL_FEATURES, ([], [chats.SYSTEM])):
+            question = without(usual, {"messages": [*opening, chats.USER], "add_generation_prompt": True})
+            chat = chats.with_variables(question, {**model.entry.template_variables, **variables})
+            result = rendering(model, template, chat)
+            if not result.error and QUESTION in result.text:
+                return True
+        return False
+
+    if renders({}):
+        return {}
+    needed = {
+        name: next(filter(None, choices), "value")
+        for name, choices in parsed(model, template)["variables"].items()
+        if not _NOT_FROM_THE_CALLER.fullmatch(name) and name not in model.entry.template_variables
+    }
+    for name, value in needed.items():
+        if renders({name: value}):
+            return {name: value}
+    if not renders(needed):
+        return {}
+    for name in list(needed):
+        fewer = {other: value for other, value in needed.items() if other != name}
+        needed = fewer if renders(fewer) else needed
+    return needed
 
 
 def without_rejected_features(model: Model, template: Template, chat: Chat) -> Chat:
@@ -281,6 +351,7 @@ def conversation(model: Model) -> Conversation:
     template = model.release.template
     if not template:
         raise BlockedError(TemplateMissing())
+    _require_a_chat_template(model, template)
     requires_system = rendered_or_refusal(model, template, chats.PLAIN_CHATS[0]) is None
     chat = Conversation(model, template, (chats.SYSTEM, chats.USER) if requires_system else (chats.USER,))
     try:
@@ -289,25 +360,19 @@ def conversation(model: Model) -> Conversation:
         if error.is_refusal and "type" in parsed(model, template)["lines"]:
             problem = f"the chat template takes only content parts of its own types, and says: {error}"
             raise UnavailableError(problem) from None
-        if variable := _required_variable(chat):
-            problem = f"the chat template needs its own variable {variable}, and tokparity does not know its values"
-            raise UnavailableError(problem) from None
         raise BlockedError(TemplateRaises(place=template.place, error=str(error))) from None
     if QUESTION not in prompt or ANSWER not in chat.after_question(chat.reply):
         raise BlockedError(TemplateLosesText(place=template.place))
     return chat
 
 
-def _required_variable(chat: Conversation) -> str | None:
-    """Find a variable that makes the template render a question, such as the voice of a speech model."""
-    question: Chat = {"messages": list(chat.opening), "add_generation_prompt": True}
-    for name in parsed(chat.model, chat.template)["variables"]:
-        if _NOT_FROM_THE_CALLER.fullmatch(name):
-            continue
-        prompt = rendered_or_refusal(chat.model, chat.template, chats.with_variables(question, {name: "value"}))
-        if prompt and QUESTION in prompt:
-            return name
-    return None
+def _require_a_chat_template(model: Model, template: Template) -> None:
+    """Raise for a template that only prepares one text with its engine's own functions, as a speech model's does."""
+    source = parsed(model, template)
+    functions = [name for name in source["functions"] if name != "strftime_now"]
+    if functions and "role" not in source["lines"]:
+        problem = f"the template reads no roles and calls {functions[0]}, which only its own engine has"
+        raise UnavailableError(f"{problem}, so it cannot be tried as a chat template")
 
 
 @remembered

@@ -76,6 +76,15 @@ def switch(name: str, value: object) -> ChatFeature:
     return ChatFeature(setting, setting, grade, lambda chat: _drop_key(chat, name), word=name)
 
 
+def absence_of(name: str, value: object) -> ChatFeature:
+    """Make the feature of leaving one of the template's variables out. Removing it sets the variable to this value."""
+
+    def set_default(chat: Any) -> None:
+        chat.setdefault(name, value)
+
+    return ChatFeature(f"no-{name}", f"no {name}", WARN, set_default, word=name)
+
+
 def describe_chat(features: Sequence[ChatFeature]) -> str:
     """Name a kind of chat in a finding."""
     return f"a chat with {' and '.join(feature.name for feature in features)}" if features else "a plain chat"

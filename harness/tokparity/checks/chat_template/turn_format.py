@@ -220,8 +220,18 @@ def split_tokens(model: Model) -> Iterator[Fault]:
 
 def _plain_text_like(model: Model, shape: re.Pattern[str]) -> list[str]:
     """List the texts of this shape in the prompts of plain chats, outside their added tokens."""
-    plain_text = model.vocabulary.added_token_pattern.sub("\n", "\n".join(plain_prompts(model)))
-    return list(dict.fromkeys(shape.findall(plain_text)))
+    prompts = plain_prompts(model)
+    plain_text = model.vocabulary.added_token_pattern.sub("\n", "\n".join(prompts))
+    return [text for text in dict.fromkeys(shape.findall(plain_text)) if not _is_a_heading(text, prompts)]
+
+
+def _is_a_heading(tag: str, prompts: list[str]) -> bool:
+    """Tell whether a tag only marks off a section of the template's own instructions, and never a message."""
+    name = re.escape(tag.strip("</>"))
+    sections = [section for prompt in prompts for section in re.findall(f"(?s)<{name}>(.*?)</{name}>", prompt)]
+    messages = {message["content"] for chat in chats.PLAIN_CHATS for message in chat["messages"]}
+    has_message = any(text in section for section in sections for text in messages)
+    return any(section.strip() for section in sections) and not has_message
 
 
 def _reasoning_tags_in_prompts(model: Model) -> tuple[str, ...]:
