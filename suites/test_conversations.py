@@ -32,6 +32,7 @@ def test_nothing_is_lost(template: ChatTemplate, chat: Chat) -> None:
     template.forbid(content.repeated(prompt))
     template.forbid(content.out_of_order(prompt))
     template.forbid(content.printouts(prompt))
+    template.forbid(content.escaped_template_text(prompt))
 
 
 @check("chat.closing", reads=Reads.RELEASE | Reads.CHATS)

@@ -47,6 +47,7 @@ _ABOUT_STOPPING = ("reply-runs-on", "reply-cut-short", "terminator-", "turn-neve
 # These are made without an engine. No engine is given the same inputs, so none would show their faults.
 _OF_THE_TEMPLATE = (
     "chat.copies", "chat.markers", "chat.prompt", "chat.renders", "chat.content", "chat.closing", "chat.history",
+    "chat.tools", "chat.arguments", "chat.results",
 )  # fmt: skip
 _OF_THE_FILES = ("loading.files", "special.rows", "special.pooling")
 

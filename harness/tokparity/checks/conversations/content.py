@@ -42,6 +42,7 @@ _PRINTOUT = re.compile(
     r"None\b(?<!\wNone)|Undefined\b(?<!\wUndefined)"
     r"|<(?:generator|built-in|bound|function|Namespace)\b|\{'(?:type|text|role)': "
 )
+_ENTITY = re.compile(r"&(?:lt|gt|amp|#34|#39);")  # those that Jinja writes
 _IF_TRAINED = " If the model was trained on prompts as they are now, accept the finding under `known:` instead."
 
 
@@ -191,6 +192,24 @@ class TemplatePrintsPython(ConversationFault, code="template-prints-python", gra
         return {"text": self.text}
 
 
+class TemplateTextEscaped(ConversationFault, code="template-text-escaped", grade=FAIL):
+    """The template's own text reaches the prompt with HTML entities."""
+
+    hurts = "Users get worse replies and tool calls, since the model reads &lt; or &#34; where it knows < or a quote."
+    advice = "Take out `| safe`, or join with `~`. Jinja escapes a string that `+` joins to a safe value." + _IF_TRAINED
+
+    text: str
+
+    def summary(self) -> str:
+        return f"the model reads {quote(self.text)} where the template has a plain character, in {self.kind_of_chat}"
+
+    def cause(self) -> str:
+        return f"{self.where} escapes its own text, as Jinja does when `+` joins a string to a `| safe` value"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("take out `| safe`, or join the strings with `~`")
+
+
 def crash(prompt: RenderedChat) -> Iterator[ConversationFault]:
     if prompt.rendering.error and not prompt.rendering.is_refusal:
         yield TemplateCrashes(error=prompt.rendering.error, offset=len(prompt.text))
@@ -327,6 +346,15 @@ def printouts(prompt: RenderedChat) -> Iterator[ConversationFault]:
         # What the template writes for the tools' definitions alone is the model's format.
         if prompt.text.count(text) > prompt.in_bulk(_prompts_for_tools_alone).count(text):
             yield TemplatePrintsPython(text=text, offset=prompt.text.rindex(text))
+
+
+def escaped_template_text(prompt: RenderedChat) -> Iterator[ConversationFault]:
+    """Find an HTML entity that the template does not spell out, and that no text of the chat accounts for."""
+    match = _ENTITY.search(prompt.text)
+    if not match or match[0] in literal_text(prompt.model) or match[0] in prompt.as_json:
+        return
+    if not any(html.unescape(match[0]) in part.text for part in prompt.parts):
+        yield TemplateTextEscaped(text=match[0], offset=match.start())
 
 
 def _has_null_argument(chat: Chat) -> bool:

@@ -120,6 +120,19 @@ def support(model: Model) -> dict[ChatFeature, FeatureSupport]:
     return table
 
 
+def writes_tools(model: Model) -> bool:
+    """Tell whether the template shows the model its tools. Some only write calls, and leave that to a system prompt."""
+    conversation(model)  # raises unless there is a template that renders a plain chat
+    chat = chat_of(model, SMALLEST[TOOLS])
+    prompt = prompt_of(model, chat)
+    return not prompt.rendering.error and chat["tools"][0]["function"]["name"] in prompt.text
+
+
+def writes_calls(model: Model) -> bool:
+    conversation(model)
+    return support(model)[CALLS].support is Support.WORKS
+
+
 def _is_claimed(model: Model, feature: ChatFeature) -> bool:
     """A template claims pictures or tools by naming them. Any other feature it must either handle or refuse."""
     words = template_words(model)

@@ -6,10 +6,10 @@ from functools import partial
 
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Chat
-from tokparity.checks.conversations.content import TemplateCrashes
+from tokparity.checks.conversations.content import PartDropped, TemplateCrashes
 from tokparity.checks.conversations.own_chats import LineTally, UnrenderedLines, own_prompts
 from tokparity.checks.conversations.own_data import data_faults, null_key_faults
-from tokparity.checks.conversations.prompt import ConversationFault, RenderedChat, prompt_of
+from tokparity.checks.conversations.prompt import TEXT_BESIDE_CALL, ConversationFault, RenderedChat, prompt_of
 from tokparity.checks.conversations.support import adapt_chat, chat_of, shrink_chat, support
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Findings
 from tokparity.core.memo import remembered
@@ -307,7 +307,7 @@ def _completed(model: Model, shrunk: _ShrunkFault) -> Fault:
         place=prompt.template.place,
         line=line,
         features=features,
-        grade=mildest([fault.grade, *(_grade_of_feature(model, feature) for feature in shrunk.needed)]),
+        grade=mildest([fault.grade, *(_grade_of_feature(model, feature, fault) for feature in shrunk.needed)]),
         examples=(Example(text=shown),) if shown and not prompt.rendering.error else (),
         chat=dict(shrunk.chat),
     )
@@ -323,16 +323,22 @@ def _without_implied(features: tuple[ChatFeature, ...]) -> tuple[ChatFeature, ..
     return tuple(feature for feature in features if feature not in implied)
 
 
-def _grade_of_feature(model: Model, feature: ChatFeature) -> Status:
+def _grade_of_feature(model: Model, feature: ChatFeature, fault: ConversationFault) -> Status:
     """Return the worst grade that a fault can have, for this model, if it takes this feature to show it."""
     words = template_words(model)
     if feature is chat_features.ENDS_WITH_REPLY and "training" in model.uses:
         return FAIL
+    if feature is chat_features.TEXT_BESIDE_CALL and _loses_more_than_the_text(fault):
+        return FAIL  # OpenAI's clients send such messages, and no server converts them
     if feature is chat_features.STRING_CONTENT and chat_features.PICTURES.word in words:
         return NOTE  # callers of a template for pictures send parts
     if feature is CALLS and TOOLS.word not in words:
         return WARN  # a template that writes calls, but cannot be told of any tool, only half claims them
     return feature.grade
+
+
+def _loses_more_than_the_text(fault: ConversationFault) -> bool:
+    return isinstance(fault, TemplateCrashes) or (isinstance(fault, PartDropped) and fault.part != TEXT_BESIDE_CALL)
 
 
 def _offset_of_missing_part(prompt: RenderedChat) -> int:

@@ -1,0 +1,1 @@
+"""The rules of suites/test_requests.py."""
