@@ -1,25 +1,26 @@
 """The tokens that pictures, infill and embeddings depend on are where each file and engine expects them."""
 
-from tokparity.checks import uses
-from tokparity.checks.processor import ProcessorTemplateMissing, chat_processor, medium_faults
-from tokparity.facts.chat import conversation
+from tokparity.checks import processor, usage, uses
 from tokparity.facts.roles import expected_bos_eos
-from tokparity.plugin import Backend, Findings, InapplicableError, Model, check
+from tokparity.plugin import Backend, Capability, Findings, InapplicableError, Model, check
 from tokparity.release.terms import POOLED_SIDES
 
 
 @check("chat.processor")
 def test_each_picture_reaches_the_model(model: Model, found: Findings) -> None:
-    """The processor's template writes a placeholder for each picture, video or sound: one token, the config's."""
-    processor = chat_processor(model)
-    if not processor.template and not processor.builds_prompts:
-        unread = model.release.template or conversation(model).template  # which reports a release that has none
-        found.add(ProcessorTemplateMissing(place=processor.template_place, unread_template=unread.place))
-    results = [medium_faults(model, processor, medium) for medium in processor.media]
-    compared = [faults for faults in results if faults is not None]
-    found.inputs = len(compared)
-    for faults in compared:
-        found.extend(faults)
+    """Each picture, video or sound gets the config's placeholder, and the real processor's output fits the model."""
+    found.inputs, faults = processor.faults_in_files(model)
+    found.extend(faults)
+
+
+@check("chat.processor", needs=Capability.BUILD)
+def test_the_real_processor_fits_the_model(model: Model, backend: Backend, found: Findings) -> None:
+    """Each picture, video or sound gets the config's placeholder, and the real processor's output fits the model."""
+    for medium, chat in processor.questions_to_process(model).items():
+        trial = usage.try_task(model, backend, "process", medium, chat)
+        found.inputs += 1
+        if not usage.has_worked(trial):
+            found.extend(usage.explain(model, backend, trial, "process", medium, chat))
 
 
 @check("special.infill")

@@ -327,6 +327,7 @@ def _word_piece():
     }
     release = _without_chat(Release(tokenizer, keys), "BertForMaskedLM", "bert")
     del release.files["generation_config.json"]
+    release.tokenizer_config["pad_token"] = SPARE
     return release
 
 

@@ -11,7 +11,19 @@ from typing import Any
 from tokparity.backends.kind import Capability
 from tokparity.backends.probe import Probe
 from tokparity.backends.process import BrokenAdapterError, EngineError, cores_of_this_job
-from tokparity.backends.protocol import Answer, Chat, Description, Ids, Prompt, Reply, Request, Source, unpack
+from tokparity.backends.protocol import (
+    Answer,
+    Chat,
+    Description,
+    Ids,
+    Prompt,
+    Reply,
+    Request,
+    Source,
+    Task,
+    Trial,
+    unpack,
+)
 from tokparity.backends.registry import Column
 from tokparity.backends.staging import Staging
 from tokparity.backends.workspace import Workspace
@@ -208,6 +220,11 @@ class Backend:
         """Serve the probe model, and send each request to the engine's chat endpoint."""
         path = "" if "cannot_generate" in self.description else self._probe_path(probe)
         return list(self._call("answer", path, requests))
+
+    def use_toy_model(self, task: Task, *arguments: object) -> Trial:
+        """Build the model's own class at toy size, and run one of the tasks of kinds/_transformers_toy.py."""
+        trial: Trial = self._call("use_toy_model", task, *arguments)
+        return trial
 
     def live(self, method: str, *arguments: object) -> Any:
         """Call one of the methods that only the adapter for --endpoint has. They are in kinds/endpoint.py."""

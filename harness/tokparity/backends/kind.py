@@ -24,6 +24,7 @@ class Capability(Flag):
     LIVE = auto()  # is the deployment that --endpoint names
     ADAPTERS = auto()  # serves a PEFT adapter on top of its base, without merging the two
     WEIGHTS = auto()  # runs the model's real weights; this follows from Kind.weights_target
+    BUILD = auto()  # builds the model's own class at toy size
 
 
 TOKENIZES = Capability.MARKERS | Capability.WRAP
@@ -40,6 +41,7 @@ LACKS = {
     Capability.LIVE: "{} is not a running deployment",
     Capability.ADAPTERS: "{} is given an adapter only as if it were merged",
     Capability.WEIGHTS: "tokparity does not give {} the real weights",
+    Capability.BUILD: "tokparity builds the model's own class in transformers, and not in {}",
 }
 
 

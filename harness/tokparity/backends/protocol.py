@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from array import array
 from datetime import datetime
 from enum import IntEnum
-from typing import IO, Any, TypedDict
+from typing import IO, Any, Literal, TypedDict
 
 Ids = tuple[int, ...]
 
@@ -172,6 +172,19 @@ def is_our_bug(error: BaseException) -> bool:
     return is_unknown_route and "tokparity.backends.web" in modules
 
 
+Task = Literal["call", "batch", "save_model", "save_tokenizer", "process"]  # the ordinary uses of a model
+
+
+class Trial(TypedDict, total=False):
+    """How one use of a toy model went. It is empty if all went well."""
+
+    not_tried: str  # why nothing can be learnt from it
+    error: str
+    may_be_ours: bool  # the error may come from the way in which the model was made small
+    counts: tuple[int, int]  # the placeholders in the prompt, and the number that the model has features for
+    differs: bool  # two outputs that should be equal are not
+
+
 class Engine(ABC):
     """An adapter: one model's tokenizer, loaded by one engine in a worker. Its methods return plain built-in types."""
 
@@ -229,6 +242,10 @@ class Engine(ABC):
     def answer(self, probe: str, requests: list[Request]) -> list[Answer]:
         """Serve the probe at this path, and ask its chat endpoint. An engine that cannot generate is fed the script."""
         raise UnsupportedError("this engine parses no replies")
+
+    def use_toy_model(self, task: Task, *arguments: object) -> Trial:
+        """Build the model's own class at toy size, and do one of the ordinary things with it."""
+        raise UnsupportedError("this engine builds no model")
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing that needs it)
         """Free whatever garbage collection would not."""

@@ -8,11 +8,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tokparity.backends.protocol import Chat
 from tokparity.core.errors import InapplicableError
-from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix
+from tokparity.core.faults import FAIL, NOTE, WARN, BlockedError, Fault, Fix
+from tokparity.core.memo import remembered
 from tokparity.core.results import Example, Place, Setting, Token
 from tokparity.core.text import counted, quote
-from tokparity.facts.chat import rendered_or_refusal
+from tokparity.facts.chat import conversation, rendered_or_refusal
 from tokparity.facts.model import Model
 from tokparity.inputs import chats
 from tokparity.inputs.chats import Message
@@ -46,6 +48,22 @@ class ProcessorTemplateMissing(Fault, code="processor-template-missing", grade=F
 
     def proposed_fix(self) -> Fix:
         return Fix(f"save the template that the model was trained with, which writes its placeholders, in {self.place}")
+
+
+class ProcessorMissing(Fault, code="processor-missing", grade=WARN):
+    """config.json describes a model for pictures or sound, and the folder has no processor."""
+
+    hurts = "Whoever loads the processor gets an error, as do servers that load it at their start."
+    advice = "Save the processor beside the model with processor.save_pretrained. Saving the tokenizer is not enough."
+
+    def summary(self) -> str:
+        return "no picture or sound can reach the model: the files of its processor are missing"
+
+    def cause(self) -> str:
+        return f"{self.place} describes an encoder for them, and there is no processor_config.json or the like"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("copy the processor's files from the model that this one was made from")
 
 
 class _MediumLost(Fault):
@@ -163,16 +181,48 @@ class _MediaPrompts:
     tags: tuple[str, ...] = ()  # the added tokens, and text that looks like one, which one more part adds to a prompt
 
 
-def chat_processor(model: Model) -> Processor:
-    """Return the model's multimodal processor. Raises InapplicableError unless a chat can go through one."""
+@remembered
+def faults_in_files(model: Model) -> tuple[int, list[Fault]]:
+    """Follow each medium from the template to the config. Returns the number that could be followed, and the faults."""
+    processor = _chat_processor(model)
+    faults: list[Fault] = []
+    if not processor.template and not processor.builds_prompts:
+        unread = model.release.template or conversation(model).template  # which reports a release that has none
+        faults.append(ProcessorTemplateMissing(place=processor.template_place, unread_template=unread.place))
+    results = [_medium_faults(model, processor, medium) for medium in processor.media]
+    compared = [result for result in results if result is not None]
+    return len(compared), faults + [fault for result in compared for fault in result]
+
+
+def questions_to_process(model: Model) -> dict[str, Chat]:
+    """Make a question for each medium that the real processor can be sent. Raises if the files show that it fails."""
+    for fault in faults_in_files(model)[1]:
+        if fault.grade is FAIL:
+            raise BlockedError(fault)
+    processor = _chat_processor(model)
+    questions: dict[str, Chat] = {}
+    for medium in processor.media:
+        if medium.is_processed and medium.name != "video":
+            template = processor.template
+            needs_system = template and _render(model, template, [], medium.name, (1,)) is None
+            messages = [chats.SYSTEM, chats.USER] if needs_system else [chats.USER]
+            questions[medium.name] = {"messages": list(map(_in_parts, messages)), "add_generation_prompt": True}
+    return questions
+
+
+def _chat_processor(model: Model) -> Processor:
+    """Return the model's multimodal processor. Raises unless a chat can go through one."""
+    release = model.release
     if "chat" not in model.uses:
         raise InapplicableError("the model is not used for chat")
-    if not (processor := model.release.processor):
-        raise InapplicableError("the model has no multimodal processor")
-    return processor
+    if release.processor:
+        return release.processor
+    if release.encoder_place:
+        raise BlockedError(ProcessorMissing(place=release.encoder_place))
+    raise InapplicableError("the model has no multimodal processor")
 
 
-def medium_faults(model: Model, processor: Processor, medium: Medium) -> list[Fault] | None:
+def _medium_faults(model: Model, processor: Processor, medium: Medium) -> list[Fault] | None:
     """Follow one medium from the template to the config. Returns None if the files leave nothing to compare."""
     prompts = _media_prompts(model, processor.template, medium.name) if processor.template else None
     if prompts and processor.builds_prompts and not prompts.tags:

@@ -249,6 +249,11 @@ class Release:
             return None
         return uses.read_processor(self.folder, self.vocabulary, self.templates_in(self.whole_folder()))
 
+    @property
+    def encoder_place(self) -> Place | None:
+        """Where its config describes an encoder of pictures or sound, if it does."""
+        return uses.encoder_place(self.folder) if self.folder else None
+
     # Its embeddings. These may have to be fetched, so a failure is not kept.
 
     @property

@@ -10,13 +10,14 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatch
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module, util
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from tokparity.backends.kind import EVERYTHING, IN_GENERATION_CONFIG, Kind, install_extra
+from tokparity.backends.kind import EVERYTHING, IN_GENERATION_CONFIG, Capability, Kind, install_extra
+from tokparity.backends.kinds._transformers_toy import ToyModel, trial_of
 from tokparity.backends.kinds.tokenizers import normalized, pipeline_of
 from tokparity.backends.protocol import (
     CLOCK,
@@ -28,6 +29,8 @@ from tokparity.backends.protocol import (
     Prompt,
     Reply,
     Source,
+    Task,
+    Trial,
     UnsupportedError,
     is_our_bug,
     lazy,
@@ -40,7 +43,7 @@ KIND = Kind(
     target=f"{__name__}:Transformers",
     weights_target="tokparity.backends.kinds._transformers_weights:TransformersWeights",
     reads="folder",
-    can=EVERYTHING,
+    can=EVERYTHING | Capability.BUILD,
     distribution="transformers",
     limits="generates if torch is installed",
     by_default=True,
@@ -141,6 +144,7 @@ class Transformers(Engine):
 
     def __init__(self, source: Source) -> None:
         self.folder = Path(source["path"])
+        self._is_trusted = source["trust_remote_code"]
         treat_as_hub_id(source)
         load = partial(load_with, _loader(self.folder))
         self.tokenizer = load_tokenizer(load, self.folder, trusted=source["trust_remote_code"])
@@ -203,6 +207,13 @@ class Transformers(Engine):
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
         model = transformers.AutoModelForCausalLM.from_pretrained(probe)
         return [self._reply(model, prompt) for prompt in prompts]
+
+    def use_toy_model(self, task: Task, *arguments: object) -> Trial:
+        return trial_of(partial(getattr(self._toy_model, task), *arguments))
+
+    @cached_property
+    def _toy_model(self) -> ToyModel:
+        return ToyModel(self.folder, self.tokenizer, trusted=self._is_trusted)
 
     def _reply(self, model: Any, prompt: Prompt) -> Reply:
         import torch

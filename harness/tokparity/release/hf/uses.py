@@ -106,6 +106,14 @@ def read_processor(folder: Folder, vocabulary: Vocabulary, templates: list[Templ
     return Processor(template, place, tuple(media), _builds_prompts(folder))
 
 
+def encoder_place(folder: Folder) -> Place | None:
+    """Return where config.json describes an encoder of pictures or sound, which the model's class then builds."""
+    config = folder.json(hf.CONFIG)
+    if not any(name.endswith("ForConditionalGeneration") for name in _model_classes(config)):
+        return None  # a class for text alone may keep its family's config
+    return next((Place(hf.CONFIG, (key,)) for key in _TOWERS.values() if config.get(key)), None)
+
+
 def _template_place(folder: Folder) -> Place:
     """Find where the processor takes its template from. It never looks in tokenizer_config.json."""
     if folder.json(hf.PROCESSOR_CONFIG).get("chat_template") is not None:
@@ -155,7 +163,7 @@ def _read_medium(folder: Folder, vocabulary: Vocabulary, name: str) -> Medium | 
         placeholder=placeholders[0] if placeholders else None,
         patch=patches[0] if patches else None,
         openers=frozenset(openers),
-        is_processed=_PROCESSOR_PARTS[name] in parts or bool(placeholders) or (name == "image" and has_tower),
+        is_processed=_PROCESSOR_PARTS[name] in parts or bool(placeholders) or has_tower,
     )
 
 
