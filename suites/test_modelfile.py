@@ -8,7 +8,7 @@ from tokparity.checks.modelfile.stops import (
     stop_rule_version,
     useless_stop_faults,
 )
-from tokparity.checks.modelfile.template import template_faults
+from tokparity.checks.modelfile.template import missing_tools, template_faults
 from tokparity.plugin import Findings, Model, check
 
 
@@ -23,6 +23,8 @@ def test_modelfile_fits_the_release(model: Model, found: Findings) -> None:
         template = modelfile.last("TEMPLATE")
         if template and not modelfile.last("RENDERER"):  # a renderer takes the template's place
             found.extend(template_faults(model, template))
+            if not modelfile.last("PARSER"):  # a parser of Ollama's own brings support for tools with it
+                found.extend(missing_tools(model, template))
         found.extend(early_stop_faults(model, modelfile))
         found.extend(missing_stop_faults(model, modelfile))
         found.extend(useless_stop_faults(model, modelfile))

@@ -30,6 +30,11 @@ def has_tools_infill_and_comments(r):
     r.files["Modelfile"] = "# PARAMETER stop <|eot_id|>\n" + modelfile(infill + AGENT + "{{ end }}")
 
 
+@cases.fault({"modelfile-tools-missing": "warn"}, HERE, "never reads .Tools", base=agent)
+def knows_nothing_of_the_models_tools(r):
+    r.files["Modelfile"] = modelfile()
+
+
 @cases.healthy()
 def builds_its_markers_of_roles(r):
     r.rename(SPARE, "<|user|>")
@@ -114,7 +119,7 @@ def starts_with_bos(r):
 
 @cases.fault(CUTS, HERE, "Modelfile:7: PARAMETER stop", "inside a reply", base=agent)
 def stops_after_a_thought(r):
-    r.files["Modelfile"] = modelfile(stops=(CLOSE, "</think>"))
+    r.files["Modelfile"] = modelfile(stops=(CLOSE, "</think>"), more="PARSER qwen3")
 
 
 @cases.fault({"modelfile-stop-foreign": "warn"}, HERE, "Modelfile:6", "<|eot_id|>", f'make it "{CLOSE}"')

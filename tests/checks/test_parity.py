@@ -440,6 +440,11 @@ def syllable_whose_consonant_is_a_word(r):
     strip_accents(r, "water", "\u1100")
 
 
+@cases.fault({"gguf-role-wrong": "fail"}, "gguf parity.text", "unknown_token_id", base=unigram, blame="conversion")
+def gguf_takes_its_eos_for_unknown_characters(r):
+    r.gguf["tokenizer.ggml.unknown_token_id"] = r.gguf["tokenizer.ggml.eos_token_id"]
+
+
 @cases.fault({"tied-scores": "note"}, "sentencepiece parity.text", base=unigram, blame="engine")
 def runs_that_split_in_two_ways(r):
     only_in(r, "sentencepiece")

@@ -200,8 +200,9 @@ def pools_cls(r):
 @cases.healthy()
 def gguf_eos_is_the_appended_token(r):
     pool(r, pooling_mode="lasttoken")
+    r.gguf[POOLING_TYPE] = 3
     append_eos(r)
-    r.gguf |= {GGUF_EOS: r.id(EOS), GGUF_EOT: r.id(CLOSE), POOLING_TYPE: 3}
+    r.gguf |= {GGUF_EOS: r.id(EOS), GGUF_EOT: r.id(CLOSE)}
     del r.files["generation_config.json"]
 
 
@@ -214,6 +215,7 @@ def gguf_eos_is_the_appended_token(r):
 )
 def gguf_appends_the_turn_end(r):
     pool(r, pooling_mode="lasttoken")
+    r.gguf[POOLING_TYPE] = 3
     append_eos(r)
     del r.gguf[GGUF_EOT]
 
@@ -233,10 +235,12 @@ def gguf_lacks_the_flag_and_the_id(r):
 @cases.fault({"pooled-token-absent": "warn"}, POOLED, "head/config.json: pooling_mode", "nothing after")
 def last_token_is_a_word(r):
     pool(r, "head", pooling_mode=["lasttoken"])
+    r.gguf[POOLING_TYPE] = 3
 
 
 @cases.fault({"pooled-token-absent": "warn"}, POOLED, "pooling_mode_cls_token", "nothing before")
 def first_token_is_a_word(r):
+    r.gguf[POOLING_TYPE] = 2
     pool(r, pooling_mode_cls_token=True)
     r.tokenizer["post_processor"], r.gguf["tokenizer.ggml.add_bos_token"] = None, False
     r.use_template(TEMPLATE.replace("{{ bos_token }}", BOS))
@@ -245,6 +249,7 @@ def first_token_is_a_word(r):
 @cases.healthy()
 def template_appends_the_pooled_token(r):
     pool(r, pooling_mode="lasttoken")
+    r.gguf[POOLING_TYPE] = 3
     r.files["sentence_bert_config.json"] = {"modality_config": {"message": {}}}
 
 
@@ -252,6 +257,11 @@ def template_appends_the_pooled_token(r):
 def gguf_pools_otherwise(r):
     pool(r, pooling_mode_mean_tokens=True)
     r.gguf[POOLING_TYPE] = 2
+
+
+@cases.fault({"pooling-differs": "warn"}, POOLED, "llama.pooling_type is absent", "to 1", blame="conversion")
+def gguf_does_not_say_how_it_pools(r):
+    pool(r, pooling_mode_mean_tokens=True)
 
 
 @cases.fault({"pooling-config-missing": "fail"}, POOLED, "1_Pooling/config.json")

@@ -24,6 +24,7 @@ ID_DIAGNOSES: tuple[Diagnosis, ...] = (
     gguf.wrong_kind,
     added_tokens.not_added,  # before the next, which would blame a GGUF that is right
     gguf.copied_wrongly,
+    gguf.wrong_unknown_id,
     tokenizer_json.saved_settings,
     added_tokens.other_lists,
     added_tokens.converted_from_other_lists,

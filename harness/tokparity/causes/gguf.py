@@ -8,6 +8,7 @@ from tokparity.backends.kinds import llama_cpp
 from tokparity.causes import effects
 from tokparity.causes.gguf_copy import GgufNormalizerWrong, copy_faults, kind_fault
 from tokparity.causes.saved_settings import DecodingRemovesSpaces
+from tokparity.checks.files.gguf import wrong_role
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL, WARN, Fault, Fix
 from tokparity.core.text import as_stored
@@ -182,6 +183,15 @@ def wrong_kind(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
 def copied_wrongly(comparison: Comparison, _: Difference) -> Iterator[Explanation]:
     """Try restoring the tokens, types, merges, scores or character map that differ from the source folder's."""
     return map(Explanation, copy_faults(comparison.backend))
+
+
+def wrong_unknown_id(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:
+    """Try the source's id for UNK, which the engine gives to every character that the vocabulary lacks."""
+    header = header_of(comparison.backend)
+    release = comparison.backend.release
+    expected = release.role_id("unk")
+    if header and expected in difference.expected and header.metadata.get(gguf.ROLE_KEYS["unk"]) != expected:
+        yield Explanation(wrong_role(release, "unk"))
 
 
 def wrong_switch(comparison: Comparison, difference: Difference) -> Iterator[Explanation]:

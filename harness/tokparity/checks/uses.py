@@ -148,6 +148,10 @@ def infill_token_sets(model: Model, backend: Backend) -> list[InfillIds]:
     return token_sets
 
 
+def has_infill_tokens(vocabulary: Vocabulary) -> bool:
+    return any(_sets_by_name(vocabulary))
+
+
 def _sets_by_name(vocabulary: Vocabulary) -> Iterator[InfillIds]:
     """Find three tags that differ only in their infill words, such as <fim_prefix>, <fim_suffix> and <fim_middle>."""
     tags = {text: token_id for text, token_id in vocabulary.ids.items() if text.endswith((">", "]")) and len(text) > 4}
@@ -193,7 +197,7 @@ def poolings(model: Model) -> list[tuple[Format, Pooling]]:
     require_pooling_config(model.release)
     formats = sorted(model.release.formats, key=lambda files: files.converted)
     found = [(files, pooling) for files in formats if (pooling := files.pooling())]
-    if not found:
+    if not found or not found[0][1].is_stated:
         raise InapplicableError("no file says how embeddings are pooled")
     return found
 
@@ -224,6 +228,7 @@ def explain_other_pooling(expected: Pooling, conversion: Format, actual: Pooling
     setting = next(iter(actual.modes.values()))
     yield PoolingDiffers(
         place=setting.place,
+        grade=FAIL if actual.is_stated else WARN,  # with none stated, a server asks its user to name one
         format_title=conversion.title,
         stored=setting.stored,
         modes=tuple(actual.modes),

@@ -347,7 +347,7 @@ class Gguf(Format):
     def pooling(self) -> Pooling | None:
         setting = self.header.setting(f"{self.header.metadata.get(gguf.ARCHITECTURE)}.pooling_type")
         if setting.stored is None:
-            return None
+            return Pooling({"none": setting}, values_by_mode=_GGUF_POOLING_TYPES, is_stated=False)
         mode = next((mode for mode, value in _GGUF_POOLING_TYPES.items() if value == setting.stored), "unknown")
         return Pooling({mode: setting}, values_by_mode=_GGUF_POOLING_TYPES)
 

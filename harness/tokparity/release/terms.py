@@ -203,6 +203,7 @@ class Pooling:
     modes: dict[str, Setting]
     takes_plain_text: bool = True  # if not, a template or the model's own code puts tokens around the text
     values_by_mode: dict[str, int] = field(default_factory=dict)  # for a file that stores the mode as one number
+    is_stated: bool = True  # if not, these modes are the engine's default
 
     def value_for(self, modes: list[str]) -> int | None:
         """Return what this file would store in order to pool in these modes, or None if it cannot."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tokparity.checks.conversations.support import writes_tools
 from tokparity.core.faults import FAIL, WARN, Fault, Fix, Sample
 from tokparity.core.memo import remembered
 from tokparity.core.results import Place
@@ -151,6 +152,25 @@ class ModelfileDoublesBos(_PromptDiffers, code="modelfile-bos-doubled", grade=WA
         return {"text": self.text}
 
 
+class ModelfileLacksTools(Fault, code="modelfile-tools-missing", grade=WARN):
+    """A Modelfile's TEMPLATE knows nothing of tools, though the chat template takes them."""
+
+    hurts = "Ollama's users get the error that the model does not support tools, wherever this TEMPLATE is used."
+    advice = (
+        "Have the TEMPLATE write .Tools, and .ToolCalls inside {{ if .ToolCalls }}, as `tokparity render` shows them. "
+        "Ollama 0.30 and later can run the GGUF's own template instead."
+    )
+
+    def summary(self) -> str:
+        return "the model takes tools, and the Modelfile's TEMPLATE does not: Ollama before 0.30 refuses such requests"
+
+    def cause(self) -> str:
+        return f"{self.place} never reads .Tools"
+
+    def proposed_fix(self) -> Fix:
+        return Fix("write .Tools and .ToolCalls there as the chat template does, or on Ollama 0.30 or later remove it")
+
+
 @dataclass(frozen=True)
 class ChatFormat:
     """What the release's chat template writes. Everything is empty if the release has none."""
@@ -217,6 +237,14 @@ def template_faults(model: Model, template: Instruction) -> Iterator[Fault]:
     if not any(fault.grade is FAIL for fault in foreign_faults):
         yield from _missing_token_faults(model, template, pieces)
         yield from _doubled_bos_faults(model, template, pieces)
+
+
+def missing_tools(model: Model, template: Instruction) -> Iterator[Fault]:
+    """Ollama takes a model to support tools if its template reads them."""
+    if "chat" not in model.uses or not model.release.template or "Tools" in go_template.fields(template.value):
+        return
+    if writes_tools(model):
+        yield ModelfileLacksTools(place=template.place)
 
 
 def _foreign_token_faults(model: Model, template: Instruction, pieces: list[TextPiece]) -> Iterator[Fault]:

@@ -34,11 +34,12 @@ PROCESSOR_CONFIG = "processor_config.json"
 PROCESSOR_CONFIGS = (PROCESSOR_CONFIG, "preprocessor_config.json", "video_preprocessor_config.json")
 MODULES = "modules.json"
 SENTENCE_CONFIG = "sentence_bert_config.json"
+GENAI_CONFIG = "genai_config.json"
 POOLING_CONFIGS = "*[Pp]ool*/config.json"
 
 JSON_FILES = (
     TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON, VOCAB_JSON,
-    TEKKEN, ADAPTER_CONFIG, *PROCESSOR_CONFIGS, MODULES, SENTENCE_CONFIG,
+    TEKKEN, ADAPTER_CONFIG, *PROCESSOR_CONFIGS, MODULES, SENTENCE_CONFIG, GENAI_CONFIG,
 )  # fmt: skip
 SENTENCEPIECE_FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
 VOCABULARY_FILES = (TOKENIZER, TOKENIZER_CONFIG, VOCAB_JSON, VOCAB_TEXT, *SENTENCEPIECE_FILES, TEKKEN)
