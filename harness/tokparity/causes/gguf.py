@@ -7,8 +7,8 @@ from tokparity.backends.backend import Backend, LoadError
 from tokparity.backends.kinds import llama_cpp
 from tokparity.causes import effects
 from tokparity.causes.gguf_copy import GgufNormalizerWrong, copy_faults, kind_fault
+from tokparity.causes.gguf_roles import wrong_role
 from tokparity.causes.saved_settings import DecodingRemovesSpaces
-from tokparity.checks.files.gguf import wrong_role
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL, WARN, Fault, Fix
 from tokparity.core.text import as_stored

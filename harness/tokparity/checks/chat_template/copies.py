@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokparity.backends.protocol import Chat
+from tokparity.causes.gguf_roles import wrong_role
 from tokparity.checks.chat_template.comparison import PromptComparison, compare_prompts
 from tokparity.checks.chat_template.preprocessing import TemplateInput
-from tokparity.checks.files.gguf import wrong_role
 from tokparity.core.faults import FAIL, WARN, Fault, Fix
 from tokparity.core.results import Example, Place
 from tokparity.facts.chat import (

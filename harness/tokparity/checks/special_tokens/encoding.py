@@ -10,8 +10,8 @@ from typing import NamedTuple
 from tokparity.backends.backend import Backend, Ids, LoadError
 from tokparity.causes.added_tokens import flag_fault
 from tokparity.causes.gguf_copy import copy_faults
+from tokparity.causes.gguf_roles import GgufRoleWrong, wrong_role
 from tokparity.causes.token_lists import AddedTokensRenumbered
-from tokparity.checks.files.gguf import GgufRoleWrong, wrong_role
 from tokparity.checks.parity import id_differences
 from tokparity.core.errors import UnavailableError
 from tokparity.core.faults import FAIL, Fault, Fix, Sample

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tokparity.backends.backend import Backend, LoadError
 from tokparity.backends.registry import Column, kinds
 from tokparity.causes import effects
-from tokparity.checks.files.gguf import wrong_role
+from tokparity.causes.gguf_roles import wrong_role
 from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix
 from tokparity.core.results import Edit, Place, Setting, Status, Token
