@@ -65,7 +65,7 @@ def test_an_argument_keeps_its_meaning(with_arguments: Requests, value: Any) -> 
 
 @check("chat.results")
 @given(exchange=tool_calls.exchanges())
-def test_a_result_is_tied_to_its_call(with_results: Requests, exchange: tool_calls.Exchange) -> None:
+def test_a_result_is_tied_to_its_call(with_results: Requests, exchange: tool_calls.CallsAndResults) -> None:
     """Where the prompt says whose result it is, that is its own call, with ids or without and in any order."""
     calls.require_supported(with_results, exchange)
     prompt = with_results.prompt(exchange.chat(), str(exchange), grade_of_a_crash=WARN if exchange.has_ids else NOTE)

@@ -43,8 +43,8 @@ def without(key):
 case("tools_are_spelled_out_whole", {}, tools=listing())
 case("titles_are_left_out", {}, tools=without("title"))
 case("parameters_are_left_out", {SCHEMA: "fail"}, "chat.tools", "properties.town", tools=listing(""))
-case("types_are_left_out", {SCHEMA: "warn"}, "chat.tools", "town.type is, in a tool", tools=without("type"))
-case("enums_are_left_out", {SCHEMA: "warn"}, "chat.tools", "town.enum", "may take", tools=without("enum"))
+case("types_are_left_out", {SCHEMA: "warn"}, "chat.tools", "town.type is", tools=without("type"))
+case("enums_are_left_out", {SCHEMA: "warn"}, "chat.tools", "town.enum", "may choose from", tools=without("enum"))
 case("items_are_left_out", {SCHEMA: "warn"}, "chat.tools", "town.items.type", tools=without("items"))
 case("unions_are_left_out", {SCHEMA: "warn"}, "chat.tools", "town.anyOf.0.type", tools=without("anyOf"))
 case("fields_are_left_out", {SCHEMA: "warn"}, "chat.tools", "town.properties.bank is", tools=without("properties"))
@@ -55,6 +55,7 @@ case(
     "parameter_is_taken_for_a_keyword",
     {SCHEMA: "warn"},
     "chat.tools",
+    "properties.required is",
     "a parameter named required",
     tools=listing("{% if name != 'required' %}{{ name }} {{ p | tojson }}{% endif %}"),
 )

@@ -39,7 +39,7 @@ def _tool(name: str, properties: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Exchange:
+class CallsAndResults:
     """Calls of different tools, and their results."""
 
     order: Sequence[int] = (0, 1)  # for each result as it is sent, the position of its call
@@ -100,24 +100,26 @@ class Exchange:
         return result
 
 
-def exchanges() -> st.SearchStrategy[Exchange]:
+def exchanges() -> st.SearchStrategy[CallsAndResults]:
     orders = st.permutations([0, 1]) | st.permutations([0, 1, 2])
     true_first = st.sampled_from([True, False])
-    drawn = st.builds(Exchange, order=orders, is_parallel=true_first, has_ids=true_first, has_names=true_first)
+    drawn = st.builds(CallsAndResults, order=orders, is_parallel=true_first, has_ids=true_first, has_names=true_first)
     return drawn.filter(lambda exchange: exchange.is_unambiguous)
 
 
-def fixed_exchanges() -> list[Exchange]:
+def fixed_exchanges() -> list[CallsAndResults]:
     """List every exchange of two calls, the commonest first."""
     both = (True, False)
     options = itertools.product([(0, 1), (1, 0)], both, both, both)
-    every = [Exchange(order, is_parallel, has_ids, has_names) for order, has_ids, has_names, is_parallel in options]
+    every = [
+        CallsAndResults(order, is_parallel, has_ids, has_names) for order, has_ids, has_names, is_parallel in options
+    ]
     return [exchange for exchange in every if exchange.is_unambiguous]
 
 
 def chat_with_arguments(arguments: dict[str, Any]) -> Chat:
     """Make a chat with one call, which has these arguments besides a town."""
-    chat = Exchange(order=[0]).chat()
+    chat = CallsAndResults(order=[0]).chat()
     chat["messages"][1]["tool_calls"][0]["function"]["arguments"] |= arguments
     # The definition is the same whatever the value is, so that only the call can change the prompt.
     chat["tools"] = [_tool(_FUNCTIONS[0], {ARGUMENT_NAME: {"type": "string", "description": "What."}})]

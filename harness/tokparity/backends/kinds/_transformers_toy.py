@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import tempfile
 from collections.abc import Callable
@@ -164,6 +165,8 @@ class ToyModel:
             )
         except ImportError as error:
             raise MissingLibraryError(f"the processor needs another library: {error}") from error
+        if "token_type_ids" not in inspect.signature(model.forward).parameters:
+            inputs.pop("token_type_ids", None)  # that is a finding of usage.call, and must not hide another
         if not any("float" in str(getattr(value, "dtype", "")) for value in inputs.values()):
             return {"error": f"the processor returns nothing of the {medium}, only {', '.join(inputs)}"}
         try:

@@ -15,7 +15,7 @@ from tokparity.core.faults import FAIL, NOTE, WARN, Fix
 from tokparity.core.results import Support
 from tokparity.core.text import quote
 from tokparity.inputs.chat_features import NESTED_ARGUMENTS, PARALLEL, UNNAMED_RESULT
-from tokparity.inputs.tool_calls import ARGUMENT_NAME, QUESTION, Exchange, chat_with_arguments, json_type
+from tokparity.inputs.tool_calls import ARGUMENT_NAME, QUESTION, CallsAndResults, chat_with_arguments, json_type
 from tokparity.search.properties import UnfitError
 
 _AS_A_JSON_KEY = re.compile(rf'"{ARGUMENT_NAME}"\s*:\s*')
@@ -120,7 +120,7 @@ def require_taken(requests: Requests, value: object) -> None:
         raise UnfitError
 
 
-def require_supported(requests: Requests, exchange: Exchange) -> None:
+def require_supported(requests: Requests, exchange: CallsAndResults) -> None:
     """Skip an exchange with a feature that the template mishandles in the plainest chat, which other checks report."""
     features = {PARALLEL: exchange.is_parallel, UNNAMED_RESULT: not exchange.has_names}
     for feature, is_present in features.items():
@@ -180,7 +180,7 @@ def unreadable_as_json(prompt: RenderedChat, value: Any) -> Iterator[RequestFaul
         yield ArgumentNotJson(value=value, written=written).shown_in(prompt, key.end())
 
 
-def wrong_labels(prompt: RenderedChat, exchange: Exchange) -> Iterator[RequestFault]:
+def wrong_labels(prompt: RenderedChat, exchange: CallsAndResults) -> Iterator[RequestFault]:
     """Where the template names tools or ids among the last results, they must come in the order of those results."""
     last_calls = sorted(exchange.order) if exchange.is_parallel else [max(exchange.order)]
     in_order = sorted(last_calls, key=lambda position: prompt.text.rfind(exchange.result_text(position)))
@@ -201,7 +201,9 @@ def wrong_labels(prompt: RenderedChat, exchange: Exchange) -> Iterator[RequestFa
             yield fault.shown_in(prompt, first_result)
 
 
-def depends_on_hidden_ids(requests: Requests, prompt: RenderedChat, exchange: Exchange) -> Iterator[RequestFault]:
+def depends_on_hidden_ids(
+    requests: Requests, prompt: RenderedChat, exchange: CallsAndResults
+) -> Iterator[RequestFault]:
     """A template that writes no ids must give the same prompt without them, if the results' names say as much."""
     if exchange.has_ids or not exchange.has_names:
         return
@@ -215,7 +217,7 @@ def depends_on_hidden_ids(requests: Requests, prompt: RenderedChat, exchange: Ex
         yield fault.shown_in(prompt, prompt.text.rfind(exchange.result_text(exchange.order[1])))
 
 
-def _numbers_two_results_alike(prompt: RenderedChat, exchange: Exchange) -> bool:
+def _numbers_two_results_alike(prompt: RenderedChat, exchange: CallsAndResults) -> bool:
     """Compare the numbers that stand just before the first two results."""
     numbers = []
     for position in exchange.order[:2]:

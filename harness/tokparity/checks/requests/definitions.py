@@ -16,16 +16,16 @@ Path = tuple[str | int, ...]
 # What can be lost, with its words and its grade. Findings store the keys, so they cannot change.
 _LOSSES = {
     "parameter": ("a tool's parameters", FAIL),
-    "named parameter": ("a parameter whose name is a keyword of JSON Schema", WARN),
+    "named parameter": ("the parameter", WARN),
     "type": ("the type of a parameter", WARN),
-    "enum": ("the values that a parameter may take (enum)", WARN),
+    "enum": ("the values that it may choose from", WARN),
     "description": ("the description of a tool or a parameter", WARN),
-    "properties": ("the fields of a parameter that is an object", WARN),
-    "items": ("what an array parameter holds (items)", WARN),
-    "anyOf": ("the types in a union, such as an optional parameter", WARN),
-    "$defs": ("a definition in $defs that a parameter refers to with $ref", WARN),
-    "nested": ("part of a schema that is nested several levels deep", NOTE),
-    "detail": ("a default, a limit, an inner description or which parameters are required", NOTE),
+    "properties": ("the object's fields", WARN),
+    "items": ("the type of the array's items", WARN),
+    "anyOf": ("the types to choose from", WARN),
+    "$defs": ("the definition in $defs", WARN),
+    "nested": ("the innermost part of the schema", NOTE),
+    "detail": ("a detail of the schema", NOTE),
 }
 _DETAILS = ("default", "minimum", "maximum", "description")
 
@@ -43,14 +43,14 @@ class SchemaDropped(RequestFault, code="tool-schema-dropped", grade=WARN):
     path: Path
 
     def summary(self) -> str:
-        return f"the model never sees {_LOSSES[self.lost][0]}"
+        return f"the model does not see {_LOSSES[self.lost][0]}, in {self.request}"
 
     def whom_it_affects(self) -> str:
         return "most calls come out right without it"
 
     def cause(self) -> str:
         path = ".".join(map(str, self.path))
-        return f"{self.where} gives the same prompt whatever {path} is, in {self.request}"
+        return f"{self.where} gives the same prompt whatever {path} is"
 
     def proposed_fix(self) -> Fix:
         return Fix("have the template write it if the model was trained so; if not, put it in the tool's description")
@@ -60,7 +60,7 @@ class SchemaDropped(RequestFault, code="tool-schema-dropped", grade=WARN):
 
 
 @dataclass(frozen=True)
-class _Change:
+class _SchemaChange:
     """One change to a tool's function. With `is_rename`, `value` is a new name for the key at `path`."""
 
     lost: str
@@ -89,7 +89,7 @@ def ignored_values(requests: Requests, prompt: RenderedChat, request: str) -> It
     function = tool["function"]
     changes = []
     if "description" in function:
-        changes.append(_Change("description", ("description",), "Other words."))
+        changes.append(_SchemaChange("description", ("description",), "Other words."))
     if json.dumps(function["parameters"], ensure_ascii=False) not in prompt.text:
         changes += _changes_to_parameters(function["parameters"])
     is_same = requests.same_prompts(prompt, ({**prompt.chat, "tools": [change.applied_to(tool)]} for change in changes))
@@ -105,24 +105,24 @@ def _offset_of_definition(prompt: RenderedChat, function: Schema) -> int:
     return prompt.text.find(USUAL_NAME if USUAL_NAME in prompt.text else function["name"])
 
 
-def _changes_to_parameters(parameters: Schema) -> Iterator[_Change]:
+def _changes_to_parameters(parameters: Schema) -> Iterator[_SchemaChange]:
     """Yield the changes from the outside in. Titles are left alone, since they only repeat the names."""
     for name, schema in parameters["properties"].items():
         path: Path = ("parameters", "properties", name)
         if name == USUAL_NAME:
-            yield _Change("parameter", path, "other", is_rename=True)
+            yield _SchemaChange("parameter", path, "other", is_rename=True)
         else:  # under another name it would be written, so its whole schema is changed instead
-            yield _Change("named parameter", path, {"type": "boolean", "description": "Other words."})
+            yield _SchemaChange("named parameter", path, {"type": "boolean", "description": "Other words."})
         yield from _changes_within(schema, path, layers=())
     if parameters.get("required"):
-        yield _Change("detail", ("parameters", "required"), [])
+        yield _SchemaChange("detail", ("parameters", "required"), [])
     if parameters.get("$defs"):
         # The last definition is the outermost, which a parameter itself leads to.
         path = ("parameters", "$defs", list(parameters["$defs"])[-1], "properties", "bank")
-        yield _Change("$defs", path, "other", is_rename=True)
+        yield _SchemaChange("$defs", path, "other", is_rename=True)
 
 
-def _changes_within(schema: Schema, path: Path, layers: tuple[str, ...]) -> Iterator[_Change]:
+def _changes_within(schema: Schema, path: Path, layers: tuple[str, ...]) -> Iterator[_SchemaChange]:
     """`layers` has the keywords by which this schema is nested in its parameter, such as ("items", "properties")."""
 
     def loss(at_the_top: str, *more_layers: str) -> str:
@@ -133,18 +133,18 @@ def _changes_within(schema: Schema, path: Path, layers: tuple[str, ...]) -> Iter
 
     whole = path if layers else ()
     if isinstance(schema.get("type"), list):
-        yield _Change(loss("", "anyOf"), (*path, "type", 0), "boolean", covers=whole)
+        yield _SchemaChange(loss("", "anyOf"), (*path, "type", 0), "boolean", covers=whole)
     elif "enum" in schema:  # the values show the type
         values = schema["enum"]
-        yield _Change(loss("enum"), (*path, "enum"), [values[0] * 2, *values[1:]])
+        yield _SchemaChange("enum" if len(layers) < 2 else "nested", (*path, "enum"), [values[0] * 2, *values[1:]])
     elif schema.get("type") in ("string", "integer", "number"):
-        yield _Change(loss("type"), (*path, "type"), "boolean", covers=whole)
+        yield _SchemaChange(loss("type"), (*path, "type"), "boolean", covers=whole)
     for key in _DETAILS:
         if schema.get(key) is not None:
             is_main_description = key == "description" and not layers
-            yield _Change("description" if is_main_description else "detail", (*path, key), schema[key] * 2)
+            yield _SchemaChange("description" if is_main_description else "detail", (*path, key), schema[key] * 2)
     for name, inner in schema.get("properties", {}).items():
-        yield _Change(loss("", "properties"), (*path, "properties", name), "other", is_rename=True)
+        yield _SchemaChange(loss("", "properties"), (*path, "properties", name), "other", is_rename=True)
         yield from _changes_within(inner, (*path, "properties", name), (*layers, "properties"))
     if "items" in schema:
         yield from _changes_within(schema["items"], (*path, "items"), (*layers, "items"))
