@@ -219,7 +219,8 @@ def with_instructions(r, before, after):
 
 @cases.healthy(byte_level)
 def instructions_have_headings(r):
-    with_instructions(r, "See <house_rules>. <house_rules>Be kind.</house_rules>", "")
+    sections = (f"<{name}>Be kind.</{name}>" for name in ("house_rules", "the_roles", "the_tone"))
+    with_instructions(r, "See <house_rules>. " + "".join(sections), "")
 
 
 @cases.fault({"template-marker-split": "warn"}, "files chat.markers", "<user_turn>")

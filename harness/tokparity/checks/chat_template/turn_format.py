@@ -17,6 +17,7 @@ from tokparity.inputs.chats import QUESTION
 _LIKE_A_SPECIAL_TOKEN = re.compile(r"<[|｜][^\s<>]{1,60}[|｜]>|</?[A-Za-z]+(?:_[A-Za-z]+)+>")
 # Many families write these as plain text on purpose, such as [INST] and <think>.
 _LIKE_A_TAG = re.compile(r"\[/?[A-Z_]{3,}\]|<</?[A-Z]+>>|</?[a-z]{3,}>")
+_SECTIONS_OF_A_DOCUMENT = 3
 _REASONING_START = re.compile(r"\s*[<\[][^<>\[\]]*(?:think|thought|reason|channel)", re.IGNORECASE)
 
 
@@ -222,7 +223,11 @@ def _plain_text_like(model: Model, shape: re.Pattern[str]) -> list[str]:
     """List the texts of this shape in the prompts of plain chats, outside their added tokens."""
     prompts = plain_prompts(model)
     plain_text = model.vocabulary.added_token_pattern.sub("\n", "\n".join(prompts))
-    return [text for text in dict.fromkeys(shape.findall(plain_text)) if not _is_a_heading(text, prompts)]
+    texts = list(dict.fromkeys(shape.findall(plain_text)))
+    headings = [text for text in texts if _is_a_heading(text, prompts)]
+    # One or two such sections may show the model tokens that it should write. More are a document's layout.
+    is_a_document = len({text.strip("</>") for text in headings}) >= _SECTIONS_OF_A_DOCUMENT
+    return [text for text in texts if text not in headings or not is_a_document]
 
 
 def _is_a_heading(tag: str, prompts: list[str]) -> bool:
