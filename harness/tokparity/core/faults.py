@@ -95,7 +95,14 @@ class _FaultBase:
         if grade:
             cls.__annotations__["grade"] = Status
             cls.grade = grade  # type: ignore[attr-defined]
-        dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
+
+    def __new__(cls, **_: object) -> Self:
+        # Making hundreds of dataclasses would add half a second to every start, so each waits for its first use.
+        if "__dataclass_fields__" not in vars(cls):
+            for ancestor in reversed(cls.__mro__):
+                if _FaultBase in ancestor.__mro__[1:] and "__dataclass_fields__" not in vars(ancestor):
+                    dataclass(ancestor, frozen=True, kw_only=True, eq=False, repr=False)
+        return super().__new__(cls)
 
 
 class Fault(_FaultBase):
