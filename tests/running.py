@@ -4,6 +4,7 @@ import importlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,13 @@ NO_CUDA = {"CUDA_VISIBLE_DEVICES": ""} if shutil.which("nvidia-smi") else {}
 WORKERS = Workers()  # warm for the whole session
 
 
+class Output(str):
+    """A phrase is in it even if a wrapped line parts its words, since where lines wrap depends on temporary paths."""
+
+    def __contains__(self, phrase):
+        return super().__contains__(phrase) or phrase in re.sub(r"\n +", " ", self)
+
+
 @dataclass
 class Run:
     code: int
@@ -35,10 +43,8 @@ class Run:
     report: dict | None = None
     folder: Path | None = None
 
-    @property
-    def sentences(self):
-        """The output with its wrapped lines joined again."""
-        return " ".join(self.out.split())
+    def __post_init__(self):
+        self.out = Output(self.out)
 
     def cells(self, model=None, backend=None, check=None):
         wanted = {"model": model, "backend": backend, "check": check}

@@ -155,7 +155,7 @@ def test_a_base_that_cannot_be_had_is_an_error(tmp_path, name):
     release.files["adapter_config.json"]["base_model_name_or_path"] = name
     release.write(tmp_path / "m")
     run = check(tmp_path, "m", *ROWS)
-    assert (run.code, "Set base_model_name_or_path in adapter_config.json" in run.sentences) == (2, True)
+    assert (run.code, "Set base_model_name_or_path in adapter_config.json" in run.out) == (2, True)
 
 
 def test_an_adapter_and_its_base_on_the_hub(tmp_path):

@@ -214,7 +214,7 @@ def test_a_version_that_our_code_does_not_fit_is_an_error(tmp_path, monkeypatch,
         run = check(tmp_path, "--backend", "vllm", "-k", "vllm and (chat.rendering or reply.plain)")
     finally:
         WORKERS.get("changed:Vllm", COLUMN.python, "vllm").stop()
-    assert (run.code, run.findings(), "no fault of the model" in run.sentences) == (2, [], True), run.out
+    assert (run.code, run.findings(), "no fault of the model" in run.out) == (2, [], True), run.out
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -98,9 +98,9 @@ def test_a_refused_model_is_one_message_and_the_others_are_checked(tmp_path, hub
     assert run.code == 2
     assert run.out.count("a/b") == 1
     assert (
-        "ERROR gated: a/b: asking for the list of files of v2: the hub refused it (HTTP 403). Check the name; "
+        "ERROR  gated: a/b: asking for the list of files of v2: the hub refused it (HTTP 403). Check the name; "
         "for a gated or private model, accept its terms and set HF_TOKEN."
-    ) in run.sentences
+    ) in run.out
     assert ("/api/models/a/b/revision/v2", "Bearer hf_test") in hub.requests
     assert run.cell("m", "files", "special.roles")["status"] == "pass"
     assert "no folder of that name" in check(tmp_path, "my-tun", **hub.variables).out

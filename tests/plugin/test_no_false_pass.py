@@ -131,7 +131,7 @@ def test_the_run_says_what_it_left_out(tmp_path):
     assert all(way in left_out for way in ("--gguf convert", "-k", "--backend", "--profile deep"))
     assert "--gguf convert" in (tmp_path / "reports/report.md").read_text()
     alone = check(tmp_path, gguf, *FAST, "-k", "loading.")
-    assert "check that model, with --gguf" in alone.sentences
+    assert "check that model, with --gguf" in alone.out
     assert "model.gguf: add --gguf both" in check(tmp_path, "both", "--gguf=other.gguf", "-k", "special.rows").out
     assert alone.report["backends"]["gguf"]["build"].startswith("llama.cpp ")
 
