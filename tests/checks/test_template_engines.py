@@ -77,7 +77,7 @@ def method_of_a_python_dict_for_tools(r):
 
 
 @portable.fault(
-    {"template-not-portable": "note"},
+    WARNS,
     "files chat.portable",
     "tokenizer.chat_template, line 2, has {% generation %}",
     blame="conversion",

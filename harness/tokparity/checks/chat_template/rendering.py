@@ -255,5 +255,5 @@ def mask_tag_faults(model: Model, templates: list[Template], found: Findings) ->
         return
     for fault in portability_faults(model, templates, found):
         if isinstance(fault, MaskTagNotPortable):
-            # Trainers need the tags, and the servers that are built on another Jinja take them out first.
-            yield replace(fault, grade=NOTE)
+            # A folder's copy is the one that trainers read, so the tags belong there.
+            yield fault if fault.place.converted else replace(fault, grade=NOTE)
