@@ -8,6 +8,7 @@ import pytest
 
 from releases import byte_level, split_first
 from running import FAST, check, write_models
+from tokparity.backends import memory
 from tokparity.backends.process import Worker
 from tokparity.backends.registry import kinds
 
@@ -17,8 +18,10 @@ THREADS = ("RAYON_NUM_THREADS", "TOKENIZERS_PARALLELISM")
 
 
 @pytest.fixture(autouse=True)
-def eight_cores(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+def eight_cores(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(memory, "CPU_QUOTA", tmp_path / "cpu.max")
     for name in (*THREADS, "PYTEST_XDIST_WORKER_COUNT"):
         monkeypatch.delenv(name, raising=False)
 
@@ -43,6 +46,12 @@ def test_an_engine_has_the_threads_of_its_job(variables, expected):
         worker.stop()
 
 
+@pytest.mark.parametrize(("quota", "expected"), [("max 100000", 8), ("250000 100000", 3), ("900000 100000", 8)])
+def test_a_containers_quota_counts(quota, expected):
+    memory.CPU_QUOTA.write_text(quota + "\n")
+    assert memory.share_of_cores() == expected
+
+
 def test_working_ahead_changes_no_result(tmp_path, monkeypatch):
     split_first(release := byte_level(), String="e")
     write_models(tmp_path, [release.write(tmp_path / "m")])
@@ -50,7 +59,7 @@ def test_working_ahead_changes_no_result(tmp_path, monkeypatch):
     monkeypatch.setattr("tokparity.backends.backend._MIN_EXPECTED", 1)
     runs, worked_ahead = [], []
     for cores in (2, 1):
-        monkeypatch.setattr("tokparity.backends.backend.cores_of_this_job", lambda cores=cores: cores)
+        monkeypatch.setattr("tokparity.backends.backend.share_of_cores", lambda cores=cores: cores)
         with mock.patch.object(Worker, "call", autospec=True, side_effect=Worker.call) as spy:
             runs.append(check(tmp_path, *FAST, "--no-cache", "-k", "loading or parity or roundtrip"))
         worked_ahead.append(any(call.args[2] == "expect" for call in spy.call_args_list))

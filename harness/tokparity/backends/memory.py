@@ -1,12 +1,14 @@
 """Measures the machine, limits the memory of a worker that runs templates, and tunes garbage collection."""
 
 import gc
+import math
 import os
 import resource
 from contextlib import suppress
 from pathlib import Path
 
 MAX_MEMORY = 2 * 2**30
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def free_memory() -> int:
@@ -23,6 +25,9 @@ def free_memory() -> int:
 def share_of_cores() -> int:
     """Return how many cores each of the run's parallel jobs may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota of processor time, which is "max" if there is none
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
     return max(1, cores // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
 
 

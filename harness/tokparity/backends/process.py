@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from tokparity.backends.memory import share_of_cores
 from tokparity.backends.protocol import Ending, receive, send
 from tokparity.backends.runtimes import Runtime, last_line
 from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
@@ -68,15 +69,11 @@ def call_timeout() -> float:
     raise TokparityError(f"{TIMEOUT_VARIABLE} is {text!r}. Give a number of seconds, less than a day.")
 
 
-def cores_of_this_job() -> int:
-    return max(1, (os.cpu_count() or 1) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
-
-
 def _speed_settings() -> dict[str, str]:
     """Return environment variables that affect only speed, so the user's own values may override them."""
     settings = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # large pages halve the page faults
     # Idle threads of `tokenizers` spin, so each parallel job keeps to its share of the cores.
-    cores = cores_of_this_job()
+    cores = share_of_cores()
     if cores > 1:
         settings["RAYON_NUM_THREADS"] = str(cores)
     else:
@@ -157,7 +154,7 @@ class Worker:
     def _call_once(self, handle: int, method: str, arguments: tuple[object, ...], timeout: float | None) -> Any:
         self._await_import()
         if handle not in self._loaded:
-            self._exchange((handle, "load", self._load_arguments[handle]), call_timeout())
+            self._exchange((handle, "load", self._load_arguments[handle]), timeout or call_timeout())
             self._loaded.add(handle)
         self._works_ahead |= method == "expect"
         return self._exchange((handle, method, arguments), timeout or call_timeout())
