@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 from tokparity.backends.kinds import llama_cpp, llama_server, tokenizers
+from tokparity.inputs import sample_release
 
 
 class Misbehaving(tokenizers.Tokenizers):
@@ -28,14 +29,22 @@ class Misbehaving(tokenizers.Tokenizers):
         return [ids[1:] if "left\nright" in text else ids for text, ids in zip(texts, results, strict=True)]
 
 
+def is_the_sample(engine):
+    """These go wrong only on the tests' releases. One that failed its self-test could give no finding."""
+    return engine.describe()["size"] == sample_release.SIZE
+
+
 class Garbling(llama_cpp.LlamaCpp):
     def encode_chat(self, chat, rendered):
-        return super().encode_chat(chat, rendered)[:-1]
+        ids = super().encode_chat(chat, rendered)
+        return ids if is_the_sample(self) else ids[:-1]
 
 
 class GarblingStream(llama_cpp.LlamaCpp):
     def generate(self, *arguments):
         replies = super().generate(*arguments)
+        if is_the_sample(self):
+            return replies
         return [reply | {"chunks": list(filter(str.isascii, reply["chunks"]))} for reply in replies]
 
 

@@ -52,7 +52,7 @@ def test_a_death_names_its_input_and_the_worker_comes_back(fake, word, how, deta
 def test_a_fault_in_work_done_ahead_is_not_that_of_the_next_call(fake, word, monkeypatch):
     model, backend = fake
     monkeypatch.setenv("TOKPARITY_TIMEOUT", "2")
-    monkeypatch.setattr("tokparity.backends.backend.cores_of_this_job", lambda: 2)
+    monkeypatch.setattr("tokparity.backends.backend.share_of_cores", lambda: 2)
     backend.expect([*(f"{number} rivers " * 20 for number in range(500)), word], [(5,)], decodes_texts=True)
     texts = [f"{number} rivers " * 20 for number in range(300)]
     assert [backend.encode([text])[0] for text in texts] == model.reference.encode(texts)

@@ -8,9 +8,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from tokparity.backends.deployment import MOST_WAITING
 from tokparity.backends.kind import Capability
+from tokparity.backends.memory import share_of_cores
 from tokparity.backends.probe import Probe
-from tokparity.backends.process import BrokenAdapterError, EngineError, cores_of_this_job
+from tokparity.backends.process import BrokenAdapterError, EngineError, call_timeout
 from tokparity.backends.protocol import (
     Answer,
     Chat,
@@ -159,7 +161,7 @@ class Backend:
     def expect(self, texts: Sequence[str] = (), sequences: Sequence[Ids] = (), *, decodes_texts: bool = False) -> None:
         """Set the engine to work on texts that will be encoded and ids that will be decoded, and return at once."""
         new_texts = self._not_yet_encoded(texts)
-        if cores_of_this_job() > 1 and sum(map(len, [*new_texts, *sequences])) >= _MIN_EXPECTED:
+        if share_of_cores() > 1 and sum(map(len, [*new_texts, *sequences])) >= _MIN_EXPECTED:
             self._call("expect", new_texts, list(sequences), decodes_texts)
 
     def _not_yet_encoded(self, texts: Sequence[str]) -> list[str]:
@@ -263,12 +265,12 @@ class Backend:
         return results
 
     def _call(self, method: str, *arguments: object, blamed_input: object = None, timeout: float | None = None) -> Any:
+        if Capability.LIVE in self.kind.can:  # a busy service may tell its adapter to wait
+            timeout = call_timeout() + MOST_WAITING
         try:
             return self._worker.call(self._handle, method, *arguments, timeout=timeout)
         except BrokenAdapterError as error:
-            problem = f"tokparity's own code does not work with {self.kind.title} {self.column.version} ({error})"
-            way_out = "This is no fault of the model. Update tokparity, or use the version that its manual names."
-            raise BrokenAdapterError(f"{problem}. {way_out}") from None
+            raise BrokenAdapterError(self.column.misfit(str(error))) from error
         except EngineError as error:
             if Capability.LIVE in self.kind.can:  # a server that is down says nothing about the release
                 raise TokparityError(f"--endpoint: {one_line(error.message)}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Flag, auto
@@ -25,6 +26,7 @@ class Capability(Flag):
     ADAPTERS = auto()  # serves a PEFT adapter on top of its base, without merging the two
     WEIGHTS = auto()  # runs the model's real weights; this follows from Kind.weights_target
     BUILD = auto()  # builds the model's own class at toy size
+    STEPS = auto()  # can be given several tokens in one step, as speculative decoding gives them
 
 
 TOKENIZES = Capability.MARKERS | Capability.WRAP
@@ -42,6 +44,7 @@ LACKS = {
     Capability.ADAPTERS: "{} is given an adapter only as if it were merged",
     Capability.WEIGHTS: "tokparity does not give {} the real weights",
     Capability.BUILD: "tokparity builds the model's own class in transformers, and not in {}",
+    Capability.STEPS: "tokparity cannot choose how many tokens {} streams at a time",
 }
 
 
@@ -81,6 +84,9 @@ class Kind:
     distribution: str = ""  # for a library, the package whose version the report gives
     package: str | None = None  # the library's import name, if that is not the distribution's
     install: str = "reinstall tokparity"  # how to get the engine when it is missing
+    supported: str = ""  # the versions of the engine that the adapter is known to fit
+    # What the engine itself gets wrong on every model. The self-test leaves that out, so that a check can report it.
+    always_fails: Capability = Capability.NONE
     limits: str = ""  # a remark for `tokparity backends`
     by_default: bool = False  # whether it runs without being named
     family: str | None = None  # the engine that it is built on, since agreement within a family proves little
@@ -96,6 +102,7 @@ class Kind:
     order: int = 1000  # columns run in this order
     is_deployed: bool = False  # people run models with it, so it is more than a tokenizer library
     uses_chat_template: bool = True  # if not, a fault of the Jinja template does not reach its users
+    uses_chat_template_since: tuple[int, ...] | None = None  # the version from which it does, if it once did not
     # The command that starts it. It may have {model} for the folder or hub id, {gguf}, {modelfile} and {name}.
     start: str = ""
     start_from_hub: str = ""  # the command for a GGUF on the hub, with {repo} and {file}
@@ -118,15 +125,19 @@ class Kind:
         return capabilities
 
     @property
-    def is_cached(self) -> bool:
-        """Whether results may be cached. Another package's adapter may use a program whose changes we cannot see."""
-        return self.runtime.is_cached and self.target.startswith("tokparity.")
+    def is_built_in(self) -> bool:
+        return self.target.startswith("tokparity.")
 
     @property
     def packages(self) -> set[str]:
         """The import names of the engine's packages. A change to one of them makes cached results stale."""
         names = (self.package or self.distribution.replace("-", "_"), self.family)
         return {name for name in names if name}
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    """Turn a version such as "0.30.1-rc2" into numbers that can be compared."""
+    return tuple(map(int, re.findall("[0-9]+", version)))
 
 
 def install_extra(name: str, needs: str = "") -> str:

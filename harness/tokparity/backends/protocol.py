@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from array import array
 from datetime import datetime
 from enum import IntEnum
-from typing import IO, Any, Literal, TypedDict
+from typing import IO, Any, Literal, NotRequired, TypedDict
 
 Ids = tuple[int, ...]
 
@@ -71,7 +71,8 @@ class Description(TypedDict, total=False):
     # All that it took from outside the tokenizer files, beyond the keys above. Without it, models share no results.
     state: str
     reads_eot: bool  # overrides Kind.reads_eot, where that depends on the model
-    # For an engine that runs no Jinja, the features of its template: is_bare, has_parser, has_calls and has_reasoning.
+    # For an engine that runs another template than the Jinja one: whether that is_bare, has_parser, has_calls and
+    # has_reasoning, and whether the engine is_outdated, so that a later version would run the Jinja.
     own_template: dict[str, bool]
     always_shows_special: bool  # its decoding cannot skip special tokens
     parsers: dict[str, list[str]]  # the parsers that a user can name, for each key of Kind.parser_flags
@@ -109,6 +110,7 @@ class Request(TypedDict):
     prompt: Ids  # the chat as the release's own template and tokenizer encode it
     script: Ids  # what the probe answers, including the token that should end the answer
     parsers: dict[str, str]
+    cuts: NotRequired[Ids]  # where in the script one step ends and the next begins; by default, after every token
 
 
 class Answer(TypedDict, total=False):
@@ -119,7 +121,7 @@ class Answer(TypedDict, total=False):
     calls: list[tuple[str, str]]  # each tool call's name, and its arguments as JSON text
     finish: str  # the finish_reason
     error: str
-    error_type: str  # the name of the exception's class, for a server that runs inside the worker
+    error_type: str  # the name of the exception's class, where the adapter has caught one
     ids: Ids  # the sampled tokens, including the one that stopped the reply
     tokens: list[str]  # the sampled tokens as text, for a server that gives no ids
     count: int  # the number of sampled tokens

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from tokparity.backends import kinds as kinds_package
-from tokparity.backends.kind import Capability, Kind
+from tokparity.backends.kind import Capability, Kind, version_numbers
 from tokparity.backends.runtimes import Runtime, Server, find_program
 from tokparity.backends.staging import READABLE, Staging
 from tokparity.core.errors import TokparityError, UnavailableError, suggest
@@ -88,8 +88,17 @@ class Column:
     @property
     def info(self) -> BackendInfo:
         """What the report says of this column."""
-        changes = {"title": self.title, "version": self.version, "install": self.install}
+        changes: dict[str, object] = {"title": self.title, "version": self.version, "install": self.install}
+        changes |= {"uses_chat_template": self.uses_chat_template}
         return described(self.named_kind).model_copy(update=changes)
+
+    @property
+    def uses_chat_template(self) -> bool:
+        """Whether the installed version runs Jinja templates. With none installed, the current one is meant."""
+        since = self.kind.uses_chat_template_since
+        if since is None:
+            return self.kind.uses_chat_template
+        return self.version is None or version_numbers(self.version) >= since
 
     @property
     def is_stood_in(self) -> bool:
@@ -125,6 +134,12 @@ class Column:
         if self.python == sys.executable:
             return self.kind.install
         return f"install {self.kind.distribution} for {self.python}"
+
+    def misfit(self, problem: str) -> str:
+        """Say that the adapter does not work with the installed version of the engine, and which versions would do."""
+        title, supported = self.kind.title, self.kind.supported
+        way_out = f"Use {title} {supported}, or update tokparity." if supported else "Update its adapter."
+        return f"the adapter does not work with {title} {self.version} ({problem}). No model is at fault. {way_out}"
 
     def files_of(self, release: Release) -> Staging:
         """Return the files that this engine reads. Raise if the release has none, or if the engine is missing."""

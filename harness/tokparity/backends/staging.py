@@ -252,6 +252,7 @@ class StagedGgufWithModelfile(StagedGgufModel):
             "create": create_request(modelfile) if modelfile else {},
             "architecture": header.metadata.get(gguf.ARCHITECTURE),
             "tokenizer": header.kind,
+            "chat_template": str(header.metadata.get(gguf.TEMPLATE, "")),
             "eot": header.token(header.metadata.get(gguf.STOP_KEYS[1])),
             "eos": [*header.setting(gguf.ROLE_KEYS["eos"]).ids, *header.array("tokenizer.ggml.eos_token_ids")],
             "added_tokens": {token.text: token.id for token in added_tokens},

@@ -111,6 +111,7 @@ def commands() -> None:
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Check this many models at once.")
 @click.option("--shard", metavar="I/N", help="Check only this part of the models.")
 @click.option("--no-cache", is_flag=True, help="Neither use nor store cached results.")
+@click.option("--baseline", type=_PATH, metavar="FILE", help="Exit 1 only if something broke since this baseline.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @_fail_on_option
 @click.option("-v", "--verbose", is_flag=True, help="Show every finding whole, and every model's answer.")
@@ -268,7 +269,7 @@ def export_tokenizer(source: str, out: Path, offline: bool) -> int:
 
 @commands.command()
 def backends() -> Any:
-    """Show which backends are usable here, and how to get the rest."""
+    """Try each installed backend on a healthy sample, and show how to get the rest."""
     return _module("inspecting").run_backends()
 
 

@@ -1,22 +1,25 @@
 """`tokparity inspect`, `diff` and `backends`, which show what the engines do and write no report."""
 
 import json
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from tokparity.backends import self_test
 from tokparity.backends.kind import LACKS, Capability
 from tokparity.backends.process import EngineError
 from tokparity.backends.protocol import Ids
 from tokparity.backends.registry import Column, kinds
+from tokparity.backends.workspace import Workers
 from tokparity.checks.conversations.support import features
 from tokparity.cli.selection import backends_or_reasons, one_model
-from tokparity.core.errors import TokparityError
+from tokparity.cli.waiting import waiting_for
+from tokparity.core.errors import TokparityError, UnavailableError
 from tokparity.core.faults import BlockedError
 from tokparity.core.results import Token
-from tokparity.core.text import quote, visible
+from tokparity.core.text import listing, quote, visible
 from tokparity.facts.roles import engine_view, file_views
 from tokparity.facts.tolerance import tolerance
 from tokparity.release.terms import ROLES
@@ -57,13 +60,31 @@ def run_inspect(**options: Any) -> int:
 
 
 def run_backends() -> int:
-    table = plain_table("backend", "engine", "version", "")
+    table = plain_table("backend", "engine", "version", "self-test", "")
+    problems = []
     for name, kind in kinds().items():
         column = Column(name, kind)
-        version = column.version
-        remark = column.kind.limits if version else column.kind.install
-        table.add_row(*map(Text, (name, column.title, version or "missing", remark)))
+        if not column.version:
+            table.add_row(*map(Text, (name, column.title, "missing", "", column.kind.install)))
+            continue
+        with ExitStack() as cleanup, waiting_for(f"trying {column.title}"):
+            workers = Workers()
+            cleanup.callback(workers.stop)
+            results = self_test.outcomes(workers, column)
+        errors = [error for error in results.values() if error and not isinstance(error, UnavailableError)]
+        not_run = [subject for subject, error in results.items() if isinstance(error, UnavailableError)]
+        if errors:
+            result = "failed"
+            problems += errors
+        elif len(not_run) == len(results):
+            result = "not run"
+            problems += [TokparityError(f"{column.title}: {error}") for error in results.values()]
+        else:
+            result = f"passed, without {listing(not_run)}" if not_run else "passed"
+        table.add_row(*map(Text, (name, column.title, column.version, result, column.kind.limits)))
     output_console().print(table)
+    for problem in problems:
+        say(str(problem))
     return 0
 
 

@@ -26,3 +26,14 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Hide the steps of work that is not about the user's model."""
+    listeners = _listeners.copy()
+    _listeners.clear()
+    try:
+        yield
+    finally:
+        _listeners.extend(listeners)

@@ -1,6 +1,7 @@
 """A model under test: one row of the matrix. Every other fact is a function of it."""
 
 from tokparity.backends.backend import Backend, Capability, LoadError, load
+from tokparity.backends.self_test import require_working
 from tokparity.backends.workspace import Workers, Workspace
 from tokparity.config.plan import Plan
 from tokparity.config.rows import Row
@@ -46,7 +47,10 @@ class Model:
 
     @remembered
     def backend(self, name: str) -> Backend:
-        return load(self.plan.columns[name], self.release, self.workspace)
+        column = self.plan.columns[name]
+        column.files_of(self.release)  # an engine that has nothing to read here is not worth trying
+        require_working(self.workspace.workers, column)
+        return load(column, self.release, self.workspace)
 
     @property
     def reference(self) -> Backend:

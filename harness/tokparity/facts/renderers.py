@@ -52,14 +52,13 @@ def renderer_of(backend: Backend) -> Renderer:
 
     modelfile = backend.staging.modelfile()
     other_template = (modelfile.last("RENDERER") or modelfile.last("TEMPLATE")) if modelfile else None
-    ignores_jinja = "own_template" in backend.description
     return Renderer(
         backend.kind.title,
         templates,
         render,
         tokens={f"{role}_token": token.text for role, token in engine_view(backend).roles.items() if token.text},
-        adds_bos=backend.can(Capability.CHAT) or ignores_jinja,
-        ignores_jinja=ignores_jinja,
+        adds_bos=backend.can(Capability.CHAT) or backend.format.converted,
+        ignores_jinja="own_template" in backend.description,
         other_template=other_template.place if other_template else None,
     )
 

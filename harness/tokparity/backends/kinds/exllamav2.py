@@ -23,6 +23,7 @@ KIND = Kind(
     reads="exl2",
     can=EVERYTHING & ~Capability.WRAP,
     distribution="exllamav2",
+    supported="0.3.2",
     install=install_extra("exllamav2", "torch"),
     limits="generates only with CUDA",
     by_default=True,

@@ -64,6 +64,9 @@ if (process.argv[2] === "--version") {
   // Neither package exports its package.json.
   const version = (name) => json(require.resolve(`@huggingface/${name}`), "../../package.json").version;
   console.log(["jinja", "tokenizers"].map((name) => `${name} ${version(name)}`).join(", "));
+} else if (process.argv[2] === "--files") {
+  const packages = ["jinja", "tokenizers"].map((name) => require.resolve(`@huggingface/${name}`));
+  console.log([process.execPath, ...packages].join("\n"));
 } else {
   console.log = console.error; // standard output is for answers alone
   const reply = (line) => process.stdout.write(`${JSON.stringify(answer(line))}\n`);

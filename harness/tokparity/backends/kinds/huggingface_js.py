@@ -36,12 +36,15 @@ def _start_script(*arguments: str, **options: Any) -> subprocess.Popen[bytes]:
 class NodeRuntime(Runtime):
     """The runtime of an engine that is installed with npm."""
 
-    is_cached = False
-
     def installed_version(self, distribution: str, python: str) -> str | None:
         with suppress(OSError), _start_script("--version", stderr=subprocess.DEVNULL) as process:
             return process.communicate()[0].decode().strip() or None
         return None
+
+    def files(self) -> list[Path]:
+        with suppress(OSError), _start_script("--files", stderr=subprocess.DEVNULL) as process:
+            return [Path(line) for line in process.communicate()[0].decode().splitlines()]
+        return []
 
     def why_missing(self, distribution: str) -> str:
         return f"Node does not find {distribution}" if find_program("node") else "Node is not installed"
@@ -55,6 +58,7 @@ KIND = Kind(
     can=TOKENIZES | Capability.CHAT | Capability.RENDER,
     runtime=NodeRuntime(),
     distribution="@huggingface/jinja and @huggingface/tokenizers",
+    supported="with jinja 0.5 and tokenizers 0.2",
     install="npm install @huggingface/jinja @huggingface/tokenizers, and put that node_modules in NODE_PATH",
     limits="runs only when named",
     description="The JavaScript tokenizer and Jinja that run in browsers.",

@@ -37,6 +37,7 @@ KIND = Kind(
     reads="gguf",
     can=EVERYTHING,
     distribution="llama-cpp-python",
+    supported="from llama-cpp-python 0.3.38",
     package="llama_cpp",
     limits="runs on a GGUF: --gguf FILE or convert",
     install=f"{llama_server.KIND.install}, or {install_extra('llama-cpp', 'a C++ compiler')}",

@@ -1,4 +1,4 @@
-"""Renders a chat template with minijinja, the Jinja of servers that are written in Rust."""
+"""Renders a chat template with minijinja, set up as mistral.rs sets it up."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ KIND = Kind(
     reads="templates",
     can=Capability.RENDER,
     distribution="minijinja",
+    supported="3.1",
     limits="runs only when named; renders, and does not tokenize",
     tokenizes=False,
-    description="The chat template in the Jinja of servers that are written in Rust.",
+    description="The chat template in the Jinja of mistral.rs.",
     order=150,
 )
 _FUEL = 5_000_000  # the most instructions that one rendering may run
@@ -35,7 +36,7 @@ def _raise_exception(message: str) -> NoReturn:
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Stand in for minijinja's own `tojson`, which escapes HTML. Servers replace it too."""
+    """Stand in for minijinja's own `tojson`, which escapes HTML. mistral.rs replaces it too."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 

@@ -15,6 +15,7 @@ KIND = Kind(
     reads="mistral",
     can=Capability.NONE,
     distribution="mistral-common",
+    supported="1.11.7 to 1.13",
     install=install_extra("mistral-common"),
     by_default=True,
     limits="runs on tekken.json or a versioned tokenizer.model",

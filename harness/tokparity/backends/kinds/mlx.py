@@ -40,6 +40,7 @@ KIND = Kind(
     reads="folder",
     can=EVERYTHING | Capability.RENDER | Capability.ANSWER,
     distribution="mlx-lm",
+    supported="0.32",
     install=install_extra("mlx"),
     limits="runs only when named",
     family="tokenizers",

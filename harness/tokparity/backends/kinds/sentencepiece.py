@@ -13,6 +13,7 @@ KIND = Kind(
     reads="sentencepiece",
     can=Capability.NONE,
     distribution="sentencepiece",
+    supported="0.2",
     by_default=True,
     description="The SentencePiece model in its own library.",
     order=30,

@@ -18,6 +18,7 @@ KIND = Kind(
     reads="ranks",
     can=Capability.MARKERS,
     distribution="tiktoken",
+    supported="0.9 to 0.14",
     install=install_extra("tiktoken"),
     limits="runs on a rank file",
     by_default=True,

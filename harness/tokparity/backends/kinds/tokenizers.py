@@ -19,6 +19,7 @@ KIND = Kind(
     reads="tokenizer.json",
     can=TOKENIZES,
     distribution="tokenizers",
+    supported="0.22 to 1.0",
     by_default=True,
     heading="tokenizers library",
     description="tokenizer.json exactly as it is written, in Hugging Face's tokenizers.",

@@ -45,6 +45,7 @@ KIND = Kind(
     reads="folder",
     can=EVERYTHING | Capability.BUILD,
     distribution="transformers",
+    supported="4.57 to 5.27",
     limits="generates if torch is installed",
     by_default=True,
     family="tokenizers",

@@ -18,6 +18,7 @@ KIND = Kind(
     reads="gguf",
     can=EVERYTHING,
     distribution="transformers",
+    supported="4.57 to 5.27",
     limits="runs only when named",
     family="tokenizers",
     heading="transformers on the GGUF",
