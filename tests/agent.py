@@ -41,3 +41,16 @@ def agent(release=None, **changes):
     release.use_template(template(**changes))
     release.generation_config["eos_token_id"] = [release.id(CLOSE), release.id(EOS)]
     return release
+
+
+def caller():
+    """It writes calls and reasoning in the commonest syntax, and has no GGUF."""
+    release = agent(
+        arguments='{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}',
+        prompt="{% if enable_thinking is false %}<think></think>{% endif %}",
+    )
+    release.use_template(release.tokenizer_config["chat_template"].replace("<call>{{ c.function.name }} ", "<call>"))
+    release.rename("<call>", "<tool_call>")
+    release.rename("</call>", "</tool_call>")
+    release.gguf.clear()
+    return release

@@ -7,11 +7,12 @@ import pytest
 
 import engines
 from adapters import NEW, OnBases, adapter, append
-from agent import JSON_CALL, agent, template
+from agent import JSON_CALL, agent, caller, template
 from native_releases import tekken_and_json
 from planting import Cases
 from releases import CLOSE, EOS, SPARE
 from running import WORKERS, check, tokparity, write_models
+from tokparity.backends import self_test
 from tokparity.backends.registry import Column, kinds
 
 pytestmark = pytest.mark.slow
@@ -21,18 +22,6 @@ RENDERED = Cases("--backend", "vllm", "-k", "chat.rendering")
 COLUMN = Column("vllm", kinds()["vllm"])
 HERMES = {"tool_call_parser": "hermes", "reasoning_parser": "qwen3"}
 FLAGS = "--enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3"
-
-
-def caller():
-    release = agent(
-        arguments='{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}',
-        prompt="{% if enable_thinking is false %}<think></think>{% endif %}",
-    )
-    release.use_template(release.tokenizer_config["chat_template"].replace("<call>{{ c.function.name }} ", "<call>"))
-    release.rename("<call>", "<tool_call>")
-    release.rename("</call>", "</tool_call>")
-    release.gguf.clear()
-    return release
 
 
 @CASES.healthy(caller)
@@ -214,7 +203,9 @@ def test_a_version_that_our_code_does_not_fit_is_an_error(tmp_path, monkeypatch,
         run = check(tmp_path, "--backend", "vllm", "-k", "vllm and (chat.rendering or reply.plain)")
     finally:
         WORKERS.get("changed:Vllm", COLUMN.python, "vllm").stop()
-    assert (run.code, run.findings(), "no fault of the model" in run.out) == (2, [], True), run.out
+    assert (run.code, run.findings(), "No model is at fault. Use vLLM 0.35 or 0.36" in run.out) == (2, [], True), (
+        run.out
+    )
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -246,10 +237,15 @@ def test_the_column_says_what_ran(run):
     statuses = {cell["check"]: cell["status"] for cell in run.cells("named", "vllm")}
     assert statuses.pop("loading.adapter") == "inapplicable"
     assert {name for name, status in statuses.items() if status != "pass"} == {"eos.generation", "eos.streaming"}
-    assert {"reply.thought", "reply.parallel", "chat.ids", "eos.declared"} <= statuses.keys()
+    assert {"reply.thought", "reply.call", "reply.cuts", "chat.ids", "eos.declared"} <= statuses.keys()
     assert "needs a GPU" in run.cell("named", "vllm", "eos.generation")["reason"]
     assert run.findings("named") == []
     assert "eos.generation, eos.streaming in vLLM: vLLM's loop needs a GPU" in run.out
+
+
+def test_it_passes_its_self_test():
+    results = self_test.outcomes(WORKERS, COLUMN)
+    assert [subject for subject, error in results.items() if error] == ["generating"]
 
 
 def test_the_report_has_the_flags_that_work(run):

@@ -23,6 +23,7 @@ from tokparity.core.errors import TokparityError, suggest
 from tokparity.core.results import CONVERT, FILES
 from tokparity.core.storage import local_path
 from tokparity.core.text import public_url
+from tokparity.fetching.gguf_sets import has_tag
 from tokparity.fetching.sources import split_revision
 
 
@@ -223,7 +224,8 @@ def single_model(
 def entry_for(source: str, base: Path, name: str, pinned: bool = False) -> Entry:
     """Make an entry for a GGUF, a folder or a hub id. With `pinned`, a hub id may be `org/name@revision`."""
     path = local_path(source, base)
-    is_gguf = "://" in source or path.is_file() or (source.lower().endswith(".gguf") and not path.is_dir())
+    has_gguf_name = source.lower().endswith(".gguf") and not path.is_dir() and not has_tag(source, base)
+    is_gguf = "://" in source or path.is_file() or has_gguf_name
     hf, revision = split_revision(source, base) if pinned else (source, None)
     return Entry(name=name, gguf=(source,)) if is_gguf else Entry(name=name, hf=hf, revision=revision)
 

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import itertools
 import json
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -97,7 +96,7 @@ def _model_config(path: str, trusted: bool) -> Any:
 
 
 class _ScriptedEngine:
-    """Takes the place of vLLM's engine client. It samples `script`, over and over, until vLLM ends the reply."""
+    """Takes the place of vLLM's engine client. It samples the tokens of `steps` until vLLM ends the reply."""
 
     errored = False
 
@@ -107,7 +106,7 @@ class _ScriptedEngine:
         self.renderer = renderer_from_config(config)
         self.input_processor = InputProcessor(config, self.renderer)
         self.grammars = StructuredOutputManager(config)
-        self.script: Ids = ()
+        self.steps: Iterator[Ids] = iter(())
         self.sampled: list[int] = []
         self.bug: Exception | None = None
 
@@ -138,15 +137,19 @@ class _ScriptedEngine:
         self.grammars.grammar_init(request)
         while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
             time.sleep(0.001)
-        for token_id in itertools.cycle(self.script):
-            request.append_output_token_ids(token_id)
-            is_allowed = self.grammars.accept_tokens(request, [token_id])
-            self.sampled.append(token_id if is_allowed else _OTHER_TOKEN)
-            if not is_allowed:
-                return
-            check_stop(request, self.model_config.max_model_len)
+        for step_ids in self.steps:
+            new_ids = []
+            for token_id in step_ids:
+                request.append_output_token_ids(token_id)
+                if not self.grammars.accept_tokens(request, [token_id]):
+                    self.sampled.append(_OTHER_TOKEN)
+                    return
+                self.sampled.append(token_id)
+                new_ids.append(token_id)
+                if check_stop(request, self.model_config.max_model_len):
+                    break
             ending = {"finish_reason": request.get_finished_reason(), "stop_reason": request.stop_reason}
-            step = EngineCoreOutput(core_request.request_id, [token_id], **ending)
+            step = EngineCoreOutput(core_request.request_id, new_ids, **ending)
             for output in outputs.process_outputs([step]).request_outputs:
                 yield output
             if not outputs.has_unfinished_requests():
@@ -181,17 +184,16 @@ class InProcessServer:
         _, (prompt,) = result
         return prompt.get("prompt"), prompt["prompt_token_ids"]
 
-    def complete(self, body: dict[str, Any], script: Ids, parsers: dict[str, str]) -> tuple[list[Any], Ids]:
-        """Answer a request with a script. Return the JSON of the response or of each event, and the sampled ids."""
-        self._engine.script = script
+    def complete(self, body: dict[str, Any], steps: Iterator[Ids], parsers: dict[str, str]) -> tuple[list[Any], Ids]:
+        """Answer a request. Return the JSON of the response or of each event, and the sampled ids."""
+        self._engine.steps = steps
         self._engine.sampled = []
         self._engine.bug = None
         try:
             responses = self._loop.run_until_complete(self._complete(body, parsers))
-        except Exception as error:  # a real server would answer with this, or would not start with these parsers
-            if is_our_bug(error):
+        except Exception:
+            if not self._engine.bug and _OTHER_TOKEN not in self._engine.sampled:
                 raise
-            responses = [{"error": {"message": f"{type(error).__name__}: {error}"}, "raised": type(error).__name__}]
         if bug := self._engine.bug:
             raise AdapterError(f"{type(bug).__name__}: {bug}")
         sampled = tuple(self._engine.sampled)

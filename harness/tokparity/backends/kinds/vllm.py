@@ -12,20 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting
-from tokparity.backends.kinds.tokenizers import pipeline_of
-from tokparity.backends.kinds.transformers import ROLES, Transformers, treat_as_hub_id
-from tokparity.backends.protocol import (
-    Answer,
-    Chat,
-    Description,
-    Ids,
-    MissingLibraryError,
-    Request,
-    Source,
-    UnsupportedError,
-    lazy,
-)
-from tokparity.backends.web import assemble_answer, chat_body, completion_body
+from tokparity.backends.kinds._scripted import ScriptedServer, steps_of
+from tokparity.backends.kinds.transformers import treat_as_hub_id
+from tokparity.backends.protocol import Description, Ids, MissingLibraryError, Request, Source, UnsupportedError, lazy
 
 serving = lazy("tokparity.backends.kinds._vllm_serving")
 KIND = Kind(
@@ -33,7 +22,8 @@ KIND = Kind(
     title="vLLM",
     target=f"{__name__}:Vllm",
     reads="folder",
-    can=EVERYTHING | Capability.RENDER | Capability.ANSWER | Capability.ADAPTERS,
+    can=EVERYTHING | Capability.RENDER | Capability.ANSWER | Capability.STEPS | Capability.ADAPTERS,
+    supported="0.35 or 0.36",
     distribution="vllm",
     program="vllm",
     install="install vLLM in an environment of its own, and put its vllm command on the PATH",
@@ -52,8 +42,6 @@ KIND = Kind(
     },
 )
 _ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_TARGET_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
-# Many parsers read the commonest syntax. These are the ones that other models usually borrow.
-_USUAL_PARSERS = ("hermes", "qwen3_coder", "llama3_json", "qwen3", "deepseek_r1")
 _EMPTY_SAFETENSORS = (2).to_bytes(8, "little") + b"{}"
 
 
@@ -75,8 +63,10 @@ def _with_mistral_weights(source: Source) -> str:
     return str(copy)
 
 
-class Vllm(Transformers):
-    """The adapter for vLLM, which wraps a tokenizer of transformers and may choose that tokenizer's class itself."""
+class Vllm(ScriptedServer):
+    """The adapter for vLLM, which may choose the tokenizer's class itself."""
+
+    title = KIND.title
 
     @classmethod
     def prepare(cls) -> None:
@@ -98,21 +88,10 @@ class Vllm(Transformers):
         except ModuleNotFoundError as error:
             raise MissingLibraryError(f"vLLM needs {error.name} for this model: install it beside vLLM") from error
         self.tokenizer = self.server.tokenizer
+        self.model_type = self.server.model_type
 
     def describe(self) -> Description:
-        tokenizer = self.tokenizer
-        attributes = {role: f"{role}_token_id" for role in ROLES}
-        description: Description = {
-            "size": len(tokenizer),
-            "roles": {role: getattr(tokenizer, name) for role, name in attributes.items() if hasattr(tokenizer, name)},
-            "stops": self.server.stops(),
-            "parsers": {key: sorted(names, key=self._parser_rank) for key, names in serving.parsers().items()},
-            "cannot_generate": "vLLM's loop needs a GPU, and is not run: see reply.plain for its stop rule and stream",
-        }
-        if backend := getattr(tokenizer, "backend_tokenizer", None):
-            description["pipeline"] = pipeline_of(backend)
-            wrapped_class = next(base for base in type(tokenizer).__mro__ if not base.__module__.startswith("vllm."))
-            description["tokenizer_class"] = wrapped_class.__name__
+        description = super().describe()
         adapter_config = self.folder / "adapter_config.json"
         if adapter_config.is_file():
             description["adapter_refusal"] = serving.adapter_refusal(json.loads(adapter_config.read_bytes()))
@@ -120,47 +99,19 @@ class Vllm(Transformers):
             description["lacks"] = ["MARKERS", "CHAT", "RENDER"]
         return description
 
-    def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
-        return [tuple(self.tokenizer.encode(text, add_special_tokens=wrap)) for text in texts]
+    def stops(self) -> list[int]:
+        return list(self.server.stops())
 
-    def render(self, chat: Chat) -> str:
-        text, ids = self._prompt(chat)
-        return text or self.decode([ids], False)[0]
+    def parsers(self) -> dict[str, list[str]]:
+        return dict(serving.parsers())
 
-    def encode_chat(self, chat: Chat, rendered: str) -> Ids:
-        _, ids = self._prompt(chat)
-        return ids
+    def prompt(self, body: dict[str, Any]) -> tuple[str | None, list[int]]:
+        text, ids = self.server.prompt(body)
+        return text, ids
 
-    def answer(self, probe: str, requests: list[Request]) -> list[Answer]:
-        return [self.ask(request, {}) for request in requests]
-
-    def ask(self, request: Request, options: dict[str, Any]) -> Answer:
-        """Send one chat request, with `options` added to its body."""
-        body = completion_body(request) | {"stream": request["stream"]} | options
-        responses, ids = self.server.complete(body, request["script"], request["parsers"])
-        answer = assemble_answer(responses)
-        if "error" not in answer:
-            answer["ids"] = ids
-        return answer
+    def complete(self, body: dict[str, Any], request: Request) -> tuple[list[Any], Ids]:
+        responses, ids = self.server.complete(body, steps_of(request), request["parsers"])
+        return responses, ids
 
     def close(self) -> None:
         self.server.close()
-
-    def _prompt(self, chat: Chat) -> tuple[str | None, Ids]:
-        for message in chat["messages"]:
-            content = message.get("content")
-            if isinstance(content, list) and any(part.get("type") != "text" for part in content):
-                raise UnsupportedError("vLLM takes pictures only with the model's own code, which is not loaded")
-        text, ids = self.server.prompt(chat_body(chat))
-        return text, tuple(ids)
-
-    def _parser_rank(self, parser: str) -> tuple[bool, bool]:
-        """Order parsers for advice: first those that are named after the architecture, and then the usual ones."""
-        model_family = _family_name(self.server.model_type)
-        parser_family = _family_name(parser)
-        is_alike = model_family.startswith(parser_family) or parser_family.startswith(model_family)
-        return not (model_family and is_alike), parser not in _USUAL_PARSERS
-
-
-def _family_name(name: str) -> str:
-    return name.replace("_", "").rstrip("0123456789")

@@ -1,6 +1,7 @@
 """The ids that a chat gets on each engine's real chat path."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from tokparity.backends.backend import Backend, Capability, Ids
@@ -13,7 +14,7 @@ from tokparity.checks.chat_template.copies import (
 )
 from tokparity.checks.parity import id_differences
 from tokparity.checks.special_tokens.encoding import other_ids_around_text
-from tokparity.core.errors import UnavailableError
+from tokparity.core.errors import InapplicableError, UnavailableError
 from tokparity.core.faults import FAIL, WARN, Fault, Fix
 from tokparity.core.results import Place, Token, as_ids
 from tokparity.facts.chat import (
@@ -213,9 +214,10 @@ def as_engine_renders(model: Model, backend: Backend, prompts: list[tuple[Chat, 
         return prompts
     rendered = []
     for chat, expected in prompts:
-        actual = engine_prompt(backend, chat)
-        if not actual.error:
-            rendered.append((chat, with_bos_restored(model, actual.text, expected)))
+        with suppress(InapplicableError):  # some servers render a chat only as the prompt for a reply
+            actual = engine_prompt(backend, chat)
+            if not actual.error:
+                rendered.append((chat, with_bos_restored(model, actual.text, expected)))
     if not rendered:
         raise UnavailableError(f"{backend.kind.title} renders no chat: see chat.rendering")
     return rendered
