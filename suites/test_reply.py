@@ -3,8 +3,11 @@
 The model's chat template writes the message, and a test model writes those tokens through the server's chat endpoint.
 """
 
+from hypothesis import given
+
 from tokparity.checks import overviews
 from tokparity.checks.reply import diagnosed, require_script_followed, serve, stop_fault
+from tokparity.checks.reply.cuts import Streams, step_lengths
 from tokparity.checks.reply.messages import mismatches
 from tokparity.checks.reply.parsers import parser_advice
 from tokparity.inputs import replies
@@ -50,3 +53,11 @@ def test_parallel_calls_all_come_back(model: Model, backend: Backend, found: Fin
 def test_arguments_come_back_unaltered(model: Model, backend: Backend, found: Findings) -> None:
     """Arguments with quotes, line ends, nesting, non-ASCII text and digits in a string come back unaltered."""
     expect_message_back(model, backend, replies.ARGUMENTS, found)
+
+
+@check("reply.cuts", needs=Capability.ANSWER | Capability.STEPS)
+@given(lengths=step_lengths())
+def test_the_message_does_not_depend_on_the_cuts(streams: Streams, backend: Backend, lengths: list[int]) -> None:
+    """A streamed reply gives the same message wherever speculative decoding cuts it into steps."""
+    for reply in streams.replies:
+        streams.require_same_message(reply, lengths)

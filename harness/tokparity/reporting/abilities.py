@@ -28,7 +28,7 @@ TRIALS = {
     Ability.TOKENS: ("parity.", "roundtrip.", "special.markers", "endpoint.ids", "trainer.format"),
     Ability.CHAT: ("chat.ids", "chat.rendering", "endpoint.prompt", "trainer.inference"),
     Ability.STOPPING: ("eos.generation", "reply.plain", "endpoint.stop", "weights.stop", "trainer.stop"),
-    Ability.TOOLS: ("reply.call", "reply.parallel", "reply.arguments"),
+    Ability.TOOLS: ("reply.call", "reply.parallel", "reply.arguments", "endpoint.call"),
     Ability.REASONING: ("reply.thought",),
 }
 # A failure breaks the first ability here that has its check.

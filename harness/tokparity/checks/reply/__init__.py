@@ -31,6 +31,7 @@ from tokparity.facts.probing import require_probes
 from tokparity.facts.stops import effective_stops
 from tokparity.facts.template_source import reasoning_tags, thinking_switches
 from tokparity.inputs.replies import AssistantMessage
+from tokparity.release import go_template
 from tokparity.release.terms import AddedToken
 from tokparity.search.prove import observe
 
@@ -198,18 +199,34 @@ class BuiltInTemplateUnfit(ModelfileTemplateUnfit):
         return f"the template that {fault.engine} picks for this model"
 
 
+@dataclass(frozen=True)
+class CallTagNotFound(Diagnosis):
+    """Ollama takes the first text inside `{{ if .ToolCalls }}` for the tag of a call, and there is none."""
+
+    case = "call-tag"
+
+    def cause(self, fault: ReplyFault) -> str:
+        return (
+            f"{fault.place} writes .ToolCalls outside any {{{{ if .ToolCalls }}}}, "
+            f"and {fault.engine} looks only there for the tag that opens a call"
+        )
+
+    def fix(self, fault: ReplyFault) -> Fix:
+        return Fix("put {{ if .ToolCalls }} and {{ end }} around the range over .ToolCalls and the tag before it")
+
+
 def serve(model: Model, backend: Backend, message: AssistantMessage) -> ServedReply:
     """Have the test model write this message, and return what the server makes of it."""
     require_probes(model, backend)
     exchange = exchange_for(model, message)
     try:
-        return next(reply for reply in _serve_all(model, backend) if reply.exchange is exchange)
+        return next(reply for reply in serve_all(model, backend) if reply.exchange is exchange)
     except EngineError:  # the request for another message may have brought the server down
         return ask(model, backend, [exchange], parsers_for(model, backend))[0]
 
 
 @remembered
-def _serve_all(model: Model, backend: Backend) -> list[ServedReply]:
+def serve_all(model: Model, backend: Backend) -> list[ServedReply]:
     return ask(model, backend, all_exchanges(model), parsers_for(model, backend))
 
 
@@ -257,21 +274,24 @@ def diagnosed(model: Model, backend: Backend, reply: ServedReply, faults: list[R
 
 def _unfit_go_template(backend: Backend, fault: ReplyFault) -> ReplyFault | None:
     """Diagnose a fault in an engine that runs a Go template in place of the chat template, if that explains it."""
-    go_template = backend.description.get("own_template")
-    if not go_template:
+    features = backend.description.get("own_template")
+    if not features:
         return None
     if isinstance(fault, ReasoningNotParsed):
-        fields, has_fields = ".Thinking", go_template["has_reasoning"]
+        fields, has_fields = ".Thinking", features["has_reasoning"]
     elif isinstance(fault, CallNotParsed | ChatGetsError):
-        fields, has_fields = ".Tools and .ToolCalls", go_template["has_calls"]
+        fields, has_fields = ".Tools and .ToolCalls", features["has_calls"]
     else:
         return None
     if isinstance(fault, ChatGetsError) and (has_fields or not fault.has_tools):
         return None
-    if has_fields and go_template["has_parser"]:
+    if has_fields and features["has_parser"]:
         return None
     modelfile = backend.staging.modelfile()
     if modelfile and (template := modelfile.last("TEMPLATE")):
+        writes_calls = has_fields and "ToolCalls" in go_template.fields(template.value)
+        if isinstance(fault, CallNotParsed) and writes_calls and not go_template.has_if_on(template.value, "ToolCalls"):
+            return replace(fault, place=template.place, diagnosis=CallTagNotFound())
         return replace(fault, place=template.place, diagnosis=ModelfileTemplateUnfit(fields, has_fields))
     return replace(fault, diagnosis=BuiltInTemplateUnfit(fields, has_fields))
 

@@ -77,18 +77,26 @@ class ServedReply:
 
 def ask(model: Model, backend: Backend, chosen: Sequence[Exchange], parsers: Parsers) -> list[ServedReply]:
     """Serve the test model with these parsers, and send each chosen request twice: without and with streaming."""
-    scripts = tuple(exchange.script for exchange in all_exchanges(model))
-    rows = probe_rows(backend, (token for script in scripts for token in (*script.before, *script.reply)))
     requests = []
     for exchange in chosen:
-        prompt, reply = exchange.script.before, exchange.script.reply
-        for stream in (False, True):
-            requests.append(Request(chat=exchange.chat, stream=stream, prompt=prompt, script=reply, parsers=parsers))
-    answers = backend.answer(Probe(scripts, _filler(model), rows), requests)
+        requests += [request_for(exchange, parsers, stream=False), request_for(exchange, parsers, stream=True)]
+    answers = backend.answer(probe_for(model, backend), requests)
     return [
         ServedReply(backend.kind.title, exchange, whole, streamed)
         for exchange, whole, streamed in zip(chosen, answers[::2], answers[1::2], strict=True)
     ]
+
+
+def request_for(exchange: Exchange, parsers: Parsers, *, stream: bool) -> Request:
+    script = exchange.script
+    return Request(chat=exchange.chat, stream=stream, prompt=script.before, script=script.reply, parsers=parsers)
+
+
+def probe_for(model: Model, backend: Backend) -> Probe:
+    """Make the test model that holds the scripts of all the exchanges."""
+    scripts = tuple(exchange.script for exchange in all_exchanges(model))
+    rows = probe_rows(backend, (token for script in scripts for token in (*script.before, *script.reply)))
+    return Probe(scripts, _filler(model), rows)
 
 
 def exchange_for(model: Model, message: AssistantMessage) -> Exchange:
