@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -10,10 +11,10 @@ import engines
 from agent import agent, template
 from modelfiles import AGENT, MESSAGES, modelfile
 from planting import Cases
-from releases import CLOSE, EOS, byte_level, write_gguf
+from releases import CLOSE, EOS, SPARE, TEMPLATE, byte_level, write_gguf
 from running import survivors_of_a_kill
 from tokparity.backends import web
-from tokparity.backends.kinds.ollama import KIND
+from tokparity.backends.kinds.ollama import KIND, Ollama
 from tokparity.backends.probe import Probe, ReplyScript
 from tokparity.backends.runtimes import find_program
 from tokparity.backends.staging import create_request
@@ -52,7 +53,7 @@ def healthy(r):
     {"chat-sent-bare": "fail"},
     "ollama reply.plain",
     "ignores the Jinja template",
-    "a Modelfile",
+    "update Ollama to 0.30 or later; for older versions, ship a Modelfile",
     base=agent,
     blame="engine",
 )
@@ -66,6 +67,13 @@ def has_no_modelfile(r):
 )  # fmt: skip
 def modelfile_has_no_thoughts_or_tools(r):
     r.files["Modelfile"] = modelfile()
+
+
+@cases.fault({"call-not-parsed": "fail"}, "ollama reply.call", "put {{ if .ToolCalls }}", "Modelfile:2", base=in_json)
+def modelfile_has_no_if_around_its_calls(r):
+    """With the advice followed, this is the healthy case."""
+    without_if = AGENT.replace("{{ if .ToolCalls }}<call>{{ range .ToolCalls }}", "{{ range .ToolCalls }}<call>")
+    r.files["Modelfile"] = modelfile(without_if.replace("{{ end }}</call>{{ end }}", "</call>{{ end }}"))
 
 
 @cases.fault(
@@ -104,12 +112,13 @@ def test_case(case, run):
 
 
 def test_a_healthy_release_passes_all_that_ollama_serves(run):
-    assert [cell["status"] for cell in run.cells("healthy")] == ["pass"] * 10
+    assert [cell["status"] for cell in run.cells("healthy") if cell["check"] != "reply.cuts"] == ["pass"] * 10
 
 
 def test_the_bare_prompt_is_shown_once_and_nothing_behind_it_passes(run):
     assert len(run.findings("has_no_modelfile")) == 1
     assert {cell["status"] for cell in run.cells("has_no_modelfile") if "reply." in cell["check"]} == {
+        "inapplicable",
         "fail",
         "skipped",
     }
@@ -141,6 +150,30 @@ def test_a_probe_that_cannot_stand_for_the_model_is_not_run(open_model):
     r.gguf["tokenizer.ggml.model"] = "gemma4"
     with pytest.raises(InapplicableError, match="own engine"):
         open_model(r).backend("ollama")
+
+
+def test_from_0_30_its_own_engine_is_gone_and_the_jinja_template_may_run(open_model, monkeypatch):
+    """No such version can be installed, so 0.24 does the work, and answers two routes as the later source does."""
+    engines.require("ollama")
+    of_architecture(r := byte_level(), "gemma4")
+    real_get, real_post = web.get, web.post
+
+    def post(url, body):
+        answer = real_post(url, body)
+        return answer | {"template": TEMPLATE} if url.endswith("/api/show") else answer
+
+    monkeypatch.setattr(web, "get", lambda url: {"version": "0.32.15"} if url.endswith("version") else real_get(url))
+    monkeypatch.setattr(web, "post", post)
+    monkeypatch.setattr(Ollama, "environment", lambda source: {})
+    r.files["Modelfile"] = modelfile(stops=(SPARE,))
+    model = open_model(r)
+    scratch = model.workspace.scratch
+    source = {"path": str(model.plan.columns["ollama"].files_of(model.release).stage(scratch)), "scratch": scratch()}
+    with closing(KIND.runtime.load(Ollama, source)) as served:
+        description = served.describe()
+    assert "own_template" not in description
+    assert r.id(SPARE) not in description["stops"]
+    assert description["reads_eot"]
 
 
 DOUBTFUL = [

@@ -76,6 +76,12 @@ def fields(source: str) -> set[str]:
     return {name for code in codes for name in re.findall(r"\.([A-Z]\w*)", code)}
 
 
+def has_if_on(source: str, name: str) -> bool:
+    """Tell whether an `if` tests this field of the current value. That of a variable does not count."""
+    condition = re.compile(rf"(?:else\s+)?if\b(?:.*\s)?(?:\.\w+)*\.{name}\b", re.DOTALL)
+    return any(condition.match(action[1]) for action in _ACTION.finditer(source))
+
+
 def _with_each_role(parts: list[str], offset: int, conditions: list[str]) -> list[TextPiece]:
     is_plain = not any(map(_SPECIAL_USE.search, conditions))
     texts = dict.fromkeys(role.join(parts) for role in _ROLES)

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.error import HTTPError
 
 from tokparity.backends import web
-from tokparity.backends.kind import Capability, Kind, StopSetting, StopTokens
+from tokparity.backends.kind import Capability, Kind, StopSetting, StopTokens, version_numbers
 from tokparity.backends.protocol import (
     Answer,
     Chat,
@@ -26,6 +26,9 @@ from tokparity.backends.protocol import (
 from tokparity.backends.runtimes import Server
 from tokparity.core.text import listing, quote
 
+# From this version on, Ollama runs every GGUF in llama-server. It may then use the GGUF's Jinja template, and its stop
+# strings see no special token.
+_RUNS_LLAMA_SERVER = (0, 30)
 _ENVIRONMENT = {
     "HOME": "{scratch}",
     "TMPDIR": "{scratch}",
@@ -61,6 +64,8 @@ KIND = Kind(
         ready="/api/version",
         environment=_ENVIRONMENT,
         ignores=("OLLAMA_", "LLAMA_"),
+        # The folders below these hold libraries for GPUs, which the test model does not use.
+        reads_files=("lib*", "llama-server", "../lib/ollama/lib*", "../lib/ollama/llama-server"),
     ),
     install="put ollama on the PATH",
     limits="runs only when named, on a GGUF",
@@ -71,6 +76,8 @@ KIND = Kind(
     order=100,
     is_deployed=True,
     uses_chat_template=False,
+    uses_chat_template_since=_RUNS_LLAMA_SERVER,
+    supported="0.24 to 0.32",
     stop_setting=StopSetting(_stop_parameters, "In the Modelfile"),
     start="ollama create {name} --file {modelfile} && ollama run {name}",
     start_from_hub="ollama run hf.co/{repo}:{file}",
@@ -109,7 +116,6 @@ _MODEL_NAME = "probe"
 _OPTIONS = {"num_ctx": 8192, "num_thread": 1, "num_gpu": 0, "temperature": 0}
 _BARE_TEMPLATE = "{{ .Prompt }}"  # what Ollama falls back on when it knows no chat format for a model
 _ANY_WORD = "x"
-_HIDES_SPECIAL_TOKENS = (0, 30)  # from this version on, it runs llama-server and its stop strings see no special token
 _RENDERER_OR_PARSER = re.compile(r"^(RENDERER|PARSER) (\S+)$", re.MULTILINE)
 _STOP_PARAMETER = re.compile(r'^stop +(".*")$', re.MULTILINE)
 _LOAD_ERROR = re.compile(r"error loading model.*|^(?:SIG[A-Z]+|panic): .*", re.MULTILINE)
@@ -138,7 +144,9 @@ class Ollama(Engine):
         self.settings = _settings(source)
         architecture = self.settings["architecture"]
         tokenizer = self.settings["tokenizer"]
-        if architecture in _ON_ITS_OWN_ENGINE and tokenizer not in ("gpt2", "llama"):
+        self.runs_llama_server = version_numbers(web.get(f"{self.url}/api/version")["version"]) >= _RUNS_LLAMA_SERVER
+        is_on_own_engine = architecture in _ON_ITS_OWN_ENGINE and not self.runs_llama_server
+        if is_on_own_engine and tokenizer not in ("gpt2", "llama"):
             problem = f"Ollama runs {architecture} on its own engine"
             raise UnsupportedError(f"{problem}, where the test model cannot have a {tokenizer} tokenizer")
 
@@ -151,7 +159,7 @@ class Ollama(Engine):
         self.stop_strings = modelfile.get("parameters", {}).get("stop")
         if not self.stop_strings:
             self.stop_strings = [json.loads(text) for text in _STOP_PARAMETER.findall(picked.get("parameters", ""))]
-        if architecture == "gemma4" and self.settings["eot"]:  # on Ollama's own engine, only gemma4 reads the eot key
+        if is_on_own_engine and architecture == "gemma4" and self.settings["eot"]:  # no other reads the eot key there
             self.stop_strings.append(self.settings["eot"])
         overrides = {
             "parameters": _OPTIONS | {"stop": self.stop_strings},
@@ -170,26 +178,34 @@ class Ollama(Engine):
         has_no_format = "renderer" not in self.built_in_format and template == _BARE_TEMPLATE
         log = self.log.read_text(errors="replace")
         runs_llama_cpp = "--ollama-engine --model" not in log
-        description: Description = {
-            "prompts_as_text": True,
-            "own_template": {
+        description: Description = {"prompts_as_text": True, "reads_eot": runs_llama_cpp}
+        # Ollama shows the template that it has chosen, which may be the GGUF's own.
+        if not (self.runs_llama_server and template == self.settings["chat_template"].strip()):
+            description["own_template"] = {
                 "is_bare": has_no_format and prompt.strip().endswith(_ANY_WORD),
+                "is_outdated": not self.runs_llama_server,
                 "has_parser": "parser" in self.built_in_format,
                 "has_calls": "tools" in self.model_info["capabilities"],
                 "has_reasoning": "thinking" in self.model_info["capabilities"],
-            },
-            "reads_eot": runs_llama_cpp,
-        }
+            }
         stop_ids = re.findall(r"EOG token += (\d+)", log) if runs_llama_cpp else self.settings["eos"]
         if stop_ids:
             description["stops"] = sorted({*map(int, stop_ids), *self._ids_with_a_stop_string()})
         return description
 
     def encode(self, texts: list[str], wrap: bool) -> list[Ids]:
-        """Ollama has no route for this, but a reply's `context` holds the ids of its prompt and of its text."""
-        body = {"template": _BARE_TEMPLATE, "options": {"stop": [""]}}  # an empty stop string leaves no text
-        answers = (self._post("generate", prompt=text, **body) for text in texts)
-        return [tuple(answer.get("context", ())) for answer in answers]
+        return [self._encode_one(text) for text in texts]
+
+    def _encode_one(self, text: str) -> Ids:
+        """Ollama has no route for this, but a reply's `context` holds the ids of its prompt and of its text.
+
+        So ask twice, and make the first reply's text a stop string, which leaves the second with none.
+        """
+        body = {"prompt": text, "template": _BARE_TEMPLATE}
+        answer = self._post("generate", **body, options={"num_predict": 1})
+        if answer["response"]:
+            answer = self._post("generate", **body, options={"num_predict": 2, "stop": [answer["response"]]})
+        return tuple(answer.get("context", ()))
 
     def decode(self, sequences: list[Ids], skip_special: bool) -> list[str]:
         """Ollama has no route for this, but it decodes a request's `context` and puts that before the prompt."""
@@ -215,8 +231,7 @@ class Ollama(Engine):
 
     def _ids_with_a_stop_string(self) -> list[int]:
         """Return the added tokens that end a reply because their text contains a stop string."""
-        version = tuple(map(int, re.findall(r"\d+", web.get(f"{self.url}/api/version")["version"])))
-        hidden = set(self.settings["special"]) if version >= _HIDES_SPECIAL_TOKENS else set()
+        hidden = set(self.settings["special"]) if self.runs_llama_server else set()
         return [
             token_id
             for text, token_id in self.settings["added_tokens"].items()

@@ -125,22 +125,30 @@ class ChatSentBare(Fault, code="chat-sent-bare", grade=FAIL, blame="engine"):
 
     hurts = "Ollama's users see the model continue their text instead of answering it."
     advice = (
-        "Ship a Modelfile whose TEMPLATE writes the chat template's prompt in Go's syntax, "
+        "Update Ollama to 0.30 or later, which runs the GGUF's Jinja template. "
+        "For older versions, ship a Modelfile whose TEMPLATE writes the same prompt in Go's syntax, "
         "or whose RENDERER and PARSER name the model's family."
     )
 
     engine: str
+    is_outdated: bool = False  # a later version of the engine would run the GGUF's template
 
     def summary(self) -> str:
         return f"the model gets the user's bare text in {self.engine}, with no chat template and no error"
 
     def cause(self) -> str:
-        return f"{self.engine} ignores the Jinja template in {self.place.file}, and has none of its own that fits"
+        if self.is_outdated:
+            problem = f"{self.engine} before 0.30 ignores the Jinja template in {self.place.file}"
+            return f"{problem}, and has none of its own that fits"
+        return f"the GGUF has no chat template that {self.engine} could run"
 
     def proposed_fix(self) -> Fix:
-        return Fix(
+        modelfile = (
             "ship a Modelfile whose TEMPLATE writes the same prompt in Go's syntax, or whose RENDERER and PARSER name "
             "this family"
+        )
+        return Fix(
+            f"update {self.engine} to 0.30 or later; for older versions, {modelfile}" if self.is_outdated else modelfile
         )
 
     def values(self) -> dict[str, object]:
@@ -198,13 +206,13 @@ def require_accepted(model: Model, name: str) -> None:
 
 def require_usable(model: Model, backend: Backend, needs: Capability) -> None:
     """Block a check if the engine's Go template or stop strings are so wrong that it would blame something else."""
-    go_template = backend.description.get("own_template")
-    if not go_template:
-        return
     if needs & (Capability.GENERATE | Capability.ANSWER) and (modelfile := backend.staging.modelfile()):
         for fault in early_stop_faults(model, modelfile):
             if fault.grade is FAIL:
                 raise BlockedError(fault)
+    go_template = backend.description.get("own_template")
+    if not go_template:
+        return
     if needs & (Capability.RENDER | Capability.ANSWER) and go_template["is_bare"]:
         raise BlockedError(_bare_chat_fault(model, backend))
     if needs & Capability.ANSWER:
@@ -226,7 +234,8 @@ def _bare_chat_fault(model: Model, backend: Backend) -> Fault:
     if template:
         return ModelfileSendsChatBare(place=template.place, engine=backend.kind.title, examples=(example,))
     ignored = next((copy for copy in backend.templates if copy.name == "default"), chat.template)
-    return ChatSentBare(place=ignored.place, engine=backend.kind.title, examples=(example,))
+    is_outdated = backend.description["own_template"]["is_outdated"] and ignored.place.converted
+    return ChatSentBare(place=ignored.place, engine=backend.kind.title, is_outdated=is_outdated, examples=(example,))
 
 
 def _require_same_reasoning_start(model: Model, backend: Backend) -> None:

@@ -161,8 +161,11 @@ class ModelfileLacksTools(Fault, code="modelfile-tools-missing", grade=WARN):
         "Ollama 0.30 and later can run the GGUF's own template instead."
     )
 
+    is_passed_over: bool  # Ollama 0.30 and later run the GGUF's template in its place
+
     def summary(self) -> str:
-        return "the model takes tools, and the Modelfile's TEMPLATE does not: Ollama before 0.30 refuses such requests"
+        engine = "Ollama before 0.30" if self.is_passed_over else "Ollama"
+        return f"the model takes tools, and the Modelfile's TEMPLATE does not: {engine} refuses such requests"
 
     def cause(self) -> str:
         return f"{self.place} never reads .Tools"
@@ -239,12 +242,12 @@ def template_faults(model: Model, template: Instruction) -> Iterator[Fault]:
         yield from _doubled_bos_faults(model, template, pieces)
 
 
-def missing_tools(model: Model, template: Instruction) -> Iterator[Fault]:
+def missing_tools(model: Model, template: Instruction, *, is_passed_over: bool) -> Iterator[Fault]:
     """Ollama takes a model to support tools if its template reads them."""
     if "chat" not in model.uses or not model.release.template or "Tools" in go_template.fields(template.value):
         return
     if writes_tools(model):
-        yield ModelfileLacksTools(place=template.place)
+        yield ModelfileLacksTools(place=template.place, is_passed_over=is_passed_over)
 
 
 def _foreign_token_faults(model: Model, template: Instruction, pieces: list[TextPiece]) -> Iterator[Fault]:
