@@ -20,6 +20,8 @@ from tokparity.config.manifest import single_model
 from tokparity.config.plan import Plan
 from tokparity.facts.model import Model
 
+CALL = '<call>{"name": "flood_forecast", "arguments": {"days": 2, "town": "Ulm"}}</call><|close|>'
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -27,11 +29,15 @@ def free_port():
 
 
 @contextmanager
-def llama_server(release, folder, says, *options):
-    """It answers any chat that has the word "water" with `says`, and then goes on with "the"."""
+def llama_server(release, folder, says, *options, calls=CALL):
+    """It answers any chat that has the word "water" with `says`, and one that has "river" with `calls`."""
     plan = Plan(manifest=single_model(release.write(folder)["gguf"], gguf=(), revision=None))
-    reply = Tokenizer.from_str(json.dumps(release.tokenizer)).encode(says, add_special_tokens=False).ids
-    probe = Probe((ReplyScript(release.id("Ġwater"), tuple(reply)),), release.id("Ġthe"), release.config["vocab_size"])
+    tokenizer = Tokenizer.from_str(json.dumps(release.tokenizer))
+    scripts = tuple(
+        ReplyScript(release.id(cue), tuple(tokenizer.encode(text, add_special_tokens=False).ids))
+        for cue, text in (("Ġwater", says), ("Ġriver", calls))
+    )
+    probe = Probe(scripts, release.id("Ġthe"), release.config["vocab_size"])
     path, port = StagedGguf(Model(plan.rows[0], plan, Workers()).release).write_probe(probe, folder), free_port()
     command = [find_program("llama-server"), "-m", path, "--host", "127.0.0.1", "--port", port, "-c", 2048, "-t", 1]
     command += ["-np", 1, "--no-warmup", "--no-webui", "--offline", "--fit", "off", "--cache-ram", 0, *options]
@@ -52,7 +58,10 @@ def _is_ready(url):
 
 @contextmanager
 def gateway(answer):
-    """`answer(path, body)` gives JSON, or a status with JSON and headers. Yields the URL, and the requests so far."""
+    """`answer(path, body)` gives JSON, a stream's bytes, or a status with JSON and headers.
+
+    Yields the URL, and the requests so far.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -69,7 +78,7 @@ def gateway(answer):
             for header in headers.items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(json.dumps(content).encode())
+            self.wfile.write(content if isinstance(content, bytes) else json.dumps(content).encode())
 
         do_GET = do_POST  # noqa: N815
 
@@ -85,6 +94,9 @@ def gateway(answer):
 
 
 def as_it_is(url, path, body):
+    if body and body.get("stream"):
+        with web.opened(url + path, json.dumps(body).encode()) as stream:
+            return stream.read()
     return web.post(url + path, body) if body else web.get(url + path)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 import engines
-from agent import agent, template
+from agent import JSON_CALL, agent, template
 from deployments import as_it_is, gateway, like_vllm, llama_server, usage_only
 from planting import Cases
 from releases import CLOSE, EOS, OPEN, TEMPLATE, byte_level
@@ -17,7 +17,7 @@ from running import check, write_models
 pytestmark = pytest.mark.slow
 
 CASES = Cases()
-ALONE = ("-k", "endpoint")
+ALONE = ("-k", "endpoint and not endpoint.call")
 KEY = "sk-7f3a/Secret"
 STALE = TEMPLATE.replace("{{ message.content }}", "Note: {{ message.content }}")
 DIFFERS, COUNTED = {"endpoint-prompt-differs": "fail"}, {"endpoint-only-counted": "note"}
@@ -211,13 +211,13 @@ def statuses(run):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     engines.require("llama-server")
-    with llama_server(agent(), tmp_path_factory.mktemp("live") / "m", f"east{CLOSE}") as url:
+    with llama_server(agent(call=JSON_CALL), tmp_path_factory.mktemp("live") / "m", f"east{CLOSE}") as url:
         yield url
 
 
 @pytest.fixture
 def ask(tmp_path):
-    folder = agent().write(tmp_path / "River-7B")["hf"]
+    folder = agent(call=JSON_CALL).write(tmp_path / "River-7B")["hf"]
     return lambda url, *more, **variables: check(tmp_path, folder, "--endpoint", url, *(more or ALONE), **variables)
 
 
@@ -237,13 +237,13 @@ def test_a_whole_run_sends_few_and_small_requests_and_the_next_sends_them_again(
     run = ask(url, "--backend", "tokenizers", "--profile", "quick")
     assert (run.code, statuses(run)) == (0, ["pass"] * 3)
     ran = {cell["check"] for cell in run.cells(None, "endpoint") if cell["status"] != "inapplicable"}
-    assert ran == {"loading.engine", "endpoint.ids", "endpoint.prompt", "endpoint.stop"}
+    assert ran == {"loading.engine", "endpoint.ids", "endpoint.prompt", "endpoint.stop", "endpoint.call"}
     assert "not checked: the endpoint's weights" in run.out
-    assert len(requests) == 16
+    assert len(requests) == 18
     assert max(request["size"] for request in requests) < 2000
-    assert sorted(request["body"].get("max_tokens", 0) for request in requests[1:])[-4:] == [0, 1, 1, 256]
+    assert sorted(request["body"].get("max_tokens", 0) for request in requests[1:])[-6:] == [0, 1, 1, 256, 512, 512]
     assert not any(cell["cached"] for cell in ask(url).cells())
-    assert len(requests) == 32
+    assert len(requests) == 34
 
 
 def test_with_usage_alone_it_says_what_it_could_not_see(server, front, ask):
@@ -289,7 +289,7 @@ def test_which_of_its_models_is_asked(server, front, ask, listed, given, expecte
 
 def test_the_key_is_needed_and_is_written_nowhere(ask, tmp_path):
     engines.require("llama-server")
-    with llama_server(agent(), tmp_path / "served", f"east{CLOSE}", "--api-key", KEY) as url:
+    with llama_server(agent(call=JSON_CALL), tmp_path / "served", f"east{CLOSE}", "--api-key", KEY) as url:
         for key, code, words in ((KEY + "\n", 0, "passed"), ("", 2, "wants a key"), (KEY + "2", 2, "refuses the key")):
             run = ask(url, TOKPARITY_API_KEY=key)
             assert (run.code, words in run.out) == (code, True), run.out
@@ -343,7 +343,7 @@ def test_bad_input_is_refused_before_any_request(front, ask, tmp_path, url, key,
 
 
 def test_it_takes_one_model_and_has_no_cells_unless_it_is_given(server, tmp_path):
-    entry = agent().write(tmp_path / "m")
+    entry = agent(call=JSON_CALL).write(tmp_path / "m")
     write_models(tmp_path, [entry, {"name": "n", "gguf": entry["gguf"]}])
     assert "--only NAME" in check(tmp_path, "--endpoint", server).err
     assert statuses(check(tmp_path, "--endpoint", server, "--only", "n", *ALONE)) == ["pass"] * 3

@@ -120,8 +120,6 @@ def assemble_answer(responses: list[Any]) -> Answer:
     for response in responses:
         if "error" in response:
             answer["error"] = error_text(response)
-        if "raised" in response:  # only a server that runs inside the worker gives this
-            answer["error_type"] = response["raised"]
         usage = response.get("usage") or {}
         if usage.get("completion_tokens") is not None:
             answer["count"] = usage["completion_tokens"]

@@ -17,6 +17,7 @@ from tokparity.backends.deployment import (
     KeyRefusedError,
     RequestRefusedError,
     api_key,
+    possible_bases,
     root_url,
 )
 from tokparity.backends.kind import Capability, Kind
@@ -37,7 +38,7 @@ KIND = Kind(
     order=2000,
     is_deployed=True,
 )
-_CHAT = "/v1/chat/completions"
+_CHAT = "/chat/completions"
 
 
 def kind_at(url: str, served: str | None, names: tuple[str, ...]) -> Kind:
@@ -55,7 +56,8 @@ class LiveEndpoint(Engine):
     def __init__(self, source: Any) -> None:
         self.server = Deployment(source["url"], source["key"])
         self.failed_routes: set[str] = set()
-        self.name = self._choose_model(self._list_models(), source["served"], source["names"])
+        self.base, listed = self._find_models()
+        self.name = self._choose_model(listed, source["served"], source["names"])
         # Try a real request, since some servers list their models for anyone, and a gateway lists those that are down.
         greeting = self._count_tokens(_CHAT, messages=[{"role": "user", "content": "Hello"}])
         if "error" in greeting and "error" in self.text_counted("Hello"):
@@ -71,7 +73,7 @@ class LiveEndpoint(Engine):
 
     def text_counted(self, text: str) -> ServerTokens:
         """Get the number of a text's tokens, from the usage of a completion."""
-        return self._count_tokens("/v1/completions", prompt=text)
+        return self._count_tokens("/completions", prompt=text)
 
     def tokenize_chat(self, chat: Chat) -> ServerTokens:
         """Get all that the server tells of a chat: llama-server gives its prompt, vLLM its ids, and others a count."""
@@ -87,13 +89,16 @@ class LiveEndpoint(Engine):
         """Get the number of a chat's tokens, from the usage of a chat completion."""
         return self._count_tokens(_CHAT, **_strict_body(chat))
 
-    def reply(self, chat: Chat, limit: int) -> Answer:
+    def reply(self, limit: int, chat: Chat) -> Answer:
         """Get a greedy reply of at most `limit` tokens, with its ids or tokens if the log probabilities show them."""
         body = _strict_body(chat) | {"max_tokens": limit, "temperature": 0}
         try:
             completion = self._post(_CHAT, **body, logprobs=True)
         except RequestRefusedError:
-            completion = self._post(_CHAT, **body)
+            try:
+                completion = self._post(_CHAT, **body)
+            except RequestRefusedError as refusal:
+                return {"error": str(refusal)}
         answer = assemble_answer([completion])
         choices = completion.get("choices") or [{}]
         steps = (choices[0].get("logprobs") or {}).get("content") or []
@@ -104,16 +109,35 @@ class LiveEndpoint(Engine):
             answer["tokens"] = [step.get("token", "") for step in steps]
         return answer
 
-    def _list_models(self) -> list[str]:
-        way_out = "Give the URL of a running OpenAI-compatible server."
-        try:
-            models = self.server.ask("/v1/models").get("data")
-        except RequestRefusedError as refusal:
-            raise DeploymentError(f"{str(refusal).rstrip('.')}. {way_out}") from None
-        with suppress(TypeError, KeyError):
-            if names := [str(model["id"]) for model in models or ()]:
-                return names
-        raise DeploymentError(f"{self.server.url}/v1/models lists no model. {way_out}")
+    def forced_call(self, limit: int, stream: bool, chat: Chat) -> Answer:
+        """Get a greedy reply that must call the chat's one tool. Some servers know only one way to ask for that."""
+        body = {"model": self.name, "max_tokens": limit, "temperature": 0, **_strict_body(chat)}
+        by_name = {"type": "function", "function": {"name": chat["tools"][0]["function"]["name"]}}
+        address = self.base + _CHAT
+        refusals = []
+        for choice in ("required", by_name):
+            body["tool_choice"] = choice
+            try:
+                responses = self.server.ask_for_stream(address, body) if stream else [self.server.ask(address, body)]
+                return assemble_answer(responses)
+            except RequestRefusedError as refusal:
+                refusals.append(refusal)
+        return {"error": str(refusals[0]), "error_type": type(refusals[0]).__name__}
+
+    def _find_models(self) -> tuple[str, list[str]]:
+        """Return the URL under which OpenAI's routes lie, and the names of the models that are listed there."""
+        problems = []
+        for base in possible_bases(self.server.url):
+            try:
+                models = self.server.ask(f"{base}/models").get("data")
+            except RequestRefusedError as refusal:
+                problems.append(str(refusal).rstrip("."))
+                continue
+            with suppress(TypeError, KeyError):
+                if names := [str(model["id"]) for model in models or ()]:
+                    return base, names
+            problems.append(f"{base}/models lists no model")
+        raise DeploymentError(f"{problems[0]}. Give the URL of a running OpenAI-compatible server.")
 
     def _choose_model(self, listed: list[str], served: str | None, names: tuple[str, ...]) -> str:
         """Pick the model that the user named, else the server's only one, else the only one with a likely name."""
@@ -147,7 +171,7 @@ class LiveEndpoint(Engine):
         if route in self.failed_routes:
             return None
         with suppress(RequestRefusedError, KeyRefusedError):
-            value = self._post(path, **body).get(key)
+            value = self.server.ask(self.base.removesuffix("/v1") + path, {"model": self.name, **body}).get(key)
             if value and is_valid(value):
                 return value
         self.failed_routes.add(route)
@@ -162,7 +186,7 @@ class LiveEndpoint(Engine):
         return {"count": count} if isinstance(count, int) and count > 0 else {}
 
     def _post(self, path: str, **body: Any) -> dict[str, Any]:
-        return self.server.ask(path, {"model": self.name, **body})
+        return self.server.ask(self.base + path, {"model": self.name, **body})
 
 
 def _strict_body(chat: Chat) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Whether the running server that --endpoint names serves this release."""
