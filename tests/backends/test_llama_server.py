@@ -1,5 +1,6 @@
 """llama-server as a column: its own tokenizer, loop and process."""
 
+import shutil
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ import engines
 from releases import EOS, byte_level, sentence_piece
 from running import check, survivors_of_a_kill, write_models
 from tokparity.backends.runtimes import find_program
+from tokparity.cache import keys
 
 pytestmark = pytest.mark.slow
 
@@ -17,6 +19,12 @@ QUICK = ("--backend", "llama-server", "--profile", "quick")
 @pytest.fixture(scope="module", autouse=True)
 def installed():
     engines.require("llama-server")
+
+
+def with_settings(folder):
+    (folder / "llama.cpp").mkdir()
+    (folder / "llama.cpp/config.ini").write_text("[*]\nchat-template = chatml\n")
+    return str(folder)
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +39,7 @@ def run(tmp_path_factory):
     write_models(folder, [release.write(folder / name) for name, release in releases.items()])
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLAMA_API_KEY", "for the user's own server")
+        patch.setenv("XDG_CONFIG_HOME", with_settings(folder))
         return check(folder, *QUICK, "-k", "llama-server")
 
 
@@ -75,6 +84,39 @@ def test_models_yaml_names_another_build(tmp_path):
     run = check(tmp_path, "-k", "loading.engine")
     assert [run.cell("m", name)["status"] for name in columns] == ["pass", "skipped"]
     assert run.report["backends"]["mine"]["version"] == "mine"
+
+
+def test_settings_that_cannot_be_hidden_from_it_give_no_result(tmp_path):
+    """The wrapper stands for /etc/llama.cpp/config.ini, which a test may not write."""
+    command = f'XDG_CONFIG_HOME={with_settings(tmp_path)} exec {find_program("llama-server")} "$@"'
+    (tmp_path / "mine").write_text(f"#!/bin/sh\n{command}\n")
+    (tmp_path / "mine").chmod(0o755)
+    entry = byte_level().write(tmp_path / "m") | {"backends": ["mine"]}
+    write_models(tmp_path, [entry], backends={"mine": {"kind": "llama-server", "program": "./mine"}})
+    cell = check(tmp_path, "-k", "chat.ids").cell("m", "mine")
+    assert (cell["status"], "config.ini, which could change its results" in cell["reason"]) == ("skipped", True)
+
+
+def test_its_results_are_cached_until_its_program_or_a_library_changes(tmp_path):
+    shutil.copy(find_program("llama-server"), tmp_path / "mine")
+    (tmp_path / "script").write_text(f'#!/bin/sh\nexec {tmp_path / "mine"} "$@"\n')
+    (tmp_path / "script").chmod(0o755)
+    entry = byte_level().write(tmp_path / "m") | {"backends": ["mine"]}
+
+    def is_cached(program):
+        keys._program_digest.cache_clear()  # as in a new process
+        write_models(tmp_path, [entry], backends={"mine": {"kind": "llama-server", "program": program}})
+        cell = check(tmp_path, "-k", "chat.ids").cell("m", "mine")
+        assert cell["status"] == "pass"
+        return cell["cached"]
+
+    assert [is_cached("./mine") for _ in range(2)] == [False, True]
+    (tmp_path / "libllama-more.so").write_bytes(b"rebuilt")
+    assert [is_cached("./mine") for _ in range(2)] == [False, True]
+    with (tmp_path / "mine").open("ab") as program:
+        program.write(b"rebuilt")
+    assert not is_cached("./mine")
+    assert [is_cached("./script") for _ in range(2)] == [False, False]
 
 
 def test_it_does_not_outlive_a_kill(tmp_path):

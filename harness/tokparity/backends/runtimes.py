@@ -5,6 +5,7 @@ In each case the engine's adapter runs in a worker, and that worker starts and o
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
@@ -27,7 +28,8 @@ from urllib.error import HTTPError
 from tokparity.backends import web
 from tokparity.backends.protocol import Engine, MissingLibraryError, Source
 
-_UNNUMBERED_BUILD = re.compile(r"^[01] \((\w+)\)$")  # llama.cpp counts commits, and a source archive has none
+# llama.cpp counts commits for its build number, and a source archive has none.
+_UNNUMBERED_BUILD = re.compile(r"^(?:[01] \(|\S+ \(build [01], commit )(\w+)\)$")
 _VERSION_TIMEOUT = 60
 _ERROR = re.compile(r"\w*(?:error|exception)\b|\bfailed\b", re.IGNORECASE)
 _UNKNOWN_OPTION = re.compile(r"(?:invalid|unknown|unrecognized) (?:arguments?|flag): (-\S+)")
@@ -46,7 +48,6 @@ class SilentStartError(StartError):
 class Runtime:
     """The default runtime is a library, which the worker imports under our interpreter or another."""
 
-    is_cached: ClassVar[bool] = True  # results may be cached only if a change to the engine can be detected
     takes_probes: ClassVar[bool] = True  # whether the engine can be given a model of ours
 
     def installed_version(self, distribution: str, python: str) -> str | None:
@@ -61,6 +62,13 @@ class Runtime:
     def why_missing(self, distribution: str) -> str:
         """Give the reason for skipping a check when `installed_version` is None."""
         return f"{distribution} is not installed"
+
+    def files(self) -> list[Path] | None:
+        """List what the engine is made of beyond Python's packages, or return None if that cannot be known.
+
+        Results are cached only for as long as these files stay the same.
+        """
+        return []
 
     def load(self, adapter: type[Engine], source: Source) -> Any:
         """Load a model, and return the object that takes its calls. This runs in the worker."""
@@ -80,7 +88,7 @@ class Server(Runtime):
     environment: Mapping[str, str] = field(default_factory=dict)
     ignores: Sequence[str] = ()  # prefixes of variables to withhold, because they set up the user's own instance
     on_a_probe: Sequence[str] = ()  # more arguments for a server that generates from a probe model
-    is_cached = False
+    reads_files: Sequence[str] = ()  # globs of its libraries and settings, relative to the program's folder
 
     def __hash__(self) -> int:
         return hash(repr(self))  # the commands may be lists
@@ -94,6 +102,17 @@ class Server(Runtime):
             held.bind(("127.0.0.1", 0))
             placeholders = {"path": "", "port": str(held.getsockname()[1]), "scratch": scratch}
             return _run_version_command([version_program, *self.version[1:]], self.variables(placeholders))
+
+    def files(self) -> list[Path] | None:
+        found = find_program(self.command[0])
+        if not found:
+            return []
+        program = Path(found).resolve()
+        with program.open("rb") as stream:
+            if stream.read(2) == b"#!":  # a script may start anything
+                return None
+        matches = (glob.glob(pattern, root_dir=program.parent) for pattern in self.reads_files)  # noqa: PTH207
+        return [program, *sorted({(program.parent / name).resolve() for names in matches for name in names})]
 
     def variables(self, placeholders: Mapping[str, str]) -> dict[str, str]:
         """Return the whole environment in which the server runs."""
@@ -118,8 +137,10 @@ class Endpoint(Runtime):
     url: str
     version: str = "/version"  # this path answers with the version; if empty, the adapter finds out whether it runs
     settings: tuple[tuple[str, Any], ...] = field(default=(), repr=False)  # more keys for the adapter's source
-    is_cached = False
     takes_probes = False
+
+    def files(self) -> None:
+        return None
 
     def installed_version(self, distribution: str, python: str) -> str | None:
         if not self.version:

@@ -11,12 +11,14 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from enum import Flag, auto
 from pathlib import Path
 
 from tokparity.backends.backend import Backend
 from tokparity.backends.registry import Column
+from tokparity.backends.runtimes import Runtime
 from tokparity.cache import installation
 from tokparity.checks.against import unread_earlier
 from tokparity.core.memo import remembered
@@ -191,6 +193,11 @@ def consulted(model: Model) -> list[Column]:
     return [*model.row.columns, *(model.plan.columns[name] for name in references)]
 
 
+def is_cached(column: Column) -> bool:
+    """Tell whether any change to an engine would show in the keys. Another package's adapter may run anything."""
+    return column.kind.is_built_in and _program_digest(column.runtime) is not None
+
+
 @remembered
 def release_key(model: Model) -> str:
     gpus = sorted(path.name for path in Path("/dev").glob("nvidia*")), os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -266,7 +273,10 @@ def _run_digest(model: Model) -> str:
     packages_by_python: dict[str, set[str]] = {sys.executable: {"jinja2"}}
     for column in consulted(model):
         packages_by_python.setdefault(column.python, set()).update(column.kind.packages)
-    installed = [_installation_digest(python, tuple(sorted(names))) for python, names in packages_by_python.items()]
+    packages = [tuple(sorted(names)) for names in packages_by_python.values()]
+    with ThreadPoolExecutor() as threads:
+        installed = list(threads.map(_installation_digest, packages_by_python, packages))
+    installed += [_program_digest(column.runtime) for column in consulted(model)]
     pythons = list(packages_by_python)  # each counts by its position, so that its path is not in the key
     columns = [(column.name, column.kind.name, pythons.index(column.python)) for column in consulted(model)]
     return digest(_code_digest(), installed, columns, model.plan.profile, model.plan.seed, replayed_examples(model))
@@ -275,6 +285,12 @@ def _run_digest(model: Model) -> str:
 @functools.cache
 def _code_digest() -> str:
     return installation.content_digest([PACKAGE, SUITES])
+
+
+@functools.cache
+def _program_digest(runtime: Runtime) -> str | None:
+    files = runtime.files()
+    return None if files is None else installation.content_digest(files)
 
 
 @functools.cache

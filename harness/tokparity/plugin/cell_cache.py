@@ -98,9 +98,9 @@ class CellCache:
             return None
         if model.entry.weights and Reads.WEIGHTS in self.reads:
             return None  # a real run depends on the machine's memory, devices and further libraries
-        if not all(column.kind.is_cached for column in keys.consulted(model)):
-            return None
         try:
+            if not all(map(keys.is_cached, keys.consulted(model))):
+                return None
             return self._for_this_cell(keys.release_key(model))
         except (OSError, TokparityError, subprocess.SubprocessError):
             return None  # the check reports what cannot be read

@@ -16,14 +16,16 @@ import pytest
 from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.kind import LACKS
 from tokparity.backends.registry import Column
+from tokparity.backends.self_test import require_working
 from tokparity.backends.workspace import Workers
 from tokparity.checks.conversations.template import ChatProperty, ChatTemplate
 from tokparity.checks.loading import working_backend
 from tokparity.checks.modelfile import require_accepted, require_usable
 from tokparity.checks.parity import parity_of_text
+from tokparity.checks.reply.cuts import Streams
 from tokparity.checks.round_trip import round_trip_of_text
 from tokparity.config.plan import EFFORTS, Plan
-from tokparity.core.errors import InapplicableError, TokparityError
+from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
 from tokparity.core.faults import BlockedError, Findings
 from tokparity.core.results import Status
 from tokparity.core.storage import SUITES
@@ -202,6 +204,9 @@ def backend(_cell: CellKey, model: Model) -> Backend:
     for capability in _cell.check.needs:
         if not loaded.can(capability):
             raise InapplicableError(LACKS[capability].format(f"{loaded.kind.title} on this release"))
+    # A check's own reason not to run comes first, so the error of a self-test that could not run is left to it.
+    with suppress(UnavailableError):
+        require_working(model.workspace.workers, loaded.column, _cell.check.needs)
     require_usable(model, loaded, _cell.check.needs)
     return loaded
 
@@ -242,6 +247,12 @@ def parity(model: Model, backend: Backend, found: Findings) -> TextProperty:
 def round_trip(model: Model, backend: Backend, found: Findings) -> TextProperty:
     """Compares a text with the decoding of its ids. The same bulk inputs as for `parity` are tried first."""
     return round_trip_of_text(model, backend, found)
+
+
+@pytest.fixture
+def streams(model: Model, backend: Backend, found: Findings) -> Streams:
+    """The replies that the server hands back rightly, to be streamed again in other steps."""
+    return Streams(model, backend, found)
 
 
 def _call_check(test: pytest.Function, plan: Plan) -> None:

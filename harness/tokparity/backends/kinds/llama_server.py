@@ -4,12 +4,24 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
 
 from tokparity.backends import web
 from tokparity.backends.kind import EVERYTHING, Capability, Kind, StopSetting, StopTokens
-from tokparity.backends.protocol import Answer, Chat, Description, Engine, Ids, Prompt, Reply, Request, Source
+from tokparity.backends.protocol import (
+    Answer,
+    Chat,
+    Description,
+    Engine,
+    Ids,
+    MissingLibraryError,
+    Prompt,
+    Reply,
+    Request,
+    Source,
+)
 from tokparity.backends.runtimes import Server
 from tokparity.core.text import quote
 
@@ -24,7 +36,11 @@ _SERVER = Server(
     _COMMAND,
     version=("llama-server", "--version"),
     ignores=("LLAMA_",),
-    environment={"LLAMA_CACHE": "{scratch}"},
+    environment={"LLAMA_CACHE": "{scratch}", "XDG_CONFIG_HOME": "{scratch}"},  # the user's config.ini is under that
+    reads_files=(
+        *(f"{folder}/lib{name}*" for folder in (".", "../lib", "../lib64") for name in ("llama", "ggml")),
+        "/etc/llama.cpp/config.ini",
+    ),
     on_a_probe=("--verbosity", "10"),  # otherwise a chat's answer does not say which tokens were sampled
 )
 _SPARE_STOP_KEYS = ("tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id")
@@ -54,6 +70,7 @@ KIND = Kind(
     reads="gguf-model",
     can=EVERYTHING | Capability.RENDER | Capability.ANSWER,
     runtime=_SERVER,
+    supported="from build 9222 to commit f5e6915c2",
     install="put llama-server on the PATH (it is in the llama.cpp package of Homebrew and of conda-forge)",
     limits="runs only when named, on a GGUF",
     family="llama_cpp",
@@ -82,6 +99,7 @@ FOR_THE_LIBRARY = replace(
     description="The model's GGUF in llama.cpp's tokenizer and stop rule.",
     order=60,
 )
+_CONFIG_FILE = re.compile("using config file: (.*)")  # no option keeps it from reading the one in /etc
 _SEPARATOR = -1  # /tokenize passes a number through unchanged, so many texts can share one request
 
 
@@ -95,6 +113,9 @@ class LlamaServer(Engine):
 
     def __init__(self, source: Source) -> None:
         self.url = source["url"]
+        if applied := _CONFIG_FILE.search(Path(source["log"]).read_text(errors="replace")):
+            problem = f"llama-server applies the settings in {applied[1]}, which could change its results"
+            raise MissingLibraryError(f"{problem}: move them to ~/.config/llama.cpp/config.ini")
         self.properties = web.get(f"{self.url}/props")
         self.size = web.get(f"{self.url}/v1/models")["data"][0]["meta"]["n_vocab"]
 
