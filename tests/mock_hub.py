@@ -1,4 +1,4 @@
-"""A hub on the loopback interface. It answers for models and their files as a mirror does, and lists no tree."""
+"""A hub on the loopback interface. It answers for models and their files as a mirror does."""
 
 import hashlib
 import json
@@ -16,6 +16,9 @@ if hasattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE"):
     file_download.HUGGINGFACE_CO_URL_TEMPLATE = SimpleNamespace(
         format=lambda **parts: constants.HUGGINGFACE_CO_URL_TEMPLATE.format(**parts)
     )
+
+
+PAGE = 1000
 
 
 class Hub(ThreadingHTTPServer):
@@ -48,6 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(status)
         if words := next((words for words in hub.limited if words in self.path), None):
             return self.answer(429, {"RateLimit": f'"api";r=0;t={hub.limited.pop(words)}'})
+        if tree := re.fullmatch(r"/api/models/[\w-]+/[\w-]+/tree/(\w{40})\?.*?(?:&cursor=(\d+))?", self.path):
+            return self.answer_with_a_page(list(hub.commits[tree[1]]), int(tree[2] or 0))
         listing = re.fullmatch(r"/api/models/([\w-]+/[\w-]+)(?:/revision/([^/]+))?()", self.path)
         if not (match := listing or re.fullmatch(r"/([\w-]+/[\w-]+)/resolve/([^/]+)/(.+)", self.path)):
             return self.answer(404)
@@ -55,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
         if (files := hub.commits.get(commit := hub.branches.get((repo, revision), revision))) is None:
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"} if match[2] else {})
         if listing:
-            info = {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+            info = {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files][:PAGE]}
             return self.answer(200, {}, json.dumps(info).encode())
         if (data := files.get(name)) is None:
             return self.answer(404)
@@ -67,6 +72,15 @@ class _Handler(BaseHTTPRequestHandler):
         return self.answer(206, headers, data[first : last + 1]) if first < len(data) else self.answer(416)
 
     do_HEAD = do_GET  # noqa: N815
+
+    def answer_with_a_page(self, names, start):
+        """Only a repository that is too large for one listing has a tree here."""
+        if len(names) <= PAGE:
+            return self.answer(404)
+        page = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names[start : start + PAGE]]
+        following = f"{self.server.url}{self.path.partition('&cursor')[0]}&cursor={start + PAGE}"
+        headers = {"Link": f'<{following}>; rel="next"'} if start + PAGE < len(names) else {}
+        return self.answer(200, headers, json.dumps(page).encode())
 
     def answer(self, status, headers=(), body=b""):
         self.send_response(status)

@@ -23,6 +23,12 @@ def without_a_tokenizer(r):
     drop_the_tokenizer(r)
 
 
+@cases.healthy(adapter)
+def saved_by_mlx_lm(r):
+    config = {"model": "base", "fine_tune_type": "lora", "num_layers": 1, "lora_parameters": {"rank": 8}}
+    r.files = {"adapter_config.json": config, "adapters.safetensors": r.files["adapter_model.safetensors"]}
+
+
 @cases.fault({"no-embedding-row": "fail"}, "files special.rows", NEW, "its base, base", "modules_to_save", base=adapter)
 def token_without_a_row(r):
     append(r)

@@ -135,6 +135,37 @@ def test_a_source_is_compared_with_part_or_all_of_a_repository(tmp_path, hub, qu
     assert "There is no such folder either" in check(tmp_path, "o/m", "--gguf", "o/typo", **hub.variables).err
 
 
+@pytest.mark.parametrize(
+    ("tag", "expected"),
+    [
+        ("Q4_K_M", "m-Q4_K_M.gguf"),
+        ("latest", "m-Q4_K_M.gguf"),
+        ("f16", "m.F16.gguf"),
+        ("Q8", NAMES[0]),
+        ("m-Q4_0.gguf", "m-Q4_0.gguf"),
+    ],
+)
+def test_a_quantisation_is_named_as_in_llama_cpp_and_ollama(tmp_path, hub, quants, tag, expected):
+    others = dict.fromkeys(("m-Q4_K_M.gguf", "m.F16.gguf", "m-BF16.gguf"), (quants / NAMES[1]).read_bytes())
+    hub.push(files_of(quants) | others, "o/q")
+    hub.push(byte_level().files)
+    alone = check(tmp_path, f"o/q:{tag}", *FILES_ONLY, **hub.variables)
+    assert (alone.code, list(alone.report["models"])) == (0, [f"q+{expected}"])
+    compared = check(tmp_path, "o/m", "--gguf", f"o/q:{tag}", *FILES_ONLY, **hub.variables)
+    assert (compared.code, list(compared.report["models"])) == (0, ["m", f"m+{expected}"])
+
+
+def test_a_quantisation_that_is_not_there_is_answered_with_those_that_are(tmp_path, hub, quants):
+    hub.push(files_of(quants), "o/q", "v1")
+    run = check(tmp_path, "o/q:Q5_0", "--revision", "v1", **hub.variables)
+    assert (run.code, "no GGUF has Q5_0 in its name" in run.err, "m-Q4_K.gguf" in run.err) == (2, True, True)
+
+
+def test_a_repository_of_over_a_thousand_files_is_listed_whole(tmp_path, hub, quants):
+    hub.push({f"notes/{number}.txt": b"" for number in range(1500)} | files_of(quants), "o/q")
+    assert list(check(tmp_path, "o/q", *FILES_ONLY, **hub.variables).report["models"]) == list(named("q", NAMES))
+
+
 def test_ollamas_files_hold_for_every_gguf_of_a_repository(tmp_path, hub, quants):
     hub.push(files_of(quants) | {"params": {"stop": ["\n"]}}, "o/q")
     run = check(tmp_path, "o/q", "--backend", "files", "-k", "chat.modelfile", **hub.variables)

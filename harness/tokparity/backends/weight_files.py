@@ -66,7 +66,7 @@ def in_folder(release: Release) -> WeightFiles:
     if not adapter or missing:
         return WeightFiles(Place(weights.prefix + main), large, small, missing)
     if ADAPTER_TENSORS not in adapter.weights.names():
-        raise UnavailableError(f"the adapter has no {ADAPTER_TENSORS}, and tokparity loads no pickle")
+        raise UnavailableError(f"the adapter has no {ADAPTER_TENSORS}, which is the one format that is run: merge it")
     large[f"{ADAPTER_FOLDER}/{ADAPTER_TENSORS}"] = adapter.weights, ADAPTER_TENSORS
     small[f"{ADAPTER_FOLDER}/{hf.ADAPTER_CONFIG}"] = folder.path / hf.ADAPTER_CONFIG
     return WeightFiles(Place(ADAPTER_TENSORS), large, small)

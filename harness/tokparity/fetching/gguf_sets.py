@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 
 from tokparity.core.errors import TokparityError, naming
 from tokparity.core.storage import cache_path, digest, local_path, write_atomically
+from tokparity.core.text import listing
 from tokparity.fetching import hub
 from tokparity.fetching.remote import RemoteFile
 from tokparity.release import modelfile
@@ -24,7 +25,8 @@ LOOKS_LIKE_A_PATH = re.compile(r"[./~\\]|[A-Za-z]:")
 _PART_NUMBER = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf(?:$|\?))")
 _WILDCARD = re.compile(r"[*?[]")
 _REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
-_HUB_ID = re.compile(rf"{_REPO}(?:@(?P<revision>.+))?(?P<path>)")
+_HUB_ID = re.compile(rf"{_REPO}(?::(?P<tag>[\w.-]+))?(?:@(?P<revision>.+))?(?P<path>)")
+_DEFAULT_TAG = "Q4_K_M"  # what the hub gives Ollama for the tag "latest"
 _ON_THE_HUB = re.compile(
     rf"hf://(?:models/|(?!datasets/|spaces/)){_REPO}(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?/?(?P<path>.*)"
 )
@@ -63,6 +65,8 @@ class Finder:
             found = self._in_folder(source, source, _files_under(path))
         elif self.is_glob(source):
             found = self._matching(source)
+        elif has_tag(source, self.base):
+            found = self._on_the_hub(source, _HUB_ID)
         elif os.path.lexists(path) or _is_gguf(source) or LOOKS_LIKE_A_PATH.match(source):
             return None
         else:
@@ -92,6 +96,8 @@ class Finder:
     def as_a_set(self, source: str, revision: str | None) -> str | None:
         """If what was given as the model has GGUFs and no model files, return it as a `gguf` source."""
         path = local_path(source, self.base)
+        if has_tag(source, self.base):
+            return f"{source}@{revision}" if revision else source
         if not path.is_dir() and not self.is_glob(source):
             names = self._names_on_the_hub(source, revision)
             has_model_files = hub.matching([name for name in names if "/" not in name], _MODEL_FILES)
@@ -160,7 +166,9 @@ class Finder:
         if path in names:
             return None
         home = hub.download(repo, revision, modelfile.PATTERNS, offline=self.offline, known=self.listings).path
-        chosen = (name for name in names if not path or name.startswith(f"{path}/") or _matches(name, path))
+        chosen = [name for name in names if not path or name.startswith(f"{path}/") or _matches(name, path)]
+        if tag := match.groupdict().get("tag"):
+            chosen = _with_tag(source, ggufs_among(names), tag)
         # By commit, so that a push in the middle of the run changes nothing.
         found = (Member(f"hf://{repo}@{commit}/{name}", name, source, home, commit) for name in ggufs_among(chosen))
         return list(filter(self._is_a_model, found))
@@ -192,6 +200,23 @@ class Finder:
             return b""
         with path.open("rb") as stream:
             return stream.read(_HEAD_BYTES)
+
+
+def has_tag(source: str, base: Path) -> bool:
+    """Tell whether a source names a quantisation as llama.cpp and Ollama do, as in OWNER/REPO:Q4_K_M."""
+    match = _HUB_ID.fullmatch(source)
+    is_local = LOOKS_LIKE_A_PATH.match(source) or os.path.lexists(local_path(source, base))
+    return bool(match and match["tag"] and not is_local)
+
+
+def _with_tag(source: str, names: list[str], tag: str) -> list[str]:
+    """Choose the files by llama.cpp's rule, under which F16 does not match BF16. Ollama also takes a file's name."""
+    wanted = _DEFAULT_TAG if tag == "latest" else tag
+    pattern = re.compile(rf"(^|[-./]){re.escape(wanted)}([.-]|\Z)", re.IGNORECASE)
+    chosen = list(filter(pattern.search, names))
+    if names and not chosen:
+        raise TokparityError(f"{source}: no GGUF has {wanted} in its name. There are: {listing(names, limit=40)}")
+    return chosen
 
 
 def first_part(source: str) -> str:

@@ -25,6 +25,7 @@ from tokparity.fetching.remote import RETRY, explain_refusal
 GO_ONLINE = "Run once without --offline, HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE."
 _TIMEOUT = 20.0
 _AT_ONCE = 8
+_MOST_SIBLINGS = 1000  # the hub may cut a longer list of files short, and gives the whole one only in pages
 
 Listing = tuple[str, list[str]]  # a commit and its files
 Listings = dict[str, Listing | str]  # what the hub has told one run, or why it did not
@@ -165,7 +166,7 @@ def _listed_files(repo: str, commit: str) -> list[str]:
 
 def _ask_for_files(repo: str, revision: str | None) -> Listing:
     """Make the request that HfApi.model_info makes. That method is not used, since it gives up at the first 429."""
-    from huggingface_hub import constants, errors, utils
+    from huggingface_hub import HfApi, constants, errors, utils
 
     api: Any = utils
     url = f"{constants.ENDPOINT}/api/models/{repo}"
@@ -180,7 +181,10 @@ def _ask_for_files(repo: str, revision: str | None) -> Listing:
             way_out = "Give a branch, tag or commit."
             raise TokparityError(f'{repo}: the hub has no revision "{revision}". {way_out}') from error
         info = response.json()
-        return info["sha"], [file["rfilename"] for file in info.get("siblings") or []]
+        names = [file["rfilename"] for file in info.get("siblings") or []]
+        if not 0 < len(names) < _MOST_SIBLINGS:
+            names = HfApi(endpoint=constants.ENDPOINT).list_repo_files(repo, revision=info["sha"])
+        return info["sha"], names
 
 
 def _folder_in_hub_cache(repo: str) -> Path:

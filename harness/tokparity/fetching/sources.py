@@ -29,8 +29,6 @@ from tokparity.release.hf.folder import Folder
 from tokparity.release.hf.matrices import BASE, Adapter, Weights, adapter_embeddings, trainable_ids
 from tokparity.release.release import Release
 
-_BASE_KEY = "base_model_name_or_path"
-
 
 class Sources(Protocol):
     """The keys of a models.yaml entry that say where the model's files are."""
@@ -108,19 +106,25 @@ def _fetch_model(entry: Sources, source: str, base: Path, offline: bool, known: 
         try:
             release = _with_base(release, folder, weights, base, offline)
         except TokparityError as error:
-            way_out = f"Set {_BASE_KEY} in {hf.ADAPTER_CONFIG} to its folder or id, or check the merged model."
+            way_out = f"Set {_base_key(folder)} in {hf.ADAPTER_CONFIG} to its folder or id, or check the merged model."
             problem = f"this is an adapter, and its base cannot be had: {str(error).rstrip('.')}"
             raise TokparityError(f"{source}: {problem}. {way_out}", paths=error.paths) from error
     _require_tokenizer(source, release.folder or folder)
     return release
 
 
+def _base_key(adapter: Folder) -> str:
+    """Return the key that names an adapter's base. mlx-lm writes a file of the same name as PEFT's, with other keys."""
+    config = adapter.json(hf.ADAPTER_CONFIG)
+    return "model" if "model" in config and "peft_type" not in config else "base_model_name_or_path"
+
+
 def _with_base(release: Release, folder: Folder, weights: Weights, manifest_folder: Path, offline: bool) -> Release:
     """Fetch the base of the adapter in `folder`, and return the release as if the two were merged."""
     config = folder.json(hf.ADAPTER_CONFIG)
-    name, revision = config.get(_BASE_KEY), config.get("revision")
+    name, revision = config.get(_base_key(folder)), config.get("revision")
     if not (name and isinstance(name, str) and isinstance(revision, str | None)):
-        raise TokparityError(f'"{_BASE_KEY}" must be text, and "revision" text or null.')
+        raise TokparityError(f'"{_base_key(folder)}" must be text, and "revision" text or null.')
     # PEFT takes a path from the working folder, and ignores the revision of a local base.
     found_in = next((start for start in (Path.cwd(), manifest_folder) if local_path(name, start).is_dir()), None)
     if found_in:
