@@ -39,6 +39,12 @@ def pad_id_is_a_list(r):
     r.ids["pad_token_id"] = r.ids["eos_token_id"]
 
 
+@onnx_fault({UNREADABLE: "fail"}, "model.image_token_id is null", "set model.image_token_id to 0")
+def the_right_id_is_zero(r):
+    r.config["image_token_id"] = 0
+    r.ids["image_token_id"] = None
+
+
 @onnx_fault({UNREADABLE: "fail"}, "model.bos_token_id is null")
 def bos_id_is_null(r):
     r.ids["bos_token_id"] = None

@@ -118,8 +118,10 @@ def unreadable_genai_ids(model: Model, ids: dict[str, Any]) -> Iterator[Fault]:
         numbers = stored if key == "eos_token_id" and isinstance(stored, list) else [stored]
         if not all(type(number) in (int, float) for number in numbers):
             in_source = _source_ids(model, key)
-            right_value = in_source if key == "eos_token_id" else next(iter(in_source), None)
-            yield GenaiIdUnreadable(place=_GENAI_MODEL.child(key), stored=stored, right_value=right_value or None)
+            right_value: int | list[int] | None = None
+            if in_source:
+                right_value = in_source if key == "eos_token_id" else in_source[0]
+            yield GenaiIdUnreadable(place=_GENAI_MODEL.child(key), stored=stored, right_value=right_value)
 
 
 def differing_genai_ids(model: Model, ids: dict[str, Any]) -> Iterator[Fault]:
