@@ -163,6 +163,27 @@ def test_a_model_in_another_folder_is_gated_by_name(tmp_path):
     assert gate("v3", "--name", "v1").code == 0
 
 
+def test_check_gates_its_own_run(tmp_path):
+    release = byte_level()
+    release.gguf["tokenizer.ggml.pre"] = "gpt-2"
+    write_models(tmp_path, [release.write(tmp_path / "1") | {"name": "m"}])
+    gated = (*FAST, "-k", "loading. or parity.text", "--baseline", "baseline.json")
+    missing = check(tmp_path, *gated)
+    assert (missing.code, missing.report) == (2, None)
+    assert check(tmp_path, *gated[:-2]).code == 1
+    assert tokparity(*missing.err.split("`")[1].split()[1:], cwd=tmp_path).code == 0
+    same = check(tmp_path, *gated)
+    assert (same.code, "gguf-pre-wrong" in same.out, "the gate passes" in same.out) == (0, True, True)
+    assert check(tmp_path, *gated, "--shard", "1/2").code == 2
+    assert check(tmp_path, *gated, "--require", "gguf", "--gguf", "gone.gguf").code == 2
+    release.tokenizer["truncation"] = {"max_length": 8, "strategy": "LongestFirst", "stride": 0}
+    write_models(tmp_path, [release.write(tmp_path / "2") | {"name": "m"}])
+    broken = check(tmp_path, *gated)
+    assert (broken.code, "to accept this run: tokparity gate reports/report.json" in broken.out) == (1, True)
+    write_models(tmp_path, [{"name": "m", "hf": "./gone"}])
+    assert check(tmp_path, *gated).code == 2
+
+
 def test_a_report_that_has_lost_its_fingerprints_fails(tmp_path):
     loaded, baseline = cell("m files loading.files"), tmp_path / "baseline.json"
     whole = save(tmp_path / "1.json", loaded, info={"fingerprints": {"the vocabulary": "abc"}})

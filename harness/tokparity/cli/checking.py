@@ -20,6 +20,7 @@ from tokparity.backends.workspace import Workers
 from tokparity.cache import store
 from tokparity.cli.display import ProgressDisplay
 from tokparity.cli.interrupts import raise_if_interrupted
+from tokparity.cli.reports import run_gate, update_command
 from tokparity.cli.selection import lent_workers
 from tokparity.cli.waiting import waiting_for
 from tokparity.config.plan import Plan
@@ -32,6 +33,7 @@ from tokparity.plugin.cells import LENT_WORKERS
 from tokparity.plugin.controller import LENT_BUILDER
 from tokparity.plugin.options import PLAN
 from tokparity.plugin.report_builder import ReportBuilder
+from tokparity.reporting.baseline import read_baseline
 from tokparity.reporting.folder import REPORT
 from tokparity.reporting.outputs import write_reports
 from tokparity.reporting.terminal import output_console, print_report, say
@@ -43,9 +45,11 @@ _MODELS_FOR_A_JOB = 12
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
-def run_check(*, keyword: str | None, jobs: int, verbose: bool, **options: Any) -> int:
+def run_check(*, keyword: str | None, jobs: int, verbose: bool, baseline: Path | None, **options: Any) -> int:
     with waiting_for("starting"):
         plan = plan_for(**options)
+    if baseline:
+        _require_gate(plan, baseline)
     store.size_limit()  # it raises on a bad setting, which is better reported before the run than after it
     report, problem = run_plan(plan, keyword=keyword or "", jobs=jobs, workers=lent_workers())
     verdict = RunVerdict(report, strict=plan.strict, require=plan.require, fail_on=plan.fail_on)
@@ -56,9 +60,22 @@ def run_check(*, keyword: str | None, jobs: int, verbose: bool, **options: Any) 
     if problem:
         raise problem
     say(f"reports are in {plan.out}", "dim")
+    if baseline and verdict.conclusion.exit_code != 2:
+        say("")
+        return run_gate(report=plan.out / REPORT, baseline=baseline, strict=plan.strict, fail_on=plan.fail_on)
     if command := next_command(verdict, plan):
         say(f"next: {command}", "bold")
     return verdict.conclusion.exit_code
+
+
+def _require_gate(plan: Plan, baseline: Path) -> None:
+    """Raise before the run if its report could not be compared with this baseline."""
+    if plan.shard and plan.shard.count > 1:
+        raise TokparityError("--baseline needs a whole run. Join the shards with `tokparity merge`, and gate that.")
+    if not baseline.exists():
+        way_out = f"run the check without --baseline, and then `{update_command(plan.out / REPORT, baseline)}`"
+        raise TokparityError(f"{baseline}: no such file. To make it, {way_out}.")
+    read_baseline(baseline)
 
 
 def run_plan(

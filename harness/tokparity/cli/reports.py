@@ -20,7 +20,13 @@ from tokparity.reporting.verdict import RunVerdict
 
 
 def run_gate(
-    *, report: Path, baseline: Path, update: bool, strict: bool, fail_on: tuple[str, ...], markdown: Path | None
+    *,
+    report: Path,
+    baseline: Path,
+    strict: bool,
+    fail_on: tuple[str, ...],
+    update: bool = False,
+    markdown: Path | None = None,
 ) -> int:
     parties = parties_in(fail_on)
     current = read_report(report)
@@ -41,10 +47,15 @@ def run_gate(
         new = {row.partition("+")[0] for row in current.models}
         if len(old) == len(new) == 1 and old != new:
             say(f"if this is the baseline's model, check it with --name {shell_word(old.pop())}")
-        say(f"{gate.conclusion(result)}: the gate fails. To accept this run, add --update.", STYLES[Status.FAIL])
+        say(f"{gate.conclusion(result)}: the gate fails", STYLES[Status.FAIL])
+        say(f"to accept this run: {update_command(report, baseline)}")
         return 1
     say(f"{gate.conclusion(result)}: the gate passes", STYLES[Status.PASS])
     return 0
+
+
+def update_command(report: Path, baseline: Path) -> str:
+    return f"tokparity gate {shell_word(str(report))} --baseline {shell_word(str(baseline))} --update"
 
 
 def run_merge(*, reports: tuple[Path, ...], out: Path) -> int:
