@@ -46,7 +46,9 @@ def merges(tokenizer: Json) -> list[str]:
     """List the merges as GGUF stores them: the two parts joined by a space, with Ġ for a space inside a part."""
     joined = []
     for merge in tokenizer.get("model", {}).get("merges", []):
-        if isinstance(merge, list):
+        if isinstance(merge, list) and len(merge) == 2 and (text := f"{merge[0]} {merge[1]}").count(" ") == 1:
+            joined.append(text)  # nearly all are such, and this is three times as fast
+        elif isinstance(merge, list):
             joined.append(" ".join([str(part).replace(" ", "Ġ") for part in merge]))
         else:
             joined.append(str(merge))
