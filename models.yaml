@@ -1,5 +1,5 @@
 # Chat models also go through the servers, which `make engines` installs.
-for-chat: &for-chat [tokenizers, hf, gguf, gguf-native, exllamav2, llama-server, ollama, vllm, mlx]
+for-chat: &for-chat [tokenizers, hf, gguf, gguf-native, exllamav2, llama-server, ollama, vllm, sglang, mlx]
 
 models:
   - name: smollm2
@@ -55,6 +55,32 @@ models:
         grade: warn
         reason: the tokenizer pads with its EOS, while the configs name the dedicated pad token
 
+  - name: granite-4.0-350m
+    hf: ibm-granite/granite-4.0-350m
+    gguf: convert
+    backends: *for-chat
+    expect: {eos: <|end_of_text|>, stops: [<|end_of_text|>]}
+    known:
+      - backend: ollama
+        code: chat-sent-bare
+        reason: the release has no Modelfile, and Ollama 0.24 runs no Jinja
+
+  - name: smolvlm
+    hf: HuggingFaceTB/SmolVLM-256M-Instruct
+    gguf: convert
+    backends: *for-chat
+    expect: {eos: <end_of_utterance>, stops: [<end_of_utterance>]}
+    known:
+      - backend: ollama
+        code: chat-sent-bare
+        reason: the release has no Modelfile, and Ollama 0.24 runs no Jinja
+      - backend: [hf, vllm, mlx]
+        code: class-overrides-pipeline
+        reason: transformers 5 drops the digit split, because tokenizer_class is GPT2Tokenizer
+      - code: byte-tokens-missing
+        grade: warn
+        reason: it has SmolLM2's vocabulary, which lacks eight bytes
+
   - name: gpt2
     hf: openai-community/gpt2
     gguf: convert
@@ -88,7 +114,7 @@ models:
   - name: bert-base-uncased
     hf: google-bert/bert-base-uncased
     gguf: convert
-    known:
+    known: &wordpiece-in-llama-cpp
       - backend: gguf
         code: wordpiece-truncates-decomposition
         reason: llama.cpp's NFD keeps one code point of each character, so Korean loses its vowels
@@ -107,6 +133,11 @@ models:
         code: space-sign-in-text
         grade: warn
         reason: llama.cpp marks the start of a word with U+2581, and reads one in the text as that mark
+
+  - name: all-minilm
+    hf: sentence-transformers/all-MiniLM-L6-v2
+    gguf: convert
+    known: *wordpiece-in-llama-cpp
 
   # llama.cpp's converter refuses the architectures of these three.
   - name: roberta-base

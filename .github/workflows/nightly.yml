@@ -33,7 +33,7 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - run: make programs
       - name: Keep the counterexamples of earlier nights
         uses: actions/cache@v5
@@ -45,6 +45,11 @@ jobs:
         env:
           TOX_ENV: ${{ matrix.engines == 'latest' && 'shard-latest' || 'shard' }}
           SHARD: ${{ matrix.shard }}
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      - if: matrix.shard == 1
+        run: pipx run tox run -e "$TOX_ENV" -- --seed "$SEED" --out reports/part/weights
+        env:
+          TOX_ENV: ${{ matrix.engines == 'latest' && 'weights-latest' || 'weights' }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
@@ -102,8 +107,12 @@ jobs:
             git worktree add --orphan -b gh-pages site
           fi
       - name: Merge, publish and gate
-        run: pipx run tox run -e report -- "$SITE" --project "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+        run: >-
+          pipx run tox run -e report -- "$SITE" --project "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+          --url "${SITE_URL%/}${SITE#site}"
         env:
+          # Set the variable SITE_URL for a domain of your own.
+          SITE_URL: ${{ vars.SITE_URL || format('https://{0}.github.io/{1}', github.repository_owner, github.event.repository.name) }}
           SITE: ${{ matrix.site }}
       - name: Write the job summary
         if: ${{ !cancelled() }}
