@@ -22,12 +22,14 @@ def large_release(folder: Path) -> list[Figure]:
     model, figures = snapshot(MODEL), []
     loading = f"from transformers import AutoTokenizer; AutoTokenizer.from_pretrained({str(model)!r})"
     for what, python, options, target in (
-        (f"{NAME} with a ready GGUF, standard, all default backends", sys.executable, ["--gguf", ready_gguf(MODEL)], 4),
+        (f"{NAME} with a ready GGUF, standard, all default backends", sys.executable, ["--gguf", ready_gguf(MODEL)], 3),
         ("The same folder on the base install", python_without(folder / "base", *EXTRAS), [], 2),
     ):
         rounds = [(check(model, *options, python=python)[0], cost(python, "-c", loading)) for _ in range(3)]
         ours, load = (statistics.median(one.seconds for one in same) for same in zip(*rounds, strict=True))
         figures.append(Figure(f"{what}, against loading it in `AutoTokenizer`", ours, load, at_most=target))
+        floor = statistics.median(run.floor for run, _ in rounds)
+        figures.append(Figure("Its floor, against the same", floor, load))
     return figures
 
 

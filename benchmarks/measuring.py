@@ -38,6 +38,12 @@ class Cost:
     seconds: float
     megabytes: float
     cpu_seconds: float
+    own_cpu_seconds: float  # of the first process alone
+
+    @property
+    def floor(self) -> float:
+        """The seconds that the engines alone would take, if their work were spread evenly over the cores."""
+        return (self.cpu_seconds - self.own_cpu_seconds) / len(os.sched_getaffinity(0))
 
 
 def cost(*command: object, one_core: bool = False, exit_codes: tuple[int, ...] = (0,), **variables: str) -> Cost:
@@ -56,13 +62,15 @@ def cost(*command: object, one_core: bool = False, exit_codes: tuple[int, ...] =
             list(map(str, command)), stdout=log, stderr=subprocess.STDOUT, env=os.environ | variables, preexec_fn=pin
         )
         threading.Thread(target=watch).start()
-        _, status, usage = os.wait4(process.pid, 0)  # psutil's own wait polls
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # psutil's own wait polls
         seconds = time.perf_counter() - start
+        own_times = process.cpu_times()
+        _, status, usage = os.wait4(process.pid, 0)
         done.set()
         if os.waitstatus_to_exitcode(status) not in exit_codes:
             log.seek(0)
             sys.exit(log.read().decode(errors="replace")[-4000:])
-    return Cost(seconds, max(sizes) / 2**20, usage.ru_utime + usage.ru_stime)
+    return Cost(seconds, max(sizes) / 2**20, usage.ru_utime + usage.ru_stime, own_times.user + own_times.system)
 
 
 def check(

@@ -14,6 +14,7 @@ from gguf_header import header
 from history import history
 from own_chats import chats
 from replies import replies
+from servers import servers
 from sweep import sweep
 from training import callback
 
@@ -30,6 +31,7 @@ BENCHMARKS = {
         large.long_template,
         header,
         replies,
+        servers,
         chats,
         callback,
         history,

@@ -12,6 +12,7 @@ from tokparity.fetching.converter import convert
 from tokparity.fetching.hub import download
 from tokparity.release.hf.folder import FILE_PATTERNS, Folder
 
+GRANITE = "ibm-granite/granite-4.0-350m"
 SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 SMOLLM2, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 
