@@ -51,6 +51,8 @@ def test_the_note_names_a_command_that_marks_just_the_replies(tmp_path, template
     (tmp_path / "m/chat_template.jinja").write_text(tagged)
     again = check(tmp_path, "m", "--use", "chat,training", "--backend", "files", "-k", "chat.tags or chat.training")
     assert ([cell["status"] for cell in again.cells()], again.findings()) == (["pass", "pass"], [])
+    portable = check(tmp_path, "m", "--backend", "files", "-k", "chat.portable")  # a trainer's callback runs this
+    assert {cell["status"] for cell in portable.cells()} <= {"pass", "note"}
 
 
 def test_data_that_could_fool_the_mask_is_refused_in_training(tmp_path):

@@ -45,7 +45,7 @@ _TAGGING = """\
     {%- set body = piece[:-(joiner | length)] if goes_on else piece %}
     {%- set scan.length = 0 %}
     {%- for closer in closers if closer in body %}
-        {%- set length = body.index(closer) + closer | length %}
+        {%- set length = body.split(closer)[0] | length + closer | length %}
         {%- set scan.length = [scan.length or length, length] | min %}
     {%- endfor %}
     {%- if scan.length %}
