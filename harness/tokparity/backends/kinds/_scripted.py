@@ -13,7 +13,7 @@ from tokparity.backends.protocol import Answer, Chat, Description, Ids, Request,
 from tokparity.backends.web import assemble_answer, chat_body, completion_body
 
 # Many parsers read the commonest syntax. These are the ones that other models usually borrow, with the best first.
-_USUAL_PARSERS = ("qwen25", "hermes", "qwen3_coder", "llama3_json", "llama3", "deepseek_r1", "deepseek-r1", "qwen3")
+_USUAL_PARSERS = ("qwen", "hermes", "qwen3_coder", "llama3_json", "llama3", "deepseek_r1", "deepseek-r1", "qwen3")
 
 
 def steps_of(request: Request) -> Iterator[Ids]:
