@@ -122,5 +122,5 @@ def test_its_results_are_cached_until_its_program_or_a_library_changes(tmp_path)
 def test_it_does_not_outlive_a_kill(tmp_path):
     entry = byte_level().write(tmp_path / "m")
     write_models(tmp_path, [entry | {"name": f"m{number}"} for number in range(50)])
-    command = [sys.executable, "-m", "tokparity", "check", *QUICK]
+    command = [sys.executable, "-m", "tokparity", "check", *QUICK, "--no-cache"]
     assert survivors_of_a_kill(command, once="127.0.0.1", cwd=tmp_path) == []

@@ -3,7 +3,7 @@
 import pytest
 
 from agreement import MARKDOWN
-from releases import byte_level
+from releases import SPARE, byte_level
 from reports import cell, finding, load, publish, report, save
 from running import FAST, check, tokparity, write_models
 from tokparity.reporting.baseline import baseline_json, baseline_of, read_baseline
@@ -176,7 +176,7 @@ def test_check_gates_its_own_run(tmp_path):
     assert (same.code, "gguf-pre-wrong" in same.out, "the gate passes" in same.out) == (0, True, True)
     assert check(tmp_path, *gated, "--shard", "1/2").code == 2
     assert check(tmp_path, *gated, "--require", "gguf", "--gguf", "gone.gguf").code == 2
-    release.tokenizer["truncation"] = {"max_length": 8, "strategy": "LongestFirst", "stride": 0}
+    release.rename(SPARE, "<|renamed|>")
     write_models(tmp_path, [release.write(tmp_path / "2") | {"name": "m"}])
     broken = check(tmp_path, *gated)
     assert (broken.code, "to accept this run: tokparity gate reports/report.json" in broken.out) == (1, True)

@@ -93,6 +93,10 @@ class Column:
         return described(self.named_kind).model_copy(update=changes)
 
     @property
+    def reads_modelfile(self) -> bool:
+        return self.kind.reads == "gguf-modelfile"
+
+    @property
     def uses_chat_template(self) -> bool:
         """Whether the installed version runs Jinja templates. With none installed, the current one is meant."""
         since = self.kind.uses_chat_template_since

@@ -40,9 +40,7 @@ def _naming_the_model(plan: Plan, key: CellKey, finding: Finding) -> tuple[str, 
         first, *others = map(public_url, entry.gguf)
         return first, [word for source in others for word in ("--gguf", source)]
     # A Modelfile and the other quantisations come with the whole set of GGUFs, and not with one of its files.
-    needs_the_set = reads & (Reads.MODELFILES | Reads.SIBLINGS) or (
-        key.column and key.column.kind.reads == "gguf-modelfile"
-    )
+    needs_the_set = reads & (Reads.MODELFILES | Reads.SIBLINGS) or (key.column and key.column.reads_modelfile)
     gguf = row.member.of if row.member and needs_the_set and not finding.chat else public_url(row.gguf or "")
     options = []
     if entry.hf and gguf:

@@ -41,6 +41,7 @@ class Format:
     converted = False  # a converter made it from the other files
     stands_alone = False  # its own library reads it, with no need of transformers or the JSON files
     reader_wraps = False  # that library says what goes around text, even though it lets its caller choose
+    reader_finds_special_tokens = True  # if not, that library takes a special token in a text for plain words
 
     file: str | None = ""  # the file that holds its tokenizer; empty for a whole folder
     settings = Settings()

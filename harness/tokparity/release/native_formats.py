@@ -45,6 +45,7 @@ class VersionedModel(SentencePieceModel):
     readers = ("mistral-common", "sentencepiece")
     stands_alone = True
     reader_wraps = True
+    reader_finds_special_tokens = False
     lists_special_tokens = True
 
     @property
@@ -67,6 +68,7 @@ class Tekken(FolderFormat):
     readers: tuple[str, ...] = ("mistral-common",)
     stands_alone = True
     reader_wraps = True
+    reader_finds_special_tokens = False
     file: str = hf.TEKKEN
 
     def __init__(self, folder: Folder) -> None:

@@ -9,7 +9,6 @@ from tokparity.core.faults import FAIL, NOTE, Fault, Fix
 from tokparity.core.results import Example
 from tokparity.facts.model import Model
 from tokparity.inputs.corpus import PROSE
-from tokparity.release.native_formats import Tekken, VersionedModel
 
 _ADDED_TOKENS = 16  # how many are sent from each end of the vocabulary
 
@@ -71,9 +70,8 @@ def sample_texts(model: Model) -> list[str]:
     """List prose, code and some added tokens. A fine-tune adds its tokens last, or renames some among the first."""
     texts = [PROSE["English"], PROSE["Russian"] + PROSE["Chinese"], "def f(x):\n    return x[12345] * 2.5  # 🙂"]
     added = [token.text for token in sorted(model.vocabulary.added_tokens.values(), key=lambda token: token.id)]
-    # vLLM serves such a release through mistral-common, which takes special tokens for plain text.
-    is_for_mistral_common = bool(model.release.format_of(Tekken) or model.release.format_of(VersionedModel))
-    if added and not is_for_mistral_common:
+    # A server may use the library of any of the release's files, as vLLM uses mistral-common.
+    if added and all(files.reader_finds_special_tokens for files in model.release.formats):
         texts.append("".join(dict.fromkeys(added[:_ADDED_TOKENS] + added[-_ADDED_TOKENS:])))
     return texts
 

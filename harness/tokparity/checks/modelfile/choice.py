@@ -7,6 +7,7 @@ in each template, so the same words are looked for here as in server/images.go o
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokparity.backends.registry import Column
 from tokparity.checks.modelfile.stops import stop_rule_version
 from tokparity.checks.modelfile.template import missing_tools, template_faults
 from tokparity.core.faults import FAIL, NOTE, WARN, Fault, Fix
@@ -14,7 +15,6 @@ from tokparity.facts.model import Model
 from tokparity.release import go_template
 from tokparity.release.modelfile import Instruction, Modelfile
 
-_ENGINE = "ollama"
 _JINJA_RESULT_WORDS = (
     "tool_response",
     "tool_results",
@@ -51,7 +51,7 @@ def faults_of_template(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
         yield from template_faults(model, template)
         return
     is_passed_over = _is_passed_over(model, template)
-    is_unused = is_passed_over and model.plan.columns[_ENGINE].uses_chat_template
+    is_unused = is_passed_over and all(column.uses_chat_template for column in _readers(model))
     if is_unused:
         yield ModelfileTemplateUnused(place=template.place)
     for fault in template_faults(model, template):
@@ -65,8 +65,13 @@ def faults_of_template(model: Model, modelfile: Modelfile) -> Iterator[Fault]:
 
 def engine_versions(model: Model) -> list[str | None]:
     """Return the versions of the engines whose rules the check follows, so that a cached result ends with them."""
-    ollama = model.plan.columns[_ENGINE].version if model.release.modelfiles else None
-    return [ollama, *stop_rule_version(model)]
+    readers = _readers(model) if model.release.modelfiles else []
+    return [*(column.version for column in readers), *stop_rule_version(model)]
+
+
+def _readers(model: Model) -> list[Column]:
+    """List every version of Ollama that this run knows, whether or not it is chosen."""
+    return [column for column in model.plan.columns.values() if column.reads_modelfile]
 
 
 def _is_passed_over(model: Model, template: Instruction) -> bool:
