@@ -38,7 +38,16 @@ def llama_server(release, folder, says, *options, calls=CALL):
         for cue, text in (("Ġwater", says), ("Ġriver", calls))
     )
     probe = Probe(scripts, release.id("Ġthe"), release.config["vocab_size"])
-    path, port = StagedGguf(Model(plan.rows[0], plan, Workers()).release).write_probe(probe, folder), free_port()
+    with serving_gguf(
+        StagedGguf(Model(plan.rows[0], plan, Workers()).release).write_probe(probe, folder), folder, *options
+    ) as url:
+        yield url
+
+
+@contextmanager
+def serving_gguf(path, folder, *options):
+    """Start llama-server with its log in the folder, and yield its URL."""
+    port = free_port()
     command = [find_program("llama-server"), "-m", path, "--host", "127.0.0.1", "--port", port, "-c", 2048, "-t", 1]
     command += ["-np", 1, "--no-warmup", "--no-webui", "--offline", "--fit", "off", "--cache-ram", 0, *options]
     with (folder / "log").open("w") as log, subprocess.Popen(map(str, command), stdout=log, stderr=log) as server:

@@ -35,9 +35,7 @@ def test_every_command_option_and_key_is_listed():
         ]
         assert [word for word in words if word not in page("commands.md")] == []
     assert [key for key in (*Entry.model_fields, *Known.model_fields) if f"`{key}`" not in page("models.md")] == []
-    assert [
-        key for key in list(inspect.signature(check).parameters)[1:] if f"`{key}`" not in page("fine-tunes.md")
-    ] == []
+    assert [key for key in list(inspect.signature(check).parameters)[1:] if f"`{key}`" not in page("python.md")] == []
 
 
 def test_the_examples_of_models_yaml_load(tmp_path):

@@ -1,7 +1,7 @@
 """Conformance tests for the tokenizer files of language models, across engines."""
 
 # Workers import this package under other interpreters, so it imports nothing until a name is asked for.
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = ["CheckFailedError", "Report", "TokparityCallback", "TokparityError", "check"]
 
 TYPE_CHECKING = False

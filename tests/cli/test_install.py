@@ -1,27 +1,22 @@
-"""The README's commands, as a newcomer runs them: the wheel with no extras, in an environment of its own."""
+"""The README and the guides that need no extras, run on the wheel in an environment of its own."""
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
-from public_models import SMOLLM2, SMOLLM3, named
+from guides import assert_shown, follow, run
 from running import ROOT
-from tokparity.fetching.hub import download
-from tokparity.release.hf.folder import FILE_PATTERNS
 
 pytestmark = pytest.mark.slow
 
 README = (ROOT / "README.md").read_text()
-
-
-def blocks(language):
-    return "".join(re.findall(f"```{language}\n(.*?)```", README, re.DOTALL)).splitlines()
+MAKE_VENV, INSTALL, FIRST_CHECK = re.search("```sh\n(.*?)\n```", README)[1].split(" && ")
 
 
 def link_requirements(distribution, site, seen, extra=""):
@@ -38,31 +33,45 @@ def link_requirements(distribution, site, seen, extra=""):
                 link_requirements(installed, site, seen, its_extra)
 
 
-def test_the_commands_of_the_readme(tmp_path):
-    install, *commands = (line.replace(SMOLLM3["hf"], " ".join(named(SMOLLM3))) for line in blocks("sh"))
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    pip = [sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "env/bin/python"]
-    subprocess.run([*pip, *install.split()[1:], "--no-deps"], cwd=ROOT, check=True)
-    (site,) = tmp_path.glob("env/lib/*/site-packages")
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A folder with the .venv that the README's first command makes."""
+    folder = tmp_path_factory.mktemp("install")
+    subprocess.run([sys.executable, *MAKE_VENV.split()[1:], "--without-pip"], cwd=folder, check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet", "--python", folder / ".venv/bin/python"]
+    subprocess.run([*pip, *INSTALL.split()[1:], "--no-deps"], cwd=ROOT, check=True)
+    (site,) = folder.glob(".venv/lib/*/site-packages")
     link_requirements(*metadata.distributions(path=[str(site)]), site, set())
     assert not (site / "torch").exists()
-    environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.defpath}", "PYTHONPATH": ""}
-    model = shutil.copytree(
-        download(SMOLLM2["hf"], SMOLLM2.get("revision"), FILE_PATTERNS, offline=False).path, tmp_path / "model"
-    )
-    first, *later = (
-        subprocess.run(line, shell=True, cwd=model, env=environment, capture_output=True, text=True)
-        for line in (*commands, *blocks("console")[:2])
-    )
-    assert [done.returncode for done in (first, *later)] == [1, 0, 1, 0, 0, 1, 0, 0, 0, 0], [first, *later]
-    assert later[-1].stdout.endswith("the gate passes\n")
-    shown = re.search("```text\n(.*?)```", README, re.DOTALL)[1].splitlines()
-    assert [line for line in shown if line not in first.stdout.splitlines()] == []
-    assert all(f"[{extra}] extra" in first.stdout for extra in ("torch", "llama-cpp", "exllamav2"))
-    assert "byte-tokens-missing" in (tmp_path / "model/site/index.html").read_text()
+    (folder / ".venv/bin/hf").symlink_to(Path(sys.executable).with_name("hf"))
+    return folder
 
 
-def test_the_make_targets_of_the_readme_exist():
-    targets = " ".join(re.findall(r"`make ([\w ]+)`", README)).split()
-    assert targets
+@pytest.fixture
+def environment(installed):
+    return os.environ | {"PATH": f"{installed / '.venv/bin'}:{os.defpath}", "PYTHONPATH": ""}
+
+
+def test_the_first_command_of_the_readme(installed, environment):
+    step = run(FIRST_CHECK, installed, environment)
+    assert_shown(re.search("```text\n(.*?)```", README, re.DOTALL)[1].splitlines(), step)
+    assert step.code == 1
+    assert all(f"[{extra}] extra" in step.printed for extra in ("torch", "llama-cpp", "exllamav2"))
+
+
+def test_the_guide_to_gating(environment, tmp_path):
+    steps = follow("gating.md", tmp_path, environment)
+    assert [step.code for step in steps if step.command == "tokparity check --baseline baseline.json"] == [0, 1]
+    assert steps[-1].code == 0
+
+
+def test_the_guide_to_publishing(environment, tmp_path):
+    follow("site.md", tmp_path, environment)
+    assert "byte-tokens-missing" in (tmp_path / "site/models/smollm2.html").read_text()
+
+
+def test_the_make_targets_of_the_manual_exist():
+    text = README + (ROOT / "CONTRIBUTING.md").read_text()
+    targets = " ".join(re.findall(r"(?:`|^)make ([\w ]+)(?:`|$)", text, re.MULTILINE)).split()
+    assert {"test", "engines"} <= set(targets)
     subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
