@@ -175,6 +175,8 @@ def test_check_gates_its_own_run(tmp_path):
     same = check(tmp_path, *gated)
     assert (same.code, "gguf-pre-wrong" in same.out, "the gate passes" in same.out) == (0, True, True)
     assert check(tmp_path, *gated, "--shard", "1/2").code == 2
+    unrun = check(tmp_path, *gated, "--weights", "--backend", "gguf", "-k", "loading or parity.text")
+    assert (unrun.code, "were not run" in unrun.err) == (2, True)
     assert check(tmp_path, *gated, "--require", "gguf", "--gguf", "gone.gguf").code == 2
     release.rename(SPARE, "<|renamed|>")
     write_models(tmp_path, [release.write(tmp_path / "2") | {"name": "m"}])

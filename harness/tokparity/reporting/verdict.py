@@ -418,8 +418,8 @@ class RunVerdict:
             return Conclusion(2, "no check ran")
         if self._has_one_that_counts(Status.FAIL):
             return Conclusion(1, "failed")
-        if name := self._model_whose_weights_were_skipped():
-            return Conclusion(2, f"the weights of {name} were asked for, and were not run")
+        if skipped := self.skipped_weights():
+            return Conclusion(2, skipped)
         beyond_loading = {cell.status for cell in report.results if not cell.check.startswith("loading.")}
         if Status.SKIPPED in beyond_loading and not any(status.ran for status in beyond_loading):
             return Conclusion(2, "nothing was checked beyond loading")
@@ -437,13 +437,13 @@ class RunVerdict:
             return True
         return any(found.status is status and counts(found, self.fail_on) for cell in cells for found in cell.findings)
 
-    def _model_whose_weights_were_skipped(self) -> str | None:
-        """A folder without weights may be there only as the source of GGUFs that have them."""
+    def skipped_weights(self) -> str | None:
+        """Say whose weights were asked for in vain. A folder without any may be only the source of GGUFs."""
         sources_run = {model.info.source for model in self.models.values() if model.ran_weights_in}
         for model in self.models.values():
             was_skipped = any(cell.check == _WEIGHTS_LOADING for cell in model.overall.skipped)
             if was_skipped and model.info.source not in sources_run:
-                return model.name
+                return f"the weights of {model.name} were asked for, and were not run"
         return None
 
     def _unmet_requirement(self) -> str | None:
