@@ -117,6 +117,8 @@ def test_its_results_are_cached_until_its_program_or_a_library_changes(tmp_path)
         program.write(b"rebuilt")
     assert not is_cached("./mine")
     assert [is_cached("./script") for _ in range(2)] == [False, False]
+    (tmp_path / "launched").symlink_to("mine")
+    assert [is_cached("./launched") for _ in range(2)] == [False, False]
 
 
 def test_it_does_not_outlive_a_kill(tmp_path):

@@ -109,7 +109,8 @@ class Server(Runtime):
             return []
         program = Path(found).resolve()
         with program.open("rb") as stream:
-            if stream.read(2) == b"#!":  # a script may start anything
+            # A script may start anything, and so may a launcher such as snap, which is linked under other names.
+            if stream.read(2) == b"#!" or program.name != Path(found).name:
                 return None
         matches = (glob.glob(pattern, root_dir=program.parent) for pattern in self.reads_files)  # noqa: PTH207
         return [program, *sorted({(program.parent / name).resolve() for names in matches for name in names})]

@@ -83,7 +83,15 @@ def _require_pass(workers: Workers, column: Column, capability: Capability) -> N
 
 def _key(column: Column, capability: Capability) -> str:
     code = _code_digest(column.kind.target.partition(":")[0])
-    return digest(column.kind.target, repr(column.runtime), column.python, column.version, code, capability.name)
+    engine = column.kind.target, repr(column.runtime), column.python, column.version, _installed_files(column)
+    return digest(engine, code, capability.name)
+
+
+def _installed_files(column: Column) -> list[object]:
+    """Describe what may change under one version of an engine: a server's build, and the libraries beside it."""
+    packages = Path(column.python).parent.parent.glob("lib/*/site-packages/*.dist-info")
+    builds = [(path.name, path.stat().st_mtime_ns) for path in column.runtime.files() or () if path.exists()]
+    return [*sorted(path.name for path in packages), *builds]
 
 
 @functools.cache

@@ -276,7 +276,8 @@ def _run_digest(model: Model) -> str:
     packages = [tuple(sorted(names)) for names in packages_by_python.values()]
     with ThreadPoolExecutor() as threads:
         installed = list(threads.map(_installation_digest, packages_by_python, packages))
-    installed += [_program_digest(column.runtime) for column in consulted(model)]
+    # A server's version may come from a library that lies elsewhere than the digest looks.
+    installed += [f"{column.version} {_program_digest(column.runtime)}" for column in consulted(model)]
     pythons = list(packages_by_python)  # each counts by its position, so that its path is not in the key
     columns = [(column.name, column.kind.name, pythons.index(column.python)) for column in consulted(model)]
     return digest(_code_digest(), installed, columns, model.plan.profile, model.plan.seed, replayed_examples(model))
