@@ -4,6 +4,7 @@ Each is a gateway that behaves as that service's source or manual says, in front
 """
 
 import json
+import re
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -81,6 +82,22 @@ def test_togethers_bare_list_of_models(through):
         return answer["data"] if path == "/v1/models" else answer
 
     assert through(route) == PASSES
+
+
+def test_a_null_error_is_no_error(through):
+    def route(url, path, body):
+        answer = as_it_is(url, path, body)
+        return answer | {"error": None} if isinstance(answer, dict) else answer
+
+    assert through(route) == PASSES
+
+
+def test_a_forced_call_does_not_show_that_tools_work(server, tmp_path):
+    """vLLM forces a syntax that its parser reads, whether or not the model would write that one unforced."""
+    run = check(tmp_path, thinker().write(tmp_path / "m")["hf"], "--endpoint", server, "-k", "endpoint")
+    assert run.cell("m", "endpoint", "endpoint.call")["status"] == "pass"
+    assert re.search(r"endpoint live .*\) +works +works +works\n", run.out), run.out
+    assert run.out.count("Verdict for") == 1  # the row of the folder's GGUF has nothing to say
 
 
 def test_groq_and_cerebras_refuse_keys_that_they_do_not_know(through):

@@ -118,7 +118,7 @@ def assemble_answer(responses: list[Any]) -> Answer:
     answer: Answer = {"content": "", "thought": ""}
     calls: dict[int, tuple[str, str]] = {}
     for response in responses:
-        if "error" in response:
+        if response.get("error"):
             answer["error"] = error_text(response)
         usage = response.get("usage") or {}
         if usage.get("completion_tokens") is not None:

@@ -157,7 +157,7 @@ def _unchecked_by_options(plan: Plan, row: Row, selection: str) -> Iterator[str]
         servers = [column.title for column in plan.columns.values() if Capability.ANSWER in column.kind.can]
         yield f"the servers that people deploy ({listing(servers, limit=9)}): install them, and add --backend all"
     if plan.endpoint:
-        yield "the endpoint's parsers, beyond one tool call: run its engine here with --backend"
+        yield "whether the endpoint parses reasoning, and calls that are not forced: run its engine here with --backend"
     if plan.profile == "quick":
         yield "most of the vocabulary, and all of Unicode: add --profile deep"
     elif plan.profile == "standard":

@@ -28,12 +28,13 @@ TRIALS = {
     Ability.TOKENS: ("parity.", "roundtrip.", "special.markers", "endpoint.ids", "trainer.format"),
     Ability.CHAT: ("chat.ids", "chat.rendering", "endpoint.prompt", "trainer.inference"),
     Ability.STOPPING: ("eos.generation", "reply.plain", "endpoint.stop", "weights.stop", "trainer.stop"),
-    Ability.TOOLS: ("reply.call", "reply.parallel", "reply.arguments", "endpoint.call"),
+    Ability.TOOLS: ("reply.call", "reply.parallel", "reply.arguments"),
     Ability.REASONING: ("reply.thought",),
 }
 # A failure breaks the first ability here that has its check.
 _BROKEN_BY = {
-    Ability.TOOLS: TRIALS[Ability.TOOLS],
+    # A server may force a call in a syntax that the model never writes by itself, so a forced call is no trial.
+    Ability.TOOLS: (*TRIALS[Ability.TOOLS], "endpoint.call"),
     Ability.REASONING: TRIALS[Ability.REASONING],
     Ability.STOPPING: (
         "eos.", "endpoint.stop", "weights.stop", "special.trained", "trainer.stop", "trainer.frozen", "trainer.learnt",

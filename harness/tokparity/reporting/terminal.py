@@ -103,6 +103,8 @@ def _print_matrix(console: Console, run: RunVerdict) -> None:
 
 
 def _print_answer(console: Console, models: str, answer: ModelAnswer) -> None:
+    if not answer.rows:  # none of the chosen checks applies to these models
+        return
     _print_folded(console, f"Verdict for {models}", style="bold")
     rows = [[(heading, "dim") for heading in answer.head]]
     for row in answer.rows:
