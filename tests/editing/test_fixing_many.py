@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
+from bigrams import with_weights
 from releases import EOS, byte_level, write_gguf
 from running import tokparity, write_models
 
@@ -55,6 +56,14 @@ def test_a_failure_that_is_left_in_one_file_does_not_stop_the_others(tmp_path, q
     assert ("truncated" in run.out, "rows.gguf" in run.out, "needed nothing" in run.out) == (True, True, False)
     expected = {*release.files, *SPLIT, "a.gguf", "rows.gguf", "sound.gguf"}
     assert contents(tmp_path / "out").keys() == (set() if dry_run else expected)
+
+
+def test_a_dry_run_does_not_take_its_own_lack_of_tensors_for_damage(tmp_path):
+    release = with_weights()
+    release.gguf["tokenizer.ggml.pre"] = "gpt-2"
+    models = write_models(tmp_path, [release.write(tmp_path / "m") | {"backends": ["tokenizers", "gguf"]}])
+    run = tokparity("fix", "m", "--models", models, "--out", tmp_path / "out", "--dry-run")
+    assert (run.code, "+ tokenizer.ggml.pre" in run.out, "left:" in run.out) == (0, True, False), run.out
 
 
 def test_files_of_one_name_are_not_written_over_each_other(tmp_path, quants):

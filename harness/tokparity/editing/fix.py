@@ -17,6 +17,7 @@ from tokparity.release.hf.folder import Folder
 from tokparity.release.release import Release
 
 _MOST_ROUNDS = 4  # one fix can uncover the next
+_READS_TENSORS = ("special.trained", "export.tied")
 
 
 @dataclass
@@ -97,6 +98,8 @@ def fix(
                 release = Release(folder=Folder(target) if folder else None)
                 copies = [target / gguf.name for gguf in ggufs]
                 latest = _reports(check, target if folder else None, target if home else None, copies)
+                if dry_run:
+                    latest = list(map(_with_results_on_tensors, latest, before))
             for old, new in zip(before, latest, strict=True):
                 output.require_no_worse(old, new)
     repair.left = [(finding, _why_left(finding, unsafe)) for finding in _failures_and_warnings(*latest)]
@@ -129,6 +132,13 @@ def _reports(check: output.Checker, folder: Path | None, home: Path | None, gguf
         cells = tuple(cell for cell in report.results if cell.model == row)
         parts.append(report.model_copy(update={"results": cells}))
     return parts or [report]
+
+
+def _with_results_on_tensors(of_copy: Report, of_input: Report) -> Report:
+    """Take what the input's tensors showed, since the copy of a dry run has none."""
+    cells = [cell for cell in of_copy.results if cell.check not in _READS_TENSORS]
+    cells += [cell for cell in of_input.results if cell.check in _READS_TENSORS]
+    return of_copy.model_copy(update={"results": tuple(cells)})
 
 
 def _plan_round(reports: list[Report], applied: list[Edit], ggufs: list[GgufFile], unsafe: bool) -> _Round:
