@@ -13,6 +13,7 @@ from tokparity.release.gguf.header import read_header
 pytestmark = pytest.mark.slow
 
 EOS_KEY, EOT_KEY, TEMPLATE_KEY = "tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id", "tokenizer.chat_template"
+BOS_KEY = "tokenizer.ggml.bos_token_id"
 ARGUMENTS = ("--backend", "files", "-k", "loading.siblings")
 DIFFER, HERE = {"gguf-siblings-differ": "fail"}, "files loading.siblings"
 OTHER_TEMPLATE = TEMPLATE.replace("{% for", "Be brief.{% for", 1)
@@ -54,6 +55,23 @@ def swaps_its_stops(r):
 @cases.fault({"gguf-siblings-differ": "warn"}, HERE, "padding_token_id", blame="conversion")
 def has_a_pad_token(r):
     r.gguf["tokenizer.ggml.padding_token_id"] = r.id(SPARE)
+
+
+@cases.fault(DIFFER, HERE, BOS_KEY, blame="conversion")
+def has_another_bos(r):
+    r.gguf[BOS_KEY] = r.id(SPARE)
+
+
+def without_bos():
+    release = byte_level()
+    release.gguf["tokenizer.ggml.add_bos_token"] = False
+    release.gguf[TEMPLATE_KEY] = TEMPLATE.replace("{{ bos_token }}", "")
+    return release
+
+
+@cases.fault({"gguf-siblings-differ": "warn"}, HERE, BOS_KEY, base=without_bos, blame="conversion")
+def has_another_bos_that_no_prompt_gets(r):
+    r.gguf[BOS_KEY] = r.id(SPARE)
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from tokparity.release.release import Release
 
 
 class GgufRoleWrong(Fault, code="gguf-role-wrong", grade=FAIL):
-    """The GGUF's id for BOS, EOS, UNK or PAD is wrong or absent."""
+    """The GGUF's id for BOS, EOS, UNK or PAD is wrong or absent. A BOS that no prompt gets may be any special token."""
 
     hurts = "Users of the GGUF: with a wrong BOS every prompt starts wrongly, and with a wrong EOS replies can run on."
     advice = effects.FIX_GGUF

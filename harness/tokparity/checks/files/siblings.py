@@ -14,6 +14,7 @@ from tokparity.core.faults import FAIL, WARN, Fault, Fix, Sample
 from tokparity.core.memo import remembered
 from tokparity.core.results import Edit, Status
 from tokparity.facts.model import Model
+from tokparity.facts.roles import is_used
 from tokparity.facts.turns import known_turn_end
 from tokparity.release.gguf import header as gguf
 from tokparity.release.gguf.header import GgufHeader
@@ -70,7 +71,7 @@ class SiblingsHaveNoMajority(SiblingsDiffer):
         )
 
     def proposed_fix(self) -> Fix:
-        return Fix("check the model that they were made from, with their folder as --gguf")
+        return Fix(f"to see whether {self.place.file} is the wrong one, check their source with their folder as --gguf")
 
     def values(self) -> dict[str, object]:
         return {"case": "no-majority", "keys": self.keys}
@@ -169,6 +170,8 @@ def _is_decisive(model: Model, key: str, other: Quantisation) -> bool:
         turn_end = known_turn_end(model)
         both_end_turns = turn_end and turn_end.id in this_file.stops & other.stops
         return this_file.stops != other.stops and not both_end_turns
+    if key == gguf.ROLE_KEYS["bos"] and not is_used(model, "bos"):
+        return False
     return key in _DECISIVE or (key in _DECISIVE_IF_SET and key in this_file.digests and key in other.digests)
 
 
