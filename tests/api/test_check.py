@@ -47,6 +47,7 @@ def test_importing_it_imports_nothing():
 def test_every_option_of_the_command_is_a_keyword():
     options = {one.opts[0].lstrip("-").replace("-", "_") for one in commands.commands["check"].params}
     options -= {"sources", "v"}  # a Report has every finding, so there is nothing for -v to add
+    options -= {"baseline"}  # the gate decides an exit code, and is no part of a Report
     assert options <= inspect.signature(tokparity.check).parameters.keys()
 
 

@@ -166,6 +166,6 @@ def test_the_limit_on_memory_is_beyond_what_the_system_maps(monkeypatch, mapped)
 
 def test_a_mistake_in_our_own_code_is_an_error_and_no_finding(fake):
     _, backend = fake
-    with pytest.raises(TokparityError, match=r"does not work with fake .*\(TypeError.*no fault of the model"):
+    with pytest.raises(TokparityError, match=r"does not work with fake .*\(TypeError.*No model is at fault"):
         backend._call("encode", ["a"], False, "one too many")
     assert backend.encode(["the river"])

@@ -206,6 +206,7 @@ def test_a_hang_is_not_remembered(tmp_path):
     columns = {"stuck": {"kind": "tokenizers", "python": str(python)}}
     write_models(tmp_path, [byte_level().write(tmp_path / "m")], backends=columns)
     arguments = ("--backend", "stuck", "-k", "loading.engine")
+    assert check(tmp_path, *arguments, "--no-cache").code == 0  # so the self-test has passed before the engine hangs
     flag.touch()
     assert "no answer in 3 s" in check(tmp_path, *arguments, TOKPARITY_TIMEOUT="3").out
     flag.unlink()

@@ -238,7 +238,7 @@ def test_a_whole_run_sends_few_and_small_requests_and_the_next_sends_them_again(
     assert (run.code, statuses(run)) == (0, ["pass"] * 3)
     ran = {cell["check"] for cell in run.cells(None, "endpoint") if cell["status"] != "inapplicable"}
     assert ran == {"loading.engine", "endpoint.ids", "endpoint.prompt", "endpoint.stop", "endpoint.call"}
-    assert "not checked: the endpoint's weights" in run.out
+    assert "not checked: whether the endpoint parses reasoning" in run.out
     assert len(requests) == 18
     assert max(request["size"] for request in requests) < 2000
     assert sorted(request["body"].get("max_tokens", 0) for request in requests[1:])[-6:] == [0, 1, 1, 256, 512, 512]

@@ -85,7 +85,7 @@ def test_case(case, run):
 
 def test_a_healthy_release_passes_every_check_that_was_chosen(run):
     statuses = {cell["check"]: cell["status"] for cell in run.cells("as_it_is", "mlx")}
-    assert statuses.pop("chat.processor") == "inapplicable"
+    assert statuses.pop("chat.processor") == statuses.pop("reply.cuts") == "inapplicable"
     assert set(statuses.values()) == {"pass"}, json.dumps(run.cells("as_it_is", "mlx"))
     assert {"reply.thought", "reply.parallel", "reply.arguments", "eos.streaming", "parity.text"} <= statuses.keys()
     assert run.report["backends"]["mlx"]["build"].startswith("mlx ")

@@ -128,9 +128,9 @@ def turns_are_signed(r):
     use(r, end="<|picture|>" + CLOSE)
 
 
-@fault({"request-refused": "fail"}, "reply.call", "a chat with tools", "sort_keys", blame="engine")
-def tools_are_sorted(r):
-    use(r, tools="{% if tools %}{{ tools | tojson(sort_keys=true) }}{% endif %}")
+@fault({"request-refused": "fail"}, "reply.call", "a chat with tools", "replace with count", blame="engine")
+def tools_need_what_the_server_lacks(r):
+    use(r, tools="{% if tools %}{{ (tools | tojson).replace('[', '[ ', 1) }}{% endif %}")
 
 
 @fault({"reply-runs-on": "fail"}, "reply.plain", "eos_token_id", blame="conversion")
@@ -168,7 +168,9 @@ def test_case(case, run):
 
 @pytest.mark.parametrize("model", ["json_calls", "tagged_calls_after_an_opened_thought"])
 def test_every_reply_of_a_healthy_model_ran(run, model):
-    assert [cell["status"] for cell in run.cells(model, "llama-server")] == ["pass"] * len(replies.REPLIES)
+    statuses = {cell["check"]: cell["status"] for cell in run.cells(model, "llama-server")}
+    assert statuses.pop("reply.cuts") == "inapplicable"  # its own loop decides where the stream is cut
+    assert list(statuses.values()) == ["pass"] * len(replies.REPLIES)
 
 
 def test_a_call_that_the_grammar_overrules_did_not_run(run):
@@ -193,7 +195,7 @@ def test_an_experiment_that_cannot_run_blames_no_engine(run, tmp_path, monkeypat
     monkeypatch.setattr(Backend, "edited", failing_copy)
     hidden_quote(release := with_quoted_calls())
     write_models(tmp_path, [release.write(tmp_path / "model")])
-    findings = check(tmp_path, "--backend=all", "-k", "reply.call").findings("model", "llama-server")
+    findings = check(tmp_path, "--backend=all", "-k", "reply.call", "--no-cache").findings("model", "llama-server")
     assert "call-not-parsed" in [finding["code"] for finding in findings]
     for finding in findings:
         assert (finding["blame"], finding["proof"]) == ("unknown", "could not try")

@@ -48,8 +48,8 @@ def stop_in_no_file(release):
 @CASES.fault(
     {"parsers-found": "note"},
     "sglang reply.call",
-    "--tool-call-parser qwen --reasoning-parser qwen3: it then parses every reply",
-    "tool_call_parser: {sglang: qwen}",
+    f"{FLAGS}: it then parses every reply",
+    "tool_call_parser: {sglang: hermes}",
     base=caller,
     blame="engine",
 )

@@ -134,10 +134,10 @@ def method_that_the_server_lacks(r):
 
 
 @in_server.fault(
-    {"load-refused-for-template": "fail"}, f"{SERVER} chat.rendering", "line 2, is", "sameas true", blame="conversion"
+    {"load-refused-for-template": "fail"}, f"{SERVER} chat.rendering", "line 2, is", "is escaped", blame="conversion"
 )
 def syntax_that_the_server_lacks(r):
-    r.use_template(printing("{% if message is sameas true %}{% endif %}" + CONTENT))
+    r.use_template(printing("{% if message is escaped %}{% endif %}" + CONTENT))
 
 
 @in_server.fault(
