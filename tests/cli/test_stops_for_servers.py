@@ -24,6 +24,7 @@ def with_flags(column, release, printed):
 
 
 @pytest.mark.parametrize(("engine", "given"), [("ollama", with_lines), ("llama-server", with_flags)])
+@pytest.mark.slow
 def test_the_engine_then_stops(open_model, engine, given):
     engines.require(engine)
     r = byte_level()

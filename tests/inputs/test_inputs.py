@@ -81,6 +81,7 @@ def test_only_deep_takes_a_fresh_seed():
     assert len({choose_seed("deep", None) for _ in range(4)}) > 1
 
 
+@pytest.mark.slow
 def test_deep_replays_its_counterexamples(open_model, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKPARITY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("tokparity.inputs.strategies.drawn_texts", lambda *_: ())

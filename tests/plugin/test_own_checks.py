@@ -72,6 +72,7 @@ def test_own_checks_that_cannot_run_are_no_pass(project, name, text, message):
     assert (run.code, message in run.err) == (2, True), run.err
 
 
+@pytest.mark.slow
 def test_one_line_in_a_test_file_runs_the_suites(project):
     (project / "tests").mkdir()
     (project / "conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--seed')")

@@ -128,6 +128,7 @@ def write_pair(folder, faulty):
     write_models(folder, entries)
 
 
+@pytest.mark.slow
 def test_real_runs(tmp_path):
     def gate(*options):
         return tokparity("gate", "reports/report.json", "--baseline", "baseline.json", *options, cwd=tmp_path)

@@ -49,6 +49,7 @@ def test_a_file_of_another_program_is_never_touched(project, name):
     assert contents(project / "reports") == {name: THEIRS[name].encode()}
 
 
+@pytest.mark.slow
 def test_pytest_refuses_such_a_folder_too(project):
     (project / "reports/junit.xml").write_text(THEIRS["junit.xml"])
     done = run_pytest(project)
@@ -73,6 +74,7 @@ def test_a_usage_error_leaves_nothing_to_gate_on(tmp_path, mistake, out):
     assert (gate.code, "did not finish" in gate.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_nor_does_one_under_pytest_or_a_merge_that_is_refused(project):
     report = save(project / "reports/report.json", cell("m hf a.b"))
     assert (run_pytest(project, "--profile", "fast").returncode, report.exists()) == (2, False)

@@ -107,6 +107,7 @@ def test_no_engine_is_shown_by_an_id_that_is_not_its_name():
     assert all("GGUF" in kinds()[name].column_title for name in unnamed)
 
 
+@pytest.mark.slow
 def test_the_next_command_works(tmp_path):
     def following(*arguments):
         words = check(tmp_path, *arguments, *FAST, "-k", "eos.declared").out.splitlines()[-1].split()
