@@ -34,6 +34,7 @@ def large_release(folder: Path) -> list[Figure]:
 
 
 def quantisations(folder: Path) -> list[Figure]:
+    """Each is the median of three rounds, in which the commands take turns."""
     header = read_header(ready_gguf(MODEL))
     for count in (1, 8):
         (folder / str(count)).mkdir()
@@ -42,7 +43,8 @@ def quantisations(folder: Path) -> list[Figure]:
             (folder / str(count) / f"Q{number}.gguf").write_bytes(serialize(with_metadata(header, keys)))
     figures = []
     for what, source in (("alone", ()), ("with their source", (snapshot(MODEL), "--gguf"))):
-        one, eight = (check(*source, folder / count)[0].seconds for count in "18")
+        rounds = [[check(*source, folder / count)[0].seconds for count in "18"] for _ in range(3)]
+        one, eight = map(statistics.median, zip(*rounds, strict=True))
         figures.append(Figure(f"8 quantisations of {NAME} {what}, against 1", eight, one, at_most=1.3))
     return figures
 

@@ -77,3 +77,15 @@ def test_damage_gives_a_header_or_a_clear_error(sample, changes):
         data[at : at + len(patch)] = patch
     with contextlib.suppress(BrokenFileError):
         assert all(isinstance(token, str) for token in parse_header(io.BytesIO(data), len(data), "m.gguf").tokens)
+
+
+@pytest.mark.parametrize("last", [["same"], ["other"], [], ["same", "more"]])
+def test_a_header_does_not_depend_on_the_one_that_was_read_before(tmp_path, last):
+    key, common = "tokenizer.ggml.tokens", [f"token {number}" for number in range(9000)]
+    first = read_header(write_gguf(tmp_path / "first.gguf", {key: [*common, "same"], "after": 1}))
+    first.metadata[key].clear()
+    second = read_header(write_gguf(tmp_path / "second.gguf", {key: common + last, "after": 2}))
+    assert (second.metadata[key], second.metadata["after"]) == (common + last, 2)
+    cut = serialize(second)[:100_000]
+    with pytest.raises(BrokenFileError):
+        parse_header(io.BytesIO(cut), len(cut), "cut.gguf")

@@ -168,7 +168,8 @@ def refusal_faults(release: Release) -> Iterator[Fault]:
         if not header.metadata.get(key):
             yield GgufKeyMissing(place=header.place(key), can_rebuild=can_rebuild(key))
 
-    duplicate = next((token for token, count in Counter(tokens).items() if token and count > 1), None)
+    counts = Counter(tokens if len(set(tokens)) < len(tokens) else ())  # a set is several times as fast
+    duplicate = next((token for token, count in counts.items() if token and count > 1), None)
     if duplicate:
         first_id = tokens.index(duplicate)
         ids = first_id, tokens.index(duplicate, first_id + 1)

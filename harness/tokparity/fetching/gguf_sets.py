@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
 from tokparity.core.errors import TokparityError, naming
+from tokparity.core.memo import remembered
 from tokparity.core.storage import cache_path, digest, local_path, write_atomically
 from tokparity.core.text import listing
 from tokparity.fetching import hub
@@ -173,6 +174,7 @@ class Finder:
         found = (Member(f"hf://{repo}@{commit}/{name}", name, source, home, commit) for name in ggufs_among(chosen))
         return list(filter(self._is_a_model, found))
 
+    @remembered
     def _is_a_model(self, member: Member) -> bool:
         """Tell a language model from a projector, an adapter or an importance matrix.
 

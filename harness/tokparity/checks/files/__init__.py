@@ -6,6 +6,7 @@ from tokparity.causes.gguf_refusals import refusal_faults
 from tokparity.checks.files.folder import config_faults, shared_id_faults
 from tokparity.checks.files.gguf import gguf_faults
 from tokparity.core.faults import FAIL, BlockedError, Fault
+from tokparity.core.memo import remembered
 from tokparity.release.formats import Format, Gguf, HfFolder, TokenizerJson
 from tokparity.release.native_formats import Ranked, RankFile
 from tokparity.release.release import Release
@@ -24,6 +25,7 @@ def format_faults(release: Release, files: Format) -> Iterable[Fault]:
     return []
 
 
+@remembered
 def require_readable(release: Release) -> None:
     """Raise unless the publisher's own files are whole. Without them, checks would blame the wrong things."""
     release.require_parsed()

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import struct
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
@@ -30,6 +31,9 @@ MAX_HEADER_BYTES = 512 * 2**20
 MAX_ITEMS = 16_000_000  # in one array, and of keys or tensors
 MAX_NESTING = 8
 _CHUNK = 2**20
+_COMPARED_AT_ONCE = 2**16
+# The quantisations of a model hold the same tokens and merges, and comparing bytes is far faster than parsing them.
+_last_parsed: dict[tuple[str, str], tuple[bytes, list[Any]]] = {}  # by key and byte order
 
 ARCHITECTURE = "general.architecture"
 KIND = "tokenizer.ggml.model"
@@ -271,8 +275,10 @@ class _HeaderParser:
                 raise BrokenFileError(unreadable.GgufKeyTwice(place=self.place, key=key))
             self.key = key
             start = self.offset
-            metadata[key] = self.values(self.number("I"), count=1, depth=0)[0]
+            metadata[key] = self.repeated_array(key) or self.values(self.number("I"), count=1, depth=0)[0]
             encoded[key] = bytes(self.buffer[start : self.offset])
+            if key in (TOKENS, MERGES) and isinstance(metadata[key], list) and metadata[key]:
+                _last_parsed[key, self.order] = encoded[key], list(metadata[key])
         self.key = None
         self.in_tensors = True
         tensors = tuple(self.tensor() for _ in range(tensor_count))
@@ -281,6 +287,21 @@ class _HeaderParser:
             raise BrokenFileError(unreadable.GgufAlignmentInvalid(place=self.place))
         padding = -self.offset % alignment
         return GgufHeader(self.place.file, self.order, metadata, encoded, tensors, self.offset + padding)
+
+    def repeated_array(self, key: str) -> list[Any] | None:
+        """Take the value that this key last had, if the same bytes stand here. This reads only while they agree."""
+        if (key, self.order) not in _last_parsed:
+            return None
+        data, array = _last_parsed[key, self.order]
+        for start in range(0, len(data), _COMPARED_AT_ONCE):
+            expected = data[start : start + _COMPARED_AT_ONCE]
+            position = self.offset + start
+            with suppress(BrokenFileError):  # this file is shorter, and parsing it will tell whether that is a fault
+                self.fill(position + len(expected))
+            if not self.buffer.startswith(expected, position):
+                return None
+        self.offset += len(data)
+        return list(array)
 
     def magic_and_version(self) -> None:
         """Check both, and learn the byte order from the version."""
