@@ -8,7 +8,7 @@ from pathlib import Path
 import gguf
 
 from measuring import Figure
-from tokparity.release.gguf.header import read_header
+from tokparity.release.gguf.header import _last_parsed, read_header
 
 TOKENS, MERGES = 128_256, 280_147  # as many as Llama 3 has
 
@@ -27,6 +27,6 @@ def write_sample(path: Path) -> None:
 
 def header(folder: Path) -> list[Figure]:
     write_sample(path := folder / "sample.gguf")
-    ours = min(timeit.repeat(lambda: read_header(path), number=1, repeat=2))
+    ours = min(timeit.repeat(lambda: read_header(path), setup=_last_parsed.clear, number=1, repeat=2))
     theirs = min(timeit.repeat(lambda: gguf.GGUFReader(path), number=1, repeat=2))
     return [Figure("gguf.GGUFReader against our header reader, 128k vocabulary", theirs, ours)]
