@@ -88,8 +88,12 @@ class Column:
     @property
     def info(self) -> BackendInfo:
         """What the report says of this column."""
-        changes: dict[str, object] = {"title": self.title, "version": self.version, "install": self.install}
-        changes |= {"uses_chat_template": self.uses_chat_template}
+        changes = {
+            "title": self.title,
+            "version": self.version,
+            "install": self.install,
+            "uses_chat_template": self.uses_chat_template,
+        }
         return described(self.named_kind).model_copy(update=changes)
 
     @property

@@ -168,8 +168,9 @@ def refusal_faults(release: Release) -> Iterator[Fault]:
         if not header.metadata.get(key):
             yield GgufKeyMissing(place=header.place(key), can_rebuild=can_rebuild(key))
 
-    counts = Counter(tokens if len(set(tokens)) < len(tokens) else ())  # a set is several times as fast
-    duplicate = next((token for token, count in counts.items() if token and count > 1), None)
+    duplicate = None
+    if len(set(tokens)) < len(tokens):  # this is several times as fast as counting, which few files need
+        duplicate = next((token for token, count in Counter(tokens).items() if token and count > 1), None)
     if duplicate:
         first_id = tokens.index(duplicate)
         ids = first_id, tokens.index(duplicate, first_id + 1)

@@ -78,11 +78,8 @@ class Streams(Subject):
         (answer,) = self._backend.answer(probe_for(self._model, self._backend), [request])
         if faults := mismatches(replace(reply, streamed=answer)):
             steps = [script[start:end] for start, end in itertools.pairwise([0, *cuts, len(script)])]
-            example = (
-                faults[0]
-                .examples[0]
-                .model_copy(update={"text": _CUT.join(self._model.special_reference.decode(steps))})
-            )
+            text_with_cuts = _CUT.join(self._model.special_reference.decode(steps))
+            example = faults[0].examples[0].model_copy(update={"text": text_with_cuts})
             raise ViolationError(self._fault(faults[0].summary(), example))
 
     def set_aside(self, test: Test, value: list[int], fault: Fault) -> None:
