@@ -10,6 +10,10 @@ from tokparity.inputs import sample_release
 
 
 class Misbehaving(tokenizers.Tokenizers):
+    def __init__(self, source):
+        super().__init__(source)
+        self.encode([token.content for token in self.tokenizer.get_added_tokens_decoder().values()], False)
+
     def encode(self, texts, wrap):
         for text in texts:
             if "ABORT" in text:

@@ -10,6 +10,7 @@ from releases import byte_level, split_first
 from running import FAST, check, write_models
 from tokparity.backends import memory
 from tokparity.backends.process import Worker
+from tokparity.backends.protocol import send
 from tokparity.backends.registry import kinds
 
 pytestmark = pytest.mark.slow
@@ -57,12 +58,16 @@ def test_working_ahead_changes_no_result(tmp_path, monkeypatch):
     write_models(tmp_path, [release.write(tmp_path / "m")])
     monkeypatch.setattr("tokparity.plugin.cells._MIN_TOKENS_TO_WORK_AHEAD", 0)
     monkeypatch.setattr("tokparity.backends.backend._MIN_EXPECTED", 1)
-    runs, worked_ahead = [], []
+    runs, done_ahead = [], []
     for cores in (2, 1):
-        monkeypatch.setattr("tokparity.backends.backend.share_of_cores", lambda cores=cores: cores)
-        with mock.patch.object(Worker, "call", autospec=True, side_effect=Worker.call) as spy:
-            runs.append(check(tmp_path, *FAST, "--no-cache", "-k", "loading or parity or roundtrip"))
-        worked_ahead.append(any(call.args[2] == "expect" for call in spy.call_args_list))
-    assert worked_ahead == [True, False]
+        for module in ("backends.backend", "plugin.cells"):
+            monkeypatch.setattr(f"tokparity.{module}.share_of_cores", lambda cores=cores: cores)
+        with mock.patch("tokparity.backends.process.send", side_effect=send) as spy:
+            selected = "loading or parity or roundtrip or eos"
+            runs.append(check(tmp_path, *FAST, "--backend", "hf", "--no-cache", "-k", selected))
+        calls = [call.args[1] for call in spy.call_args_list]
+        done_ahead.append({arguments[0] for _, method, arguments in calls if method == "ahead"})
+        assert any(method == "expect" for _, method, _ in calls) == (cores == 2)
+    assert done_ahead == [{"load", "prepare_to_generate"}, set()]
     assert runs[0].cell("m", "gguf", "parity.text")["status"] == "fail"
     assert runs[0].outcomes() == runs[1].outcomes()

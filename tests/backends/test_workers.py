@@ -13,10 +13,11 @@ from misbehaving import KINDS
 from releases import byte_level
 from reports import cell, save
 from running import FAST, descendants, survivors, survivors_of_a_kill, tokparity, write_models
-from tokparity.backends.backend import load
+from tokparity.backends.backend import LoadError, load, staged
 from tokparity.backends.memory import MAX_MEMORY, limit_memory
 from tokparity.backends.process import EngineError
 from tokparity.backends.registry import Column, kinds
+from tokparity.backends.workspace import Workspace
 from tokparity.checks.parity import id_differences
 from tokparity.core.errors import TokparityError
 from tokparity.inputs.packing import Inputs
@@ -60,6 +61,28 @@ def test_a_fault_in_work_done_ahead_is_not_that_of_the_next_call(fake, word, mon
     with pytest.raises(EngineError) as raised:
         backend.encode([word])
     assert raised.value.input == word
+
+
+@pytest.mark.parametrize(("word", "how"), [("ABORT", "crashed"), ("RAISE", "raised"), ("HANG", "hung")])
+def test_a_fault_in_loading_ahead_is_only_that_of_its_own_model(fake, open_model, word, how, monkeypatch):
+    model, healthy = fake
+    monkeypatch.setenv("TOKPARITY_TIMEOUT", "2")
+    (release := byte_level()).append(f"<|{word}|>")
+    broken = staged(FAKE, open_model(release).release, model.workspace)
+    broken.load_ahead()
+    assert healthy.encode(["the river"]) == model.reference.encode(["the river"])
+    with pytest.raises(LoadError) as raised:
+        broken.loaded()
+    assert raised.value.error.how == how
+
+
+def test_a_model_that_was_loaded_ahead_in_vain_is_freed(fake):
+    model, healthy = fake
+    process = model.workspace.workers.of(FAKE).start()
+    with Workspace(model.workspace.workers) as workspace:
+        staged(FAKE, model.release, workspace).load_ahead()
+    assert process.poll() is not None
+    assert healthy.encode(["the river"]) == model.reference.encode(["the river"])
 
 
 def test_too_few_answers_are_not_a_pass(fake):

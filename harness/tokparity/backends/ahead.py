@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import select
+from collections.abc import Iterable
 from typing import IO, Any
 
 from tokparity.backends.protocol import Ids, unpack
 
-_STEP = 400  # a call that comes in has to wait for at most this many inputs
+_STEP = 20_000  # characters or ids; a call that comes in has to wait for about this many
+_COST_OF_AN_INPUT = 40  # what an engine spends on each input apart from its length, in characters
 
 
 class WorkingAhead:
@@ -41,7 +42,7 @@ class WorkingAhead:
         for method, expected in self._expected.items():
             while expected and not select.select([requests], [], [], 0)[0]:
                 try:
-                    self._work_on(method, list(itertools.islice(expected, _STEP)))
+                    self._work_on(method, _next_step(expected))
                 except BaseException:  # a panic in Rust too; the call that asks for this input will report it
                     expected.clear()
 
@@ -64,3 +65,14 @@ class WorkingAhead:
             ready.pop(text_or_ids, None)
             expected.pop(text_or_ids, None)
         return answers
+
+
+def _next_step(inputs: Iterable[Any]) -> list[Any]:
+    step = []
+    size = 0
+    for text_or_ids in inputs:
+        step.append(text_or_ids)
+        size += len(text_or_ids) + _COST_OF_AN_INPUT
+        if size >= _STEP:
+            break
+    return step

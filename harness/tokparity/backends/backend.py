@@ -58,14 +58,14 @@ class LoadError(Exception):
 
 def load(column: Column, release: Release, workspace: Workspace) -> Backend:
     """Load a release in a column's engine, or raise LoadError."""
+    return staged(column, release, workspace).loaded()
+
+
+def staged(column: Column, release: Release, workspace: Workspace) -> Backend:
+    """Prepare a release's files for a column's engine, which has yet to load them."""
     staging = column.files_of(release)
     backend_class = _RenumberedBackend if staging.release_ids() else Backend
-    backend = backend_class(column, staging, workspace)
-    try:
-        _ = backend.description  # the first call makes the worker load the files
-    except EngineError as error:
-        raise LoadError(backend, error) from None
-    return backend
+    return backend_class(column, staging, workspace)
 
 
 class Backend:
@@ -94,6 +94,18 @@ class Backend:
         self._decoded_sequences: list[Ids] = []
         self._decoded_texts: list[str] = []
         workspace.callback(self._close)
+
+    def load_ahead(self) -> None:
+        """Set the engine to load the files, and return at once."""
+        self._worker.load_ahead(self._handle)
+
+    def loaded(self) -> Backend:
+        """Wait until the engine has loaded the files, or raise LoadError."""
+        try:
+            _ = self.description  # the first call makes the worker load the files
+        except EngineError as error:
+            raise LoadError(self, error) from None
+        return self
 
     @property
     def label(self) -> str:
@@ -163,6 +175,13 @@ class Backend:
         new_texts = self._not_yet_encoded(texts)
         if share_of_cores() > 1 and sum(map(len, [*new_texts, *sequences])) >= _MIN_EXPECTED:
             self._call("expect", new_texts, list(sequences), decodes_texts)
+
+    def warm_up(self, needs: Capability) -> None:
+        """Set the engine to import or start what it needs in order to generate or answer, and return at once."""
+        if Capability.GENERATE in needs and "cannot_generate" not in self.description:
+            self._worker.call_ahead(self._handle, "prepare_to_generate")
+        if Capability.ANSWER in needs:
+            self._worker.call_ahead(self._handle, "prepare_to_answer")
 
     def _not_yet_encoded(self, texts: Sequence[str]) -> list[str]:
         return [text for text in dict.fromkeys(texts) if text not in self._encoded]

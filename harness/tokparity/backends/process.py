@@ -93,9 +93,10 @@ class Worker:
         self._log: IO[bytes] | None = None
         self._has_imported = False
         self._import_error: str | None = None
-        self._works_ahead = False  # it has been told what to expect, and may be at that between calls
+        self._works_ahead = False  # it may be at work between calls
         self._load_arguments: dict[int, tuple[object, ...]] = {}  # by handle
         self._loaded: set[int] = set()
+        self._loading_ahead: set[int] = set()
 
     def start(self) -> subprocess.Popen[bytes]:
         """Start the process unless it is running. This does not wait, so several engines can import at once."""
@@ -128,6 +129,19 @@ class Worker:
         self._load_arguments[handle] = source, runtime_class, vars(runtime)
         return handle
 
+    def load_ahead(self, handle: int) -> None:
+        """Have the worker begin to load a model, and return at once."""
+        self.call_ahead(handle, "load", *self._load_arguments[handle])
+        self._loading_ahead.add(handle)
+
+    def call_ahead(self, handle: int, method: str, *arguments: object) -> None:
+        """Have the worker do something that a later call needs, and return at once. It reports no result or error."""
+        process = self.start()
+        assert process.stdin
+        self._works_ahead = True
+        with contextlib.suppress(OSError):  # the next call finds that the worker has died
+            send(process.stdin, (handle, "ahead", (method, arguments)))
+
     def close(self, handle: int) -> None:
         """Unload a model, and give up its handle."""
         self._load_arguments.pop(handle, None)
@@ -135,6 +149,8 @@ class Worker:
 
     def unload(self, handle: int) -> None:
         """Free a model's memory. Its handle stays valid."""
+        if handle in self._loading_ahead:  # nothing has needed the model, so its loading is not worth waiting for
+            self.stop()
         if handle in self._loaded:
             self._loaded.remove(handle)
             with contextlib.suppress(EngineError, BrokenAdapterError):
@@ -154,6 +170,7 @@ class Worker:
     def _call_once(self, handle: int, method: str, arguments: tuple[object, ...], timeout: float | None) -> Any:
         self._await_import()
         if handle not in self._loaded:
+            self._loading_ahead.discard(handle)
             self._exchange((handle, "load", self._load_arguments[handle]), timeout or call_timeout())
             self._loaded.add(handle)
         self._works_ahead |= method == "expect"
@@ -165,6 +182,7 @@ class Worker:
         self._works_ahead = False
         self._has_imported = False
         self._loaded.clear()
+        self._loading_ahead.clear()
         if not process:
             return
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -237,6 +237,12 @@ class Engine(ABC):
         """Return the ids that the model is given for a chat. `rendered` is its text, from `render` or else Jinja."""
         return self.encode([rendered], False)[0]
 
+    def prepare_to_generate(self) -> None:  # noqa: B027
+        """Do now, in idle time, any slow work that the first call of `generate` would otherwise do."""
+
+    def prepare_to_answer(self) -> None:  # noqa: B027
+        """Do now, in idle time, any slow work that the first call of `answer` would otherwise do."""
+
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
         """Run the probe, a tiny model at this path that writes a set script, through the engine's own loop."""
         raise UnsupportedError("this engine does not generate")

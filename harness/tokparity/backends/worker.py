@@ -58,6 +58,23 @@ def _serve(target: str) -> None:
     reply(Ending.ANSWERED)
 
     loaded: dict[int, Any] = {}
+
+    def perform(handle: int, method: str, arguments: tuple[Any, ...]) -> object:
+        if method == "load":
+            if handle not in loaded:
+                source, runtime_class, runtime_fields = arguments
+                runtime = pkgutil.resolve_name(runtime_class)(**runtime_fields)
+                loaded[handle] = runtime.load(engine_class, source)
+        elif method == "expect":
+            if not isinstance(loaded[handle], WorkingAhead):
+                loaded[handle] = WorkingAhead(loaded[handle])
+            loaded[handle].expect(*arguments)
+        elif method == "close":
+            loaded.pop(handle).close()
+        else:
+            return getattr(loaded[handle], method)(*arguments)
+        return None
+
     while True:
         for engine in loaded.values():
             if isinstance(engine, WorkingAhead):
@@ -66,21 +83,12 @@ def _serve(target: str) -> None:
             handle, method, arguments = receive(requests)
         except EOFError:
             return
+        if method == "ahead":  # no one waits for an answer, and the call that needs this work will meet any error
+            with suppress(BaseException):
+                perform(handle, *arguments)
+            continue
         try:
-            result = None
-            if method == "load":
-                source, runtime_class, runtime_fields = arguments
-                runtime = pkgutil.resolve_name(runtime_class)(**runtime_fields)
-                loaded[handle] = runtime.load(engine_class, source)
-            elif method == "expect":
-                if not isinstance(loaded[handle], WorkingAhead):
-                    loaded[handle] = WorkingAhead(loaded[handle])
-                loaded[handle].expect(*arguments)
-            elif method == "close":
-                loaded.pop(handle).close()
-            else:
-                result = getattr(loaded[handle], method)(*arguments)
-            reply(Ending.ANSWERED, result)
+            reply(Ending.ANSWERED, perform(handle, method, arguments))
         except UnsupportedError as error:
             reply(Ending.UNSUPPORTED, str(error))
         except MissingLibraryError as error:

@@ -1,6 +1,6 @@
 """A model under test: one row of the matrix. Every other fact is a function of it."""
 
-from tokparity.backends.backend import Backend, Capability, LoadError, load
+from tokparity.backends.backend import Backend, Capability, LoadError, staged
 from tokparity.backends.self_test import require_working
 from tokparity.backends.workspace import Workers, Workspace
 from tokparity.config.plan import Plan
@@ -50,7 +50,12 @@ class Model:
         column = self.plan.columns[name]
         column.files_of(self.release)  # an engine that has nothing to read here is not worth trying
         require_working(self.workspace.workers, column)
-        return load(column, self.release, self.workspace)
+        return self.staged_backend(name).loaded()
+
+    @remembered
+    def staged_backend(self, name: str) -> Backend:
+        """Return a backend whose engine may not have loaded the files yet, or passed its self-test."""
+        return staged(self.plan.columns[name], self.release, self.workspace)
 
     @property
     def reference(self) -> Backend:

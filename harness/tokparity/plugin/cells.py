@@ -13,8 +13,9 @@ from typing import Any
 
 import pytest
 
-from tokparity.backends.backend import Backend, EngineError, LoadError
-from tokparity.backends.kind import LACKS
+from tokparity.backends.backend import Backend
+from tokparity.backends.kind import LACKS, Capability
+from tokparity.backends.memory import share_of_cores
 from tokparity.backends.registry import Column
 from tokparity.backends.self_test import require_working
 from tokparity.backends.workspace import Workers
@@ -25,8 +26,8 @@ from tokparity.checks.parity import parity_of_text
 from tokparity.checks.reply.cuts import Streams
 from tokparity.checks.round_trip import round_trip_of_text
 from tokparity.config.plan import EFFORTS, Plan
-from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
-from tokparity.core.faults import BlockedError, Findings
+from tokparity.core.errors import InapplicableError, UnavailableError
+from tokparity.core.faults import Findings
 from tokparity.core.results import Status
 from tokparity.core.storage import SUITES
 from tokparity.facts.model import Model
@@ -61,8 +62,7 @@ class _OpenModel:
         if self.run is None or self.run.model.name != key.row.name:
             self.close()
             model = Model(key.row, plan_of(session.config), self.workers)
-            start_engines_once = cache(lambda: self.workers.warm(_columns_with_work(session, model), model.release))
-            self.run = ModelRun(model, start_engines_once)
+            self.run = ModelRun(model, cache(lambda: _start_engines(session, model)))
         return self.run
 
     def close(self) -> None:
@@ -102,15 +102,32 @@ def _columns_with_work(session: pytest.Session, model: Model) -> list[Column]:
     return columns
 
 
+def _gains_by_working_ahead(model: Model) -> bool:
+    return share_of_cores() > 1 and model.vocabulary.size >= _MIN_TOKENS_TO_WORK_AHEAD
+
+
+def _start_engines(session: pytest.Session, model: Model) -> None:
+    """Start the engines that have work, so that they import their libraries and load the model side by side."""
+    columns = _columns_with_work(session, model)
+    model.workspace.workers.warm(columns, model.release)
+    for column in columns:
+        with suppress(Exception):  # the column's loading check will meet the same error, and report it
+            if column.runtime.takes_probes and _gains_by_working_ahead(model):
+                model.staged_backend(column.name).load_ahead()
+
+
 def _work_ahead(session: pytest.Session, model: Model, column: str) -> None:
     """Tell an engine that has just loaded what its later checks will ask, so that it can work between calls."""
-    if model.vocabulary.size < _MIN_TOKENS_TO_WORK_AHEAD:
-        return
-    # The check that needs these inputs will meet the same error, and report it.
-    with suppress(TokparityError, BlockedError, LoadError, EngineError):
+    with suppress(Exception):  # the check that needs these inputs will meet the same error, and report it
+        if not _gains_by_working_ahead(model):
+            return
+        needs = Capability.NONE
         for key in _selected_cells(session, model):
-            if key.check.ahead and key.backend == column and not key.lacks and not CellCache(key, model).is_known:
-                key.check.ahead(model, working_backend(model, column))
+            if key.backend == column and not key.lacks and not CellCache(key, model).is_known:
+                needs |= key.check.needs
+                if key.check.ahead:
+                    key.check.ahead(model, working_backend(model, column))
+        working_backend(model, column).warm_up(needs)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -299,9 +316,9 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     if not outcome.ended:
         with outcome.judging():
             _call_check(pyfuncitem, plan)
-            if outcome.key.check.is_loading and outcome.key.column:
-                _work_ahead(pyfuncitem.session, outcome.model, outcome.key.backend)
     cell = outcome.finish()
+    if outcome.key.check.is_loading and outcome.key.column and not outcome.ended:
+        _work_ahead(pyfuncitem.session, outcome.model, outcome.key.backend)
     if cell.status is Status.ERROR:
         pytest.fail(outcome.traceback or str(cell.reason), pytrace=False)
     failing = (Status.FAIL, Status.WARN) if plan.strict else (Status.FAIL,)

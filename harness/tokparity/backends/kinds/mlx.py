@@ -86,6 +86,12 @@ class Mlx(Transformers):
         description["build"] = f"mlx {metadata.version('mlx')}"
         return description
 
+    def prepare_to_generate(self) -> None:
+        """mlx-lm needs none of the model classes of transformers."""
+
+    def prepare_to_answer(self) -> None:
+        self._running_server()
+
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
         model, _ = mlx_lm.utils.load_model(Path(probe))
         replies: list[Reply] = []

@@ -205,6 +205,9 @@ class Transformers(Engine):
     def _apply_template(self, messages: Any, **options: Any) -> Any:
         return self.tokenizer.apply_chat_template(messages, **options)
 
+    def prepare_to_generate(self) -> None:
+        from transformers import AutoModelForCausalLM, LlamaForCausalLM  # noqa: F401
+
     def generate(self, probe: str, prompts: list[Prompt], default_stops: bool) -> list[Reply]:
         model = transformers.AutoModelForCausalLM.from_pretrained(probe)
         return [self._reply(model, prompt) for prompt in prompts]
