@@ -38,12 +38,8 @@ def replies(folder: Path) -> list[Figure]:
     probe = column.files_of(files).write_probe(Probe((), 0, files.vocabulary.size), scratch)
     rounds = [(_cells_time(entry["hf"], column.name), _start_time(column, probe, scratch)) for _ in range(3)]
     times = {column.name: tuple(map(statistics.median, zip(*rounds, strict=True)))}
-    for name in (
-        "ollama",
-        "vllm",
-        "sglang",
-        "mlx",
-    ):  # these load a model only when asked, so a start is their loading.engine
+    # These load a model only when asked, so a start is their loading.engine.
+    for name in ("ollama", "vllm", "sglang", "mlx"):
         times[name] = _cells_time(entry["hf"], name), _cells_time(entry["hf"], name, "loading.engine")
     what = "All `reply.` checks on `{}`, 150k vocabulary, against five of its starts and 2 s"
     return [Figure(what.format(name), cells, 5 * start + 2, at_most=1) for name, (cells, start) in times.items()]

@@ -22,12 +22,13 @@ def servers(folder: Path) -> list[Figure]:
     starts = sum(_start_time(Column(name, kind), release) for name, kind in kinds().items())
     arguments = [model, "--gguf", gguf, "--backend", "all", "--profile", "quick"]
     first, second = (check(*arguments, cache=folder)[0].seconds for _ in range(2))
-    uncached = check(*arguments, "--no-cache", cache=folder)[0].seconds
+    uncached = check(*arguments, "--no-cache", cache=folder)[0]
     what = "granite-4.0-350m with `--backend all`, quick, against the sum of the engines' own starts"
     return [
-        Figure(what, uncached, starts, at_most=1.5),
+        Figure(what, uncached.seconds, starts, at_most=1.5),
+        Figure("Its floor, against the same", uncached.floor, starts),
         Figure("The same on a new machine, with every self-test", first, starts),
-        Figure("A second run with the servers, against one without the cache", second, uncached, at_most=0.2),
+        Figure("A second run with the servers, against one without the cache", second, uncached.seconds, at_most=0.2),
     ]
 
 
