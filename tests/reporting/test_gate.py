@@ -177,7 +177,8 @@ def test_check_gates_its_own_run(tmp_path):
     assert (same.code, "gguf-pre-wrong" in same.out, "the gate passes" in same.out) == (0, True, True)
     assert check(tmp_path, *gated, "--shard", "1/2").code == 2
     unrun = check(tmp_path, *gated, "--weights", "--backend", "gguf", "-k", "loading or parity.text")
-    assert (unrun.code, "were not run" in unrun.err) == (2, True)
+    for run in (unrun, tokparity("gate", "reports/report.json", "--baseline", "baseline.json", cwd=tmp_path)):
+        assert (run.code, "were not run" in run.err, "the gate passes" in run.out) == (2, True, False)
     assert check(tmp_path, *gated, "--require", "gguf", "--gguf", "gone.gguf").code == 2
     release.rename(SPARE, "<|renamed|>")
     write_models(tmp_path, [release.write(tmp_path / "2") | {"name": "m"}])

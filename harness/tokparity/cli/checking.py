@@ -62,10 +62,7 @@ def run_check(*, keyword: str | None, jobs: int, verbose: bool, baseline: Path |
     say(f"reports are in {plan.out}", "dim")
     if baseline and verdict.conclusion.exit_code != 2:
         say("")
-        code = run_gate(report=plan.out / REPORT, baseline=baseline, strict=plan.strict, fail_on=plan.fail_on)
-        if code == 0 and (skipped := verdict.skipped_weights()):  # an old failure has hidden this from the conclusion
-            raise TokparityError(f"{skipped}. The lines that start with SKIPPED say why.")
-        return code
+        return run_gate(report=plan.out / REPORT, baseline=baseline, strict=plan.strict, fail_on=plan.fail_on)
     if command := next_command(verdict, plan):
         say(f"next: {command}", "bold")
     return verdict.conclusion.exit_code

@@ -50,6 +50,8 @@ def run_gate(
         say(f"{gate.conclusion(result)}: the gate fails", STYLES[Status.FAIL])
         say(f"to accept this run: {update_command(report, baseline)}")
         return 1
+    if skipped := RunVerdict(current).skipped_weights():  # beside an old failure, the check itself exits only 1
+        raise TokparityError(f"{skipped}, so the gate cannot pass. The check's lines that start with SKIPPED say why.")
     say(f"{gate.conclusion(result)}: the gate passes", STYLES[Status.PASS])
     return 0
 

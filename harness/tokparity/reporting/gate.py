@@ -151,7 +151,7 @@ def _changed_fingerprints(baseline: Baseline, report: Report) -> Iterator[Change
             problem = "has no fingerprints, so a change that is made alike in every file would pass unseen"
             yield Change(Heading.BROKE, name, f"{problem}. Run the whole check again")
         elif changed := [key for key, old in record.fingerprints.items() if old != now.get(key)]:
-            way_out = "To see how, check it again with --against and the accepted release, such as --against HEAD~1"
+            way_out = "To see how, compare it with the accepted release, as in `tokparity check MODEL --against HEAD~1`"
             yield Change(Heading.BROKE, name, f"changed in {', '.join(changed)}. {way_out}")
 
 
