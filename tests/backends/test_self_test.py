@@ -118,7 +118,7 @@ def test_the_command_shows_each_result(broken, monkeypatch):
     run = tokparity("backends")
     rows = {line.split()[0]: line for line in run.out.splitlines()}
     assert ("passed" in rows["tokenizers"], "failed" in rows["gguf-native"]) == (True, True)
-    assert "it fails at adding BOS" in run.out
+    assert (run.code, "it fails at adding BOS" in run.out) == (1, True)
 
 
 def passes_everything(column):

@@ -62,6 +62,7 @@ def run_inspect(**options: Any) -> int:
 def run_backends() -> int:
     table = plain_table("backend", "engine", "version", "self-test", "")
     problems = []
+    has_failed = False
     for name, kind in kinds().items():
         column = Column(name, kind)
         if not column.version:
@@ -75,6 +76,7 @@ def run_backends() -> int:
         not_run = [subject for subject, error in results.items() if isinstance(error, UnavailableError)]
         if errors:
             result = "failed"
+            has_failed = True
             problems += errors
         elif len(not_run) == len(results):
             result = "not run"
@@ -85,7 +87,7 @@ def run_backends() -> int:
     output_console().print(table)
     for problem in problems:
         say(str(problem))
-    return 0
+    return 1 if has_failed else 0
 
 
 def _show_token(token: Token | None) -> str:
