@@ -30,6 +30,8 @@ def large_release(folder: Path) -> list[Figure]:
         figures.append(Figure(f"{what}, against loading it in `AutoTokenizer`", ours, load, at_most=target))
         floor = statistics.median(run.floor for run, _ in rounds)
         figures.append(Figure("Its floor, against the same", floor, load))
+        own = statistics.median(run.own_cpu_seconds for run, _ in rounds)
+        figures.append(Figure("The processor time of tokparity's own process, against the same", own, load))
     return figures
 
 
