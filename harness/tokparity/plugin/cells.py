@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from tokparity.backends.backend import Backend
+from tokparity.backends.backend import Backend, EngineError, LoadError
 from tokparity.backends.kind import LACKS, Capability
 from tokparity.backends.memory import share_of_cores
 from tokparity.backends.registry import Column
@@ -26,8 +26,8 @@ from tokparity.checks.parity import parity_of_text
 from tokparity.checks.reply.cuts import Streams
 from tokparity.checks.round_trip import round_trip_of_text
 from tokparity.config.plan import EFFORTS, Plan
-from tokparity.core.errors import InapplicableError, UnavailableError
-from tokparity.core.faults import Findings
+from tokparity.core.errors import InapplicableError, TokparityError, UnavailableError
+from tokparity.core.faults import BlockedError, Findings
 from tokparity.core.results import Status
 from tokparity.core.storage import SUITES
 from tokparity.facts.model import Model
@@ -45,6 +45,8 @@ LENT_WORKERS = pytest.StashKey[Workers]()  # a command that runs pytest more tha
 _SUITES_PLUGIN = "tokparity.plugin.suites"
 _KEY_ARGUMENT = "_cell"
 _MIN_TOKENS_TO_WORK_AHEAD = 5000  # with fewer, there is nothing to wait for
+# If work that is done ahead meets one of these, so will the check that needs that work, which then reports it.
+_MET_AGAIN = (TokparityError, BlockedError, LoadError, EngineError)
 _OUTCOME = pytest.StashKey[Outcome]()
 _CELLS_BY_MODEL = pytest.StashKey[dict[str, list[CellKey]]]()
 _OPEN_MODEL = pytest.StashKey["_OpenModel"]()
@@ -111,14 +113,14 @@ def _start_engines(session: pytest.Session, model: Model) -> None:
     columns = _columns_with_work(session, model)
     model.workspace.workers.warm(columns, model.release)
     for column in columns:
-        with suppress(Exception):  # the column's loading check will meet the same error, and report it
+        with suppress(*_MET_AGAIN):
             if column.runtime.takes_probes and _gains_by_working_ahead(model):
                 model.staged_backend(column.name).load_ahead()
 
 
 def _work_ahead(session: pytest.Session, model: Model, column: str) -> None:
     """Tell an engine that has just loaded what its later checks will ask, so that it can work between calls."""
-    with suppress(Exception):  # the check that needs these inputs will meet the same error, and report it
+    with suppress(*_MET_AGAIN):
         if not _gains_by_working_ahead(model):
             return
         needs = Capability.NONE
