@@ -125,8 +125,9 @@ def test_no_worker_outlives_the_run(tmp_path, ending, jobs):
     command = [sys.executable, "-m", "tokparity", "check", *FAST, "-k", "chat.ids", "--no-cache", "--jobs", jobs]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = os.environ | {"TMPDIR": str(tmp_path)}
-    # A job in the background inherits an ignored SIGINT, as no terminal's job does.
-    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # The run would inherit an ignored SIGINT from a job in the background, and an ignored SIGHUP from nohup.
+    if ending != signal.SIGKILL:
+        options["preexec_fn"] = lambda: signal.signal(ending, signal.SIG_DFL)
     with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True, **options) as run:
         while "(3/40)" not in (line := run.stderr.readline()):
             assert line
